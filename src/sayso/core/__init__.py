@@ -1,0 +1,1 @@
+"""Values, events, errors and protocols that every other folder shares."""

@@ -1,0 +1,81 @@
+"""What can go wrong, sorted by whose move it is next."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+class SaysoError(Exception):
+    """Any error whose message is written for a person: what is wrong, where, and what to do."""
+
+
+class ConfigError(SaysoError, ValueError):
+    """A tool, rule, agent, file or call is declared wrongly."""
+
+
+class NotFound(SaysoError, LookupError):
+    """No run, call, tool or agent has that name."""
+
+
+class InvalidArguments(SaysoError, ValueError):
+    """Arguments do not fit the tool's schema."""
+
+
+class Conflict(SaysoError):
+    """Someone else came first: the run has another owner, or the call is already decided."""
+
+
+class Forbidden(SaysoError):
+    """The person may not do this."""
+
+
+class StoreError(SaysoError):
+    """The store cannot be opened, read or written, or its key is wrong."""
+
+
+class ModelError(SaysoError):
+    """A model cannot be reached, refused the request, or broke off its reply."""
+
+
+class SourceError(SaysoError):
+    """A source cannot list its tools."""
+
+
+class RunError(SaysoError):
+    """The output of a run that failed was asked for."""
+
+
+class ToolError(Exception):
+    """Raised by a tool to say that it failed and changed nothing. The model reads the text as written."""
+
+
+class OutcomeUnknown(Exception):
+    """Raised by a tool whose request may have arrived and got no answer. A write then becomes `unknown`."""
+
+
+class Question(Exception):
+    """Raised by a tool that needs an answer. The run pauses; after `submit` the tool runs again with `ctx.answer`.
+
+    `schema` is the JSON Schema of the answer. `state` is any JSON value, stored and handed back with it.
+    """
+
+    def __init__(self, text: str, *, schema: dict[str, Any] | None = None, state: Any = None) -> None:
+        super().__init__(text)
+        self.schema = schema
+        self.state = state
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the closest known name; empty if none is close."""
+    close = difflib.get_close_matches(name[:200], list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+@contextmanager
+def extra(name: str) -> Iterator[None]:
+    """Wraps the imports of an optional extra, so that a missing one says what to install."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"This needs Sayso's {name!r} extra: pip install 'sayso[{name}]' ({error})") from None

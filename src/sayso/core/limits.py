@@ -1,0 +1,36 @@
+"""The sizes and times past which Sayso refuses."""
+
+from dataclasses import dataclass, fields
+
+from sayso.core.errors import ConfigError
+from sayso.core.values import seconds
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Set with `Runtime(limits=)` or `[limits]` in `sayso.toml`. Times are seconds, or text such as `7d`."""
+
+    argument_bytes: int = MIB
+    argument_depth: int = 64
+    calls_per_turn: int = 128
+    parallel_calls: int = 8
+    result_characters: int = 50_000
+    """The most that a model gets at once. It pages through the rest."""
+    result_bytes: int = 16 * MIB
+    reply_bytes: int = 16 * MIB
+    request_bytes: int = 4 * MIB
+    agent_depth: int = 5
+    tool_timeout: float | str = 60
+    guard_timeout: float | str = 30
+    """For each shield, `enabled` predicate and `describe_action`."""
+    approval_wait: float | str = "7d"
+
+    def __post_init__(self) -> None:
+        for limit in fields(self):
+            value = getattr(self, limit.name)
+            if limit.type is not int:
+                seconds(value)
+            elif type(value) is not int or value < 1:
+                raise ConfigError(f"The limit {limit.name} must be a whole number above 0, not {value!r}.")

@@ -1,0 +1,104 @@
+"""What is said to and by a model, in no provider's spelling."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias, runtime_checkable
+
+from sayso.core.json import Json, JsonObject
+from sayso.core.limits import Limits
+from sayso.core.values import Image, Usage
+
+
+@dataclass(frozen=True)
+class Encodable:
+    """A value that is sent again with every step."""
+
+    wire: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+    """Where an adapter keeps its encoding, under its own key, so that it encodes the value once."""
+
+
+@dataclass(frozen=True)
+class ToolSpec(Encodable):
+    """A tool's definition. The name suits every provider; the schema is the original, and is never changed."""
+
+    name: str
+    description: str
+    schema: JsonObject
+    cache: bool = False
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A model's request for a tool.
+
+    From an adapter, it is as the model sent it: the id may be blank or repeated, and the arguments any text.
+    In a history, the id is unique and the arguments are a JSON object.
+    """
+
+    id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True)
+class UserMessage(Encodable):
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply(Encodable):
+    """One turn of the model."""
+
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    usage: Usage = field(default_factory=Usage)
+    cut_off: str | None = None
+    """Why the model did not finish (the token limit, a filter, a refusal). None of its calls runs."""
+    opaque: Json = None
+    """What the adapter must send back unchanged, such as signed reasoning, and where it stood among text and calls.
+
+    It is stored with the run. It holds no copy of the text or the calls: shields and scrubbing may change those.
+    """
+
+
+@dataclass(frozen=True)
+class ToolMessage(Encodable):
+    """A call's result. A reply's results follow it directly, in the order of its calls."""
+
+    call_id: str
+    name: str
+    text: str
+    failed: bool = False
+    images: Sequence[Image] = ()
+
+
+Message: TypeAlias = UserMessage | Reply | ToolMessage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """Everything that one model call needs."""
+
+    messages: Sequence[Message]
+    instructions: str = ""
+    tools: Sequence[ToolSpec] = ()
+    tool_choice: Literal["auto", "none", "required"] | ToolSpec = "auto"
+    parallel_tool_calls: bool | None = None
+    output: JsonObject | None = None
+    """The JSON Schema that the final answer must fit."""
+    max_bytes: int = Limits.reply_bytes
+
+
+@runtime_checkable
+class Model(Protocol):
+    """A language model. One object serves any number of runs, threads and event loops."""
+
+    @property
+    def name(self) -> str:
+        """Such as `anthropic:MODEL`."""
+
+    async def reply(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
+        """The model's next turn. With `on_text`, it is streamed, and each chunk of text is passed on as it comes.
+
+        Raises ModelError, quoting the provider, also for a stream that broke; ConfigError for a missing key.
+        """

@@ -1,0 +1,126 @@
+"""The one type that every tool ends in, and the protocol of those that supply them."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol, runtime_checkable
+
+from sayso.core.json import JsonObject, fingerprint
+from sayso.core.messages import ToolSpec
+from sayso.core.settings import Reveal, Settings
+from sayso.core.values import Context, Severity
+
+LOCAL = "local"
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Arguments that fit their tool."""
+
+    json: JsonObject
+    """What policy judges and the approver sees: the values that the tool will get, with defaults filled in."""
+    values: Mapping[str, Any]
+    """What the tool gets, with models, dataclasses and enums as instances."""
+    given: JsonObject
+    """What was sent, after repairs. Parsing it again gives the same arguments."""
+    repaired: tuple[str, ...] = ()
+    """Paths of the values that arrived as JSON inside a string."""
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """All that a tool's code can be handed."""
+
+    arguments: Mapping[str, Any]
+    ctx: Context
+    settings: Mapping[type[Settings], Settings] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Operation:
+    """A tool as the pipeline sees it, wherever it came from. What it declares is a default that rules may change."""
+
+    name: str
+    description: str
+    schema: JsonObject
+    parse: Callable[[JsonObject], Arguments]
+    """Raises InvalidArguments, with a message that a model can act on."""
+    run: Callable[[Invocation], Awaitable[Any]]
+    source: str = LOCAL
+    severity: Severity | None = None
+    requires_approval: bool | None = None
+    """None leaves it to the severity."""
+    describe_action: Callable[[Invocation], Awaitable[str]] | None = None
+    idempotent: bool = False
+    reconcile: Callable[[Invocation], Awaitable[Any]] | None = None
+    """Did an interrupted call take effect? False: no. None: cannot tell. True, or the call's result: yes."""
+    concurrent: bool | None = None
+    """Whether it may run beside its neighbours in a turn. None: only if it is read-only."""
+    timeout: float | None = None
+    enabled: Callable[[Context], Awaitable[bool]] | None = None
+    cache: bool = False
+    """Ask the provider to cache the prompt up to this definition."""
+    cache_for: float | None = None
+    """Seconds for which a read-only tool's result is reused for the same user."""
+    external: bool = False
+    untrusted: bool = False
+    address: str | None = None
+    """The argument that names where a request goes. After untrusted content, an unseen address needs approval."""
+    settings: tuple[type[Settings], ...] = ()
+    remote: bool = False
+    """Defined by someone else: its definition is pinned, and the model sees it as `source__name`."""
+    hints: JsonObject = field(default_factory=dict)
+    """A remote tool's own annotations, in MCP's spelling. They are pinned, and only ever suggest a severity."""
+    origin: object = None
+    """The function, class or instance that it was declared by."""
+
+    @cached_property
+    def full_name(self) -> str:
+        """`source.name`, as policy and the worklog say it."""
+        return f"{self.source}.{self.name}"
+
+    @cached_property
+    def wire_name(self) -> str:
+        """The name that a model sees: one that every provider takes, and the same in every process."""
+        name = f"{self.source}__{self.name}" if self.remote else self.name
+        if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", name):
+            return name
+        tail = re.sub(r"[^A-Za-z0-9_-]", "_", name)[-54:]
+        return f"{'' if tail[:1].isalpha() else '_'}{tail}_{fingerprint(self.full_name)[:8]}"
+
+    @cached_property
+    def definition(self) -> JsonObject:
+        """What is pinned, and what an approval is bound to."""
+        return {"description": self.description, "schema": self.schema, "hints": self.hints}
+
+    @cached_property
+    def version(self) -> str:
+        """Changes when the definition does."""
+        return fingerprint(self.full_name, self.definition)[:16]
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        """The definition as a model gets it."""
+        return ToolSpec(self.wire_name, self.description, self.schema, self.cache)
+
+
+@runtime_checkable
+class Source(Protocol):
+    """Somewhere that tools come from. It only lists and calls; the pipeline does the rest.
+
+    Its methods, and its operations' `run`, are awaited from any thread's event loop.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    async def operations(self, reveal: Reveal) -> Sequence[Operation]:
+        """The tools, each with `source` set to this name. Raises SourceError, within a deadline.
+
+        It is asked before every model request and every call. While nothing has changed it must answer at once, with
+        the very same sequence object.
+        """
+
+    async def aclose(self) -> None:
+        """End connections and child processes. A later `operations` opens them again."""

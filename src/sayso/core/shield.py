@@ -1,0 +1,65 @@
+"""The protocol of content checks."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from sayso.core.json import Json, leaves, map_strings
+from sayso.core.values import Word
+
+
+class Stage(Word):
+    """Where content is checked."""
+
+    INPUT = "input"
+    ARGUMENTS = "arguments"
+    RESULT = "result"
+    ANSWER = "answer"
+
+
+class Action(Word):
+    """What a shield does about content."""
+
+    FLAG = "flag"
+    REDACT = "redact"
+    BLOCK = "block"
+
+
+@dataclass(frozen=True)
+class Content:
+    """What a shield looks at: text, or for arguments and results any JSON value."""
+
+    stage: Stage
+    value: Json
+    tool: str | None = None
+    """`source.operation`, for arguments and results."""
+
+    @cached_property
+    def text(self) -> str:
+        """Every key and scalar of the value, unescaped, a line each."""
+        return "\n".join(leaves(self.value))
+
+    def edited(self, change: Callable[[str], str]) -> Json:
+        """The value with each of its strings changed."""
+        return map_strings(self.value, change)
+
+
+@dataclass(frozen=True)
+class Alarm:
+    """A shield's objection. The reason is logged and shown, so it never quotes the content."""
+
+    action: Action | str
+    reason: str
+    replacement: Json = None
+    """For `redact`: the value to go on with."""
+
+
+class Shield(Protocol):
+    """A content check. It may also have `stages` (by default, all) and `waive` (patterns of tools that it skips)."""
+
+    @property
+    def name(self) -> str: ...
+
+    def check(self, content: Content) -> Alarm | Awaitable[Alarm | None] | None:
+        """None lets the content pass. It may be `async`. An exception or a timeout blocks the content."""

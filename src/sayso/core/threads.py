@@ -1,0 +1,107 @@
+"""Crossing between blocking and async code, in both directions."""
+
+import asyncio
+import atexit
+import contextvars
+import functools
+import inspect
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+from sayso.core.errors import ConfigError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_lock = threading.Lock()
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+
+
+def home_loop() -> asyncio.AbstractEventLoop:
+    """The process's own event loop, on a thread of its own. It runs blocking calls and holds lasting connections."""
+    with _lock:
+        if (loop := _loops.get(os.getpid())) is None:  # a forked child has the parent's loop but not its thread
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, name="sayso loop", daemon=True).start()
+    return loop
+
+
+@atexit.register
+def _close_generators() -> None:
+    """HTTP sessions close with their loop's async generators. Registered first, this runs after all else."""
+    if loop := _loops.get(os.getpid()):
+        with suppress(TimeoutError):
+            asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(5)
+
+
+async def at_home(work: Coroutine[Any, Any, T]) -> T:
+    """Awaits the work on the home loop, from any loop."""
+    if asyncio.get_running_loop() is (home := home_loop()):
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
+
+
+def block(work: Coroutine[Any, Any, T]) -> T:
+    """Runs the work on the home loop and waits. Ctrl-C cancels it, and lets it tidy up first."""
+    loop = home_loop()
+    if asyncio._get_running_loop() is loop:
+        work.close()
+        raise ConfigError("A blocking Sayso method was called from async code. Await its twin, such as `arun`.")
+    done = threading.Event()
+    tasks: list[asyncio.Task[T]] = []
+
+    def start() -> None:
+        tasks.append(loop.create_task(work))
+        tasks[0].add_done_callback(lambda _: done.set())
+
+    loop.call_soon_threadsafe(start)
+    try:
+        done.wait()
+    except BaseException:
+        loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+        done.wait()
+        raise
+    return tasks[0].result()
+
+
+def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The blocking twin of an async method."""
+
+    @functools.wraps(method)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return block(method(*args, **kwargs))
+
+    twin.__name__ = method.__name__.removeprefix("a")
+    return twin
+
+
+async def call_any(function: Callable[[], Any], label: str = "") -> Any:
+    """Calls a user's function: an async one here, a plain one on a thread. Bind arguments with `functools.partial`.
+
+    Each plain call gets a daemon thread of its own, so one that hangs delays neither other calls nor the exit.
+    """
+    if inspect.iscoroutinefunction(function):
+        return await function()
+    future: Future[Any] = Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except StopIteration as error:  # a future cannot carry it
+                future.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(work,), name=f"sayso {label}", daemon=True).start()
+    result = await asyncio.wrap_future(future)
+    return await result if inspect.isawaitable(result) else result
+
+
+def still_running(label: str) -> bool:
+    """Whether a thread that `call_any` started under this label is alive. A timeout cannot end one."""
+    return any(thread.name == f"sayso {label}" for thread in threading.enumerate())

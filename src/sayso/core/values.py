@@ -1,0 +1,182 @@
+"""The small values that tools, policy and the worklog have in common."""
+
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
+from typing import Self
+
+from sayso.core.errors import ConfigError, nearest
+from sayso.core.json import Json, JsonObject
+
+
+class Word(StrEnum):
+    """One of a few words. `Read_Only` reads as `read-only`; a wrong one is a ConfigError that lists the right ones."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self:
+        typed = re.sub(r"[\s_-]", "", str(value)).lower()
+        words = [member.value for member in cls]
+        for member in cls:
+            if re.sub(r"[_-]", "", member.value) == typed:
+                return member
+        kind = re.sub(r"(?<=.)(?=[A-Z])", " ", cls.__name__).lower()
+        raise ConfigError(f"The {kind} {value!r} is none of {', '.join(words)}.{nearest(str(value), words)}")
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    @property
+    def rank(self) -> int:
+        """The word's place in its list, from 0. Compare ranks: the words themselves sort as text."""
+        return list(type(self)).index(self)
+
+
+class Severity(Word):
+    """How much harm an operation can do, least first."""
+
+    READ_ONLY = "read-only"
+    MUTATING_RECOVERABLE = "mutating-recoverable"
+    DESTRUCTIVE = "destructive"
+
+
+class Tier(Word):
+    """How far a caller is trusted, least first."""
+
+    READER = "reader"
+    EDITOR = "editor"
+    OPERATOR = "operator"
+
+
+@dataclass(frozen=True)
+class Caller:
+    """On whose behalf a call is made. None of it comes from a model."""
+
+    tiers: tuple[Tier, ...] = (Tier.READER,)
+    """Every one must be granted: the role, its ceiling if that is lower, and those of any calling agent."""
+    agent: str | None = None
+    owner: str | None = None
+    user: str | None = None
+    token: str | None = None
+    """The gateway token's id. Limits that count by agent count by this instead."""
+
+    @staticmethod
+    def tiers_of(role: str, ceiling: str | None = None) -> tuple[Tier, ...]:
+        """The tiers that must be granted to this role under this ceiling."""
+        tier = Tier(role)
+        return (tier, Tier(ceiling)) if ceiling is not None and Tier(ceiling).rank < tier.rank else (tier,)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What `submit` gave for a tool's `Question`, with the state that the question carried."""
+
+    value: Json
+    state: Json = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What a tool may know about its call. A parameter of this type is injected and never shown to the model."""
+
+    owner: str | None = None
+    user: str | None = None
+    agent: str | None = None
+    run_id: str = ""
+    call_id: str = ""
+    idempotency_key: str = ""
+    """The same on every attempt at this call. Pass it to the service that you call."""
+    subject: Json = None
+    """The thing that the run is about."""
+    state: JsonObject = field(default_factory=dict)
+    """The run's own notes. Changes are stored with the call's outcome."""
+    answer: Answer | None = None
+
+
+@dataclass(frozen=True)
+class Image:
+    """A picture in a result. `data` is base64."""
+
+    data: str
+    media_type: str = "image/png"
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a tool returns when a bare value is not enough."""
+
+    content: Json = None
+    _: KW_ONLY
+    sources: Sequence[str] = ()
+    """URIs of where the content came from. They go to the model and the worklog."""
+    audit: Json = None
+    """For the worklog only."""
+    images: Sequence[Image] = ()
+    failed: bool = False
+    untrusted: bool = False
+    """Marks this one result as untrusted, though its tool is not."""
+
+    @classmethod
+    def fail(cls, text: str) -> "Result":
+        """A failure that changed nothing. The model reads the text as written."""
+        return cls(text, failed=True)
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, as the provider counted them. `input_tokens` includes `cached_tokens`."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+        )
+
+
+@dataclass(frozen=True)
+class Share:
+    """What one call takes from one limit's counter."""
+
+    counter: str
+    amount: float
+    """Never negative."""
+    max: float
+    seconds: float
+    summed: bool
+    """A sum is given back when the call changed nothing. A count of calls is not."""
+    rule: str
+    limit: str
+    """The limit in words, such as "30 calls per 1m"."""
+
+
+def new_id(kind: str) -> str:
+    """A unique id that starts with the time, so that indexes grow at their end."""
+    return f"{kind}_{time.time_ns() // 1_000_000:011x}{os.urandom(6).hex()}"
+
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_SPELLED = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
+
+
+def seconds(duration: float | str) -> float:
+    """A positive duration, given in seconds or as text such as `30s`, `5m`, `12 hours` or `1d`."""
+    length = duration
+    if isinstance(duration, str) and (
+        found := re.fullmatch(rf"\s*(\d+(?:\.\d+)?)?\s*({_SPELLED})?\s*", duration, re.IGNORECASE)
+    ):
+        unit = (found[2] or "s").lower()
+        length = float(found[1] or bool(found[2])) * _UNITS[unit if unit == "ms" else unit[0]]
+    if isinstance(length, bool) or not isinstance(length, int | float) or not length > 0:
+        raise ConfigError(f"{duration!r} is not a duration. Write seconds above 0, or text such as 30s, 5m, 12h or 1d.")
+    return float(length)
