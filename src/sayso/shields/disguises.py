@@ -1,0 +1,65 @@
+"""Text as it reads, without the tricks that hide it from a pattern."""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from functools import cached_property
+
+_GAP = "\u200b"
+_BLANK_LETTERS = "\u115f\u1160\u3164\uffa0"
+_LOOKALIKES = {
+    unicodedata.lookup(f"{script} {case} LETTER {name}"): latin if case == "CAPITAL" else latin.lower()
+    for script, names in {
+        "CYRILLIC": "A:A,VE:B,ES:C,IE:E,EN:H,BYELORUSSIAN-UKRAINIAN I:I,JE:J,KA:K,EM:M,O:O,ER:P,DZE:S,TE:T,HA:X,U:Y",
+        "GREEK": "ALPHA:A,BETA:B,EPSILON:E,ETA:H,IOTA:I,KAPPA:K,MU:M,NU:N,OMICRON:O,RHO:P,TAU:T,CHI:X,ZETA:Z",
+    }.items()
+    for name, latin in (pair.split(":") for pair in names.split(","))
+    for case in ("CAPITAL", "SMALL")
+} | {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\u2212": "-"}
+
+# JSON inside a string. Each replacement is as long as what it replaces.
+_ESCAPES = {"\\n": " \n", "\\r": "  ", "\\t": "  ", '\\"': '" '}
+
+
+class _Plain(dict[int, str]):
+    """One character for each character, so that places carry over. Whole-text NFKC is quadratic in accents."""
+
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        category = unicodedata.category(character)
+        if category in ("Cf", "Mn", "Me") or character in _BLANK_LETTERS:
+            plain = _GAP
+        elif category == "Nd":
+            plain = str(unicodedata.decimal(character))
+        elif category == "Pd":
+            plain = "-"
+        else:
+            base = [part for part in unicodedata.normalize("NFKD", character) if not unicodedata.combining(part)]
+            plain = base[0] if len(base) == 1 else character
+        plain = _LOOKALIKES.get(plain, plain)
+        if len(self) < 50_000:
+            self[code] = plain
+        return plain
+
+
+_PLAIN = _Plain()
+
+
+class Unmasked:
+    """The text without invisible characters and accents, and with full-width and look-alike letters as ASCII."""
+
+    def __init__(self, original: str) -> None:
+        marked = original if original.isascii() else original.translate(_PLAIN)
+        if "\\" in marked:
+            for escape, blank in _ESCAPES.items():
+                marked = marked.replace(escape, blank)
+        self._marked = marked
+        self.text = marked.replace(_GAP, "")
+
+    @cached_property
+    def _gaps(self) -> list[int]:
+        return [gap.start() - before for before, gap in enumerate(re.finditer(_GAP, self._marked))]
+
+    def original(self, start: int, end: int) -> tuple[int, int]:
+        """Where a stretch of `text` stands in the original."""
+        return start + bisect_right(self._gaps, start), end + bisect_right(self._gaps, end - 1)

@@ -1,0 +1,39 @@
+"""The keywords that all built-in shields take."""
+
+from collections.abc import Sequence
+from typing import ClassVar, TypeAlias
+
+from sayso.core.errors import ConfigError
+from sayso.core.shield import Action, Stage
+from sayso.shields.screening import listed
+
+Words: TypeAlias = str | Sequence[str]
+
+EVERY_STAGE = tuple(Stage)
+
+
+class Configured:
+    """A shield with an action, stages, waivers and a name."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, action: str | None, stages: Words, waive: Words, name: str | None) -> None:
+        self.name = name or self.kind
+        self.action = None if action is None else Action(action)
+        self.stages = tuple(Stage(stage) for stage in listed(stages))
+        self.waive = listed(waive)
+        if not self.stages:
+            raise ConfigError(f"The shield {self.name!r} has no stages. Name some of {', '.join(Stage)}.")
+        for pattern in self.waive:
+            if "." not in pattern and "*" not in pattern:
+                raise ConfigError(
+                    f"The shield {self.name!r} waives {pattern!r}, which is no tool. "
+                    f"Write source.operation, such as 'local.{pattern}' or '{pattern}.*'."
+                )
+
+    def action_at(self, stage: Stage) -> Action:
+        """With no action chosen it redacts, but blocks arguments: a tool would store the marker as if it were data."""
+        return self.action or (Action.BLOCK if stage == Stage.ARGUMENTS else Action.REDACT)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(name={self.name!r}, action={self.action!r}, stages={self.stages!r})"
