@@ -1,0 +1,184 @@
+"""Checking arguments against a JSON Schema: the one repair, and errors that a model can act on."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from sayso.core.errors import InvalidArguments, nearest
+from sayso.core.json import Json, JsonObject, dumps, loads
+
+if TYPE_CHECKING:
+    from jsonschema_rs import ValidationError
+
+Path: TypeAlias = tuple[str | int, ...]
+
+_SHOWN = 5
+
+
+class Checker:
+    """A compiled schema. Nothing that it refers to is fetched. Raises ValueError for a schema that is not one."""
+
+    def __init__(self, schema: JsonObject, **options: Any) -> None:
+        import jsonschema_rs
+
+        self._schema = schema
+        self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
+
+    def check(self, sent: JsonObject) -> tuple[JsonObject, tuple[str, ...]]:
+        """The arguments after repairs, and the paths that were repaired. Raises InvalidArguments."""
+        if not isinstance(sent, dict):
+            raise InvalidArguments("The arguments must be a JSON object.")
+        try:
+            _require_finite(sent)
+            if self._validator.is_valid(sent):
+                return sent, ()
+            given, repaired = _decoded(sent, _misplaced_strings(self._validator.iter_errors(sent)))
+            _require_finite(given)
+            if self._validator.is_valid(given):
+                return given, repaired
+            raise invalid(self._complaints(self._validator.iter_errors(given)))
+        except InvalidArguments:
+            raise
+        except (ValueError, RecursionError) as error:
+            raise invalid([f"The arguments are not plain JSON ({error})"]) from None
+
+    def _complaints(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
+        for error in errors:
+            path, kind = tuple(error.instance_path), error.kind.name
+            if branches := _live_branches(error):
+                yield from self._complaints(min(branches, key=len))
+            elif kind == "additionalProperties":
+                known = self._beside(error).get("properties", ())
+                yield from (undeclared((*path, name), known) for name in _detail(error, "unexpected"))
+            elif kind == "required":
+                yield f"{spell((*path, _detail(error, 'property')))} is required"
+            else:
+                yield f"{spell(path)} must be {wanted}" if (wanted := _wanted(error)) else _quoted(error)
+
+    def _beside(self, error: "ValidationError") -> JsonObject:
+        """The subschema that holds the keyword that failed."""
+        node: Any = self._schema
+        try:
+            for step in error.schema_path[:-1]:
+                node = node[step]
+        except (LookupError, TypeError):  # the path starts at an embedded `$id`
+            return {}
+        return node if isinstance(node, dict) else {}
+
+
+def invalid(complaints: Iterable[str]) -> InvalidArguments:
+    """One short error for the first few complaints."""
+    first = [clip(complaint, 400).rstrip(".") for complaint in islice(complaints, _SHOWN + 1)]
+    sentences = [text if text.endswith("?") else f"{text}." for text in dict.fromkeys(first[:_SHOWN])]
+    return InvalidArguments(" ".join(sentences) + (" There are more errors." if len(first) > _SHOWN else ""))
+
+
+def undeclared(path: Path, known: Iterable[str]) -> str:
+    """The complaint about a key that the schema does not have."""
+    names = list(known)
+    hint = nearest(str(path[-1]), names) or (f" Use only: {', '.join(names)}" if names else " Leave it out")
+    return f"{spell(path)} is not declared.{hint}"
+
+
+def spell(path: Sequence[str | int]) -> str:
+    """A path for a message, such as `'items[0].price'`."""
+    return repr(clip(_dotted(path), 100)) if path else "The arguments"
+
+
+def clip(text: str, length: int) -> str:
+    """The text, cut with a mark if it is longer."""
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def _dotted(path: Sequence[str | int]) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).removeprefix(".")
+
+
+def _detail(error: "ValidationError", name: str) -> Any:
+    return getattr(error.kind, name)
+
+
+def _quoted(error: "ValidationError") -> str:
+    return f"{spell(error.instance_path)}: {error.message}"
+
+
+def _wanted(error: "ValidationError") -> str:
+    """What would have fitted, for errors about the kind of a value. Empty for the rest."""
+    match error.kind.name:
+        case "type":
+            return " or ".join(_detail(error, "types"))
+        case "enum":
+            return "one of " + ", ".join(map(dumps, _detail(error, "options")[:50]))
+        case "const":
+            return dumps(_detail(error, "expected_value"))
+    here = (inner for branch in _branches(error) for inner in branch if inner.instance_path == error.instance_path)
+    return " or ".join(dict.fromkeys(filter(None, map(_wanted, here))))
+
+
+def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
+    """Why each member of a union failed. Empty unless all did."""
+    branches = _detail(error, "context") if error.kind.name in ("anyOf", "oneOf") else []
+    return branches if all(branches) else []
+
+
+def _live_branches(error: "ValidationError") -> list[list["ValidationError"]]:
+    """The members of a union that the value may be meant for: of its type, and with its tag if any has."""
+    typed = [
+        branch
+        for branch in _branches(error)
+        if not any(e.instance_path == error.instance_path and e.kind.name in ("type", "enum", "const") for e in branch)
+    ]
+    return [branch for branch in typed if not any(e.kind.name == "const" for e in branch)] or typed
+
+
+def _takes_no_string(error: "ValidationError") -> bool:
+    match error.kind.name:
+        case "type":
+            return True
+        case "enum":
+            return not any(isinstance(option, str) for option in _detail(error, "options"))
+        case "const":
+            return not isinstance(_detail(error, "expected_value"), str)
+    branches = _branches(error)
+    return bool(branches) and all(any(map(_takes_no_string, branch)) for branch in branches)
+
+
+def _misplaced_strings(errors: Iterable["ValidationError"]) -> set[Path]:
+    """Where there is a string and the schema allows none, whichever member of a union was meant."""
+    paths: set[Path] = set()
+    for error in errors:
+        if isinstance(error.instance, str):
+            if _takes_no_string(error):
+                paths.add(tuple(error.instance_path))
+        elif branches := _live_branches(error):
+            paths |= set.intersection(*map(_misplaced_strings, branches))
+    return paths
+
+
+def _decoded(sent: JsonObject, paths: set[Path]) -> tuple[JsonObject, tuple[str, ...]]:
+    given, repaired = copy.deepcopy(sent) if paths else sent, []
+    for path in paths:
+        holder: Any = None
+        value: Any = given
+        for step in path:
+            holder, key = value, str(step) if isinstance(value, dict) else step  # the key "0" is reported as 0
+            value = holder.get(key) if isinstance(holder, dict) else holder[key] if isinstance(holder, list) else None
+        try:
+            if isinstance(value, str) and not isinstance(inside := loads(value), str):
+                holder[key] = inside
+                repaired.append(_dotted(path))
+        except ValueError:
+            continue
+    return given, tuple(sorted(repaired))
+
+
+def _require_finite(value: Json) -> None:
+    """`1e999` is read as infinity, which the validator would take for null."""
+    for item in value.values() if isinstance(value, dict) else value:
+        if isinstance(item, float):
+            if not math.isfinite(item):
+                raise InvalidArguments("A number in the arguments is too large, or is not a number.")
+        elif isinstance(item, (dict, list)):
+            _require_finite(item)

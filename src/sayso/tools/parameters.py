@@ -1,0 +1,85 @@
+"""A Python function's parameters as a JSON Schema, and JSON as that function's arguments."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from inspect import Parameter
+from typing import TYPE_CHECKING, Any
+
+from sayso.core.errors import InvalidArguments
+from sayso.core.json import JsonObject
+from sayso.core.operation import Arguments
+from sayso.tools.checking import Checker
+from sayso.tools.plain import Plain, plain_type
+from sayso.tools.signature import namespace_of
+
+if TYPE_CHECKING:
+    from sayso.tools.rich import RichParameters
+
+
+def _starts_with_a_date(text: str) -> bool:
+    return re.match(r"\d{4}-\d\d-\d\d", text) is not None
+
+
+# Pydantic reads these formats, but would take "2024" for seconds since 1970. The standard would insist on time zones.
+_FORMATS = dict.fromkeys(("date", "date-time"), _starts_with_a_date) | dict.fromkeys(("time", "duration", "uri"), bool)
+
+
+class Parameters:
+    """The parameters that the model fills in. Their annotations are already evaluated."""
+
+    def __init__(self, function: Callable[..., Any], parameters: Sequence[Parameter], words: Mapping[str, str]) -> None:
+        self._plain: list[tuple[str, Plain, Any]] = []
+        others = []
+        for parameter in parameters:
+            default = parameter.default
+            simple = default is Parameter.empty or default is None or type(default) in (str, int, bool)
+            if (simple or (type(default) is float and default - default == 0)) and (
+                kind := plain_type(parameter.annotation)
+            ):
+                self._plain.append((parameter.name, kind, default))
+            else:
+                others.append(parameter)
+        self._rich: RichParameters | None = None
+        if others:
+            from sayso.tools import rich
+
+            self._rich = rich.RichParameters(others, namespace_of(function))
+        self.schema = self._schema(parameters, words)
+
+    def _schema(self, parameters: Sequence[Parameter], words: Mapping[str, str]) -> JsonObject:
+        rich, keys = (self._rich.schema, self._rich.keys) if self._rich else ({}, {})
+        described, required = dict(rich.get("properties", {})), set(rich.get("required", ()))
+        for name, kind, default in self._plain:
+            if default is Parameter.empty:
+                required.add(name)
+            described[name] = kind.schema if default is Parameter.empty else kind.schema | {"default": default}
+        properties = {}
+        for name in (parameter.name for parameter in parameters):
+            if (key := keys.get(name, name)) in described:
+                own = described[key]
+                properties[key] = (
+                    own | {"description": words[name]} if name in words and "description" not in own else own
+                )
+        schema: JsonObject = {"type": "object", "properties": properties}
+        if required:
+            schema["required"] = [key for key in properties if key in required]
+        return schema | {"additionalProperties": False} | ({"$defs": rich["$defs"]} if "$defs" in rich else {})
+
+    @cached_property
+    def _checker(self) -> Checker:
+        return Checker(self.schema, validate_formats=True, formats=_FORMATS)
+
+    def parse(self, sent: JsonObject) -> Arguments:
+        """Repairs, checks and builds the arguments. Raises InvalidArguments."""
+        given, repaired = self._checker.check(sent)
+        values, json = self._rich.build(given) if self._rich else ({}, {})
+        for name, kind, default in self._plain:
+            try:
+                value = values[name] = kind.convert(given[name]) if name in given else default
+            except OverflowError:
+                raise InvalidArguments(f"{name!r} is too large.") from None
+            json[name] = kind.convert(value) if type(value) is list else value  # the tool may change its own list
+        if self._rich and self._plain:
+            json = {key: json[key] for key in self.schema["properties"] if key in json}
+        return Arguments(json, values, given, repaired)
