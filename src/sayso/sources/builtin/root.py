@@ -1,0 +1,96 @@
+"""Which paths the file tools may touch. The one place that turns a model's path into a real one."""
+
+import os
+import sys
+import unicodedata
+from pathlib import Path, PurePath
+
+import platformdirs
+
+from sayso.core.errors import ToolError
+from sayso.core.protected import protected
+
+PRIVATE_NAMES = (".sayso", "sayso.toml", ".git", ".env", ".envrc", ".ssh", ".aws", ".gnupg", ".netrc")
+_CODE_SUFFIXES = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
+_SIDE_FILES = ("-wal", "-shm", "-journal")
+_MAX_PATH = 1000
+
+_Spelling = tuple[str, ...]
+
+
+class Root:
+    """A folder, less the files in it that Sayso's guarantees rest on."""
+
+    def __init__(self, folder: str) -> None:
+        if not folder.strip():
+            raise ToolError(
+                "No folder has been chosen for the file tools. An operator sets `root` on the source, or runs: "
+                "sayso settings set SOURCE.read_file root FOLDER"
+            )
+        self.folder = Path(folder).expanduser().resolve()
+        if not self.folder.is_dir():
+            raise ToolError("The file tools' folder does not exist. An operator must create it or correct `root`.")
+        # A private name can be a link, and then what it leads to is private too.
+        linked = [Path(os.path.realpath(self.folder / name)) for name in PRIVATE_NAMES]
+        keys = Path(platformdirs.user_config_dir("sayso")).resolve()
+        self._protected = {_spelling(path) for path in (*protected(), *linked, keys)}
+
+    def to_read(self, path: str) -> Path:
+        """The real path. Links are followed while they stay inside. Raises ToolError."""
+        if len(path) > _MAX_PATH or any(unicodedata.category(character) in ("Cc", "Cs") for character in path):
+            raise ToolError(f"A path has at most {_MAX_PATH} characters, and no control characters.")
+        written = self._as_written(path)
+        # Checked before it is resolved too: on Windows, resolving a network path connects to its host.
+        real = Path(os.path.realpath(written)) if written.drive == self.folder.drive else written
+        if not real.is_relative_to(self.folder):
+            raise ToolError(f"{path!r} is outside the folder. Give a path inside it, such as notes/plan.txt.")
+        if self._hides(written) or self._hides(real):
+            raise ToolError(f"{path!r} is protected: file tools may not touch it.")
+        return real
+
+    def to_change(self, path: str) -> Path:
+        """The real path, which no link leads to: an approver sees the very file that changes. Raises ToolError."""
+        real = self.to_read(path)
+        if real != self._as_written(path):
+            raise ToolError(f"{path!r} goes through a link. Give the file's own path.")
+        if _is_code(real):
+            raise ToolError(f"{path!r} is protected: the program could import it. File tools may not change code.")
+        return real
+
+    def name_of(self, real: Path) -> str:
+        """The path as a model would give it."""
+        return real.relative_to(self.folder).as_posix()
+
+    def _as_written(self, path: str) -> Path:
+        return Path(os.path.normpath(self.folder / path))
+
+    def _hides(self, path: Path) -> bool:
+        parts = _spelling(path)
+        if any(part in PRIVATE_NAMES or part.startswith(".env.") for part in parts):
+            return True
+        owners = [(*parts[:-1], parts[-1].removesuffix(side)) for side in _SIDE_FILES]
+        folders = [parts[:length] for length in range(1, len(parts))]
+        return not self._protected.isdisjoint(owners + folders)
+
+
+def _spelling(path: PurePath) -> _Spelling:
+    """The same for all the names that macOS or Windows takes for one file."""
+    return tuple(_name(part) for part in path.parts)
+
+
+def _name(part: str) -> str:
+    if not part.isascii():
+        part = "".join(c for c in unicodedata.normalize("NFKD", part) if unicodedata.category(c) != "Cf")
+    return part.casefold().partition(":")[0].rstrip(". ")
+
+
+def _is_code(path: Path) -> bool:
+    """Whether Python could come to run it. Any folder below one on the import path can be imported as a package."""
+    parts = _spelling(path)
+    if sys.prefix != sys.base_prefix and path.is_relative_to(Path(sys.prefix).resolve()):
+        return True
+    importable = [_spelling(Path(entry).resolve()) for entry in (*sys.path, "")]
+    importable += [_spelling(file.parent) for file in protected() if file.suffix == ".py" or file.name == "sayso.toml"]
+    if parts in importable or "site-packages" in parts:
+        return True
+    return parts[-1].endswith(_CODE_SUFFIXES) and any(parts[: len(folder)] == folder for folder in importable)
