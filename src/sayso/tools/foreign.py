@@ -6,8 +6,8 @@ from collections.abc import Callable
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject
 from sayso.core.operation import Arguments
-from sayso.core.schema import Shape
 from sayso.tools.checking import Checker, clip, invalid, undeclared
+from sayso.tools.shape import Shape
 
 
 def foreign_parser(schema: JsonObject) -> Callable[[JsonObject], Arguments]:
