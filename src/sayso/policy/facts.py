@@ -1,0 +1,38 @@
+"""What a decision is made from, and what it comes to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from sayso.core.json import Json, JsonObject
+from sayso.core.values import Caller
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """A call that succeeded earlier in the run. A condition sees it as `tool`, `args` and `content`."""
+
+    tool: str
+    """`source.operation`."""
+    arguments: JsonObject
+    content: Json
+
+
+@dataclass(frozen=True)
+class Facts:
+    """One call, as conditions and limits see it."""
+
+    args: JsonObject
+    """Validated, with defaults filled in."""
+    caller: Caller
+    results: Sequence[Earlier] = ()
+    """Needed only if the ruling `reads_results`."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A decision, the rule that made it, and a sentence for a person or a model."""
+
+    effect: Literal["allow", "ask", "deny"]
+    rule: str
+    reason: str

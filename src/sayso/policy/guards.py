@@ -1,0 +1,142 @@
+"""The conditions and limits of one tool: the part of a decision that depends on the call."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from sayso.core.errors import ConfigError, Forbidden
+from sayso.core.json import fingerprint
+from sayso.core.operation import Operation
+from sayso.core.values import Share, seconds
+from sayso.policy.facts import Facts, Verdict
+from sayso.policy.rule import Limit, Rule
+
+if TYPE_CHECKING:
+    from sayso.policy.cel import Expression
+
+
+class Refusal(Forbidden):
+    """A guard cannot be applied, so the call is denied."""
+
+    def __init__(self, rule: Rule, reason: str) -> None:
+        super().__init__(reason)
+        self.verdict = Verdict("deny", rule.label, reason)
+
+
+@dataclass(frozen=True)
+class Clause:
+    """One expression of a rule, compiled for one tool."""
+
+    rule: Rule
+    key: str
+    expression: "Expression"
+
+    def value(self, facts: Facts) -> Any:
+        """Raises Refusal for any error."""
+        try:
+            return self.expression.evaluate(facts)
+        except Exception as error:
+            cause = str(error)[:200].rstrip(".")
+            raise Refusal(self.rule, f"The call is denied, as {self} cannot be worked out: {cause}.") from None
+
+    def __str__(self) -> str:
+        return f"{self.key} `{' '.join(self.expression.text.split())}` of the rule {self.rule.label}"
+
+
+@dataclass(frozen=True)
+class Meter:
+    """One limit of a rule, compiled for one tool."""
+
+    rule: Rule
+    limit: Limit
+    amount: Clause | None
+    key: Clause | None
+    seconds: float
+    name: str
+    """A hash of what is counted. It leaves out `max`, so that changing the cap does not reset the count."""
+    words: str
+
+    def measure(self, facts: Facts) -> tuple[object, float]:
+        """Whose counter the call goes on, and how much it takes. Raises Refusal."""
+        caller = facts.caller
+        if self.key:
+            holder = self.key.value(facts)
+        elif self.limit.by == "user":
+            if not (holder := caller.user):
+                raise Refusal(self.rule, f"The limit of {self.words} needs a user, and this call names none.")
+        else:
+            holder = [caller.token, None] if caller.token else [None, caller.agent]
+        return holder, max(0.0, float(self.amount.value(facts))) if self.amount else 1.0
+
+    def share(self, facts: Facts) -> Share:
+        """Raises Refusal."""
+        holder, amount = self.measure(facts)
+        counter = fingerprint(self.name, holder)
+        return Share(counter, amount, self.limit.max, self.seconds, bool(self.amount), self.rule.label, self.words)
+
+
+@dataclass(frozen=True)
+class Guards:
+    """Every `deny_when`, `approve_when` and limit that applies to a tool."""
+
+    tool: str
+    denials: tuple[Clause, ...] = ()
+    approvals: tuple[Clause, ...] = ()
+    meters: tuple[Meter, ...] = ()
+
+    @property
+    def reads_results(self) -> bool:
+        """Whether any expression looks at earlier calls."""
+        clauses = [*self.denials, *self.approvals, *(c for m in self.meters for c in (m.amount, m.key) if c)]
+        return any("results" in clause.expression.variables for clause in clauses)
+
+    def judge(self, facts: Facts) -> Verdict | None:
+        """A denial or a request for approval. None if no guard objects."""
+        try:
+            for clause in self.denials:
+                if clause.value(facts):
+                    return Verdict("deny", clause.rule.label, f"This call of {self.tool} is denied by {clause}.")
+            for meter in self.meters:
+                meter.measure(facts)
+            asking = [clause for clause in self.approvals if clause.value(facts)]  # all of them: one may err
+        except Refusal as refusal:
+            return refusal.verdict
+        if asking:
+            return Verdict("ask", asking[0].rule.label, f"This call of {self.tool} needs approval by {asking[0]}.")
+        return None
+
+    def shares(self, facts: Facts) -> tuple[Share, ...]:
+        """One share of each counter."""
+        return tuple(meter.share(facts) for meter in self.meters) if self.meters else ()
+
+
+def guards_for(operation: Operation, rules: Sequence[Rule]) -> Guards:
+    """Compiles the rules' expressions against the tool's schema. Raises Refusal for one that does not fit."""
+    denials = [_clause(operation, rule, "deny_when", rule.deny_when) for rule in rules if rule.deny_when]
+    approvals = [_clause(operation, rule, "approve_when", rule.approve_when) for rule in rules if rule.approve_when]
+    meters: dict[str, Meter] = {}
+    for meter in (_meter(operation, rule, limit) for rule in rules for limit in rule.limits):
+        # Limits that differ only in `max` have one counter. A call is counted once, against the lowest.
+        if meter.limit.max < (meters[meter.name].limit.max if meter.name in meters else math.inf):
+            meters[meter.name] = meter
+    return Guards(operation.full_name, tuple(denials), tuple(approvals), tuple(meters.values()))
+
+
+def _meter(operation: Operation, rule: Rule, limit: Limit) -> Meter:
+    amount = _clause(operation, rule, "sum", limit.sum) if limit.sum else None
+    key = None if limit.by in ("agent", "user") else _clause(operation, rule, "by", limit.by)
+    window = seconds(limit.per)
+    name = fingerprint(rule.source, rule.operation, rule.exact, window, limit.sum, limit.by)
+    return Meter(rule, limit, amount, key, window, name, str(limit))
+
+
+def _clause(operation: Operation, rule: Rule, key: str, text: str) -> Clause:
+    from sayso.policy.cel import Expression
+
+    gives = {"sum": "number", "by": None}.get(key, "boolean")
+    try:
+        return Clause(rule, key, Expression(text, operation, gives, shared=not rule.exact))
+    except (ConfigError, RecursionError) as error:
+        where = f"Rule {rule.label}" + ("" if rule.origin == "code" else f" ({rule.origin})")
+        raise Refusal(rule, f"{where}: {key} does not fit {operation.full_name}. {error}") from None

@@ -1,0 +1,225 @@
+"""Rules as they are written, in code, in `sayso.toml` or on the command line."""
+
+import fnmatch
+from collections.abc import Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from sayso.core.errors import ConfigError, nearest
+from sayso.core.json import dumps
+from sayso.core.values import Severity, Tier, Word, seconds
+
+GRANTABLE: Mapping[Severity, frozenset[Tier]] = {
+    Severity.READ_ONLY: frozenset(Tier),
+    Severity.MUTATING_RECOVERABLE: frozenset({Tier.EDITOR, Tier.OPERATOR}),
+    Severity.DESTRUCTIVE: frozenset({Tier.OPERATOR}),
+}
+"""The floor of each severity: the tiers that can be granted, and are by default."""
+
+
+class Match(Word):
+    """How a rule's `operation` is read."""
+
+    EXACT = "exact"
+    GLOB = "glob"
+
+
+class AfterUntrusted(Word):
+    """What a write needs once the conversation has read untrusted content."""
+
+    ALLOW = "allow"
+    ASK = "ask"
+
+
+def listed(tiers: frozenset[Tier]) -> str:
+    """The tiers in words, least first."""
+    return ", ".join(tier for tier in Tier if tier in tiers) or "no tier"
+
+
+def _tiers(value: Any) -> Any:
+    words = [word for word in value.split(",") if word.strip()] if isinstance(value, str) else value
+    if not isinstance(words, list | tuple | set | frozenset):
+        return value
+    return tuple(sorted({Tier(word) for word in words}, key=lambda tier: tier.rank))
+
+
+def _duration(value: Any) -> Any:
+    if seconds(value) == float("inf"):
+        raise ConfigError("A duration must have an end.")
+    return value
+
+
+def _expression(text: str) -> str:
+    from sayso.policy.cel import program
+
+    return program(text.strip()).text
+
+
+def _counted_by(text: str) -> str:
+    word = text.strip().lower()
+    if word in ("agent", "user"):
+        return word
+    if word.isidentifier() and word not in ("owner", "tool", "args"):
+        raise ConfigError(f'Write "agent", "user" or "args.NAME", not {text!r}.')
+    return _expression(text)
+
+
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ConfigError(f"{value!r} is not a number.")
+    return value
+
+
+_Name = Annotated[str, BeforeValidator(lambda v: v.strip() if isinstance(v, str) else v), Field(min_length=1)]
+_Duration = Annotated[float | str, BeforeValidator(_duration)]
+_Expression = Annotated[str, AfterValidator(_expression)]
+
+
+class _Written(BaseModel):
+    """A value that people write. A wrong one is a ConfigError of one line."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**keys)
+        except ValidationError as error:
+            raise ConfigError(self._title(keys) + self._explain(error)) from None
+
+    @classmethod
+    def model_validate(cls, obj: Any, **options: Any) -> Self:
+        """Reads a dump."""
+        try:
+            return super().model_validate(obj, **options)
+        except ValidationError as error:
+            raise ConfigError(cls._explain(error)) from None
+
+    @classmethod
+    def _title(cls, keys: Mapping[str, Any]) -> str:
+        return ""
+
+    @classmethod
+    def _explain(cls, error: ValidationError) -> str:
+        # A misspelt key is also a missing one, and the misspelling is the news.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"]).lstrip(".")
+        if problem["type"] == "extra_forbidden":
+            known = [key for key in cls.model_fields if key != "origin"]
+            return f"There is no key {place!r}.{nearest(place, known) or ' The keys are ' + ', '.join(known) + '.'}"
+        if problem["type"] == "missing":
+            return f"The key {place!r} is missing."
+        cause = problem.get("ctx", {}).get("error") or f"{problem['msg'].replace('tuple', 'list')}."
+        return f"{place}: {cause}" if place else str(cause)
+
+
+class Limit(_Written):
+    """At most `max` calls in any window of length `per`, or at most that total of `sum`."""
+
+    max: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+    per: _Duration
+    sum: _Expression | None = None
+    by: Annotated[str, AfterValidator(_counted_by)] = "agent"
+    """Who has a counter of their own: `agent`, `user`, or an expression such as `args.customer`."""
+
+    def __init__(self, /, **keys: Any) -> None:  # type checkers would otherwise derive one from the fields
+        super().__init__(**keys)
+
+    @model_validator(mode="after")
+    def _counts_whole_calls(self) -> Self:
+        if self.sum is None and not self.max.is_integer():
+            raise ConfigError(f'max = {self.max} is not a number of calls. To add up an amount, set sum = "args.NAME".')
+        return self
+
+    def __str__(self) -> str:
+        counted = f"of {self.sum}" if self.sum else "call" if self.max == 1 else "calls"
+        window = self.per if isinstance(self.per, str) else f"{self.per:g}s"
+        return f"{self.max:.15g} {counted} per {window}" + ("" if self.by == "agent" else f" for each {self.by}")
+
+
+class Rule(_Written):
+    """Classifies or restricts one operation of a source, or all that a glob matches."""
+
+    source: _Name
+    operation: _Name
+    match: Annotated[Match, BeforeValidator(Match)]
+    """Left out, it is `glob` if the operation has a wildcard."""
+    severity: Annotated[Severity, BeforeValidator(Severity)] | None = None
+    tier_grants: Annotated[tuple[Tier, ...], BeforeValidator(_tiers)] | None = None
+    requires_approval: bool | None = None
+    separate_approver: bool = False
+    idempotent: bool | None = None
+    untrusted: bool | None = None
+    after_untrusted: Annotated[AfterUntrusted, BeforeValidator(AfterUntrusted)] | None = None
+    timeout: _Duration | None = None
+    deny_when: _Expression | None = None
+    approve_when: _Expression | None = None
+    limits: tuple[Limit, ...] = ()
+    origin: str = Field(default="code", exclude=True)
+    """Where it was written. It is no part of what the rule means."""
+
+    def __init__(self, /, **keys: Any) -> None:
+        if keys.get("match") is None:
+            keys["match"] = Match.GLOB if _has_wildcard(str(keys.get("operation"))) else Match.EXACT
+        super().__init__(**keys)
+
+    @classmethod
+    def _title(cls, keys: Mapping[str, Any]) -> str:
+        return f"Rule {keys.get('source', '?')}.{keys.get('operation', '?')}: "
+
+    @model_validator(mode="after")
+    def _is_safe(self) -> Self:
+        if _has_wildcard(self.source):
+            raise ConfigError("The source cannot be a glob. Write a rule for each source.")
+        if self.severity and (below := frozenset(self.tier_grants or ()) - GRANTABLE[self.severity]):
+            floor = listed(GRANTABLE[self.severity])
+            raise ConfigError(f"A {self.severity} tool cannot be granted to {listed(below)}, only to {floor}.")
+        exact_only = {
+            "requires_approval = false": self.requires_approval is False,
+            "idempotent = true": self.idempotent is True,
+            "untrusted = false": self.untrusted is False,
+            'after_untrusted = "allow"': self.after_untrusted is AfterUntrusted.ALLOW,
+            "timeout": self.timeout is not None,
+        }
+        for setting, present in exact_only.items():
+            if present and not self.exact:
+                raise ConfigError(f"Only an exact rule may set {setting}. Write one for each operation that needs it.")
+        return self
+
+    @property
+    def label(self) -> str:
+        """A short name, such as `files.get_*`."""
+        return f"{self.source}.{self.operation}"
+
+    @property
+    def exact(self) -> bool:
+        """Whether it names one operation."""
+        return self.match == Match.EXACT
+
+    @property
+    def specificity(self) -> tuple[bool, int]:
+        """The greater wins: exact before glob, then more literal characters."""
+        return self.exact, len(self.operation) - self.operation.count("*") - self.operation.count("?")
+
+    @property
+    def meaning(self) -> str:
+        """All that the rule says, as JSON. Rules that say the same are equal."""
+        return dumps(self.model_dump(mode="json", exclude_defaults=True))
+
+    def matches(self, source: str, operation: str) -> bool:
+        """Whether it applies. A glob matches the whole name, and only `*` and `?` are special in it."""
+        if source != self.source or self.exact:
+            return (source, operation) == (self.source, self.operation)
+        return fnmatch.fnmatchcase(operation, self.operation.replace("[", "[[]"))
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Rule) and self.label == other.label and self.meaning == other.meaning
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.label)
+
+
+def _has_wildcard(name: str) -> bool:
+    return "*" in name or "?" in name
