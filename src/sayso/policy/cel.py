@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from cel_expr_python import cel
-from cel_expr_python.ext import ext_bindings, ext_strings
+from cel_expr_python import cel  # type: ignore[import-untyped]
+from cel_expr_python.ext import ext_bindings, ext_strings  # type: ignore[import-untyped]
 
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import Json, map_strings
@@ -46,11 +46,11 @@ class Program:
 @lru_cache(maxsize=4096)
 def program(text: str) -> Program:
     """Compiles the text. Raises ConfigError."""
-    environment = _environment()
+    checker, runner = _environment(for_checking=True), _environment(for_checking=False)
     try:
-        environment.compile(text)
-        tree = tree_of(environment.compile(text, disable_check=True).serialize())
-        compiled = environment.compile(_STRING_OR_HAS.sub(_null_is_absent, text))
+        checker.compile(text)
+        tree = tree_of(checker.compile(text, disable_check=True).serialize())
+        compiled = runner.compile(_STRING_OR_HAS.sub(_null_is_absent, text), disable_check=True)
     except (RuntimeError, TypeError) as error:
         problem = re.sub(r"^.*?<input>:\S+ | \(in container ''\)| \[[A-Z_]+\]$", "", str(error).partition("\n")[0])
         if unknown := re.match(r"undeclared reference to '([^'.]*)", problem):
@@ -58,7 +58,7 @@ def program(text: str) -> Program:
         raise ConfigError(f"`{' '.join(text.split())[:200]}` is not valid CEL: {problem}.") from None
     for node in walk(tree):
         if node.kind == "call" and node.name == "matches" and (pattern := node.children[-1].text) is not None:
-            outcome = environment.compile("''.matches(tool)").eval(data={"tool": pattern})
+            outcome = runner.compile("''.matches(tool)").eval(data={"tool": pattern})
             if outcome.type() == cel.Type.ERROR:
                 raise ConfigError(f"{pattern!r} is not an RE2 pattern ({_problem(outcome.value())}).")
     return Program(text, tree, compiled)
@@ -153,14 +153,14 @@ def _problem(message: object) -> str:
 
 
 @cache
-def _environment() -> cel.Env:
+def _environment(*, for_checking: bool) -> cel.Env:
     text, whole, real = cel.Type.STRING, cel.Type.INT, cel.Type.DOUBLE
     functions = [cel.FunctionDecl("inside", [cel.Overload("inside", cel.Type.BOOL, [text, text], impl=inside)])]
     pairs = {"int_double": (whole, real), "double_int": (real, whole)}
     for name, function in _ARITHMETIC.items():  # plain CEL has no `2 * 1.5`
         overloads = [cel.Overload(f"{name}{order}", real, pair, impl=function) for order, pair in pairs.items()]
         functions.append(cel.FunctionDecl(name, overloads))
-    for name in ("_<_", "_<=_", "_>_", "_>=_"):  # these it can evaluate, but its checker does not know that
+    for name in ("_<_", "_<=_", "_>_", "_>=_") if for_checking else ():  # it can do `2 > 1.5`; its checker cannot
         overloads = [cel.Overload(f"{name}{order}", cel.Type.BOOL, pair) for order, pair in pairs.items()]
         functions.append(cel.FunctionDecl(name, overloads))
     extensions = [ext_strings.ExtStrings(), ext_bindings.ExtBindings(), cel.CelExtension("sayso", functions)]

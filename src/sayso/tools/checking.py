@@ -1,8 +1,8 @@
 """Checking arguments against a JSON Schema: the one repair, and errors that a model can act on."""
 
-import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -48,7 +48,8 @@ class Checker:
         for error in errors:
             path, kind = tuple(error.instance_path), error.kind.name
             if branches := _live_branches(error):
-                yield from self._complaints(min(branches, key=len))
+                closest = min(branches, key=len)
+                yield from self._complaints(closest)
             elif kind == "additionalProperties":
                 known = self._beside(error).get("properties", ())
                 yield from (undeclared((*path, name), known) for name in _detail(error, "unexpected"))
@@ -158,20 +159,23 @@ def _misplaced_strings(errors: Iterable["ValidationError"]) -> set[Path]:
 
 
 def _decoded(sent: JsonObject, paths: set[Path]) -> tuple[JsonObject, tuple[str, ...]]:
-    given, repaired = copy.deepcopy(sent) if paths else sent, []
-    for path in paths:
-        holder: Any = None
-        value: Any = given
-        for step in path:
-            holder, key = value, str(step) if isinstance(value, dict) else step  # the key "0" is reported as 0
-            value = holder.get(key) if isinstance(holder, dict) else holder[key] if isinstance(holder, list) else None
-        try:
-            if isinstance(value, str) and not isinstance(inside := loads(value), str):
-                holder[key] = inside
-                repaired.append(_dotted(path))
-        except ValueError:
-            continue
-    return given, tuple(sorted(repaired))
+    """A copy in which the strings at these paths are decoded, where they hold JSON that is not a string again."""
+    wanted = {tuple(map(str, path)) for path in paths}  # the validator reports the key "0" as the index 0
+    repaired = []
+
+    def visit(value: Json, path: Path) -> Json:
+        if isinstance(value, dict):
+            return {key: visit(item, (*path, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [visit(item, (*path, index)) for index, item in enumerate(value)]
+        if isinstance(value, str) and tuple(map(str, path)) in wanted:
+            with suppress(ValueError):
+                if not isinstance(inside := loads(value), str):
+                    repaired.append(_dotted(path))
+                    return inside
+        return value
+
+    return visit(sent, ()) if wanted else sent, tuple(repaired)
 
 
 def _require_finite(value: Json) -> None:
