@@ -1,0 +1,32 @@
+"""A remote A2A agent, as a tool."""
+
+from collections.abc import Mapping
+
+from sayso.core.settings import Credential
+from sayso.sources.link import Link
+from sayso.sources.remote import RemoteSource, checked_url, load
+
+
+class A2ASource(RemoteSource):
+    """An A2A agent. Its one operation, `ask`, takes a `message` and is described by the agent's card.
+
+    `url` is the agent's address or that of its card. `timeout` is for fetching the card, not for calls.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str,
+        headers: Mapping[str, Credential] | None = None,
+        untrusted: bool | None = None,
+        timeout: float | str = 30,
+    ) -> None:
+        super().__init__(name, headers, untrusted, timeout)
+        self._url = checked_url(name, url)
+
+    async def _connect(self, secrets: dict[str, str]) -> Link:
+        await load("sayso.sources.a2a_link", needs="a2a")
+        from sayso.sources.a2a_link import A2ALink
+
+        return A2ALink(self._url, secrets)

@@ -1,0 +1,168 @@
+"""A connection to an A2A agent, through the SDK's client."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, suppress
+
+import aiohttp
+import httpx
+from a2a import types
+from a2a.client import Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.utils import errors
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from google.protobuf.json_format import ParseError
+from yarl import URL
+
+from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
+from sayso.core.operation import Invocation
+from sayso.core.values import Result
+from sayso.sources import web
+from sayso.sources.a2a_task import Progress, message_for
+from sayso.sources.link import FAREWELL_SECONDS, Definition, Link, Listing, trace_context
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"message": {"type": "string", "description": "The request, with all that the agent must know."}},
+    "required": ["message"],
+    "additionalProperties": False,
+}
+BINDINGS = ["JSONRPC", "HTTP+JSON"]
+FAILED_POLLS = 4
+NOT_RUN = (
+    errors.ContentTypeNotSupportedError,
+    errors.ExtensionSupportRequiredError,
+    errors.InvalidParamsError,
+    errors.InvalidRequestError,
+    errors.JSONParseError,
+    errors.MethodNotFoundError,
+    errors.UnsupportedOperationError,
+    errors.VersionNotSupportedError,
+)
+FAILURES = (errors.A2AError, ToolError, OutcomeUnknown, ParseError, ValueError)
+
+
+class A2ALink(Link):
+    """Each call is a new task, followed by its stream, or by polling when there is none or it breaks."""
+
+    _client: Client
+
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        super().__init__()
+        self._url, self._headers = url, headers
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Makes the pool of connections."""
+        self._web = await stack.enter_async_context(web.Web(self._url, self._headers))
+        http = await stack.enter_async_context(httpx.AsyncClient(transport=_Transport(self._web), trust_env=False))
+        # Polling makes an agent without streams name its task at once, so that it can be cancelled.
+        self._config = ClientConfig(httpx_client=http, polling=True, supported_protocol_bindings=BINDINGS)
+
+    async def listing(self) -> Listing:
+        """The card, as one tool."""
+        card = await self._card()
+        if not any(interface.protocol_binding in BINDINGS for interface in card.supported_interfaces):
+            raise SourceError(f"its card offers neither {' nor '.join(BINDINGS)}")
+        self._client = ClientFactory(self._config).create(card)
+        skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
+        lines = [
+            f"Ask the agent {card.name}. {card.description}".strip(),
+            *(["Its skills:", *skills] if skills else []),
+        ]
+        return Listing([Definition("ask", "\n".join(lines), SCHEMA, {"title": card.name})])
+
+    async def call(self, tool: Definition, invocation: Invocation) -> Result:
+        """Sends the message, or the answer to the task's question, and waits until the task ends or asks."""
+        progress = Progress(invocation.ctx.answer)
+        work = self.spawn(self._converse(self._client, invocation, progress))
+        try:
+            await asyncio.wait([work])
+        except asyncio.CancelledError:
+            self.spawn(self._cancel(self._client, work, progress), farewell=True)
+            raise
+        if work.cancelled():
+            raise OutcomeUnknown("the connection was closed")
+        work.result()
+        return progress.outcome()
+
+    async def _card(self) -> types.AgentCard:
+        url = self._web.url
+        if not url.path.endswith(".json"):
+            url = url.with_path(url.path.rstrip("/") + AGENT_CARD_WELL_KNOWN_PATH, keep_query=True)
+        async with self._web.request("GET", url) as response:
+            body = await web.read(response)
+        if response.status != 200 or not isinstance(card := web.parsed(body), dict):
+            raise SourceError(f"it has no agent card: {web.described(response, body)}")
+        return parse_agent_card(card)
+
+    async def _converse(self, client: Client, invocation: Invocation, progress: Progress) -> None:
+        if progress.task.id:  # for what it made before it asked; and it may have gone on without the answer
+            await self._poll(client, progress)
+            if progress.settled:
+                return
+        try:
+            async for event in client.send_message(types.SendMessageRequest(message=message_for(invocation))):
+                progress.apply(event)
+                if progress.settled:
+                    return
+        except FAILURES as error:
+            if not progress.heard.is_set():
+                if isinstance(error, ToolError):
+                    raise
+                raise (ToolError if isinstance(error, NOT_RUN) else OutcomeUnknown)(str(error)) from None
+        if not progress.task.id:
+            raise OutcomeUnknown("its reply names no task")
+        pause = 0.05
+        while not progress.settled:
+            await asyncio.sleep(pause := min(pause * 1.5, 2))
+            await self._poll(client, progress)
+
+    async def _poll(self, client: Client, progress: Progress) -> None:
+        for attempt in range(1, FAILED_POLLS + 1):
+            try:
+                progress.task = await client.get_task(types.GetTaskRequest(id=progress.task.id, history_length=0))
+                return
+            except FAILURES as error:
+                if attempt == FAILED_POLLS or isinstance(error, errors.TaskNotFoundError):
+                    raise OutcomeUnknown(f"its task {progress.task.id} cannot be read: {error}") from None
+            await asyncio.sleep(0.25 * attempt)
+
+    async def _cancel(self, client: Client, work: asyncio.Task[None], progress: Progress) -> None:
+        with suppress(TimeoutError):  # only the agent's first event names the task
+            await asyncio.wait_for(progress.heard.wait(), 0 if progress.task.id else FAREWELL_SECONDS)
+        try:
+            if progress.task.id:
+                await client.cancel_task(types.CancelTaskRequest(id=progress.task.id))
+        finally:
+            work.cancel()
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    """Sends the SDK's requests to the configured origin, whichever host the card names."""
+
+    def __init__(self, client: web.Web) -> None:
+        self._web = client
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        url = URL(f"{self._web.url.origin()}{request.url.raw_path.decode()}", encoded=True)
+        wanted = ("accept", "content-type", "a2a-version", "a2a-extensions")
+        headers = {name: request.headers[name] for name in wanted if name in request.headers} | trace_context()
+        response = await self._web.send(request.method, url, await request.aread() or None, headers)
+        if response.status in (404, 405) and "json" not in response.content_type:
+            response.release()
+            raise ToolError(f"nothing answers at {url.path}, which its card names; only the url's own host is used")
+        kind = {"content-type": response.content_type}
+        return httpx.Response(response.status, headers=kind, stream=_Body(self._web, response))
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, client: web.Web, response: aiohttp.ClientResponse) -> None:
+        self._web, self._response = client, response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with self._web.failures():
+            async for chunk in web.chunks(self._response):
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()

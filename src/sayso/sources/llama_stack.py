@@ -1,0 +1,41 @@
+"""A tool group of a Llama Stack server."""
+
+from collections.abc import Mapping
+
+from sayso.core.errors import ConfigError
+from sayso.core.settings import Credential
+from sayso.sources.link import Link
+from sayso.sources.remote import RemoteSource, checked_url, load
+
+
+class LlamaStackSource(RemoteSource):
+    """A tool group, or on servers after 0.6.1, which have none, the MCP server behind the connector of that name.
+
+    `headers` go to Llama Stack only, never to a connector. `timeout` is for connecting and listing, not for calls.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str,
+        tool_group: str,
+        headers: Mapping[str, Credential] | None = None,
+        untrusted: bool | None = None,
+        timeout: float | str = 30,
+    ) -> None:
+        if not tool_group.strip():
+            raise ConfigError(f"The Llama Stack source {name!r} needs a `tool_group`, such as 'mcp::files'.")
+        super().__init__(name, headers, untrusted, timeout)
+        self._url = checked_url(name, url).rstrip("/").removesuffix("/v1")
+        self._group = tool_group.strip()
+
+    async def _connect(self, secrets: dict[str, str]) -> Link:
+        from sayso.sources.llama_link import ToolGroupLink, connector_url
+
+        if (url := await connector_url(self._url, secrets, self._group)) is None:
+            return ToolGroupLink(self._url, secrets, self._group)
+        await load("sayso.sources.mcp_link", needs="mcp")
+        from sayso.sources.mcp_link import HttpLink
+
+        return HttpLink(checked_url(self.name, url), {})

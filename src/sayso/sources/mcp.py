@@ -1,0 +1,50 @@
+"""The tools of an MCP server."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from sayso.core.errors import ConfigError
+from sayso.core.settings import Credential
+from sayso.sources.link import Link
+from sayso.sources.remote import RemoteSource, checked_url, load
+
+
+class McpSource(RemoteSource):
+    """An MCP server: a child process (`command`, `args`, `env`, `cwd`), or streamable HTTP (`url`, `headers`).
+
+    `untrusted` overrides what the tools say of themselves. `timeout` is for connecting and listing, not for calls.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        command: str | None = None,
+        args: Sequence[str] = (),
+        env: Mapping[str, Credential] | None = None,
+        cwd: Path | str | None = None,
+        url: str | None = None,
+        headers: Mapping[str, Credential] | None = None,
+        untrusted: bool | None = None,
+        timeout: float | str = 30,
+    ) -> None:
+        if bool(command) == bool(url):
+            raise ConfigError(f"The MCP source {name!r} needs either a `command` or a `url`, and not both.")
+        if command and headers:
+            raise ConfigError(f"The MCP source {name!r} has a `command`, which takes `env` and not `headers`.")
+        if url and (args or env or cwd):
+            raise ConfigError(f"The MCP source {name!r} has a `url`, which takes no `args`, `env` or `cwd`.")
+        if isinstance(args, str):
+            raise ConfigError(f"The `args` of the MCP source {name!r} must be a list, such as {args.split()}.")
+        super().__init__(name, env or headers, untrusted, timeout)
+        self._url = checked_url(name, url) if url else None
+        self._command, self._args, self._cwd = command or "", tuple(args), Path(cwd or "").expanduser().absolute()
+
+    async def _connect(self, secrets: dict[str, str]) -> Link:
+        await load("sayso.sources.mcp_link", needs="mcp")
+        from sayso.sources.child import Command
+        from sayso.sources.mcp_link import HttpLink, StdioLink
+
+        if self._url:
+            return HttpLink(self._url, secrets)
+        return StdioLink(Command(self._command, self._args, secrets, self._cwd))

@@ -1,0 +1,238 @@
+"""A connection to an MCP server of either era.
+
+The SDK's session agrees on the revision and answers the server's requests. Tools are listed and called as plain
+JSON, because its models refuse a whole list over one odd tool, and a whole result over one unknown block.
+"""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from importlib.metadata import version
+
+from mcp import ClientSession, MCPError, types
+from mcp.shared import inbound
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
+from sayso.core.json import Json, JsonObject, dumps
+from sayso.core.operation import Invocation
+from sayso.core.values import Answer, Result
+from sayso.sources.blocks import result_of
+from sayso.sources.child import Child, Command
+from sayso.sources.link import Definition, Gone, Link, Listing, trace_context
+from sayso.sources.mcp_channel import Channel, HttpChannel, Rejected, StdioChannel
+from sayso.sources.mcp_questions import OpenCalls, in_rounds
+from sayso.sources.web import Position, Web
+
+CLIENT = {"name": "sayso", "version": version("sayso")}
+MAX_PAGES, MAX_TOOLS = 1000, 10_000
+NOT_RUN = {
+    types.PARSE_ERROR,
+    types.METHOD_NOT_FOUND,
+    types.INVALID_PARAMS,
+    types.HEADER_MISMATCH,
+    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+    types.UNSUPPORTED_PROTOCOL_VERSION,
+    types.URL_ELICITATION_REQUIRED,
+}
+
+
+class McpLink(Link):
+    """All that does not depend on the transport."""
+
+    _channel: Channel
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._calls = OpenCalls(self)
+        self._version = ""
+        self._announces = False
+        self._subscribed = False
+        self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
+        """For each tool, the arguments that are repeated in HTTP headers."""
+
+    @property
+    def _modern(self) -> bool:
+        return self._version in MODERN_PROTOCOL_VERSIONS
+
+    async def listing(self) -> Listing:
+        """Every page of `tools/list`."""
+        tools: list[Json] = []
+        lifetimes: list[float] = []
+        params: JsonObject = {}
+        for _ in range(MAX_PAGES):
+            page = await self._request("tools/list", params)
+            if not isinstance(page.get("tools"), list):
+                raise SourceError("its answer to tools/list holds no list of tools")
+            tools += page["tools"]
+            lifetimes.append(ttl / 1000 if isinstance(ttl := page.get("ttlMs"), int | float) else Listing.lifetime)
+            if len(tools) > MAX_TOOLS:
+                break
+            if (cursor := page.get("nextCursor")) is None or (cursor == "" and not self._modern):
+                # The SDKs send a lifetime of 0, and listing before every call would double its cost.
+                lifetime = max(min(*lifetimes, 3600), Listing.lifetime if self._subscribed else 1)
+                return Listing([definition for tool in tools if (definition := self._definition(tool))], lifetime)
+            params = {"cursor": cursor}
+        raise SourceError(f"its list of tools goes on past {MAX_PAGES:,} pages or {MAX_TOOLS:,} tools")
+
+    def awaits(self, answer: Answer) -> bool:
+        """Whether a handshake-era call is blocked here until it gets the answer."""
+        return self._calls.awaits(answer)
+
+    async def call(self, tool: Definition, invocation: Invocation) -> Result:
+        """Sends `tools/call`, or goes on after a question."""
+        answer = invocation.ctx.answer
+        send = partial(self._call, tool.name, dict(invocation.arguments))
+        try:
+            if answer and ("open" in answer.state or not self._modern):
+                raw = await self._calls.resume(answer)
+            else:
+                raw = await (in_rounds(send, answer) if self._modern else self._calls.start(partial(send, {})))
+        except MCPError as error:
+            return self._failure(error)
+        return _result(raw)
+
+    async def _start(self, stack: AsyncExitStack, channel: Channel, *, probe: bool = True) -> None:
+        """Agrees on a revision: the newest, or else one with a handshake."""
+        self._channel = channel
+        client = types.Implementation.model_validate(CLIENT)
+        session = ClientSession(dispatcher=channel, client_info=client, elicitation_callback=self._calls.elicit)
+        await stack.enter_async_context(session)
+        if probe:
+            with suppress(MCPError, OutcomeUnknown, RuntimeError, ValueError):
+                await session.discover()
+        if session.protocol_version is None:
+            try:
+                await session.initialize()
+            except MCPError as error:
+                if error.code != types.UNSUPPORTED_PROTOCOL_VERSION:
+                    raise
+                await session.discover()  # it was only slow to start
+        self._version = session.protocol_version or ""
+        offers = session.server_capabilities
+        self._announces = bool(offers and offers.tools and offers.tools.list_changed)
+        if self._modern and self._announces:
+            self.spawn(self._subscribe())
+
+    async def _subscribe(self) -> None:
+        pause = 1
+        with suppress(MCPError):  # it has no subscriptions after all
+            while True:
+                with suppress(ToolError, OutcomeUnknown):
+                    await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
+                pause = 1 if self._subscribed else min(pause * 2, 60)
+                self._subscribed = False
+                self.changed()
+                await asyncio.sleep(pause)
+        self._subscribed = False
+        self.changed()
+
+    def _notice(self, method: str) -> None:
+        if method == "notifications/subscriptions/acknowledged":
+            self._subscribed = True
+            self.changed()  # a change before this moment was not announced
+        elif method == "notifications/tools/list_changed":
+            self.changed()
+
+    def _definition(self, tool: Json) -> Definition | None:
+        if not isinstance(tool, dict) or not isinstance(name := tool.get("name"), str) or not name:
+            return None
+        annotations = tool.get("annotations")
+        hints = {**(annotations if isinstance(annotations, dict) else {})}
+        hints |= {key: tool[key] for key in ("title", "outputSchema") if tool.get(key) is not None}
+        schema = {} if tool.get("inputSchema") is None else tool["inputSchema"]
+        if self._modern and isinstance(self._channel, HttpChannel):
+            if inbound.find_invalid_x_mcp_header(schema):
+                return None  # as the specification demands
+            self._mirrored[name] = inbound.x_mcp_header_map(schema)
+        return Definition(name, str(tool.get("description") or ""), schema, hints)
+
+    async def _call(self, name: str, arguments: JsonObject, more: JsonObject) -> JsonObject:
+        headers = inbound.mcp_param_headers(self._mirrored.get(name, {}), arguments)
+        headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
+        return await self._request("tools/call", {"name": name, "arguments": arguments, **more}, headers)
+
+    async def _request(self, method: str, params: JsonObject, headers: dict[str, str] | None = None) -> JsonObject:
+        meta: JsonObject = {**trace_context()}
+        if self._modern:
+            meta[types.PROTOCOL_VERSION_META_KEY] = self._version
+            meta[types.CLIENT_INFO_META_KEY] = CLIENT
+            meta[types.CLIENT_CAPABILITIES_META_KEY] = {"elicitation": {"form": {}, "url": {}}}
+        stamp = {inbound.MCP_PROTOCOL_VERSION_HEADER: self._version, inbound.MCP_METHOD_HEADER: method}
+        params = {**params, "_meta": meta} if meta else params
+        return await self._channel.send_raw_request(method, params, {"headers": stamp | (headers or {})})
+
+    def _failure(self, error: MCPError) -> Result:
+        text = f"{error.message} (MCP error {error.code}{f', {dumps(error.data)}' if error.data else ''})"
+        if isinstance(error, Rejected) or error.code in NOT_RUN:
+            self.changed()  # the tool may be gone, or may want other arguments
+            raise ToolError(text)
+        if error.code in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):  # it is stopping, or is a proxy
+            raise OutcomeUnknown(text)
+        return Result.fail(text)
+
+
+class StdioLink(McpLink):
+    """A server that is Sayso's child."""
+
+    def __init__(self, command: Command) -> None:
+        super().__init__()
+        self._command = command
+        self._child = Child(command)
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Starts the child, twice if need be: some older servers exit when the first request is no handshake."""
+        try:
+            await self._launch(stack, probe=True)
+        except (Gone, OutcomeUnknown):
+            await stack.aclose()
+            await self._launch(stack, probe=False)
+
+    def last_words(self) -> str:
+        """The end of the child's stderr."""
+        return self._child.last_words()
+
+    async def _launch(self, stack: AsyncExitStack, *, probe: bool) -> None:
+        self._child = await stack.enter_async_context(Child(self._command))
+        channel = StdioChannel(self, self._notice, self._child)
+        try:
+            await self._start(stack, channel, probe=probe)
+        except BaseException:
+            channel.reading.cancel()
+            raise
+        channel.reading.add_done_callback(lambda _: self.retire())
+
+
+class HttpLink(McpLink):
+    """A server at an address."""
+
+    def __init__(self, url: str, headers: dict[str, str]) -> None:
+        super().__init__()
+        self._url, self._headers = url, headers
+
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Connects, and in the handshake era opens the session's own stream."""
+        channel = HttpChannel(self, self._notice, await stack.enter_async_context(Web(self._url, self._headers)))
+        stack.push_async_callback(channel.end_session)
+        await self._start(stack, channel)
+        if not self._modern:
+            self.spawn(self._listen(channel))
+
+    async def _listen(self, channel: HttpChannel) -> None:
+        position = Position()
+        with suppress(Rejected, ToolError):  # it has no such stream, or no longer this session
+            while True:
+                with suppress(Gone, OutcomeUnknown):
+                    await channel.listen(position)
+                self.changed()
+                await asyncio.sleep(max(position.retry, 1))
+
+
+def _result(raw: JsonObject) -> Result:
+    blocks, structured = raw.get("content") or [], raw.get("structuredContent")
+    if not isinstance(blocks, list) or raw.get("resultType", "complete") != "complete":
+        raise OutcomeUnknown("its answer is not a tool's result")
+    audit = {key: raw[key] for key in raw.keys() - {"content", "structuredContent", "isError", "resultType"}}
+    if isinstance(meta := audit.get("_meta"), dict):
+        meta.pop(types.SERVER_INFO_META_KEY, None)  # the same on every result
+    return result_of(blocks, structured, failed=bool(raw.get("isError")), audit=audit)
