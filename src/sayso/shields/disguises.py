@@ -49,7 +49,10 @@ class Unmasked:
     """The text without invisible characters and accents, and with full-width and look-alike letters as ASCII."""
 
     def __init__(self, original: str) -> None:
-        marked = original if original.isascii() else original.translate(_PLAIN)
+        marked = original
+        if not original.isascii():  # in pieces: most are ASCII, and one long call would hold up every other thread
+            pieces = (original[start : start + 128] for start in range(0, len(original), 128))
+            marked = "".join([piece if piece.isascii() else piece.translate(_PLAIN) for piece in pieces])
         if "\\" in marked:
             for escape, blank in _ESCAPES.items():
                 marked = marked.replace(escape, blank)

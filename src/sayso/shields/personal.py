@@ -51,6 +51,7 @@ _IBAN = "|".join(
     rf"(?:{countries.replace(' ', '|')})\d\d(?:[ -]?[A-Z0-9]){{{length - 4}}}"
     for length, countries in _IBAN_COUNTRIES.items()
 )
+_LETTERS = r"\p{Latin}\p{Greek}\p{Cyrillic}"  # scripts without spaces would lose the words around an address
 _OCTET = r"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 
 _digits = partial(re.compile(r"\D").sub, "")
@@ -85,10 +86,13 @@ def _alone(kind: str, pattern: str) -> tuple[str, str]:
 
 
 _DETECTORS = (
-    Detector("email", r"[\pL\pN_][\pL\pN_.%+'-]*(?:@|%40)(?:[\pL\pN-]+\.)+(?:[A-Za-z]{2,}|\pL{2,})", _email),
+    Detector(
+        "email", rf"[{_LETTERS}\d_][{_LETTERS}\d_.%+'-]*(?:@|%40)(?:[{_LETTERS}\d-]+\.)+[{_LETTERS}]{{2,}}", _email
+    ),
     Detector(*_alone("iban", f"(?i:{_IBAN})"), _iban),
     Detector(*_alone("card", r"[2-6]\d{3}(?:[ -]\d{4}){3}[ -]\d{3}"), _card),
-    Detector(*_alone("card", r"[2-6]\d{12,18}|[2-6]\d{3}(?:[ .-]+\d{4}){3}|3\d{3}[ .-]\d{6}[ .-]\d{4,5}"), _card),
+    Detector(*_alone("card", r"[2-6]\d{12,18}|3\d{3}[ .-]\d{6}[ .-]\d{4,5}"), _card),
+    Detector(*_alone("card", r"[2-6]\d{3}(?:[ .-]{1,3}\d{4}){3}"), _card, overlapping=True),
     Detector(*_alone("ssn", r"\d{3}-\d\d-\d{4}"), _ssn),
     Detector("ssn", rf"(?i:ssn|social.security(?:.number)?){_LABEL_END}(?P<value>\d{{3}} ?\d\d ?\d{{4}})\b", _ssn),
     Detector(*_alone("phone", r"\+[1-9](?:[ .()-]{0,2}\d){7,14}"), _phone),

@@ -20,7 +20,7 @@ _QUICKER_THAN_A_THREAD = 8_000  # characters
 # One search is linear, but a pattern such as `a*b|a` reads to the end for each of its matches. A budget of CPU time
 # that grows with the text keeps the whole linear.
 _SECONDS_AT_LEAST = 0.5
-_SECONDS_A_CHARACTER = 1e-6
+_SECONDS_A_CHARACTER = 4e-6
 
 
 class _OverBudget(Exception):
@@ -34,6 +34,8 @@ class Detector:
     kind: str
     pattern: str
     valid: Callable[[str], bool] | None = None
+    overlapping: bool = False
+    """Whether a valid one may start inside a match that is not valid."""
 
     @cached_property
     def compiled(self) -> Any:
@@ -66,7 +68,7 @@ class Detector:
                 position = done = end
                 yield first, characters
             else:
-                position = max(start, match.start()) + 1
+                position = max(start + 1 if self.overlapping else end, match.start() + 1)
             if time.thread_time() > deadline:
                 raise _OverBudget
 
