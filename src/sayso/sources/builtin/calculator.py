@@ -22,6 +22,7 @@ _EXACT = decimal.Context(
     rounding=decimal.ROUND_HALF_UP,
     traps=[decimal.Overflow, decimal.Subnormal, decimal.DivisionByZero, decimal.InvalidOperation],
 )
+_FLOAT_DIGITS = decimal.Context(prec=15)
 _SPELLINGS = str.maketrans({"^": "**", "\u00d7": "*", "\u00f7": "/", "\u2212": "-", "\u03c0": "pi"})
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
 
@@ -33,7 +34,7 @@ def _rough(function: Callable[..., Decimal]) -> Callable[..., Decimal]:
         context = decimal.getcontext()
         context.prec = 50
         try:
-            return function(*(+number for number in numbers))
+            return function(*numbers)
         finally:
             context.prec = _EXACT.prec
 
@@ -44,7 +45,11 @@ def _in_floats(function: Callable[[float], float]) -> Callable[[Decimal], Decima
     def compute(number: Decimal) -> Decimal:
         if abs(number) > 1_000_000:  # a float no longer says where in its turn such an angle is
             raise ValueError
-        return Decimal(function(float(number)))
+        result = function(float(number))
+        if abs(result) > 1e15:  # tan(pi / 2)
+            raise ValueError
+        noise = abs(result) < 1e-15 * abs(float(number))  # sin(pi)
+        return _FLOAT_DIGITS.plus(Decimal(0.0 if noise else result))
 
     return compute
 
@@ -52,15 +57,27 @@ def _in_floats(function: Callable[[float], float]) -> Callable[[Decimal], Decima
 def _power(base: Decimal, exponent: Decimal) -> Decimal:
     if not base and exponent <= 0:
         return 1 / base if exponent else Decimal(1)
-    if exponent == exponent.to_integral_value() and abs(exponent) <= 10_000:
+    whole = exponent == exponent.to_integral_value()
+    if whole and abs(exponent) <= 10_000:
         return base**exponent
-    return _rough(operator.pow)(base, exponent)
+    sign = -1 if whole and base < 0 and exponent % 2 else 1
+    # `**` would work at all the digits of its base, whatever the precision.
+    return sign * _rough(lambda size: (exponent * size.ln()).exp())(abs(base) if whole else base)
 
 
 def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
     """Decimal's own rounds towards zero."""
     whole, rest = divmod(left, right)
     return whole - 1 if rest and (rest < 0) != (right < 0) else whole
+
+
+def _settled(number: Decimal) -> Decimal:
+    """Without the error in its last digits, which would make floor(1 / 3 * 3) zero."""
+    return number.quantize(Decimal("1e-40")) if decimal.getcontext().flags[decimal.Inexact] else number
+
+
+def _round(number: Decimal, places: Decimal = Decimal(0)) -> Decimal:
+    return (_settled(number) if places < 40 else number).quantize(Decimal(1).scaleb(-_whole(places)))
 
 
 def _whole(number: Decimal) -> int:
@@ -90,9 +107,9 @@ _FUNCTIONS: dict[str, Callable[..., Decimal | int]] = {
     "abs": abs,
     "min": lambda *numbers: min(numbers),
     "max": lambda *numbers: max(numbers),
-    "round": lambda number, places=0: number.quantize(Decimal(1).scaleb(-_whole(places))),
-    "floor": math.floor,
-    "ceil": math.ceil,
+    "round": _round,
+    "floor": lambda number: math.floor(_settled(number)),
+    "ceil": lambda number: math.ceil(_settled(number)),
     "factorial": lambda number: math.factorial(min(_whole(number), MAX_DIGITS)),  # that one overflows already
     "sqrt": lambda number: number.sqrt(),
     "exp": _rough(Decimal.exp),

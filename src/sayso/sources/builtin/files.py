@@ -5,6 +5,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject, well_formed
@@ -69,7 +70,7 @@ def read_file(path: str, settings: FileSettings) -> Result:
             data = file.read(settings.max_bytes + 1)
     _require_fit(data, path, settings)
     try:
-        return Result(data.decode("utf-8-sig"), sources=[f"file:{root.name_of(real)}"])
+        return Result(data.decode("utf-8-sig"), sources=[f"file:{quote(os.fsencode(root.name_of(real)))}"])
     except UnicodeDecodeError as error:
         raise ToolError(f"{path!r} is not UTF-8 text (see byte {error.start}). Save it as UTF-8 to read it.") from None
 

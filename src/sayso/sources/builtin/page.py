@@ -11,13 +11,14 @@ _LINES = {"br", "div", "li", "tr", "dt", "dd", "option", "section", "article", "
 _LINES |= {"aside", "form", "figure", "figcaption", "caption", "details", "summary", "address"}
 _MARKS = {"li": "- ", **{f"h{level}": "#" * level + " " for level in range(1, 7)}}
 _MAX_LINK = 2000
+_ENDLESS_REFERENCE = re.compile(r"&#[0-9]{100,};?")  # the parser would raise on a number too long for `int`
 
 
 def readable(html: str, url: str) -> str:
     """The page's text. Links are made absolute, so that a model can follow them."""
     page = _Page(url, room_for_links=4 * len(html) + 100_000)
     # The space lets out the last words. `close` would too, but takes quadratic time over tags that never end.
-    page.feed(html + " ")
+    page.feed(_ENDLESS_REFERENCE.sub("\ufffd", html) + " ")
     return "".join(page.pieces)
 
 

@@ -42,7 +42,8 @@ class Root:
         written = self._as_written(path)
         # Checked before it is resolved too: on Windows, resolving a network path connects to its host.
         real = Path(os.path.realpath(written)) if written.drive == self.folder.drive else written
-        if not real.is_relative_to(self.folder):
+        # At a loop of links `realpath` gives up, and what it returns may still hold a link.
+        if not real.is_relative_to(self.folder) or os.path.realpath(real) != str(real):
             raise ToolError(f"{path!r} is outside the folder. Give a path inside it, such as notes/plan.txt.")
         if self._hides(written) or self._hides(real):
             raise ToolError(f"{path!r} is protected: file tools may not touch it.")
