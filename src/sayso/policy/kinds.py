@@ -14,6 +14,14 @@ class Kind:
     def __init__(self, *schemas: Json, root: JsonObject | None = None) -> None:
         self._schemas = schemas
         self._root = root or {}
+        self._family: dict[tuple[int, ...], Kind] = {}
+
+    def _kind(self, schemas: list[Json]) -> "Kind":
+        """Kinds are shared, or a recursive schema would grow a new one for every path that is ever sent."""
+        if (kind := self._family.get(key := tuple(map(id, schemas)))) is None:
+            kind = self._family[key] = Kind(*schemas, root=self._root)
+            kind._family = self._family
+        return kind
 
     @cached_property
     def _parts(self) -> list[JsonObject]:
@@ -65,8 +73,9 @@ class Kind:
         for part in self._parts:
             for name, schema in _entry(part, "properties", dict).items():
                 declared.setdefault(name, []).append(schema)
-        required = {str(name): [] for part in self._parts for name in _entry(part, "required", list)}  # type: ignore[var-annotated]
-        return {name: Kind(*schemas, root=self._root) for name, schemas in (required | declared).items()}
+            for name in _entry(part, "required", list):
+                declared.setdefault(str(name), [])
+        return {name: self._kind(schemas) for name, schemas in declared.items()}
 
     @cached_property
     def extra(self) -> "Kind | None":
@@ -78,9 +87,9 @@ class Kind:
             if stated not in (None, False):
                 extras.append(stated)
             elif stated is None and "properties" not in part and "object" in _types(part) and not self.fields:
-                extras.append({})
+                extras.append(True)
         if extras or not (self.fields or self.types):
-            return Kind(*extras, root=self._root)
+            return self._kind(extras)
         return None
 
     @cached_property
@@ -91,7 +100,7 @@ class Kind:
             first = _entry(part, "prefixItems", list) or _entry(part, "items", list)
             if first or "array" in _types(part):
                 items += first + ([_entry(part, "items", dict)] if len(first) != part.get("maxItems") else [])
-        return Kind(*items, root=self._root)
+        return self._kind(items)
 
 
 ANYTHING = Kind()

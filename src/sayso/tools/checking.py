@@ -2,19 +2,24 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sayso.core.errors import InvalidArguments, nearest
 from sayso.core.json import Json, JsonObject, dumps, loads
+from sayso.tools.shape import Shape
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
 
 Path: TypeAlias = tuple[str | int, ...]
 
+_TYPES = {
+    name: f"{'an' if name[0] in 'aio' else 'a'} {name}"
+    for name in ("array", "boolean", "integer", "number", "object", "string")
+}
 _SHOWN = 5
+_EXPLAINED = 50_000
 
 
 class Checker:
@@ -24,6 +29,7 @@ class Checker:
         import jsonschema_rs
 
         self._schema = schema
+        self.shape = Shape.of(schema)
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
 
     def check(self, sent: JsonObject) -> tuple[JsonObject, tuple[str, ...]]:
@@ -34,10 +40,14 @@ class Checker:
             _require_finite(sent)
             if self._validator.is_valid(sent):
                 return sent, ()
-            given, repaired = _decoded(sent, _misplaced_strings(self._validator.iter_errors(sent)))
-            _require_finite(given)
-            if self._validator.is_valid(given):
-                return given, repaired
+            repaired: list[str] = []
+            given = _decoded(sent, self.shape, (), repaired)
+            if repaired:
+                _require_finite(given)
+                if self._validator.is_valid(given):
+                    return given, tuple(repaired)
+            if _too_costly_to_explain(given, self.shape):
+                raise InvalidArguments("The arguments do not fit the schema. Send fewer at once to be told where.")
             raise invalid(self._complaints(self._validator.iter_errors(given)))
         except InvalidArguments:
             raise
@@ -48,8 +58,7 @@ class Checker:
         for error in errors:
             path, kind = tuple(error.instance_path), error.kind.name
             if branches := _live_branches(error):
-                closest = min(branches, key=len)
-                yield from self._complaints(closest)
+                yield from self._complaints(branches[0])
             elif kind == "additionalProperties":
                 known = self._beside(error).get("properties", ())
                 yield from (undeclared((*path, name), known) for name in _detail(error, "unexpected"))
@@ -109,7 +118,7 @@ def _wanted(error: "ValidationError") -> str:
     """What would have fitted, for errors about the kind of a value. Empty for the rest."""
     match error.kind.name:
         case "type":
-            return " or ".join(_detail(error, "types"))
+            return " or ".join(_TYPES.get(name, name) for name in _detail(error, "types"))
         case "enum":
             return "one of " + ", ".join(map(dumps, _detail(error, "options")[:50]))
         case "const":
@@ -125,57 +134,46 @@ def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
 
 
 def _live_branches(error: "ValidationError") -> list[list["ValidationError"]]:
-    """The members of a union that the value may be meant for: of its type, and with its tag if any has."""
+    """The members of a union that the value may be meant for: those of its type, the closest first."""
     typed = [
         branch
         for branch in _branches(error)
         if not any(e.instance_path == error.instance_path and e.kind.name in ("type", "enum", "const") for e in branch)
     ]
-    return [branch for branch in typed if not any(e.kind.name == "const" for e in branch)] or typed
+    return sorted(typed, key=lambda branch: (any(e.kind.name == "const" for e in branch), len(branch)))
 
 
-def _takes_no_string(error: "ValidationError") -> bool:
-    match error.kind.name:
-        case "type":
-            return True
-        case "enum":
-            return not any(isinstance(option, str) for option in _detail(error, "options"))
-        case "const":
-            return not isinstance(_detail(error, "expected_value"), str)
-    branches = _branches(error)
-    return bool(branches) and all(any(map(_takes_no_string, branch)) for branch in branches)
-
-
-def _misplaced_strings(errors: Iterable["ValidationError"]) -> set[Path]:
-    """Where there is a string and the schema allows none, whichever member of a union was meant."""
-    paths: set[Path] = set()
-    for error in errors:
-        if isinstance(error.instance, str):
-            if _takes_no_string(error):
-                paths.add(tuple(error.instance_path))
-        elif branches := _live_branches(error):
-            paths |= set.intersection(*map(_misplaced_strings, branches))
-    return paths
-
-
-def _decoded(sent: JsonObject, paths: set[Path]) -> tuple[JsonObject, tuple[str, ...]]:
-    """A copy in which the strings at these paths are decoded, where they hold JSON that is not a string again."""
-    wanted = {tuple(map(str, path)) for path in paths}  # the validator reports the key "0" as the index 0
-    repaired = []
-
-    def visit(value: Json, path: Path) -> Json:
-        if isinstance(value, dict):
-            return {key: visit(item, (*path, key)) for key, item in value.items()}
-        if isinstance(value, list):
-            return [visit(item, (*path, index)) for index, item in enumerate(value)]
-        if isinstance(value, str) and tuple(map(str, path)) in wanted:
-            with suppress(ValueError):
-                if not isinstance(inside := loads(value), str):
-                    repaired.append(_dotted(path))
-                    return inside
+def _decoded(value: Json, shape: Shape, path: Path, repaired: list[str]) -> Json:
+    """A copy in which each string is decoded that holds other JSON and stands where the schema allows no string."""
+    if path and shape.types is None:
         return value
+    if isinstance(value, dict):
+        return {key: _decoded(item, shape.field(key), (*path, key), repaired) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_decoded(item, shape.item, (*path, index), repaired) for index, item in enumerate(value)]
+    if isinstance(value, str) and "string" not in (shape.types or ()):
+        try:
+            inside = loads(value)
+        except ValueError:
+            return value
+        if not isinstance(inside, str):
+            repaired.append(_dotted(path))
+            return inside
+    return value
 
-    return visit(sent, ()) if wanted else sent, tuple(repaired)
+
+def _too_costly_to_explain(value: Json, shape: Shape) -> bool:
+    """The validator lists every error under every member of a union, each with a copy of the value it is about."""
+    cost, waiting = 0, [(value, shape, 1, 1)]
+    while waiting and cost <= _EXPLAINED:
+        value, shape, depth, ways = waiting.pop()
+        ways *= shape.ways
+        cost += depth * ways * (1 + len(value) // 1000 if isinstance(value, str) else 1)
+        if isinstance(value, dict):
+            waiting += [(item, shape.field(key), depth + 1, ways) for key, item in value.items()]
+        elif isinstance(value, list):
+            waiting += [(item, shape.item, depth + 1, ways) for item in value]
+    return cost > _EXPLAINED
 
 
 def _require_finite(value: Json) -> None:

@@ -15,7 +15,8 @@ def foreign_parser(schema: JsonObject) -> Callable[[JsonObject], Arguments]:
 
     An undeclared argument is invalid, unless the schema says that it takes extras or lists no properties at all.
     """
-    checker, shape = _compiled(schema), Shape.of(schema)
+    checker = _compiled(schema)
+    shape = checker.shape
     if shape.types is not None and "object" not in shape.types:
         raise ConfigError('The schema must describe an object: give it "type": "object".')
     if schema.get("additionalProperties") is False and not schema.get("patternProperties"):

@@ -2,15 +2,18 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
 from sayso.core.errors import InvalidArguments
-from sayso.core.json import JsonObject
+from sayso.core.json import Json, JsonObject, leaves
 from sayso.core.operation import Arguments
 from sayso.tools.checking import Checker
 from sayso.tools.plain import Plain, plain_type
+from sayso.tools.shape import Shape
 from sayso.tools.signature import namespace_of
 
 if TYPE_CHECKING:
@@ -23,6 +26,7 @@ def _starts_with_a_date(text: str) -> bool:
 
 # Pydantic reads these formats, but would take "2024" for seconds since 1970. The standard would insist on time zones.
 _FORMATS = dict.fromkeys(("date", "date-time"), _starts_with_a_date) | dict.fromkeys(("time", "duration", "uri"), bool)
+_MASKED_SECRET = "*" * 10
 
 
 class Parameters:
@@ -72,6 +76,15 @@ class Parameters:
 
     def parse(self, sent: JsonObject) -> Arguments:
         """Repairs, checks and builds the arguments. Raises InvalidArguments."""
+        arguments = self._parse(sent)
+        if self._rich and self._rich.has_factories:
+            # The id or the time that an approver saw must be the one that the tool gets when it is parsed again.
+            with suppress(InvalidArguments):
+                again = self._parse(_with_made_defaults(arguments.given, arguments.json, self._checker.shape))
+                return replace(again, repaired=arguments.repaired)
+        return arguments
+
+    def _parse(self, sent: JsonObject) -> Arguments:
         given, repaired = self._checker.check(sent)
         values, json = self._rich.build(given) if self._rich else ({}, {})
         for name, kind, default in self._plain:
@@ -83,3 +96,14 @@ class Parameters:
         if self._rich and self._plain:
             json = {key: json[key] for key in self.schema["properties"] if key in json}
         return Arguments(json, values, given, repaired)
+
+
+def _with_made_defaults(given: Json, built: Json, shape: Shape) -> Json:
+    """What was sent, and what factories added: those are the defaults that the schema does not state."""
+    if isinstance(given, list) and isinstance(built, list) and len(given) == len(built):
+        return [_with_made_defaults(one, other, shape.item) for one, other in zip(given, built, strict=True)]
+    if isinstance(given, dict) and isinstance(built, dict):
+        left_out = (name for name in shape.names if name in built and name not in given and name not in shape.defaults)
+        made = {name: built[name] for name in left_out if _MASKED_SECRET not in leaves(built[name])}
+        return {key: _with_made_defaults(item, built.get(key), shape.field(key)) for key, item in given.items()} | made
+    return given

@@ -1,11 +1,13 @@
 """The parameters that Pydantic describes and builds: models, dataclasses, enums, bounds and the rest."""
 
 import dataclasses
+import re
 import warnings
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from inspect import Parameter
 from typing import Annotated, Any
 
@@ -17,7 +19,7 @@ from pydantic.json_schema import PydanticJsonSchemaWarning
 from typing_extensions import TypedDict
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import Json, JsonObject, as_text, dumps
+from sayso.core.json import Json, JsonObject, as_text, dumps, leaves
 from sayso.tools.checking import invalid, spell
 
 
@@ -33,6 +35,14 @@ class RichParameters:
         self.keys = {name: _key(name, field) for name, field in fields.items()}
         """Each parameter's name in JSON."""
 
+    @cached_property
+    def has_factories(self) -> bool:
+        """Whether a default is made anew each time, such as an id or the time, and is more than an empty container."""
+        return (
+            re.search(r"'default_factory': (?!<class '(list|dict|set|tuple)'>)", repr(self._adapter.core_schema))
+            is not None
+        )
+
     def build(self, given: JsonObject) -> tuple[dict[str, Any], JsonObject]:
         """The instances by parameter, and the same as JSON. Raises InvalidArguments."""
         try:
@@ -40,7 +50,7 @@ class RichParameters:
         except pydantic.ValidationError as error:
             problems = error.errors(include_url=False, include_input=False, include_context=False)
             raise invalid(f"{spell(p['loc'])}: {p['msg'].removeprefix('Value error, ')}" for p in problems) from None
-        return values, {self.keys[name]: _as_json(value) for name, value in values.items()}
+        return values, {self.keys[name]: _as_json(value, given) for name, value in values.items()}
 
 
 def _with_default(parameter: Parameter) -> Any:
@@ -102,33 +112,36 @@ def _key(name: str, field: object) -> str:
     return next((choice for choice in choices if isinstance(choice, str)), name)
 
 
-def _as_json(value: Any) -> Json:
+def _as_json(value: Any, given: JsonObject) -> Json:
     """What the value holds, under the schema's keys. A model's own serializers could hide or change a field."""
     if value is None or type(value) in (str, int, float, bool):
         return value
     if isinstance(value, RootModel):
-        return _as_json(value.root)
+        return _as_json(value.root, given)
     if isinstance(value, BaseModel):
-        declared = type(value).model_fields
-        return {_key(name, declared.get(name)): _as_json(item) for name, item in value}
+        declared = type(value).__pydantic_fields__
+        held = [*((name, getattr(value, name)) for name in declared), *(value.__pydantic_extra__ or {}).items()]
+        return {_key(name, declared.get(name)): _as_json(item, given) for name, item in held}
+    if isinstance(value, list | tuple | deque):
+        return [_as_json(item, given) for item in value]
     if dataclasses.is_dataclass(value):
         infos = getattr(value, "__pydantic_fields__", {})
-        held = (field for field in dataclasses.fields(value) if field.init)
-        return {_key(f.name, infos.get(f.name, f.default)): _as_json(getattr(value, f.name)) for f in held}
+        taken = (field for field in dataclasses.fields(value) if field.init)
+        return {_key(f.name, infos.get(f.name, f.default)): _as_json(getattr(value, f.name), given) for f in taken}
     if isinstance(value, Mapping):
-        return {as_text(_as_json(key)): _as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | deque):
-        return [_as_json(item) for item in value]
+        return {as_text(_as_json(key, given)): _as_json(item, given) for key, item in value.items()}
     if isinstance(value, set | frozenset):
-        return sorted(map(_as_json, value), key=dumps)
-    return _scalar(value)
+        return sorted((_as_json(item, given) for item in value), key=dumps)
+    return _scalar(value, given)
 
 
-def _scalar(value: Any) -> Json:
+def _scalar(value: Any, given: JsonObject) -> Json:
     if isinstance(value, Enum):
-        return _as_json(value.value)
+        return _as_json(value.value, given)
     if isinstance(value, Decimal) and value.is_finite() and Decimal(repr(float(value))) == value:
         return float(value)  # so that a condition can compare money, and a limit add it up
-    if hasattr(value, "get_secret_value"):
-        return _as_json(value.get_secret_value())
+    if hasattr(value, "get_secret_value") and value.get_secret_value() in leaves(given):
+        return value.get_secret_value()  # the caller sent it; a secret that is the code's default stays masked
+    if isinstance(value, Iterator):
+        raise ConfigError("An Iterable parameter is read only once, so policy cannot see it. Annotate it as a list.")
     return pydantic_core.to_jsonable_python(value, serialize_unknown=True)

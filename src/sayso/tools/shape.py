@@ -13,14 +13,24 @@ _TYPE_OF = {type(None): "null", bool: "boolean", int: "integer", float: "number"
 class Shape:
     """All the subschemas that may apply at one place. It describes; it does not validate."""
 
-    def __init__(self, root: JsonObject, schemas: Iterable[Json]) -> None:
+    def __init__(self, root: JsonObject, schemas: list[Json], family: dict[tuple[int, ...], "Shape"]) -> None:
         self._root = root
-        self._schemas = list(schemas)
+        self._schemas = schemas
+        self._family = family
+        self.ways = max(1, sum(isinstance(schema, dict) for schema in schemas))
+        """How many members of the union above describe this place."""
 
     @classmethod
     def of(cls, schema: JsonObject) -> "Shape":
         """The shape of the whole value."""
-        return cls(schema, [schema])
+        return cls(schema, [schema], {})
+
+    def _shape(self, schemas: Iterable[Json]) -> "Shape":
+        """Shapes are shared, or a recursive schema would grow a new one for every path that is ever sent."""
+        members = list(schemas)
+        if (key := tuple(map(id, members))) not in self._family:
+            self._family[key] = Shape(self._root, members, self._family)
+        return self._family[key]
 
     @cached_property
     def parts(self) -> list[JsonObject]:
@@ -44,7 +54,7 @@ class Shape:
     def names(self) -> tuple[str, ...]:
         """The keys that are declared for an object."""
         required = (name for part in self.parts for name in _list(part.get("required")))
-        return tuple(dict.fromkeys([*self._fields, *required]))
+        return tuple(dict.fromkeys([*self._declared, *required]))
 
     @cached_property
     def open(self) -> bool:
@@ -60,19 +70,17 @@ class Shape:
     def defaults(self) -> JsonObject:
         """The default of each key whose declarations agree on one."""
         agreed = {}
-        for name, shape in self._fields.items():
-            each = [
-                next(([part["default"]] for part in Shape(self._root, [schema]).parts if "default" in part), [])
-                for schema in shape._schemas
-            ]
-            if (stated := [one for one in each if one]) and all(one == stated[0] for one in stated):
-                agreed[name] = stated[0][0]
+        for name, schemas in self._declared.items():
+            each = (next((part for part in self._shape([s]).parts if "default" in part), None) for s in schemas)
+            stated = [part["default"] for part in each if part]
+            if stated and all(default == stated[0] for default in stated):
+                agreed[name] = stated[0]
         return agreed
 
     @cached_property
     def item(self) -> "Shape":
         """The shape of an array's items."""
-        return Shape(self._root, (s for part in self.parts for s in _item_schemas(part)))
+        return self._shape(schema for part in self.parts for schema in _item_schemas(part))
 
     def field(self, name: str) -> "Shape":
         """The shape of the value under a key."""
@@ -80,17 +88,24 @@ class Shape:
 
     @cached_property
     def _extra(self) -> "Shape":
-        patterned = any(part.get("patternProperties") for part in self.parts)
-        extras = (part.get("additionalProperties", False) for part in self.parts)
-        return Shape(self._root, () if patterned else (extra for extra in extras if extra is not False))
+        return self._shape(schema for part in self.parts for schema in _extra_schemas(part))
 
     @cached_property
-    def _fields(self) -> dict[str, "Shape"]:
+    def _declared(self) -> dict[str, list[Json]]:
         declared: dict[str, list[Json]] = {}
         for part in self.parts:
             for name, schema in _map(part.get("properties")).items():
                 declared.setdefault(name, []).append(schema)
-        return {name: Shape(self._root, schemas) for name, schemas in declared.items()}
+        return declared
+
+    @cached_property
+    def _fields(self) -> dict[str, "Shape"]:
+        """A key may also be one of the extras of another member of a union."""
+        fields = {}
+        for name, schemas in self._declared.items():
+            others = (part for part in self.parts if name not in _map(part.get("properties")))
+            fields[name] = self._shape([*schemas, *(schema for part in others for schema in _extra_schemas(part))])
+        return fields
 
     def _target(self, schema: JsonObject) -> Json:
         reference = schema.get("$ref")
@@ -132,6 +147,15 @@ def _item_schemas(part: JsonObject) -> Iterator[Json]:
     yield from _list(part.get("prefixItems"))
     if "items" in part:
         yield from _list(part["items"]) or [part["items"]]
+    elif part.get("type") == "array" and "prefixItems" not in part:
+        yield True
+
+
+def _extra_schemas(part: JsonObject) -> Iterator[Json]:
+    yield from _map(part.get("patternProperties")).values()
+    bare = part.get("type") == "object" and part.keys().isdisjoint(("properties", "$ref", "allOf", "anyOf", "oneOf"))
+    if (extra := part.get("additionalProperties", bare)) is not False:
+        yield extra
 
 
 def _list(value: Json) -> list[Json]:
