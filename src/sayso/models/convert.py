@@ -1,0 +1,81 @@
+"""SmolLM2's published weights (Llama's architecture, in bfloat16) as an 8-bit GGUF file, without PyTorch."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from sayso.core.json import JsonObject, loads
+
+SOURCE_FILES = ("config.json", "tokenizer.json", "model.safetensors")
+_Q8 = gguf.GGMLQuantizationType.Q8_0
+
+
+def convert(config_file: Path, tokenizer_file: Path, tensors_file: Path, *, target: Path) -> None:
+    """Writes the GGUF file, and returns once it is on disk."""
+    config = loads(config_file.read_bytes())
+    writer = gguf.GGUFWriter(target, "llama")
+    _add_shape(writer, config)
+    _add_tokenizer(writer, config, loads(tokenizer_file.read_bytes()))
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for source_name, tensor in _tensors(tensors_file):
+        if (name := names.get_name(source_name, try_suffixes=(".weight",))) is None:
+            raise ValueError(f"Llama has no tensor {source_name}")
+        if heads := rotated.get(source_name.split(".")[-2]):  # llama.cpp interleaves the two halves of each head
+            tensor = tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
+        if tensor.ndim == 1:
+            writer.add_tensor(name, tensor)
+        else:
+            writer.add_tensor(name, gguf.quantize(tensor, _Q8), raw_dtype=_Q8)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    with target.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: JsonObject) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_tokenizer(writer: gguf.GGUFWriter, config: JsonObject, tokenizer: JsonObject) -> None:
+    numbers, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    tokens = sorted(numbers, key=numbers.get)
+    control = {token["content"] for token in tokenizer["added_tokens"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(tokens)
+    writer.add_token_types([gguf.TokenType.CONTROL if token in control else gguf.TokenType.NORMAL for token in tokens])
+    writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def _tensors(file: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """A safetensors file is the length of a JSON header, the header, and the data. NumPy has no bfloat16."""
+    raw = np.memmap(file, np.uint8, "r")
+    data = 8 + int.from_bytes(raw[:8].tobytes(), "little")
+    header = loads(raw[8:data].tobytes())
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        if entry["dtype"] != "BF16":
+            raise ValueError(f"the tensor {name} is {entry['dtype']}, not BF16")
+        start, end = entry["data_offsets"]
+        upper_halves = np.asarray(raw[data + start : data + end]).view("<u2")
+        yield name, (upper_halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])

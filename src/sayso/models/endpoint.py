@@ -1,0 +1,105 @@
+"""A model's address, headers and proxy, worked out once from its arguments and the environment."""
+
+import os
+import re
+from base64 import b64encode
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from sayso.core.errors import ConfigError
+from sayso.models.vendors import Vendor
+
+LONGEST_QUOTE = 600
+SHORTEST_SECRET = 6
+"""Hiding a shorter value, such as the key `none`, would garble messages and protect nothing."""
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where requests go. Only `shown` may appear in a message."""
+
+    shown: str
+    base: SplitResult = field(repr=False)
+    headers: Mapping[str, str] = field(repr=False)
+    proxy: str | None = field(repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def url(self, path: str) -> str:
+        """The path, which may have a query, under the base. The base's own query is kept."""
+        path, _, query = path.partition("?")
+        query = "&".join(filter(None, (self.base.query, query)))
+        return self.base._replace(path=self.base.path.rstrip("/") + path, query=query).geturl()
+
+    def quote(self, text: str) -> str:
+        """A server's words as one short line, without the credentials that it may have echoed."""
+        for secret in self.secrets:
+            text = text.replace(secret, "[hidden]")
+        line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: LONGEST_QUOTE * 20]).split())
+        return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
+
+
+def find_endpoint(
+    model: str, vendor: Vendor, address: str, api_key: str | None, headers: Mapping[str, str], *, direct: bool = False
+) -> Endpoint:
+    """Raises ConfigError for a missing key, or an address, header or proxy that cannot be used."""
+    base = split_address(address, f"The address of {model}")
+    key = (_first_set(vendor.key_variables) if api_key is None else api_key).strip()
+    sent = {"content-type": "application/json", "user-agent": "sayso"}
+    if key:
+        sent[vendor.key_header.lower()] = vendor.key_prefix + key
+    if base.username:
+        sent["authorization"] = f"Basic {_basic(base)}"
+    sent |= {name.strip().lower(): str(value).strip() for name, value in headers.items()}
+    for name, value in sent.items():
+        if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
+            raise ConfigError(f"The header {name!r} of {model} has a character that HTTP forbids. Check its value.")
+    at_vendor = base.hostname == urlsplit(vendor.address).hostname
+    if vendor.needs_key and at_vendor and not sent.keys() & {vendor.key_header.lower(), "authorization", "x-api-key"}:
+        raise ConfigError(f"{model} needs a key: set {' or '.join(vendor.key_variables)}.")
+
+    proxy = None if direct else _proxy_for(base)
+    secrets = {key, *(value for _, value in parse_qsl(base.query))}
+    secrets |= {
+        value.rpartition(" ")[2] for name, value in sent.items() if re.search("auth|key|token|secret|cookie", name)
+    }
+    for url in filter(None, (base, proxy)):
+        secrets |= {url.password or "", unquote(url.password or ""), _basic(url) if url.username else ""}
+    hidden = sorted((secret for secret in secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
+    base = base._replace(netloc=_host(base), fragment="")
+    shown = base._replace(query="").geturl() + (f" (through the proxy {_host(proxy)})" if proxy else "")
+    return Endpoint(shown, base, sent, proxy.geturl() if proxy else None, tuple(hidden))
+
+
+def split_address(address: str, what: str) -> SplitResult:
+    """The parts of an HTTP address. The error does not repeat it, because it may hold a password."""
+    try:
+        url = urlsplit(address.strip())
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ConfigError(f"{what} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
+
+
+def _first_set(variables: tuple[str, ...]) -> str:
+    return next((value for name in variables if (value := os.environ.get(name, "").strip())), "")
+
+
+def _host(url: SplitResult) -> str:
+    return url.netloc.rpartition("@")[2]
+
+
+def _basic(url: SplitResult) -> str:
+    return b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(_host(url)):
+        return None
+    variable = f"{url.scheme if url.scheme in proxies else 'all'}_proxy".upper()
+    return split_address(proxy if "://" in proxy else f"http://{proxy}", f"The proxy in {variable}")

@@ -1,0 +1,79 @@
+"""Models that run in this process, on llama.cpp's own server."""
+
+import atexit
+import secrets
+import threading
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from sayso.core.errors import ConfigError, ModelError, extra
+from sayso.core.threads import call_any
+from sayso.models.chat import Chat
+from sayso.models.detours import LLAMA_CPP, Detour
+from sayso.models.endpoint import Endpoint, find_endpoint
+from sayso.models.weights import DEMO, Weights, find_weights
+
+_lock = threading.Lock()
+_servers: dict[str, "Server"] = {}
+atexit.register(_servers.clear)  # llama.cpp's threads must stop while the interpreter is still whole
+
+
+@dataclass(frozen=True)
+class Server:
+    """A running llama.cpp server. It listens on loopback, and the key keeps other users and web pages out."""
+
+    address: str
+    key: str = field(repr=False)
+    handle: Any = field(repr=False)
+
+
+def serve(model: str) -> Server:
+    """This process's server for the model. The first call may download it, and blocks until it is loaded."""
+    with _lock:
+        if model not in _servers:
+            with extra("local"):
+                import xllamacpp
+            weights, key = find_weights(model), secrets.token_urlsafe()
+            try:
+                handle = xllamacpp.Server(_settings(xllamacpp.CommonParams(), weights, key))
+            except RuntimeError as error:
+                raise ModelError(f"llama.cpp cannot load {weights.path}: {error}") from None
+            _servers[model] = Server(handle.listening_address, key, handle)
+        return _servers[model]
+
+
+def _settings(settings: Any, weights: Weights, key: str) -> Any:
+    import psutil
+
+    settings.model.path = str(weights.path)
+    settings.chat_template = weights.template
+    settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [key]
+    settings.ui = settings.endpoint_slots = settings.warmup = False
+    settings.verbosity = -1
+    # llama.cpp's threads spin while they wait for each other, so one too many is far slower than one too few.
+    process = psutil.Process()
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
+    threads = max(min(allowed - 1, psutil.cpu_count(logical=False) or allowed), 1)
+    settings.cpuparams.n_threads = settings.cpuparams_batch.n_threads = threads
+    return settings
+
+
+class Local(Chat):
+    """`local:smollm2-360m`, `local:FILE.gguf`, or `local:OWNER/REPOSITORY[:QUANTIZATION]`."""
+
+    prefix = "local"
+    detours = LLAMA_CPP | {Detour.NO_IMAGES}
+
+    def __init__(self, model: str, **keywords: Any) -> None:
+        super().__init__(model, **keywords)
+        if self._base_url:
+            raise ConfigError(
+                f"{self.name} runs in this process and takes no base_url. For a server, use openai-chat:."
+            )
+        if model == DEMO:  # a model this small wanders when it samples, and may never stop
+            self.options = {"temperature": 0, "max_tokens": 512, **self.options}
+
+    async def connect(self) -> Endpoint:
+        server = await call_any(partial(serve, self.model), "local model")
+        return find_endpoint(self.name, self.vendor, f"{server.address}/v1", server.key, {}, direct=True)

@@ -1,0 +1,50 @@
+"""One HTTP session for each event loop, shared by all models and closed with its loop."""
+
+import asyncio
+import atexit
+from collections.abc import AsyncGenerator
+
+import aiohttp
+
+CONNECT_SECONDS = 10
+
+_open: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[aiohttp.ClientSession, None]]] = {}
+
+
+async def session() -> aiohttp.ClientSession:
+    """The running loop's session."""
+    loop = asyncio.get_running_loop()
+    if loop not in _open:
+        keeper = _keep(loop)
+        _open[loop] = await anext(keeper), keeper  # it does not suspend, so no other task comes between
+        for closed in [other for other in list(_open) if other.is_closed()]:
+            await _close(closed)
+    return _open[loop][0]
+
+
+async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohttp.ClientSession, None]:
+    """A loop closes its unfinished async generators as it shuts down, which is the only notice that it gives."""
+    try:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        ) as opened:
+            yield opened
+    finally:
+        _open.pop(loop, None)
+
+
+async def _close(loop: asyncio.AbstractEventLoop) -> None:
+    if kept := _open.pop(loop, None):
+        await kept[1].aclose()
+
+
+@atexit.register
+def _close_abandoned() -> None:
+    """A loop that is driven by hand may never be shut down."""
+    for loop in list(_open):
+        if loop.is_closed():
+            asyncio.run(_close(loop))
+        elif not loop.is_running():
+            loop.run_until_complete(_close(loop))

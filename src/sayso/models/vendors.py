@@ -1,0 +1,43 @@
+"""Where each vendor's service is, and the variables that its own SDK reads."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Vendor:
+    """How a service is found and signed in to."""
+
+    address: str
+    address_variable: str
+    key_variables: tuple[str, ...]
+    """The first that is set counts."""
+    needs_key: bool = True
+    """At the vendor's own address. No other address needs one."""
+    key_header: str = "Authorization"
+    key_prefix: str = "Bearer "
+
+
+OPENAI = Vendor(
+    address="https://api.openai.com/v1",
+    address_variable="OPENAI_BASE_URL",
+    key_variables=("OPENAI_API_KEY",),
+)
+ANTHROPIC = Vendor(
+    address="https://api.anthropic.com",
+    address_variable="ANTHROPIC_BASE_URL",
+    key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+)
+GOOGLE = Vendor(
+    address="https://generativelanguage.googleapis.com",
+    address_variable="GOOGLE_GEMINI_BASE_URL",
+    key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    key_header="x-goog-api-key",
+    key_prefix="",
+)
+OLLAMA = Vendor(
+    address="http://127.0.0.1:11434",
+    address_variable="OLLAMA_HOST",
+    key_variables=("OLLAMA_API_KEY",),
+    needs_key=False,
+)
+VENDORS = (OPENAI, ANTHROPIC, GOOGLE, OLLAMA)
