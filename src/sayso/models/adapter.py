@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import orjson
 
 from sayso.core.errors import ConfigError, ModelError
-from sayso.core.json import Json, JsonObject, dumps, plain, well_formed
+from sayso.core.json import Json, JsonObject, dumps, fingerprint, plain, well_formed
 from sayso.core.messages import Message, Reply, Request, ToolSpec
 from sayso.core.values import seconds
 from sayso.models.detours import LASTING, LLAMA_CPP, Detour, Detours, detour_for, instruction_for, rerouted
@@ -21,6 +21,8 @@ from sayso.models.reader import Reader
 from sayso.models.vendors import Vendor
 
 TIMEOUT = "10m"
+BLANK = "(empty)"
+"""Sent in place of empty text, where a provider refuses that."""
 _NOT_OPTIONS = {"model", "messages", "input", "contents", "stream", "tools", "tool_choice", "parallel_tool_calls"}
 
 
@@ -80,6 +82,12 @@ class Adapter(ABC):
     def takes_output(self, schema: JsonObject) -> bool:
         """Whether the provider's own format can express this schema."""
         return True
+
+    def nested_option(self, name: str) -> JsonObject:
+        """An option that is an object, to which the adapter may add."""
+        if not isinstance(value := self.options.get(name, {}), dict):
+            raise ConfigError(f"The option {name} of {self.name} must be a table, not {value!r}.")
+        return value
 
     def address(self) -> str:
         """The base address: the one given, the one in the environment, or the vendor's."""
@@ -197,6 +205,11 @@ def turns(encoded: Iterable[tuple[bytes, bytes]]) -> orjson.Fragment:
             last = opening
     pieces.append(b"]}]" if last else b"]")
     return orjson.Fragment(b"".join(pieces))
+
+
+def legal_id(call_id: str) -> str:
+    """An id from another provider may have other characters, or more of them."""
+    return call_id if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id) else f"call_{fingerprint(call_id)}"
 
 
 def legal_name(name: str) -> str:

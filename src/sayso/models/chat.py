@@ -12,16 +12,16 @@ from sayso.models.detours import Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint, split_address
 from sayso.models.failures import Failure
 from sayso.models.parts import Part, parts_of
-from sayso.models.reader import TOKEN_LIMIT, Reader, count
+from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT, Reader, count
 
 _STRICT_KEYWORDS = frozenset({"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _STRICT_KEYWORDS |= {"minItems", "maxItems"}
-_CUT_OFF = {"length": TOKEN_LIMIT, "model_length": TOKEN_LIMIT, "content_filter": "a content filter stopped it"}
+_CUT_OFF = {"length": TOKEN_LIMIT, "model_length": TOKEN_LIMIT, "content_filter": FILTERED}
 
 
 def output_format(schema: JsonObject) -> JsonObject:
     """The `json_schema` of both of OpenAI's formats: strict, where that loses nothing."""
-    strict = schemas.strict(schema, _STRICT_KEYWORDS, all_required=True)
+    strict = schemas.strict(schema, _STRICT_KEYWORDS, all_required=True, recursive=True)
     return {"name": "output", "schema": strict or schemas.portable(schema), "strict": strict is not None}
 
 
@@ -78,7 +78,7 @@ class ChatReader(Reader):
         if len(message) > 1 or content is None:
             self._read_reasoning(message)
             if refusal := message.get("refusal"):
-                self.cut_off = "the model refused"
+                self.cut_off = REFUSED
                 self.say(refusal)
         self.say(content)
 

@@ -13,6 +13,8 @@ from sayso.models.failures import Failure, failure_in_reply
 from sayso.models.parts import Part, opaque_of
 
 TOKEN_LIMIT = "the token limit was reached"
+FILTERED = "a content filter stopped it"
+REFUSED = "the model refused"
 _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError)
 _PART_BYTES = 16
 """Even an empty part counts towards the limit, or a stream of them could fill the memory."""

@@ -56,7 +56,7 @@ def leads_to(root: JsonObject, start: Json, goal: JsonObject) -> bool:
     return False
 
 
-def is_recursive(root: JsonObject) -> bool:
+def _is_recursive(root: JsonObject) -> bool:
     """Whether any part of the schema refers back to itself."""
     return any("$ref" in node and leads_to(root, resolve(root, node["$ref"]), node) for node in nodes(root))
 
@@ -92,17 +92,19 @@ def parameters(spec: ToolSpec, model: str) -> JsonObject:
     return root
 
 
-def strict(schema: JsonObject, keywords: frozenset[str], *, all_required: bool) -> JsonObject | None:
+def strict(schema: JsonObject, keywords: frozenset[str], *, all_required: bool, recursive: bool) -> JsonObject | None:
     """The schema for constrained decoding, or None if that would rule out answers which the original allows.
 
     Constraints other than these keywords move into descriptions. The result is shared: do not change it.
     """
-    return _strict(dumps(schema), keywords, all_required)
+    return _strict(dumps(schema), keywords, all_required, recursive)
 
 
 @lru_cache(maxsize=128)
-def _strict(schema: str, keywords: frozenset[str], all_required: bool) -> JsonObject | None:
+def _strict(schema: str, keywords: frozenset[str], all_required: bool, recursive: bool) -> JsonObject | None:
     root = portable(loads(schema))
+    if not recursive and _is_recursive(root):
+        return None
     for node in nodes(root):
         if "oneOf" in node and "anyOf" not in node:
             node["anyOf"] = node.pop("oneOf")
@@ -116,9 +118,14 @@ def _strict(schema: str, keywords: frozenset[str], all_required: bool) -> JsonOb
             if all_required:
                 node["required"] = list(node.setdefault("properties", {}))
         _into_words(node, lambda key: key not in _STRUCTURE and key not in keywords)
-        if "$ref" in node and len(node) > 1:  # a reference may have nothing beside it
-            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+        isolate_reference(node)
     return root
+
+
+def isolate_reference(node: JsonObject) -> None:
+    """In an output's schema, a `$ref` may have nothing beside it."""
+    if "$ref" in node and len(node) > 1:
+        node["anyOf"] = [{"$ref": node.pop("$ref")}]
 
 
 def _types(node: JsonObject) -> list[str]:

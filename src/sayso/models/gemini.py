@@ -1,0 +1,162 @@
+"""Google's generateContent API."""
+
+from typing import Any
+from urllib.parse import quote
+
+from sayso.core.json import JsonObject, loads
+from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
+from sayso.core.values import Usage
+from sayso.models import schemas, vendors
+from sayso.models.adapter import BLANK, Adapter, array, encode, legal_name, turns
+from sayso.models.detours import Detours
+from sayso.models.parts import Part, parts_of
+from sayso.models.reader import FILTERED, TOKEN_LIMIT, Reader, count
+
+UNSIGNED = "skip_thought_signature_validator"
+"""What Gemini takes as the signature of a call that another model made."""
+ONE_AT_A_TIME = "Make at most one function call in each turn."
+
+_USER, _MODEL = b'{"role":"user","parts":[', b'{"role":"model","parts":['
+_TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "labels", "store", "generationConfig")
+_MODES = {"none": "NONE", "required": "ANY"}
+
+
+class GeminiReader(Reader):
+    """An event has the shape of a whole reply, and a call always arrives in one piece."""
+
+    wire = "gemini"
+    decode_event = staticmethod(loads)  # arguments are objects here, and orjson would round long integers
+
+    def read_body(self, body: JsonObject) -> None:
+        if not body.keys() & {"candidates", "promptFeedback"}:
+            raise KeyError("candidates")
+        self.read_event(body)
+
+    def read_event(self, event: JsonObject) -> None:
+        if candidates := event.get("candidates"):
+            for part in (candidates[0].get("content") or {}).get("parts") or ():
+                self._read_part(part)
+            if reason := candidates[0].get("finishReason"):
+                self.finished = True
+                other = TOKEN_LIMIT if reason == "MAX_TOKENS" else f"the provider stopped it ({reason})"
+                self.cut_off = None if reason == "STOP" else other
+        elif reason := (event.get("promptFeedback") or {}).get("blockReason"):
+            self.finished, self.cut_off = True, f"{FILTERED} ({reason})"
+        if self.finished and (usage := event.get("usageMetadata")):
+            self.usage = Usage(
+                count(usage, "promptTokenCount", "toolUsePromptTokenCount"),
+                count(usage, "candidatesTokenCount", "thoughtsTokenCount"),
+                count(usage, "cachedContentTokenCount"),
+            )
+
+    def _read_part(self, part: JsonObject) -> None:
+        signed = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else {}
+        if call := part.get("functionCall"):
+            self.add(Part("call", signed, id=call.get("id") or "", name=call["name"]), call.get("args") or {})
+        elif part.get("thought") or "text" not in part:
+            self.add(Part("kept", part))
+        elif signed or (self.parts and self.parts[-1].fields):  # a signed part is never joined with another
+            self.add(Part("text", signed), part["text"])
+        else:
+            self.say(part["text"])
+
+
+class Gemini(Adapter):
+    """`gemini:MODEL`."""
+
+    prefix = "gemini"
+    vendor = vendors.GOOGLE
+    reader = GeminiReader
+
+    def __init__(self, model: str, **keywords: Any) -> None:
+        super().__init__(model, **keywords)
+        self.options = {_camel(name): value for name, value in self.options.items()}
+        if "maxTokens" in self.options:
+            self.options["maxOutputTokens"] = self.options.pop("maxTokens")
+        if sampling := {name: self.options.pop(name) for name in list(self.options) if name not in _TOP_LEVEL}:
+            self.options["generationConfig"] = self.nested_option("generationConfig") | sampling
+        self._resource = quote(model if model.startswith(("models/", "tunedModels/")) else f"models/{model}")
+
+    def address(self) -> str:
+        address = super().address().rstrip("/")
+        return address if address.endswith(("/v1", "/v1beta", "/v1alpha")) else f"{address}/v1"
+
+    def path(self, stream: bool) -> str:
+        return f"/{self._resource}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
+
+    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+        body = {**self.options, "contents": turns(self.messages(request.messages))}
+        instructions = [request.instructions] if request.instructions else []
+        if request.tools:
+            body["tools"] = [{"functionDeclarations": array(self.tools(request.tools))}]
+            if isinstance(choice := request.tool_choice, ToolSpec):
+                body["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
+            elif choice != "auto":
+                body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
+            if request.parallel_tool_calls is False:  # the API has no switch
+                instructions.append(ONE_AT_A_TIME)
+        if instructions:
+            body["systemInstruction"] = {"parts": [{"text": text} for text in instructions]}
+        if request.output is not None:
+            wanted = {"responseMimeType": "application/json", "responseJsonSchema": _output_schema(request.output)}
+            body["generationConfig"] = self.nested_option("generationConfig") | wanted
+        return body
+
+    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+        schema = _loosened(schemas.parameters(spec, self.name))
+        return {"name": spec.name, "description": spec.description, "parametersJsonSchema": schema}
+
+    def spell_message(self, message: Message) -> tuple[bytes, bytes]:
+        if isinstance(message, UserMessage):
+            return _USER, encode({"text": message.text or BLANK})
+        if isinstance(message, ToolMessage):
+            return _USER, encode({"functionResponse": _response(message)})
+        return _MODEL, encode(*_parts(message))
+
+
+def _camel(name: str) -> str:
+    first, *rest = name.split("_")
+    return first + "".join(word.capitalize() for word in rest)
+
+
+def _loosened(root: JsonObject) -> JsonObject:
+    """Gemini takes recursion only through properties that are not required."""
+    for node in schemas.nodes(root):
+        if "required" in node and (properties := node.get("properties")):
+            node["required"] = [
+                name for name in node["required"] if not schemas.leads_to(root, properties.get(name), node)
+            ]
+    return root
+
+
+def _output_schema(schema: JsonObject) -> JsonObject:
+    root = _loosened(schemas.portable(schema))
+    for node in schemas.nodes(root):
+        if "const" in node:
+            node["enum"] = [node.pop("const")]
+        schemas.isolate_reference(node)
+    return root
+
+
+def _response(message: ToolMessage) -> JsonObject:
+    result = {"error" if message.failed else "output": message.text}
+    response: JsonObject = {"id": message.call_id, "name": legal_name(message.name), "response": result}
+    if message.images:
+        response["parts"] = [
+            {"inlineData": {"mimeType": each.media_type, "data": each.data}} for each in message.images
+        ]
+    return response
+
+
+def _parts(reply: Reply) -> list[JsonObject]:
+    parts = []
+    for part, fields in parts_of(reply, GeminiReader.wire):
+        if isinstance(part, ToolCall):
+            call = {"id": part.id, "name": legal_name(part.name), "args": loads(part.arguments)}
+            first = {"thoughtSignature": UNSIGNED} if part is reply.calls[0] else {}
+            parts.append({"functionCall": call, **first, **fields})
+        elif part is None:
+            parts.append(fields)
+        elif part or fields:
+            parts.append({"text": part, **fields})
+    return parts

@@ -1,0 +1,145 @@
+"""OpenAI's Responses API. The history is sent with each request, and nothing is stored with the provider."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sayso.core.json import Json, JsonObject, fingerprint
+from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
+from sayso.core.values import Usage
+from sayso.models import schemas, vendors
+from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name
+from sayso.models.chat import data_url, output_format
+from sayso.models.detours import Detours
+from sayso.models.failures import failure_in_reply
+from sayso.models.parts import Part, parts_of
+from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT, Reader, count
+
+_CUT_OFF = {"max_output_tokens": TOKEN_LIMIT, "content_filter": FILTERED}
+
+
+class ResponsesReader(Reader):
+    """Text is taken from deltas. Calls and reasoning are taken only from finished items."""
+
+    wire = "responses"
+
+    def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
+        super().__init__(on_text, max_bytes)
+        self._streamed: Part | None = None
+        self._items = 0
+
+    def read_body(self, body: JsonObject) -> None:
+        for item in body["output"]:
+            self._read_item(item)
+        self._read_end(body, body.get("status") or "completed")
+
+    def read_event(self, event: JsonObject) -> None:
+        kind = event["type"]
+        if kind in ("response.output_text.delta", "response.refusal.delta"):
+            self._streamed = self._streamed or self.add(Part("text"))
+            self.extend(self._streamed, event["delta"])
+        elif kind == "response.output_item.done":
+            self._read_item(event["item"])
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            response = event["response"]
+            for item in (response.get("output") or [])[self._items :]:
+                self._read_item(item)
+            self._read_end(response, kind.removeprefix("response."))
+        elif kind == "error":
+            raise failure_in_reply(event)
+
+    def _read_item(self, item: JsonObject) -> None:
+        self._items += 1
+        fields = {name: item[name] for name in ("id", "phase") if item.get(name)}
+        if item["type"] == "message":
+            refusal = "".join(part["refusal"] for part in item["content"] if part["type"] == "refusal")
+            if refusal:
+                self.cut_off = REFUSED
+            text = "".join(part["text"] for part in item["content"] if part["type"] == "output_text") + refusal
+            part, self._streamed = self._streamed or self.add(Part("text"), text), None
+            part.fields = fields
+        elif item["type"] == "function_call":
+            self.add(Part("call", fields, id=item.get("call_id") or "", name=item["name"]), item.get("arguments"))
+            if item.get("status") == "incomplete":
+                self.cut_off = TOKEN_LIMIT
+        else:
+            self.add(Part("kept", item))
+
+    def _read_end(self, response: JsonObject, status: str) -> None:
+        if status == "incomplete":
+            reason = (response.get("incomplete_details") or {}).get("reason") or "no reason given"
+            self.cut_off = _CUT_OFF.get(reason, f"the provider stopped it ({reason})")
+        elif status != "completed":
+            raise failure_in_reply(response.get("error") or f"the response is {status}")
+        usage = response.get("usage") or {}
+        cached = count(usage.get("input_tokens_details"), "cached_tokens")
+        self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), cached)
+        self.finished = self.closed = True
+
+
+class Responses(Adapter):
+    """`openai:MODEL`."""
+
+    prefix = "openai"
+    vendor = vendors.OPENAI
+    reader = ResponsesReader
+
+    def __init__(self, model: str, **keywords: Any) -> None:
+        super().__init__(model, **keywords)
+        if "max_tokens" in self.options:
+            self.options["max_output_tokens"] = self.options.pop("max_tokens")
+
+    def path(self, stream: bool) -> str:
+        return "/responses"
+
+    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+        body = {"store": False, **self.options, "model": self.model, "input": array(self.messages(request.messages))}
+        if request.instructions:
+            body["instructions"] = request.instructions
+        if request.tools:
+            body["tools"] = array(self.tools(request.tools))
+            if (choice := request.tool_choice) != "auto":
+                body["tool_choice"] = (
+                    {"type": "function", "name": choice.name} if isinstance(choice, ToolSpec) else choice
+                )
+            if request.parallel_tool_calls is not None:
+                body["parallel_tool_calls"] = request.parallel_tool_calls
+            if cached := [spec.name for spec in request.tools if spec.cache]:  # requests with one key share a cache
+                body.setdefault("prompt_cache_key", fingerprint(" ".join(cached)))
+        if request.output is not None:
+            body["text"] = {
+                **self.nested_option("text"),
+                "format": {"type": "json_schema", **output_format(request.output)},
+            }
+        if stream:
+            body["stream"] = True
+        return body
+
+    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+        return {
+            "type": "function",
+            "name": spec.name,
+            "description": spec.description,
+            "parameters": schemas.parameters(spec, self.name),
+            "strict": False,  # left out, it would make every optional parameter required
+        }
+
+    def spell_message(self, message: Message) -> bytes:
+        if isinstance(message, UserMessage):
+            return encode({"role": "user", "content": message.text})
+        if isinstance(message, ToolMessage):
+            images = [{"type": "input_image", "image_url": data_url(image)} for image in message.images]
+            output = [{"type": "input_text", "text": message.text}, *images] if images else message.text
+            return encode({"type": "function_call_output", "call_id": legal_id(message.call_id), "output": output})
+        return encode(*(_item(part, fields) for part, fields in parts_of(message, ResponsesReader.wire)))
+
+
+def _item(part: str | ToolCall | None, fields: JsonObject) -> Json:
+    if part is None:
+        return fields
+    if isinstance(part, ToolCall):
+        call = {"call_id": legal_id(part.id), "name": legal_name(part.name), "arguments": part.arguments}
+        return {"type": "function_call", **call, **fields}
+    message = {"type": "message", "role": "assistant", **fields}
+    if "id" not in fields:
+        return {**message, "content": part}
+    return {**message, "status": "completed", "content": [{"type": "output_text", "text": part, "annotations": []}]}
