@@ -17,7 +17,7 @@ from sayso.policy.facts import Facts
 from sayso.policy.kinds import ANYTHING, Kind, of_type
 from sayso.policy.paths import inside
 from sayso.policy.syntax import Node, tree_of
-from sayso.policy.typecheck import TypeCheck, walk
+from sayso.policy.typecheck import COMPARISONS, TypeCheck, walk
 
 _EARLIER = {"type": "object", "properties": {"tool": {"type": "string"}, "args": {"type": "object"}, "content": {}}}
 _SCOPE = {
@@ -160,7 +160,7 @@ def _environment(*, for_checking: bool) -> cel.Env:
     for name, function in _ARITHMETIC.items():  # plain CEL has no `2 * 1.5`
         overloads = [cel.Overload(f"{name}{order}", real, pair, impl=function) for order, pair in pairs.items()]
         functions.append(cel.FunctionDecl(name, overloads))
-    for name in ("_<_", "_<=_", "_>_", "_>=_") if for_checking else ():  # it can do `2 > 1.5`; its checker cannot
+    for name in COMPARISONS if for_checking else ():  # it can do `2 > 1.5`; its checker cannot
         overloads = [cel.Overload(f"{name}{order}", cel.Type.BOOL, pair) for order, pair in pairs.items()]
         functions.append(cel.FunctionDecl(name, overloads))
     extensions = [ext_strings.ExtStrings(), ext_bindings.ExtBindings(), cel.CelExtension("sayso", functions)]

@@ -7,7 +7,7 @@ from sayso.policy.kinds import ANYTHING, Kind, of_type
 from sayso.policy.syntax import Node
 
 _BOOLEAN, _NUMBER, _STRING = of_type("boolean"), of_type("number"), of_type("string")
-_COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
+COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
 _FUNCTIONS: dict[str, tuple[tuple[str, ...], Kind]] = {  # what every operand must be, and what comes out
     **dict.fromkeys(("_&&_", "_||_", "!_"), (("boolean",), _BOOLEAN)),
     **dict.fromkeys(("_*_", "_/_", "_%_", "-_"), (("number",), _NUMBER)),
@@ -102,7 +102,7 @@ class TypeCheck:
                 types = self.require(left, scope, "number", "string", "array").types - {"null"}
                 other = self.require(right, scope, *types).types
                 return of_type(*types) if types and other else ANYTHING
-            case operator, (left, right) if operator in _COMPARISONS:
+            case operator, (left, right) if operator in COMPARISONS:
                 one_side, other_side = self.kind(left, scope), self.kind(right, scope)
                 _comparable(left, one_side, right, other_side, equality=operator in ("_==_", "_!=_"))
                 return _BOOLEAN

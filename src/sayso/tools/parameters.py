@@ -8,7 +8,7 @@ from functools import cached_property
 from inspect import Parameter
 from typing import TYPE_CHECKING, Any
 
-from sayso.core.errors import InvalidArguments
+from sayso.core.errors import ConfigError, InvalidArguments
 from sayso.core.json import Json, JsonObject, leaves
 from sayso.core.operation import Arguments
 from sayso.tools.checking import Checker
@@ -50,6 +50,11 @@ class Parameters:
 
             self._rich = rich.RichParameters(others, namespace_of(function))
         self.schema = self._schema(parameters, words)
+        if others:  # a pattern or a hand-written part may be no JSON Schema; plain types always are
+            try:
+                self._checker  # noqa: B018
+            except ValueError as error:
+                raise ConfigError(f"Its schema cannot be used: {str(error).splitlines()[0]}") from None
 
     def _schema(self, parameters: Sequence[Parameter], words: Mapping[str, str]) -> JsonObject:
         rich, keys = (self._rich.schema, self._rich.keys) if self._rich else ({}, {})

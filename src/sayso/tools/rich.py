@@ -4,7 +4,7 @@ import dataclasses
 import re
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property
@@ -65,6 +65,8 @@ def _described(parameters: Sequence[Parameter], namespace: Mapping[str, Any]) ->
     holder = TypedDict("Arguments", {p.name: _with_default(p) for p in parameters})  # type: ignore[misc]
     adapter: TypeAdapter[Any] = TypeAdapter(holder)
     adapter.rebuild(_types_namespace=namespace)
+    if "'type': 'generator'" in repr(adapter.core_schema):
+        raise ConfigError("an Iterable can be read only once, so policy could not see it")
     with warnings.catch_warnings(action="ignore", category=PydanticJsonSchemaWarning):  # a default that is no JSON
         return adapter, _tidied(adapter.json_schema())
 
@@ -142,6 +144,4 @@ def _scalar(value: Any, given: JsonObject) -> Json:
         return float(value)  # so that a condition can compare money, and a limit add it up
     if hasattr(value, "get_secret_value") and value.get_secret_value() in leaves(given):
         return value.get_secret_value()  # the caller sent it; a secret that is the code's default stays masked
-    if isinstance(value, Iterator):
-        raise ConfigError("An Iterable parameter is read only once, so policy cannot see it. Annotate it as a list.")
     return pydantic_core.to_jsonable_python(value, serialize_unknown=True)
