@@ -17,7 +17,7 @@ from sayso.core.values import seconds
 from sayso.models.detours import LASTING, LLAMA_CPP, Detour, Detours, detour_for, instruction_for, rerouted
 from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.failures import Failure, retried
-from sayso.models.reader import Reader
+from sayso.models.reader import TOKEN_LIMIT, Reader
 from sayso.models.vendors import Vendor
 
 TIMEOUT = "10m"
@@ -38,6 +38,8 @@ class Adapter(ABC):
     reader: ClassVar[type[Reader]]
     detours: Detours = frozenset()
     """Those that this model is known to need."""
+    llama_cpp: ClassVar[Detours] = LLAMA_CPP | {Detour.DESCRIBE}
+    """Those that llama.cpp's server needs. It reads an output's schema only in Chat Completions."""
 
     def __init__(
         self,
@@ -82,6 +84,10 @@ class Adapter(ABC):
     def takes_output(self, schema: JsonObject) -> bool:
         """Whether the provider's own format can express this schema."""
         return True
+
+    def used_up(self, reply: Reply) -> bool:
+        """Whether a reply that claims to be whole reached the token limit."""
+        return False
 
     def nested_option(self, name: str) -> JsonObject:
         """An option that is an object, to which the adapter may add."""
@@ -163,9 +169,9 @@ class Adapter(ABC):
         from sayso.models.transport import exchange  # aiohttp is slow to import, and most commands ask no model
 
         def on_server(server: str) -> None:
-            if server == "llama.cpp" and not detours >= LLAMA_CPP:
-                self.detours |= LLAMA_CPP
-                if request.tools and (request.output is not None or request.tool_choice not in ("auto", "required")):
+            if server == "llama.cpp" and not detours >= self.llama_cpp:
+                self.detours |= self.llama_cpp
+                if request.output is not None or request.tool_choice not in ("auto", "required"):
                     raise _Recognized
 
         wire, stream = self.reader.wire, on_text is not None
@@ -179,6 +185,8 @@ class Adapter(ABC):
         except Failure as failure:
             failure.passing &= not reader.spoke
             raise
+        if not reply.cut_off and self.used_up(reply):
+            reply = replace(reply, cut_off=TOKEN_LIMIT)
         if reply.opaque and (asked := instruction_for(request, detours)):
             reply = replace(reply, opaque={**reply.opaque, "asked": asked})
         if Detour.FRESH in detours:

@@ -67,6 +67,7 @@ class AnthropicReader(Reader):
     def _read_delta(self, part: Part, delta: JsonObject) -> None:
         if delta["type"] == "signature_delta":
             part.fields["signature"] = delta["signature"]
+            self.size += len(delta["signature"])
         else:
             self.extend(part, delta.get("text") or delta.get("partial_json") or delta.get("thinking"))
 
@@ -101,11 +102,8 @@ class Anthropic(Adapter):
         if thinking.get("type") == "enabled" or re.search(_NEVER_FORCED, model):
             self.detours = frozenset({Detour.ASK})
 
-    def address(self) -> str:
-        return super().address().rstrip("/").removesuffix("/v1")
-
     def path(self, stream: bool) -> str:
-        return "/v1/messages"
+        return "/messages"
 
     def takes_output(self, schema: JsonObject) -> bool:
         return _output_schema(schema) is not None

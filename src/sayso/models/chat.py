@@ -1,14 +1,13 @@
 """OpenAI's Chat Completions, and the many servers that copy it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from urllib.parse import urlsplit
 
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Image, Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_name
-from sayso.models.detours import Detour, Detours
+from sayso.models.detours import LLAMA_CPP, Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint, split_address
 from sayso.models.failures import Failure
 from sayso.models.parts import Part, parts_of
@@ -105,12 +104,13 @@ class ChatReader(Reader):
             call = call if call.id == call_id else None
         if call is None:
             call = self._begin_call(delta)
-        elif name and not call_id and _is_whole(call):
+        elif name and not call_id and (_is_whole(call) or (not call.pieces and "id" in delta and name != call.name)):
             earlier, call = call, self._begin_call(delta)
             if name == earlier.name:  # a second call only if arguments follow
                 self._echoes.append(call)
-        elif name != call.name:
+        elif name and name != call.name:
             call.name += name
+            self.size += len(name)
         self._calls[index, call_id] = self._calls[index, ""] = call
         return call
 
@@ -138,6 +138,7 @@ class Chat(Adapter):
     prefix = "openai-chat"
     vendor = vendors.OPENAI
     reader = ChatReader
+    llama_cpp = LLAMA_CPP
 
     def path(self, stream: bool) -> str:
         return "/chat/completions"
@@ -237,10 +238,9 @@ class Ollama(Chat):
             host = f"127.0.0.1{host}" if host.startswith(":") else host
             port = "" if host.rpartition(":")[2].isdigit() else ":11434"
             address = f"http://{host}{port}{slash}{path}"
-        url = split_address(address.replace("//0.0.0.0", "//127.0.0.1"), f"The address of {self.name}")
-        return url._replace(path=url.path.rstrip("/").removesuffix("/v1") + "/v1").geturl()
+        return address.replace("//0.0.0.0", "//127.0.0.1")
 
     async def connect(self) -> Endpoint:
         address = self.address()
-        here = urlsplit(address).hostname in ("localhost", "127.0.0.1", "::1")
+        here = split_address(address, self.name).hostname in ("localhost", "127.0.0.1", "::1")
         return find_endpoint(self.name, self.vendor, address, self._api_key, self._headers, direct=here)

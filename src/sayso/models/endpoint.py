@@ -4,6 +4,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
@@ -29,7 +30,7 @@ class Endpoint:
         """The path, which may have a query, under the base. The base's own query is kept."""
         path, _, query = path.partition("?")
         query = "&".join(filter(None, (self.base.query, query)))
-        return self.base._replace(path=self.base.path.rstrip("/") + path, query=query).geturl()
+        return self.base._replace(path=self.base.path + path, query=query).geturl()
 
     def quote(self, text: str) -> str:
         """A server's words as one short line, without the credentials that it may have echoed."""
@@ -43,43 +44,46 @@ def find_endpoint(
     model: str, vendor: Vendor, address: str, api_key: str | None, headers: Mapping[str, str], *, direct: bool = False
 ) -> Endpoint:
     """Raises ConfigError for a missing key, or an address, header or proxy that cannot be used."""
-    base = split_address(address, f"The address of {model}")
+    url = split_address(address, model)
     key = (_first_set(vendor.key_variables) if api_key is None else api_key).strip()
     sent = {"content-type": "application/json", "user-agent": "sayso"}
     if key:
         sent[vendor.key_header.lower()] = vendor.key_prefix + key
-    if base.username:
-        sent["authorization"] = f"Basic {_basic(base)}"
+    if url.username:
+        sent["authorization"] = f"Basic {_basic(url)}"
     sent |= {name.strip().lower(): str(value).strip() for name, value in headers.items()}
     for name, value in sent.items():
         if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
             raise ConfigError(f"The header {name!r} of {model} has a character that HTTP forbids. Check its value.")
-    at_vendor = base.hostname == urlsplit(vendor.address).hostname
+    at_vendor = url.hostname == urlsplit(vendor.address).hostname
     if vendor.needs_key and at_vendor and not sent.keys() & {vendor.key_header.lower(), "authorization", "x-api-key"}:
         raise ConfigError(f"{model} needs a key: set {' or '.join(vendor.key_variables)}.")
 
-    proxy = None if direct else _proxy_for(base)
-    secrets = {key, *(value for _, value in parse_qsl(base.query))}
-    secrets |= {
-        value.rpartition(" ")[2] for name, value in sent.items() if re.search("auth|key|token|secret|cookie", name)
-    }
-    for url in filter(None, (base, proxy)):
-        secrets |= {url.password or "", unquote(url.password or ""), _basic(url) if url.username else ""}
-    hidden = sorted((secret for secret in secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True)
-    base = base._replace(netloc=_host(base), fragment="")
+    proxy = None if direct else _proxy_for(url)
+    path = url.path.rstrip("/")
+    path += "" if path.endswith(vendor.versions) else vendor.versions[0]
+    base = url._replace(netloc=_host(url), path=path, fragment="")
     shown = base._replace(query="").geturl() + (f" (through the proxy {_host(proxy)})" if proxy else "")
-    return Endpoint(shown, base, sent, proxy.geturl() if proxy else None, tuple(hidden))
+    return Endpoint(shown, base, sent, proxy.geturl() if proxy else None, _secrets(key, sent, url, proxy))
 
 
-def split_address(address: str, what: str) -> SplitResult:
+def split_address(address: str, owner: str) -> SplitResult:
     """The parts of an HTTP address. The error does not repeat it, because it may hold a password."""
-    try:
+    with suppress(ValueError):
         url = urlsplit(address.strip())
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return url
-    except ValueError:
-        pass
-    raise ConfigError(f"{what} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
+    raise ConfigError(f"The address of {owner} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
+
+
+def _secrets(key: str, headers: Mapping[str, str], *urls: SplitResult | None) -> tuple[str, ...]:
+    """Longest first, in case one is part of another."""
+    private = [value for name, value in headers.items() if re.search("auth|key|token|secret|cookie", name)]
+    secrets = {key, *(value.rpartition(" ")[2] for value in private)}
+    for url in filter(None, urls):
+        secrets |= {url.password or "", unquote(url.password or ""), _basic(url) if url.username else ""}
+        secrets |= {value for _, value in parse_qsl(url.query)}
+    return tuple(sorted((secret for secret in secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True))
 
 
 def _first_set(variables: tuple[str, ...]) -> str:
@@ -102,4 +106,4 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     if not proxy or proxy_bypass(_host(url)):
         return None
     variable = f"{url.scheme if url.scheme in proxies else 'all'}_proxy".upper()
-    return split_address(proxy if "://" in proxy else f"http://{proxy}", f"The proxy in {variable}")
+    return split_address(proxy if "://" in proxy else f"http://{proxy}", f"the proxy in {variable}")

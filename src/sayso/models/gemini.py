@@ -25,7 +25,7 @@ class GeminiReader(Reader):
     """An event has the shape of a whole reply, and a call always arrives in one piece."""
 
     wire = "gemini"
-    decode_event = staticmethod(loads)  # arguments are objects here, and orjson would round long integers
+    has_numbers = True
 
     def read_body(self, body: JsonObject) -> None:
         if not body.keys() & {"candidates", "promptFeedback"}:
@@ -77,10 +77,6 @@ class Gemini(Adapter):
             self.options["generationConfig"] = self.nested_option("generationConfig") | sampling
         self._resource = quote(model if model.startswith(("models/", "tunedModels/")) else f"models/{model}")
 
-    def address(self) -> str:
-        address = super().address().rstrip("/")
-        return address if address.endswith(("/v1", "/v1beta", "/v1alpha")) else f"{address}/v1"
-
     def path(self, stream: bool) -> str:
         return f"/{self._resource}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
@@ -122,7 +118,7 @@ def _camel(name: str) -> str:
 def _loosened(root: JsonObject) -> JsonObject:
     """Gemini takes recursion only through properties that are not required."""
     for node in schemas.nodes(root):
-        if "required" in node and (properties := node.get("properties")):
+        if isinstance(node.get("required"), list) and (properties := node.get("properties")):
             node["required"] = [
                 name for name in node["required"] if not schemas.leads_to(root, properties.get(name), node)
             ]

@@ -5,6 +5,7 @@ import secrets
 import threading
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 from sayso.core.errors import ConfigError, ModelError, extra
@@ -28,18 +29,27 @@ class Server:
     handle: Any = field(repr=False)
 
 
-def serve(model: str) -> Server:
-    """This process's server for the model. The first call may download it, and blocks until it is loaded."""
+def start_server(model: str, key: str = "") -> Server:
+    """A new server, which stops when nothing refers to it. This may download the model, and blocks until it is up."""
+    with extra("local"):
+        try:
+            xllamacpp = import_module("xllamacpp")
+        except ModuleNotFoundError:
+            raise
+        except ImportError as error:
+            raise ModelError(f"llama.cpp needs a system library, such as Debian's libgomp1: {error}") from None
+    weights = find_weights(model)
+    try:
+        handle = xllamacpp.Server(_settings(xllamacpp.CommonParams(), weights, key))
+    except RuntimeError:
+        raise ModelError(f"llama.cpp cannot load {weights.path}. It may be damaged, or too large for memory.") from None
+    return Server(handle.listening_address, key, handle)
+
+
+def _shared_server(model: str) -> Server:
     with _lock:
         if model not in _servers:
-            with extra("local"):
-                import xllamacpp
-            weights, key = find_weights(model), secrets.token_urlsafe()
-            try:
-                handle = xllamacpp.Server(_settings(xllamacpp.CommonParams(), weights, key))
-            except RuntimeError as error:
-                raise ModelError(f"llama.cpp cannot load {weights.path}: {error}") from None
-            _servers[model] = Server(handle.listening_address, key, handle)
+            _servers[model] = start_server(model, secrets.token_urlsafe())
         return _servers[model]
 
 
@@ -48,9 +58,10 @@ def _settings(settings: Any, weights: Weights, key: str) -> Any:
 
     settings.model.path = str(weights.path)
     settings.chat_template = weights.template
-    settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [key]
+    settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [key] if key else []
     settings.ui = settings.endpoint_slots = settings.warmup = False
     settings.verbosity = -1
+    settings.cache_ram_mib = 512  # of earlier prompts; the default is 8 GiB
     # llama.cpp's threads spin while they wait for each other, so one too many is far slower than one too few.
     process = psutil.Process()
     allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count() or 1
@@ -75,5 +86,5 @@ class Local(Chat):
             self.options = {"temperature": 0, "max_tokens": 512, **self.options}
 
     async def connect(self) -> Endpoint:
-        server = await call_any(partial(serve, self.model), "local model")
+        server = await call_any(partial(_shared_server, self.model), "local model")
         return find_endpoint(self.name, self.vendor, f"{server.address}/v1", server.key, {}, direct=True)

@@ -24,7 +24,8 @@ class Reader(ABC):
     """Reads one reply."""
 
     wire: ClassVar[str]
-    decode_event: ClassVar[Callable[[bytes], Json]] = staticmethod(orjson.loads)
+    has_numbers: ClassVar[bool] = False
+    """Whether events hold arguments as objects. orjson is the faster parser, but rounds very long integers."""
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         self.on_text = on_text
@@ -38,8 +39,9 @@ class Reader(ABC):
         """No more events will come."""
         self.spoke = False
         """Text has been passed on, so the request cannot be repeated."""
+        self.size = 0
+        """Bytes kept so far. A stream's envelopes, which are many times as large, do not count."""
         self._unsaid: list[str] = []
-        self._size = 0
 
     @abstractmethod
     def read_body(self, body: JsonObject) -> None:
@@ -51,7 +53,7 @@ class Reader(ABC):
 
     def add(self, part: Part, piece: Any = None) -> Part:
         """Begins a part."""
-        self._size += _PART_BYTES + len(part.id + part.name) + (len(dumps(part.fields)) if part.fields else 0)
+        self.size += _PART_BYTES + len(part.id + part.name) + (len(dumps(part.fields)) if part.fields else 0)
         self.parts.append(part)
         self.extend(part, piece)
         return part
@@ -61,7 +63,7 @@ class Reader(ABC):
         if piece is None or piece == "":
             return
         text = as_text(piece) if part.kind == "call" else piece
-        self._size += len(text.encode())
+        self.size += len(text.encode())
         part.pieces.append(text)
         if part.kind == "text":
             self._unsaid.append(text)
@@ -85,7 +87,7 @@ class Reader(ABC):
 
     def take_events(self, events: list[bytes], held: int) -> None:
         """Reads the data of some events. `held` bytes of the next have come."""
-        decode = type(self).decode_event
+        decode = loads if self.has_numbers else orjson.loads
         for data in events:
             if data == b"[DONE]":
                 self.closed = True
@@ -95,7 +97,7 @@ class Reader(ABC):
                 self.read_event(_unless_error(decode(data)))
             except _MISSHAPEN:
                 raise Failure(f"broke off its reply with a garbled event: {_text(data)}", passing=True) from None
-            self._check_size(self._size)
+            self._check_size(self.size)
             self._pass_on()
         self._check_size(held)
 

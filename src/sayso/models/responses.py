@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sayso.core.json import Json, JsonObject, fingerprint
-from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
+from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name
@@ -90,6 +90,11 @@ class Responses(Adapter):
 
     def path(self, stream: bool) -> str:
         return "/responses"
+
+    def used_up(self, reply: Reply) -> bool:
+        """llama.cpp reports a response as completed even when it cut it off."""
+        limit = self.options.get("max_output_tokens")
+        return isinstance(limit, int) and 0 < limit <= reply.usage.output_tokens
 
     def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
         body = {"store": False, **self.options, "model": self.model, "input": array(self.messages(request.messages))}

@@ -5,7 +5,7 @@ from functools import lru_cache
 from urllib.parse import unquote
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import Json, JsonObject, dumps, loads
+from sayso.core.json import Json, JsonObject, dumps, fingerprint, loads
 from sayso.core.messages import ToolSpec
 
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
@@ -86,6 +86,7 @@ def parameters(spec: ToolSpec, model: str) -> JsonObject:
                 "which is not in it. Put that definition under $defs."
             )
     root = {**root, "type": "object", "properties": root.get("properties") or {}}
+    _rescue_references(root)
     for name, choices in _branch_properties(root, root, set()).items():
         root["properties"].setdefault(name, choices[0] if len(choices) == 1 else {"anyOf": choices})
     _into_words(root, lambda key: key in _NOT_AT_ROOT)
@@ -140,6 +141,15 @@ def _merged(own: JsonObject, other: JsonObject) -> JsonObject:
     if "required" in own and "required" in other:
         merged["required"] = list(dict.fromkeys(other["required"] + own["required"]))
     return merged
+
+
+def _rescue_references(root: JsonObject) -> None:
+    """Moves to `$defs` whatever is referred to inside the keywords that the root is about to lose."""
+    for node in list(nodes(root)):
+        if (reference := node.get("$ref", "")).startswith(tuple(f"#/{key}/" for key in _NOT_AT_ROOT)):
+            name = f"part_{fingerprint(reference)[:8]}"
+            root.setdefault("$defs", {})[name] = resolve(root, reference)
+            node["$ref"] = f"#/$defs/{name}"
 
 
 def _branch_properties(root: JsonObject, node: JsonObject, seen: set[int]) -> dict[str, list[Json]]:

@@ -15,6 +15,8 @@ class Vendor:
     """At the vendor's own address. No other address needs one."""
     key_header: str = "Authorization"
     key_prefix: str = "Bearer "
+    versions: tuple[str, ...] = ("",)
+    """The first is added to an address that ends in none of them."""
 
 
 OPENAI = Vendor(
@@ -26,6 +28,7 @@ ANTHROPIC = Vendor(
     address="https://api.anthropic.com",
     address_variable="ANTHROPIC_BASE_URL",
     key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+    versions=("/v1",),
 )
 GOOGLE = Vendor(
     address="https://generativelanguage.googleapis.com",
@@ -33,11 +36,13 @@ GOOGLE = Vendor(
     key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     key_header="x-goog-api-key",
     key_prefix="",
+    versions=("/v1", "/v1beta", "/v1alpha"),
 )
 OLLAMA = Vendor(
     address="http://127.0.0.1:11434",
     address_variable="OLLAMA_HOST",
     key_variables=("OLLAMA_API_KEY",),
     needs_key=False,
+    versions=("/v1",),
 )
 VENDORS = (OPENAI, ANTHROPIC, GOOGLE, OLLAMA)

@@ -68,13 +68,17 @@ def _from_hub(repository: str, wanted: str | None) -> Path:
         try:
             files = hub.list_repo_files(repository)
         except Exception:  # without a network, an earlier download will do
-            config = Path(hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
-            if not (cached := {"/".join(file.relative_to(config).parts[1:]) for file in config.rglob("*.gguf")}):
+            if not (files := _downloaded(repository)):
                 raise
-            files = list(cached)
-        return next(
-            iter([Path(hub.hf_hub_download(repository, file)) for file in choose_files(repository, files, wanted)])
-        )
+        shards = [Path(hub.hf_hub_download(repository, file)) for file in choose_files(repository, files, wanted)]
+        return shards[0]  # llama.cpp finds the others beside it
+
+
+def _downloaded(repository: str) -> list[str]:
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    snapshots = Path(HF_HUB_CACHE, f"models--{repository.replace('/', '--')}", "snapshots")
+    return list({"/".join(file.relative_to(snapshots).parts[1:]) for file in snapshots.rglob("*.gguf")})
 
 
 def _demo() -> Path:
