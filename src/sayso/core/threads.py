@@ -26,8 +26,14 @@ def home_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:  # a forked child has the parent's loop but not its thread
             loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="sayso loop", daemon=True).start()
+            threading.Thread(target=_serve, args=(loop,), name="sayso loop", daemon=True).start()
     return loop
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        with suppress(KeyboardInterrupt, SystemExit):  # a task raised it, and whoever awaits that task gets it too
+            loop.run_forever()
 
 
 @atexit.register

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Self
 
@@ -162,7 +163,32 @@ class Share:
 
 def new_id(kind: str) -> str:
     """A unique id that starts with the time, so that indexes grow at their end."""
-    return f"{kind}_{time.time_ns() // 1_000_000:011x}{os.urandom(6).hex()}"
+    return f"{kind}_{time.time_ns() // 1000:013x}{os.urandom(5).hex()}"
+
+
+def first_id(kind: str, at: int) -> str:
+    """Text that sorts before every id made from this time on, and after every earlier one."""
+    return f"{kind}_{at * 1000:013x}"
+
+
+def call_id(run_id: str, number: int) -> str:
+    """A call's id holds its run's, so that calls sort by run and need no index to find it."""
+    return f"call_{run_id[4:]}{number:04x}"
+
+
+def run_id_of(call_id: str) -> str:
+    """The run that a call belongs to."""
+    return f"run_{call_id[5:28]}"
+
+
+def now() -> int:
+    """Milliseconds since 1970, as the store keeps every time."""
+    return time.time_ns() // 1_000_000
+
+
+def moment(milliseconds: int) -> datetime:
+    """A stored time, in UTC."""
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

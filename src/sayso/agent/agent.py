@@ -1,0 +1,318 @@
+"""An agent: a model, its instructions, and the tools that it may call."""
+
+import copy
+import re
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, Self, Unpack
+
+from sayso.agent import answers, conversation, outbox, own_tools
+from sayso.agent.delegation import agent_tool
+from sayso.agent.loop import Loop, choice_for
+from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
+from sayso.agent.outbox import Outbox
+from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
+from sayso.core.events import RunStarted
+from sayso.core.json import plain
+from sayso.core.messages import Model
+from sayso.core.operation import Operation
+from sayso.core.results import Run, Update
+from sayso.core.settings import Credential, Reveal
+from sayso.core.shield import Shield
+from sayso.core.state import RunState
+from sayso.core.status import RunStatus
+from sayso.core.threads import blocking
+from sayso.core.values import Caller, Context, Tier
+from sayso.models import open_model
+from sayso.runtime import Profile, Runtime
+from sayso.runtime.direct import run_key
+from sayso.runtime.profile import Supply, supplies
+from sayso.runtime.scope import Scope, visible
+from sayso.store import worklog
+from sayso.store.store import default_location
+from sayso.tools import declared_methods
+
+
+@cache
+def _default_runtime(location: str) -> Runtime:
+    """Agents that name no runtime share one for each store."""
+    return Runtime(location)
+
+
+class Agent:
+    """Every keyword is an attribute that may be changed later, or set on a subclass, which may have `@tool` methods."""
+
+    model: str | Model | None = None
+    """`provider:name`, or a Model. An agent with none is only a profile, for the gateway or another framework."""
+    name: str = ""
+    """What the worklog, settings and `resume` know it by. By default the class's name."""
+    description: str = ""
+    """What it does, for an agent that calls it."""
+    instructions: str = ""
+    tools: Sequence[object] = ()
+    """Tools, sources, other agents, and patterns such as `"shop.*"` over the runtime's own tools."""
+    role: str = "reader"
+    tier_ceiling: str | None = None
+    owner: str | None = None
+    shields: Sequence[Shield] = ()
+    max_steps: int = 20
+    budget: Budget = Budget()
+    window: int | None = None
+    """The most messages that a request holds."""
+    tool_choice: ToolChoice = "auto"
+    parallel_tool_calls: bool | None = None
+    tool_search: bool = False
+    """Offer the few tools that fit the prompt, and a search over the rest."""
+    output: Any = None
+    """A Pydantic model that the answer must fit. `run.output` is then an instance."""
+    base_url: str | None = None
+    api_key: Credential | None = None
+    headers: Mapping[str, Credential] | None = None
+    model_options: Mapping[str, Any] | None = None
+    """Extra fields of each request, such as `temperature`."""
+    runtime: Runtime
+
+    _without: frozenset[str] = frozenset()
+    _profile: tuple[object, Profile] | None = None
+    _model: tuple[object, Model] | None = None
+    _as_tool: Operation | None = None
+
+    def __init__(self, model: str | Model | None = None, **options: Unpack[AgentOptions]) -> None:
+        self.model = model or self.model
+        self.runtime = (
+            options.pop("runtime", None) or getattr(self, "runtime", None) or _default_runtime(default_location())
+        )
+        self._configure(options)
+        self.runtime.agents[self.name] = self
+
+    def _configure(self, options: AgentOptions) -> None:
+        _require_known(options, AgentOptions, "Agent")
+        vars(self).update(options)
+        self.name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
+        self.tools, self.shields = _supplies(self.tools), tuple(self.shields)
+        checked_choice(self.tool_choice)
+        require_count("max_steps", self.max_steps)
+        require_count("window", 1 if self.window is None else self.window)
+        if self.output is not None:
+            answers.shape_of(self.output)
+        own = [tool for tool in self.profile.tools[:-2] if isinstance(tool, Operation)]
+        if own and self.model and (check := getattr(self.open_model(lambda _: "unrevealed"), "check", None)):
+            for operation in own:
+                check(operation.spec)
+
+    @property
+    def profile(self) -> Profile:
+        """What the pipeline knows of the agent, as it is now."""
+        key = (
+            self.name,
+            self.role,
+            self.tier_ceiling,
+            self.owner,
+            self.tools,
+            self._without,
+            self.shields,
+            self.budget,
+        )
+        if self._profile is None or self._profile[0] != key:
+            profile = Profile(
+                name=self.name,
+                tiers=Caller.tiers_of(self.role, self.tier_ceiling),
+                owner=self.owner,
+                tools=(*_supplies(self.tools), *declared_methods(self), own_tools.PAGING, own_tools.SEARCH),
+                without=self._without,
+                shields=tuple(self.shields),
+                max_calls=self.budget.calls,
+            )
+            self.runtime.catalog.meet(profile)
+            self._profile = tuple(copy.copy(part) if isinstance(part, list) else part for part in key), profile
+        return self._profile[1]
+
+    def open_model(self, reveal: Reveal) -> Model:
+        """The model, with its credentials as they are now."""
+        if self.model is None:
+            raise ConfigError(f"The agent {self.name!r} has no model, so it cannot run. Give it one.")
+        if not isinstance(self.model, str):
+            return self.model
+        keywords: dict[str, Any] = {
+            "base_url": self.base_url,
+            "api_key": self.api_key and reveal(self.api_key),
+            "headers": self.headers and {name: reveal(value) for name, value in self.headers.items()},
+            "options": self.model_options and dict(self.model_options),
+        }
+        if self._model is None or self._model[0] != (self.model, keywords):
+            if isinstance(self.api_key, str) and len(self.api_key) >= 16:
+                self.runtime.store.secrets.learn(self.api_key)
+            self._model = (self.model, keywords), open_model(self.model, **keywords)
+        return self._model[1]
+
+    def add_tool(self, tool: object) -> None:
+        """Adds a function, class, instance, source or pattern. A run that is under way has it from its next step."""
+        added = _supplies([tool])
+        names = {name for each in added for name in _names(each)}
+        self._retool(tuple(dict.fromkeys((*_supplies(self.tools), *added))), self._without - names)
+
+    def remove_tool(self, tool: object) -> None:
+        """Removes a tool by its name, function, class or instance. Raises NotFound if the agent does not have it."""
+        have = [
+            each for each in (*_supplies(self.tools), *declared_methods(self)) if self._without.isdisjoint(_names(each))
+        ]
+        if isinstance(tool, str):
+            gone = [each for each in have if tool in _names(each)]
+        elif isinstance(tool, type):
+            gone = [each for each in have if isinstance(each, Operation) and _is_of(each.origin, tool)]
+        else:
+            gone = [each for each in have if each in _supplies([tool])]
+        if not gone and not (isinstance(tool, str) and any(not isinstance(each, Operation) for each in have)):
+            hint = nearest(tool, [name for each in have for name in _names(each)]) if isinstance(tool, str) else ""
+            raise NotFound(f"The agent {self.name!r} has no tool {getattr(tool, '__name__', tool)!r}.{hint}")
+        names = {each.full_name for each in gone if isinstance(each, Operation)} if gone else {str(tool)}
+        self._retool(tuple(each for each in _supplies(self.tools) if each not in gone), self._without | names)
+
+    def _retool(self, tools: Sequence[object], without: frozenset[str]) -> None:
+        trial = copy.copy(self)
+        trial.tools, trial._without = tools, without
+        trial.profile  # noqa: B018  a clash is raised here, and leaves this agent as it was
+        self.tools, self._without = tools, without
+
+    def variant(
+        self, *, add: Sequence[object] = (), remove: Sequence[object] = (), **options: Unpack[AgentOptions]
+    ) -> Self:
+        """A copy with more or fewer tools, or other options, such as for one request. This agent stays as it is."""
+        other = copy.copy(self)
+        other._profile = other._as_tool = None
+        other._configure(options)
+        for tool in remove:
+            other.remove_tool(tool)
+        for tool in add:
+            other.add_tool(tool)
+        return other
+
+    def as_tool(self) -> Operation:
+        """The agent as another's tool. Putting it in `tools` does the same."""
+        self._as_tool = self._as_tool or agent_tool(lambda: self, self.name, self.description)
+        return self._as_tool
+
+    async def opening(self, options: RunOptions, within: Scope | None = None) -> RunStarted:
+        """A run's first event. What is wrong with the options is raised here, before anything is stored."""
+        _require_known(options, RunOptions, "A run")
+        catalog, profile = (within or self.runtime).catalog, self.profile
+        role, choice = options.get("role"), checked_choice(options.get("tool_choice") or self.tool_choice)
+        caller = profile.caller(options.get("user"), options.get("token"), [Tier(role)] if role else [])
+        try:
+            subject, state = plain(options.get("subject")), plain(options.get("state"))
+        except ValueError as error:
+            raise ConfigError(f"`subject` and `state` are stored with the run, so they must be JSON: {error}") from None
+        if not isinstance(state, dict | None):
+            raise ConfigError(f"`state` is a dictionary, not {type(state).__name__}.")
+        model = self.open_model((await catalog.config()).reveal)
+        if choice not in ("auto", "none"):
+            toolbox = await catalog.toolbox(profile)
+            ctx = Context(owner=caller.owner, user=caller.user, agent=caller.agent, subject=subject, state=state or {})
+            choice_for(choice, toolbox, await visible(toolbox, caller.tiers, lambda: ctx, self.runtime.limits))
+        key = options.get("conversation")
+        return RunStarted(
+            caller=caller,
+            by=options.get("by"),
+            model=model.name,
+            subject=subject,
+            state=state,
+            conversation=None if key is None else str(key),
+            tool_choice=None if choice == "auto" else choice,
+        )
+
+    async def _begin(self, prompt: str, options: RunOptions, updates: Outbox | None = None) -> Run:
+        _require_prompt(prompt)
+        start = await self.opening(options)
+        journal = self.runtime.store.start(start, thread=conversation.thread_of(start))
+        await Loop(self, self.runtime.scope(journal, self), updates).run(plain(prompt))
+        return await self._view(journal.state)
+
+    async def _go_on(self, run_id: str, updates: Outbox | None = None) -> Run:
+        state = (await self.runtime.store.open(run_id)).state
+        if state.start.caller.agent != self.name or state.start.caller.owner not in (self.owner, None):
+            whose = f"the agent {state.start.caller.agent!r}" if state.start.caller.agent else "no agent"
+            if not state.erased:
+                raise ConfigError(f"The run {run_id} belongs to {whose}; this is {self.name!r}, or has another owner.")
+        if state.start.model is None:
+            return await self.runtime.aresume(run_id, agent=self)
+        if not state.status.ended:
+            await self.runtime.catalog.config()  # a lost key shows before the run is touched
+            journal = await self.runtime.store.claim(run_id)
+            await Loop(self, self.runtime.scope(journal, self), updates).run()
+            state = journal.state
+        return await self._view(state)
+
+    async def _view(self, state: RunState) -> Run:
+        run = await self.runtime.aview(state)
+        if self.output is not None and run.status is RunStatus.COMPLETED and not run.erased:
+            return replace(run, answer=answers.shape_of(self.output).parse(run.answer))
+        return run
+
+    async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Run:
+        """Works on the prompt until the run ends or pauses. A run that fails is returned, not raised."""
+        return await self._begin(prompt, options)
+
+    async def aresume(self, run_id: str) -> Run:
+        """Goes on with a run after a decision or a crash. Raises Conflict while another process has it."""
+        return await self._go_on(run_id)
+
+    async def astart(self, prompt: str, *, key: str | None = None, **options: Unpack[RunOptions]) -> Run:
+        """Queues a run for a server or worker, and returns at once. A repeated `key` returns the first run."""
+        _require_prompt(prompt)
+        store, start = self.runtime.store, replace(await self.opening(options), background=True)
+        key = run_key(start.caller, "run", key)
+        while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
+            journal = store.start(start, thread=conversation.thread_of(start), key=key)
+            with suppress(Conflict):
+                await Loop(self, self.runtime.scope(journal, self)).run(plain(prompt), queue_only=True)
+                return journal.state.view()
+        return await self._view((await store.open(first)).state)
+
+    async def acancel(self, run_id: str) -> Run:
+        """Stops a run, whichever process has it. Every call gets a result, so its conversation can go on."""
+        return await self.runtime.acancel(run_id)
+
+    def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Update, None]:
+        """`arun`, as updates: `text`, `call`, `result`, and last `paused` or `end`. To stop reading cancels the run."""
+        return outbox.stream(partial(self._begin, prompt, options))
+
+    def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Generator[Update, None, None]:
+        """The blocking twin of `astream`."""
+        return outbox.stream_blocking(partial(self._begin, prompt, options))
+
+    def astream_resume(self, run_id: str) -> AsyncGenerator[Update, None]:
+        """`aresume`, as updates."""
+        return outbox.stream(partial(self._go_on, run_id))
+
+    def stream_resume(self, run_id: str) -> Generator[Update, None, None]:
+        """The blocking twin of `astream_resume`."""
+        return outbox.stream_blocking(partial(self._go_on, run_id))
+
+    run, resume, start, cancel = blocking(arun), blocking(aresume), blocking(astart), blocking(acancel)
+
+
+def _supplies(tools: Sequence[object]) -> tuple[Supply, ...]:
+    listed = isinstance(tools, list | tuple)
+    return supplies([tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools] if listed else tools)
+
+
+def _names(supply: Supply) -> tuple[str, ...]:
+    if isinstance(supply, Operation):
+        return supply.full_name, supply.wire_name
+    return (supply,) if isinstance(supply, str) else (supply.name,)
+
+
+def _is_of(origin: object, cls: type) -> bool:
+    return origin is cls or isinstance(getattr(origin, "__self__", origin), cls)
+
+
+def _require_known(options: Mapping[str, object], known: type, what: str) -> None:
+    for key in options.keys() - known.__annotations__.keys():
+        raise ConfigError(f"{what} has no option {key!r}.{nearest(key, known.__annotations__)}")
+
+
+def _require_prompt(prompt: object) -> None:
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise ConfigError("A prompt is text that is not empty.")

@@ -1,0 +1,233 @@
+"""The one loop. Running, streaming and resuming all go through it."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Literal
+
+from sayso.agent import answers, conversation, own_tools
+from sayso.agent.outbox import Outbox
+from sayso.core.errors import ConfigError, ModelError, nearest
+from sayso.core.events import Prompted, Replied, RunMoved
+from sayso.core.json import Json
+from sayso.core.messages import Message, Reply, Request, ToolSpec
+from sayso.core.shield import Stage
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import now, seconds
+from sayso.runtime import tracing
+from sayso.runtime.owning import own, take_up
+from sayso.runtime.pipeline import request, settle
+from sayso.runtime.scope import Scope, Stop
+from sayso.runtime.toolbox import Shelf, Toolbox
+
+if TYPE_CHECKING:
+    from sayso.agent.agent import Agent
+
+Choice = Literal["auto", "none", "required"] | ToolSpec
+
+
+class Failure(Exception):
+    """Ends the run as failed, with this reason."""
+
+
+def choice_for(wanted: Json, toolbox: Toolbox, shelf: Shelf) -> Choice:
+    """A stored tool choice as a request has it. Raises ConfigError if it cannot be met."""
+    if wanted == "required" and not shelf.tools:
+        raise ConfigError('tool_choice is "required", and the agent has no tool that it may call.')
+    if not isinstance(wanted, dict):
+        return "none" if wanted == "none" else "required" if wanted == "required" else "auto"
+    name = wanted["tool"]
+    if (tool := toolbox.find(name)) and tool in shelf.tools:
+        return tool.spec
+    hint = toolbox.outage(name) or nearest(name, [spec.name for spec in shelf.specs]).strip()
+    raise ConfigError(
+        f"tool_choice names {name!r}, which the agent {'may not call' if tool else 'does not have'}. {hint}".strip()
+    )
+
+
+@dataclass(eq=False)
+class Loop:
+    """One run of an agent, while this process owns it."""
+
+    agent: "Agent"
+    scope: Scope
+    outbox: Outbox | None = None
+    _earlier: list[Message] = field(default_factory=list)
+
+    async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
+        """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
+        journal, state = self.scope.journal, self.scope.state
+        if self.outbox:
+            journal.on_stored = partial(self.outbox.stored, state)
+        attributes = {
+            "gen_ai.agent.name": self.agent.name,
+            "gen_ai.conversation.id": conversation.thread_of(state.start),
+        }
+        with tracing.span("invoke_agent", self.agent.name, attributes) as span:
+            await own(journal, partial(self._work, prompt, queue_only))
+            if span:
+                outcome = {"sayso.run.id": state.id, "sayso.run.status": str(state.status)}
+                tracing.note(span, outcome, "failed" if state.status is RunStatus.FAILED else None)
+
+    async def _work(self, prompt: str | None, queue_only: bool) -> None:
+        journal = self.scope.journal
+        try:
+            if prompt is not None:
+                await self._hear(prompt)
+            if queue_only:
+                return
+            await self._remember()
+            if prompt is not None or await take_up(self.scope):
+                journal.add(RunMoved(status=await self._steps()))
+        except (Failure, ModelError) as error:
+            journal.add(RunMoved(status=RunStatus.FAILED, error=str(error)))
+        except ConfigError as error:
+            if not self.scope.state.calls:  # a run that has done something is kept for a program that is set up right
+                journal.add(RunMoved(status=RunStatus.FAILED, error=str(error)))
+            raise
+
+    async def _steps(self) -> RunStatus:
+        scope, state = self.scope, self.scope.state
+        if state.prompt is None:
+            raise Failure("The run was interrupted before its prompt was recorded.")
+        if state.open_calls:
+            await settle(scope, await scope.toolbox())
+        while not state.open_calls:
+            if state.reply and not state.turn and self._accepts(state.reply):
+                return RunStatus.COMPLETED
+            self._check_budget()
+            await scope.journal.commit()
+            if self.outbox:
+                await self.outbox.drained()
+            await self._take_turn()
+        return RunStatus.PAUSED
+
+    async def _hear(self, prompt: str) -> None:
+        checked = await self.scope.screen(Stage.INPUT, self.scope.journal.store.secrets.scrub(prompt))
+        if checked.blocked:
+            raise Failure(checked.blocked)
+        self.scope.journal.add(Prompted(text=checked.value))
+        if checked.flagged:
+            self.scope.mark("a shield flagged the user's message")
+
+    async def _remember(self) -> None:
+        """Reads the conversation so far, and takes on its marks."""
+        scope, state = self.scope, self.scope.state
+        if thread := conversation.thread_of(state.start):
+            scope.earlier = await scope.journal.store.db.aread(
+                partial(conversation.earlier_runs, thread=thread, before=state.id)
+            )
+            self._earlier = [message for run in scope.earlier for message in run.history()]
+        if scope.earlier:
+            doubted = set() if state.calls else scope.earlier[-1].in_doubt
+            scope.mark(next((run.untrusted for run in scope.earlier if run.untrusted), None), doubted)
+
+    def _accepts(self, reply: Replied) -> bool:
+        """Whether an answer ends the run. One that does not fit `output` is sent back for correction."""
+        if reply.cut_off:
+            raise Failure(f"The model did not finish its answer ({reply.cut_off}).")
+        try:
+            if self.agent.output is not None:
+                answers.shape_of(self.agent.output).parse(reply.text)
+        except ValueError as error:
+            if self.scope.state.corrections >= answers.CORRECTIONS:
+                raise Failure(f"The model's answer still does not fit the output type: {error}") from None
+            text = f"Your answer does not fit the required JSON Schema: {error}. Answer again, with the JSON only."
+            self.scope.journal.add(Prompted(text=text, correction=True))
+            return False
+        return True
+
+    def _check_budget(self) -> None:
+        state, agent = self.scope.state, self.agent
+        if state.steps >= agent.max_steps:
+            raise Failure(f"The model had not finished after {agent.max_steps} steps, the agent's max_steps.")
+        if agent.budget.tokens and state.usage.total_tokens >= agent.budget.tokens:
+            raise Failure(f"The run used {state.usage.total_tokens} tokens, and its budget is {agent.budget.tokens}.")
+        if (left := self._seconds_left()) is not None and left <= 0:
+            raise Failure(f"The run used up its time budget of {seconds(agent.budget.seconds or 0):g} seconds.")
+
+    def _seconds_left(self) -> float | None:
+        state, budget = self.scope.state, self.agent.budget.seconds
+        return None if budget is None else seconds(budget) - (state.busy_ms + now() - state.last_at) / 1000
+
+    async def _take_turn(self) -> None:
+        """Asks the model, records its reply, and takes its calls through the pipeline."""
+        scope, state = self.scope, self.scope.state
+        toolbox = await scope.toolbox()
+        shelf = await scope.visible(toolbox)
+        first = state.steps == 0 or state.start.tool_choice == "none"
+        choice = choice_for(state.start.tool_choice if first else "auto", toolbox, shelf)
+        forced = choice not in ("auto", "none")
+        live = not forced and not scope.watches(Stage.ANSWER)
+        reply = await self._ask(toolbox, own_tools.offered(scope, shelf, self.agent.tool_search), choice, live)
+        if forced and not _obeys(reply, choice):
+            self._discard(reply, None if state.discarded == 0 else "The model twice ignored the forced tool choice.")
+            return
+        if len(reply.calls) > scope.limits.calls_per_turn:
+            self._discard(
+                reply,
+                f"The model asked for {len(reply.calls)} calls at once; the limit is {scope.limits.calls_per_turn}.",
+            )
+        checked = await scope.screen(Stage.ANSWER, reply.text) if reply.text and not live else None
+        if checked and checked.blocked:
+            self._discard(reply, checked.blocked)
+        text = checked.value if checked else reply.text
+        scope.journal.add(Replied(text=text, usage=reply.usage, cut_off=reply.cut_off, opaque=reply.opaque))
+        if self.outbox and checked and state.reply:
+            self.outbox.text(state.reply.text)
+        if reply.calls:
+            toolbox = await scope.toolbox()  # a rule may have changed while the model thought
+            for call in reply.calls:
+                request(scope, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
+            await settle(scope, toolbox)
+
+    def _discard(self, reply: Reply, failure: str | None) -> None:
+        self.scope.journal.add(Replied(usage=reply.usage, discarded=True))
+        if failure:
+            raise Failure(failure)
+
+    async def _ask(self, toolbox: Toolbox, tools: Sequence[ToolSpec], choice: Choice, live: bool) -> Reply:
+        agent, state = self.agent, self.scope.state
+        if isinstance(choice, ToolSpec) and state.discarded:
+            tools, choice = (choice,), "required"
+        elif isinstance(choice, ToolSpec) and choice not in tools:
+            tools = (*tools, choice)
+        asked = Request(
+            messages=conversation.windowed(self._earlier, state.history(), agent.window),
+            instructions=toolbox.config.scrubbed.scrub(agent.instructions),
+            tools=tools,
+            tool_choice=choice,
+            parallel_tool_calls=agent.parallel_tool_calls,
+            output=None if agent.output is None else answers.shape_of(agent.output).schema,
+            max_bytes=self.scope.limits.reply_bytes,
+        )
+        model = agent.open_model(toolbox.config.reveal)
+        provider, _, name = model.name.partition(":")
+        attributes = {"gen_ai.provider.name": tracing.PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
+        with tracing.span("chat", name, attributes) as span:
+            try:
+                async with asyncio.timeout(self._seconds_left()) as deadline:
+                    reply = await model.reply(asked, self.outbox.text if self.outbox and live else None)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                raise Failure("The run used up its time budget while it waited for the model.") from None
+            if span:
+                tracing.note(span, tracing.of_reply(asked, reply, toolbox.config.scrubbed))
+        return reply
+
+
+def _obeys(reply: Reply, choice: Choice) -> bool:
+    return bool(reply.calls) and (
+        not isinstance(choice, ToolSpec) or any(call.name == choice.name for call in reply.calls)
+    )
+
+
+def _refusal(reply: Reply, choice: Choice) -> Stop | None:
+    """Why none of the reply's calls may run."""
+    if reply.cut_off:
+        return Stop(CallStatus.INVALID, f"The reply was cut off ({reply.cut_off}), so this call was not run.")
+    if choice == "none":
+        return Stop(CallStatus.DENIED, "No tool may be called in this run. Answer without one.", "tool_choice")
+    return None

@@ -1,0 +1,202 @@
+"""What a call's events add up to."""
+
+import re
+from dataclasses import dataclass
+
+from sayso.core.errors import StoreError
+from sayso.core.events import Asked, Decided, Ended, Event, Linked, Requested, Started
+from sayso.core.json import Json, JsonObject, as_text, dumps, loads
+from sayso.core.messages import ToolCall, ToolMessage
+from sayso.core.results import Call
+from sayso.core.status import CHANGES, CallStatus, Decision, Wait
+from sayso.core.values import Caller, Severity, moment, now, run_id_of
+
+PAGING_TOOL = "sayso_read_result"
+SUMMARY_CHARACTERS = 500
+
+_DECIDED = {
+    Decision.REJECTED: "A person rejected this call, and it was not carried out.",
+    Decision.EXPIRED: "Nobody decided on this call in time, and it was not carried out.",
+    Decision.CANCELLED: "The run was cancelled while this call was waiting.",
+    Decision.HAPPENED: "This call took effect, but its result was lost. Do not repeat it.",
+    Decision.NOT_HAPPENED: "This call was interrupted and did not take effect.",
+}
+_OPEN = {
+    CallStatus.QUEUED: "This call has not run yet. Do not ask for it again.",
+    CallStatus.PENDING: "This call is waiting for someone. Do not ask for it again.",
+    CallStatus.RUNNING: "This call is still running. Do not ask for it again.",
+}
+
+
+def plain_summary(tool: str, arguments: JsonObject) -> str:
+    """A sentence for any call."""
+    listed = ", ".join(f"{name}={dumps(value)}" for name, value in arguments.items())
+    short = listed if len(listed) <= SUMMARY_CHARACTERS else listed[:SUMMARY_CHARACTERS] + "…"
+    return f"Call {tool} with {short}" if listed else f"Call {tool}"
+
+
+@dataclass(eq=False)
+class CallState:
+    """A call, with the latest event of each kind."""
+
+    requested: Requested
+    sent: Json
+    """The arguments to validate: the caller's, or the approver's. Text, if they are no JSON."""
+    arguments: Json
+    """The arguments as they were last validated."""
+    status: CallStatus = CallStatus.QUEUED
+    asked: Asked | None = None
+    decided: Decided | None = None
+    request: Asked | None = None
+    """The latest request for approval, and in `approval` its approval."""
+    approval: Decided | None = None
+    answered: Decided | None = None
+    """The answer to `asked`."""
+    edited: bool = False
+    started: Started | None = None
+    ended: Ended | None = None
+    child: str | None = None
+
+    @classmethod
+    def of(cls, requested: Requested) -> "CallState":
+        try:
+            sent = loads(requested.raw.strip() or "{}")
+        except ValueError:
+            sent = requested.raw
+        return cls(requested, sent, sent)
+
+    @property
+    def id(self) -> str:
+        return self.requested.call
+
+    @property
+    def number(self) -> int:
+        """Its place in the run, from 1."""
+        return int(self.id[28:], 16)
+
+    @property
+    def tool(self) -> str:
+        return self.requested.tool
+
+    @property
+    def waits_for(self) -> Wait | None:
+        return self.asked.waits_for if self.asked and self.status is CallStatus.PENDING else None
+
+    @property
+    def expired(self) -> bool:
+        expires = self.asked.expires if self.asked and self.status is CallStatus.PENDING else None
+        return expires is not None and expires <= now()
+
+    @property
+    def repeatable(self) -> bool:
+        """Whether a second attempt does no harm, by what was declared when the first one started."""
+        return self.started is not None and (self.started.idempotent or self.started.severity is Severity.READ_ONLY)
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether an attempt at a write was made that nobody has said did not happen."""
+        undone = self.decided is not None and self.decided.decision is Decision.NOT_HAPPENED
+        return self.started is not None and self.started.severity is not Severity.READ_ONLY and not undone
+
+    def apply(self, event: Event) -> None:
+        """Takes in one of this call's events."""
+        if isinstance(event.status, CallStatus):
+            if event.status not in CHANGES.get(self.status, ()):
+                raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
+            self.status = event.status
+        match event:
+            case Started():
+                self.started, self.ended, self.arguments = event, None, event.arguments
+            case Ended():
+                self.ended = event
+            case Asked(waits_for=Wait.APPROVAL):
+                self.asked = self.request = event
+                self.approval, self.answered, self.arguments = None, None, event.arguments
+            case Asked():
+                self.asked, self.answered = event, None
+            case Decided():
+                self._decide(event)
+            case Linked():
+                self.child = event.run
+
+    def _decide(self, event: Decided) -> None:
+        self.decided, self.ended = event, None
+        if event.decision is Decision.APPROVED:
+            self.approval = event
+        if event.decision is Decision.ANSWERED:
+            self.answered = event
+        if event.edit is not None:
+            self.sent, self.arguments, self.edited = event.edit, event.arguments, True
+
+    @property
+    def content(self) -> Json:
+        """The result, or the sentence that stands for one."""
+        if self.ended:
+            return self.ended.content
+        if self.decided and self.status.settled:
+            reason = f" Reason: {self.decided.reason}" if self.decided.reason else ""
+            return _DECIDED.get(self.decided.decision, "") + reason
+        return None
+
+    @property
+    def summary(self) -> str:
+        """The sentence that was last put to someone, unless an edit has made it untrue."""
+        if self.asked is None:
+            return ""
+        edited = self.asked is self.request and self.approval and self.approval.edit is not None
+        return plain_summary(self.tool, self.arguments) if edited else self.asked.summary
+
+    def as_tool_call(self) -> ToolCall:
+        """The request, in a form that every provider accepts in a history."""
+        raw = self.requested.raw
+        usable = raw.strip() and isinstance(self.sent, dict)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", self.requested.name)[:64] or "unnamed"
+        return ToolCall(self.requested.wire_id, name, raw if usable else "{}")
+
+    def as_message(self, name: str) -> ToolMessage:
+        """The one result that the model gets for this call."""
+        text = _OPEN.get(self.status) or as_text(self.content)
+        ended = self.ended or Ended(status=self.status)
+        if ended.preview is not None:
+            text = (
+                f"{text[: ended.preview]}\n\n[Preview: the first {ended.preview} of {len(text)} characters. "
+                f'Call {PAGING_TOOL} with call_id "{self.id}" and offset {ended.preview} for more.]'
+            )
+        if self.edited:
+            text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
+        if ended.sources:
+            text += "\n\nSources:\n" + "\n".join(ended.sources)
+        return ToolMessage(self.requested.wire_id, name, text, self.status is not CallStatus.OK, ended.images)
+
+    def view(self, caller: Caller) -> Call:
+        """The call as users see it."""
+        ended, asked = self.ended, self.asked
+        waiting = asked if self.status is CallStatus.PENDING else None
+        judged = next((event for event in (ended, waiting, self.started, asked) if event and event.rule), None)
+        person = next((event.by for event in (self.decided, self.approval) if event and event.by), None)
+        return Call(
+            id=self.id,
+            run_id=run_id_of(self.id),
+            tool=self.tool,
+            arguments=self.arguments,
+            status=self.status,
+            content=self.content,
+            summary=self.summary,
+            sources=list(ended.sources) if ended else [],
+            images=list(ended.images) if ended else [],
+            agent=caller.agent,
+            user=caller.user,
+            requested_at=moment(self.requested.at),
+            rule=judged.rule if judged else "",
+            policy=judged.policy if judged else "",
+            waits_for=self.waits_for,
+            reason=asked.reason if asked else "",
+            schema=waiting.schema if waiting else None,
+            grants=asked.grants if asked else (),
+            expires_at=moment(waiting.expires) if waiting and waiting.expires else None,
+            decided_by=person,
+            latency_ms=ended.latency_ms if ended else None,
+            error=ended.error if ended else None,
+            audit=ended.audit if ended else None,
+            child_run=self.child,
+        )

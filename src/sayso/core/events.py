@@ -1,0 +1,238 @@
+"""What a worklog is made of. A run is its events, and nothing else is needed to go on with it.
+
+Stored events are read by every later version: add fields with defaults, and never rename one.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, replace
+from functools import cache
+from typing import Any, ClassVar, Self, dataclass_transform
+
+from pydantic import TypeAdapter
+
+from sayso.core.json import Json, JsonObject
+from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.values import Caller, Image, Severity, Tier, Usage, now
+
+KEPT = ("at", "call", "tool", "status")
+"""The fields that outlast an erasure. Every other one has a default, which an erased event falls back to."""
+
+TYPES: dict[str, type["Event"]] = {}
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+class _Frozen:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, kw_only=True)(cls)
+
+
+class Event(_Frozen):
+    """Something that happened in a run. With a `status`, it moves its call there, or the run if it has no call."""
+
+    kind: ClassVar[str]
+    free_text: ClassVar[tuple[str, ...]]
+
+    at: int = field(default_factory=now)
+    call: str = ""
+    tool: str = ""
+    status: CallStatus | RunStatus | None = None
+
+    def __init_subclass__(cls, kind: str, free_text: str = "") -> None:
+        super().__init_subclass__()
+        cls.kind, cls.free_text = kind, tuple(free_text.split())
+        TYPES[kind] = cls
+
+    def details(self) -> dict[str, Any]:
+        """The erasable fields, without those that have their defaults."""
+        own = vars(self)
+        return {name: own[name] for name, default in _erasable(self.kind) if own[name] is not default}
+
+    def scrubbed(self, scrub: Callable[[Json], Json]) -> Self:
+        """The event with `scrub` applied to all that came from outside."""
+        return replace(self, **{name: scrub(getattr(self, name)) for name in self.free_text})
+
+    @staticmethod
+    def decode(kind: str, values: JsonObject) -> "Event":
+        """The event with these stored fields."""
+        return _adapter(kind).validate_python(values)
+
+
+@cache
+def _erasable(kind: str) -> list[tuple[str, object]]:
+    return [(each.name, each.default) for each in fields(TYPES[kind]) if each.name not in KEPT]
+
+
+@cache
+def _adapter(kind: str) -> TypeAdapter[Event]:
+    return TypeAdapter(TYPES[kind])
+
+
+class RunStarted(Event, kind="run_started", free_text="subject state"):
+    """The first event of every run. A run with no `model` is one call made outside an agent's loop, or a change."""
+
+    status: RunStatus = RunStatus.RUNNING
+    caller: Caller = Caller()
+    by: str | None = None
+    """Who started it, if that is not the caller's user."""
+    model: str | None = None
+    subject: Json = None
+    state: JsonObject | None = None
+    conversation: str | None = None
+    tool_choice: Json = None
+    parent: str | None = None
+    """The call of another agent that started this run."""
+    root: str | None = None
+    depth: int = 0
+    background: bool = False
+    """A server or worker advances it, whenever it can go on."""
+
+
+class RunMoved(Event, kind="run_moved", free_text="error"):
+    """The run paused, was taken up again, or ended."""
+
+    status: RunStatus
+    error: str | None = None
+
+
+class CancelRequested(Event, kind="cancel_requested"):
+    """Someone asks the run's owner to stop."""
+
+    by: str | None = None
+
+
+class Prompted(Event, kind="prompted", free_text="text"):
+    """A message to the model: the user's, or Sayso's request to correct an answer."""
+
+    text: str = ""
+    correction: bool = False
+
+
+class Replied(Event, kind="replied", free_text="text"):
+    """A turn of the model. Its calls follow as `Requested`."""
+
+    text: str = ""
+    usage: Usage = Usage()
+    cut_off: str | None = None
+    opaque: Json = None
+    discarded: bool = False
+    """It ignored a forced tool choice or was blocked. Its tokens count; it is no part of the history."""
+
+
+class Requested(Event, kind="requested", free_text="tool name raw"):
+    """A call was asked for. `raw` is the arguments' text as it came."""
+
+    status: CallStatus = CallStatus.QUEUED
+    name: str = ""
+    wire_id: str = ""
+    raw: str = ""
+
+
+class Asked(Event, kind="asked", free_text="summary reason arguments schema state"):
+    """A call waits for someone."""
+
+    status: CallStatus = CallStatus.PENDING
+    waits_for: Wait = Wait.APPROVAL
+    summary: str = ""
+    reason: str = ""
+    arguments: JsonObject | None = None
+    schema: JsonObject | None = None
+    """What edited arguments, or the answer, must fit."""
+    state: Json = None
+    expires: int | None = None
+    grants: tuple[Tier, ...] = ()
+    separate_approver: bool = False
+    definition: str = ""
+    rule: str = ""
+    policy: str = ""
+
+
+class Decided(Event, kind="decided", free_text="reason value edit arguments"):
+    """A wait is over. With no `by`, Sayso itself decided."""
+
+    status: CallStatus
+    decision: Decision = Decision.RETRIED
+    by: str | None = None
+    tier: Tier | None = None
+    reason: str = ""
+    value: Json = None
+    """The answer, or an external tool's `Result`."""
+    edit: JsonObject | None = None
+    """The approver's arguments as they were given; `arguments` has them validated."""
+    arguments: JsonObject | None = None
+
+
+class Started(Event, kind="started", free_text="arguments"):
+    """The tool is about to run. This is on disk before it does."""
+
+    status: CallStatus = CallStatus.RUNNING
+    arguments: JsonObject | None = None
+    repaired: tuple[str, ...] = ()
+    severity: Severity = Severity.DESTRUCTIVE
+    idempotent: bool = False
+    definition: str = ""
+    rule: str = ""
+    policy: str = ""
+    process: str = ""
+
+
+class Ended(Event, kind="ended", free_text="content sources audit error state"):
+    """A call's outcome, or the stage's verdict that stopped it."""
+
+    status: CallStatus
+    content: Json = None
+    sources: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    audit: Json = None
+    error: str | None = None
+    """For the worklog only, such as a traceback."""
+    rule: str = ""
+    policy: str = ""
+    latency_ms: float | None = None
+    state: JsonObject | None = None
+    """The run's state, if the call changed it."""
+    preview: int | None = None
+    """How many characters the model gets, if not all."""
+    cached: bool = False
+    doubt: bool = False
+    """It failed, but may have changed something."""
+    stopped: bool = False
+    """For an unknown outcome: nothing of the attempt still runs in the process that made it."""
+
+
+class Linked(Event, kind="linked"):
+    """A call is carried out by another agent's run."""
+
+    run: str = ""
+
+
+class Flagged(Event, kind="flagged", free_text="reason"):
+    """A shield objected."""
+
+    shield: str = ""
+    stage: str = ""
+    action: str = ""
+    reason: str = ""
+
+
+class Marked(Event, kind="marked"):
+    """The run has read untrusted content, or inherits doubt about whether some tools' calls took effect."""
+
+    untrusted: str | None = None
+    doubted: tuple[str, ...] = ()
+
+
+class Noted(Event, kind="noted", free_text="value"):
+    """Something to keep with the run, such as an assessment."""
+
+    topic: str = ""
+    value: Json = None
+
+
+class Changed(Event, kind="changed", free_text="value"):
+    """Someone changed a rule, a setting, a secret, a pin or the like. Values of settings and secrets are left out."""
+
+    what: str = ""
+    name: str = ""
+    by: str = ""
+    value: Json = None
+    removed: bool = False

@@ -1,0 +1,122 @@
+"""Runs and calls as users see them, and what a stream says about them."""
+
+from dataclasses import dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from sayso.core.errors import RunError
+from sayso.core.json import Json, JsonObject, plain
+from sayso.core.status import CallStatus, RunStatus, Wait
+from sayso.core.values import Image, Tier, Usage
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """One call of a tool."""
+
+    id: str
+    run_id: str
+    tool: str
+    """`source.operation`, or the name that was asked for if it is no tool's."""
+    arguments: Json
+    """As the tool got them, once they were validated. Until then as they were sent; text that is no JSON stays text."""
+    status: CallStatus
+    content: Json = None
+    """The result, or why there is none."""
+    summary: str = ""
+    """The action in a sentence, or the question."""
+    sources: list[str] = field(default_factory=list)
+    images: list[Image] = field(default_factory=list, repr=False)
+    agent: str | None = None
+    user: str | None = None
+    requested_at: datetime
+    rule: str = ""
+    """The rule that decided, under the policy version in `policy`."""
+    policy: str = ""
+    waits_for: Wait | None = None
+    reason: str = ""
+    """Why it needed approval."""
+    schema: JsonObject | None = field(default=None, repr=False)
+    """While it is pending: what edited arguments, or the answer, must fit."""
+    grants: tuple[Tier, ...] = ()
+    """The tiers that may decide it."""
+    expires_at: datetime | None = None
+    decided_by: str | None = None
+    latency_ms: float | None = None
+    error: str | None = field(default=None, repr=False)
+    """What the model is not told, such as a traceback."""
+    audit: Json = field(default=None, repr=False)
+    child_run: str | None = None
+    """The run of the agent that this call handed work to."""
+
+    def to_json(self) -> JsonObject:
+        """The call as JSON values."""
+        return dict(plain(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One piece of work: an agent's answer to a message, or a call made outside an agent."""
+
+    id: str
+    status: RunStatus
+    error: str | None = None
+    calls: list[Call] = field(default_factory=list)
+    pending: list[Call] = field(default_factory=list)
+    """The calls that wait for `approve`, `reject` or `submit`, also those of agents that this one called."""
+    unknown: list[Call] = field(default_factory=list)
+    """The calls that wait for `resolve`, likewise."""
+    usage: Usage = field(default_factory=Usage)
+    agent: str | None = None
+    user: str | None = None
+    conversation: str | None = None
+    prompt: str | None = None
+    started_at: datetime
+    untrusted: str | None = None
+    """What made the run untrusted, if anything did."""
+    erased: bool = False
+    answer: Any = None
+    """What `output` gives, but None for a run that failed."""
+
+    @property
+    def output(self) -> Any:
+        """The final answer, or None while there is none. Raises RunError, with the cause, if the run failed."""
+        if self.status is RunStatus.FAILED:
+            raise RunError(f"The run {self.id} failed: {self.error}")
+        return self.answer
+
+    def to_json(self) -> JsonObject:
+        """The run as JSON values."""
+        names = (each.name for each in fields(self))
+        return dict(plain({"output" if name == "answer" else name: getattr(self, name) for name in names}))
+
+
+@dataclass(frozen=True, slots=True)
+class TextUpdate:
+    """A chunk of the model's text."""
+
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True, slots=True)
+class CallUpdate:
+    """The model asked for a tool (`call`), or the call has its outcome (`result`)."""
+
+    type: Literal["call", "result"]
+    call: Call
+
+
+@dataclass(frozen=True, slots=True)
+class RunUpdate:
+    """The last of a stream: the run waits for someone (`paused`), or is over (`end`)."""
+
+    type: Literal["paused", "end"]
+    run: Run
+
+    @classmethod
+    def of(cls, run: Run) -> "RunUpdate":
+        return cls("paused" if run.status is RunStatus.PAUSED else "end", run)
+
+
+Update: TypeAlias = TextUpdate | CallUpdate | RunUpdate

@@ -1,0 +1,51 @@
+"""Keeping known secret values out of everything that is stored, shown or sent to a model."""
+
+import base64
+import json
+from typing import TypeVar
+from urllib.parse import quote, quote_plus
+
+from sayso.core.events import Event
+from sayso.core.json import Json, well_formed
+
+E = TypeVar("E", bound=Event)
+MASK = "[secret]"
+SHORTEST = 4
+"""A shorter value is in so much ordinary text that masking it would garble results and give it away."""
+
+
+class Secrets:
+    """The secret values that this process has seen, in each spelling that a tool or a server is likely to echo."""
+
+    def __init__(self) -> None:
+        self._values: set[str] = set()
+        self._spellings: tuple[str, ...] = ()
+
+    def learn(self, value: str) -> None:
+        """Has the value scrubbed from now on."""
+        if value in self._values or len(bare := well_formed(value).strip()) < SHORTEST:
+            return
+        self._values.add(value)
+        spellings = {bare, quote(bare), quote(bare, safe=""), quote_plus(bare), repr(bare)[1:-1]}
+        spellings |= {json.dumps(bare, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+        spellings |= {
+            encode(bare.encode()).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode)
+        }
+        self._spellings = tuple(sorted(spellings.union(self._spellings), key=len, reverse=True))
+
+    def scrub(self, value: Json) -> Json:
+        """A JSON value with every known secret masked, in keys and numbers too."""
+        if not self._spellings or value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, dict):
+            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return type(value)(map(self.scrub, value))
+        text = original = str(value)
+        for spelling in self._spellings:
+            text = text.replace(spelling, MASK)
+        return value if text == original else text
+
+    def clean(self, event: E) -> E:
+        """The event, scrubbed."""
+        return event.scrubbed(self.scrub) if self._spellings else event

@@ -1,0 +1,184 @@
+"""What a run's events add up to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sayso.core.calls import CallState
+from sayso.core.events import (
+    CancelRequested,
+    Decided,
+    Ended,
+    Event,
+    Marked,
+    Noted,
+    Prompted,
+    Replied,
+    Requested,
+    RunMoved,
+    RunStarted,
+    Started,
+)
+from sayso.core.json import Json, JsonObject
+from sayso.core.messages import Message, Reply, UserMessage
+from sayso.core.results import Run
+from sayso.core.status import CallStatus, RunStatus, Wait
+from sayso.core.values import Usage, moment
+
+
+@dataclass(eq=False)
+class RunState:
+    """A run so far. Only `apply` changes it, so it is the same whether it was lived through or read back."""
+
+    id: str
+    start: RunStarted
+    erased: bool = False
+    status: RunStatus = RunStatus.RUNNING
+    error: str | None = None
+    cancelling: bool = False
+    prompt: str | None = None
+    calls: dict[str, CallState] = field(default_factory=dict)
+    reply: Replied | None = None
+    """The model's latest turn, unless a message came after it. `turn` holds its calls."""
+    turn: list[CallState] = field(default_factory=list)
+    steps: int = 0
+    discarded: int = 0
+    corrections: int = 0
+    usage: Usage = field(default_factory=Usage)
+    busy_ms: int = 0
+    """Time spent on the run up to `last_at`, without that in which it was paused or had no owner."""
+    last_at: int = 0
+    notes: dict[str, Json] = field(default_factory=dict)
+    tool_state: JsonObject = field(default_factory=dict)
+    untrusted: str | None = None
+    doubted: set[str] = field(default_factory=set)
+    """Tools whose last call may have taken effect, though it did not succeed."""
+    paged: bool = False
+    wire_ids: set[str] = field(default_factory=set)
+    _messages: list[Message] = field(default_factory=list)
+    _turn_is_told: bool = False
+
+    def __post_init__(self) -> None:
+        self.tool_state, self.last_at = self.start.state or {}, self.start.at
+
+    def apply(self, event: Event) -> None:
+        """Takes in the run's next event."""
+        if not isinstance(event, Decided | CancelRequested):  # those may come from outside, at any time
+            self.busy_ms += 0 if event.status is RunStatus.RUNNING else event.at - self.last_at
+            self.last_at = event.at
+        match event:
+            case Requested():
+                self.calls[event.call] = call = CallState.of(event)
+                self.turn.append(call)
+                self.wire_ids.add(event.wire_id)
+            case Event(call=""):
+                self._apply_to_run(event)
+            case _:
+                self._apply_to_call(self.calls[event.call], event)
+
+    def _apply_to_run(self, event: Event) -> None:
+        match event:
+            case Replied(discarded=True):
+                self.usage += event.usage
+                self.discarded += 1
+            case Replied():
+                self._next_turn(event)
+                self.usage += event.usage
+                self.steps += 1
+            case Prompted():
+                self._next_turn(None)
+                self._messages.append(UserMessage(event.text))
+                self.prompt = self.prompt or event.text
+                self.corrections += event.correction
+            case RunMoved():
+                self.status, self.error = event.status, event.error
+            case CancelRequested():
+                self.cancelling = True
+            case Marked():
+                self.untrusted = self.untrusted or event.untrusted
+                self.doubted.update(event.doubted)
+            case Noted():
+                self.notes[event.topic] = event.value
+
+    def _apply_to_call(self, call: CallState, event: Event) -> None:
+        call.apply(event)
+        if isinstance(event, Started) and call.approval:
+            self.doubted.discard(call.tool)
+        if isinstance(event, Ended):
+            self.paged = self.paged or event.preview is not None
+            self.tool_state = self.tool_state if event.state is None else event.state
+            if event.doubt:
+                self.doubted.add(call.tool)
+
+    def _next_turn(self, reply: Replied | None) -> None:
+        self._messages = self.history()
+        self.reply, self.turn, self._turn_is_told = reply, [], False
+
+    def history(self) -> list[Message]:
+        """The run as a model is told it. The messages of a settled turn are made once, to be encoded once."""
+        if self.reply is None or self._turn_is_told:
+            return self._messages
+        asked = tuple(call.as_tool_call() for call in self.turn)
+        told: list[Message] = [Reply(self.reply.text, asked, self.reply.usage, opaque=self.reply.opaque)]
+        told += [call.as_message(request.name) for call, request in zip(self.turn, asked, strict=True)]
+        if self.open_calls:
+            return self._messages + told
+        self._messages += told
+        self._turn_is_told = True
+        return self._messages
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        """The calls that something can still happen to. Only the latest turn has any."""
+        return [call for call in self.turn if not call.status.settled]
+
+    @property
+    def stuck(self) -> bool:
+        """Whether the run is paused and nothing has come up that would let it go on."""
+        calls = self.open_calls
+        return (
+            self.status is RunStatus.PAUSED
+            and bool(calls)
+            and calls[0].status is CallStatus.PENDING
+            and not any(call.expired or call.child or (call.decided and call.waits_for is None) for call in calls)
+        )
+
+    def was_requested_by(self, person: str | None) -> bool:
+        """Whether this is who may not approve, where a rule asks for a separate approver."""
+        requester = self.start.caller.user or self.start.by
+        return bool(requester and person and requester.strip().casefold() == person.strip().casefold())
+
+    @property
+    def in_doubt(self) -> set[str]:
+        """What a run that goes on from this one must not repeat without asking."""
+        unsure = (CallStatus.UNKNOWN, CallStatus.RUNNING)
+        return self.doubted | {call.tool for call in self.turn if call.status in unsure and not call.repeatable}
+
+    @property
+    def children(self) -> list[str]:
+        """The runs of other agents that open calls have started."""
+        return [call.child for call in self.open_calls if call.child]
+
+    def view(self, children: Sequence[Run] = ()) -> Run:
+        """The run as users see it, given the views of its `children`."""
+        caller = self.start.caller
+        calls = [call.view(caller) for call in self.calls.values()]
+        answer = self.reply.text if self.reply else calls[0].content if calls else None
+        return Run(
+            id=self.id,
+            status=self.status,
+            error=self.error,
+            calls=calls,
+            pending=[call for call in calls if call.waits_for not in (None, Wait.AGENT)]
+            + [call for child in children for call in child.pending],
+            unknown=[call for call in calls if call.status is CallStatus.UNKNOWN]
+            + [call for child in children for call in child.unknown],
+            usage=self.usage,
+            agent=caller.agent,
+            user=caller.user,
+            conversation=self.start.conversation,
+            prompt=self.prompt,
+            started_at=moment(self.start.at),
+            untrusted=self.untrusted,
+            erased=self.erased,
+            answer=answer if self.status is RunStatus.COMPLETED and not self.erased else None,
+        )

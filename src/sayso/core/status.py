@@ -1,0 +1,77 @@
+"""The statuses of calls and runs, and every change that a call's may make."""
+
+from sayso.core.values import Word
+
+
+class CallStatus(Word):
+    """Where a call stands."""
+
+    QUEUED = "queued"
+    """Asked for, or decided, and waiting for its turn."""
+    RUNNING = "running"
+    PENDING = "pending"
+    """Waiting for an approval, an answer or an external result."""
+    UNKNOWN = "unknown"
+    """Started, and the outcome was lost to a crash or a timeout."""
+    OK = "ok"
+    FAILED = "failed"
+    INVALID = "invalid"
+    DENIED = "denied"
+    BLOCKED = "blocked"
+    LIMITED = "limited"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+
+    @property
+    def settled(self) -> bool:
+        """Whether nothing more can happen to the call."""
+        return self not in CHANGES
+
+
+class RunStatus(Word):
+    """Where a run stands."""
+
+    RUNNING = "running"
+    PAUSED = "paused"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def ended(self) -> bool:
+        return self not in (RunStatus.RUNNING, RunStatus.PAUSED)
+
+
+class Wait(Word):
+    """What a pending call waits for."""
+
+    APPROVAL = "approval"
+    EXTERNAL = "external"
+    QUESTION = "question"
+    AGENT = "agent"
+    """Another agent's run, which is itself paused."""
+
+
+class Decision(Word):
+    """What ends a call's wait."""
+
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    EXPIRED = "expired"
+    ANSWERED = "answered"
+    HAPPENED = "happened"
+    NOT_HAPPENED = "not-happened"
+    RETRIED = "retried"
+    CANCELLED = "cancelled"
+
+
+def _statuses(words: str) -> frozenset[CallStatus]:
+    return frozenset(map(CallStatus, words.split()))
+
+
+CHANGES = {
+    CallStatus.QUEUED: _statuses("running pending ok failed invalid denied blocked limited rejected cancelled"),
+    CallStatus.RUNNING: _statuses("ok failed blocked unknown pending"),
+    CallStatus.PENDING: _statuses("queued rejected cancelled"),
+    CallStatus.UNKNOWN: _statuses("queued ok failed"),
+}

@@ -1,0 +1,106 @@
+"""A project's agents: those in `sayso.toml`, and those that were made in the UI."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, get_type_hints
+
+from sayso.agent import Agent, Budget
+from sayso.agent.options import AgentOptions
+from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
+from sayso.core.json import JsonObject, plain
+from sayso.core.shield import Shield
+from sayso.models import open_model
+from sayso.project import plugins
+from sayso.project.tables import Table, build, checked, kind_of, within
+from sayso.runtime import Runtime
+from sayso.runtime.admin import system_user
+from sayso.store import Change
+
+KEYS: dict[str, Any] = {
+    "model": str | None,
+    **{key: hint for key, hint in get_type_hints(AgentOptions).items() if key not in ("name", "runtime", "output")},
+    "tools": Sequence[str],
+    "shields": Sequence[dict[str, Any]],
+    "budget": dict[str, Any],
+}
+"""What `[agents.NAME]` takes."""
+
+
+class NoSuchAgent(NotFound, KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def require_name(kind: str, name: str) -> None:
+    """Names of agents and sources go into addresses, patterns and tools' names."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
+        raise ConfigError(f"The name of {kind} is up to 64 letters, digits, '_' and '-', starting with a letter.")
+
+
+class Agents(Mapping[str, Agent]):
+    """Agents by name. One that is stored is made again when its record changes."""
+
+    def __init__(self, runtime: Runtime, enabled: list[plugins.Plugin]) -> None:
+        self._runtime, self._plugins = runtime, enabled
+        self.declared: dict[str, Table] = {}
+        """The tables of the agents in `sayso.toml`."""
+        self._made: dict[str, tuple[Table, Agent]] = {}
+
+    def declare(self, name: str, table: Table) -> None:
+        """Adds an agent of the file's."""
+        self._made[name] = table, self._make(name, table)
+        self.declared[name] = table
+
+    @property
+    def stored(self) -> Mapping[str, JsonObject]:
+        """The tables of the agents that were made in the UI."""
+        return self._runtime.store.db.read(self._runtime.catalog.read_config).agents
+
+    def save(self, name: str, table: Table | None, *, by: str | None = None) -> None:
+        """Checks and stores an agent's table, or with None removes the agent."""
+        if name in self.declared:
+            raise Conflict(f"The agent {name!r} is declared in sayso.toml. Change it there.")
+        if table is None:
+            self.stored.get(name) or self[name]  # which raises if there is none
+            self._runtime.agents.pop(name, None)
+        else:
+            self._made[name] = table, self._make(name, table)
+        shown = table and {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
+        self._runtime.store.change(Change("agent", name, table, shown), by=by or system_user())
+
+    def __getitem__(self, name: str) -> Agent:
+        if name not in self.declared:
+            if (table := self.stored.get(name)) is None:
+                known = f"The agents are {', '.join(self)}." if self else "Declare one as [agents.NAME] in sayso.toml."
+                raise NoSuchAgent(f"There is no agent {name!r}.{nearest(name, self)} {known}")
+            if name not in self._made or self._made[name][0] != table:
+                with within(f"The stored agent {name!r}"):
+                    self._made[name] = table, self._make(name, table)
+        return self._made[name][1]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.declared or name in self.stored
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.declared, **self.stored})
+
+    def __len__(self) -> int:
+        return len({**self.declared, **self.stored})
+
+    def _make(self, name: str, table: Table) -> Agent:
+        require_name("an agent", name)
+        options = checked(table, KEYS)
+        options["shields"] = [self._shield(entry) for entry in options.get("shields", ())]
+        with within("budget"):
+            options["budget"] = build(Budget, options.get("budget", {}))
+        return Agent(name=name, runtime=self._runtime, **options)
+
+    def _shield(self, table: Table) -> Shield:
+        from sayso.shields import SHIELDS  # a project with no shields need not load them
+
+        with within("shields"):
+            factory, rest = kind_of(table, plugins.extended(SHIELDS, self._plugins, "SHIELDS"))
+            if isinstance(rest.get("model"), str):
+                rest["model"] = open_model(rest["model"], base_url=rest.pop("base_url", None))
+            shield: Shield = build(factory, rest)
+            return shield

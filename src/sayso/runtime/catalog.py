@@ -1,0 +1,231 @@
+"""Everything that a runtime can call, and the part of it that one profile has."""
+
+import asyncio
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+
+from sayso.core.errors import ConfigError, NotFound, SaysoError, nearest
+from sayso.core.messages import ToolSpec
+from sayso.core.operation import LOCAL, Operation, Source
+from sayso.policy import Policy, Rule, Verdict
+from sayso.runtime import settings
+from sayso.runtime.config import Config, load_config, revision_of
+from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, supplies
+from sayso.runtime.toolbox import OWN, Governed, Toolbox
+from sayso.store import Change, Store
+from sayso.store.driver import Sql
+
+Listing = Sequence[Operation] | str
+"""A source's tools, or why it could not list them."""
+
+
+class Catalog:
+    """The runtime's own tools and sources, which patterns choose from, and those that its agents brought along."""
+
+    def __init__(self, store: Store, rules: Sequence[Rule]) -> None:
+        self.store, self.rules = store, tuple(rules)
+        self.operations: dict[str, Operation] = {}
+        self.sources: dict[str, Source] = {}
+        self.names: dict[str, None] = {}
+        """The name of every source that patterns can choose from, also of those that are loaded or empty."""
+        self.brought_sources: weakref.WeakSet[Source] = weakref.WeakSet()
+        self._brought: dict[str, weakref.WeakSet[Operation]] = {}
+        self._declared = Policy(self.rules)
+        self._config: Config | None = None
+        self._toolboxes: weakref.WeakKeyDictionary[Profile, tuple[list[Source], Toolbox]] = weakref.WeakKeyDictionary()
+
+    def add(self, things: Iterable[object]) -> None:
+        """Adds tools and sources of the runtime's own."""
+        things = list(things)
+        for supply in supplies(things):
+            if isinstance(supply, str):
+                raise ConfigError(f"A runtime takes tools and sources. A pattern such as {supply!r} is for an agent.")
+            if isinstance(supply, Operation):
+                self.check(supply)
+                by_wire_name([self.operations.setdefault(supply.full_name, supply), supply])
+            elif self.sources.setdefault(supply.name, supply) is not supply:
+                raise ConfigError(f"Two sources are named {supply.name!r}. Rename one.")
+            self.names[supply.source if isinstance(supply, Operation) else supply.name] = None
+        self.names |= {getattr(thing, "name", LOCAL): None for thing in things if is_source(thing)}
+        if OWN in self.names:
+            raise ConfigError(f"The source name {OWN!r} is kept for Sayso's own tools. Rename the source.")
+        self._toolboxes.clear()
+
+    def check(self, operation: Operation) -> None:
+        """Raises ConfigError if a condition in the rules from code or a file does not fit the tool."""
+        if self.rules:
+            self._declared.check(operation)
+
+    def meet(self, profile: Profile) -> None:
+        """Checks a profile's tools, and remembers those that it brings, for settings, approvals and direct calls."""
+        for supply in profile.tools:
+            if isinstance(supply, Operation):
+                self.check(supply)
+                self._brought.setdefault(supply.full_name, weakref.WeakSet()).add(supply)
+            elif not isinstance(supply, str):
+                self.brought_sources.add(supply)
+            elif not any(fnmatchcase(name, _split(supply)[0]) for name in self.names) and supply != "*":
+                source = _split(supply)[0]
+                raise ConfigError(
+                    f"The agent {profile.name!r} asks for the tools {supply!r}, and there is no source {source!r}."
+                    f"{nearest(source, self.names)} Write SOURCE.TOOL, or SOURCE.* for all of a source's."
+                )
+        by_wire_name(self._chosen(profile, {}, {}))
+
+    def locate(self, name: str) -> Supply | None:
+        """Where a tool is that is named with no agent, by `source.operation` or by its own name if that is unique."""
+        if found := self.operations.get(name):
+            return found
+        for source in (*self.sources.values(), *self.brought_sources):
+            if name.startswith((f"{source.name}.", f"{source.name}__")):
+                return source
+        matches = list(self._brought.get(name, ())) or [op for op in self.operations.values() if op.name == name]
+        matches = matches or [op for known in list(self._brought.values()) for op in known if op.name == name]
+        if len({(op.version, _code_of(op)) for op in matches}) > 1:
+            raise ConfigError(f"Several different tools are named {name!r}. Write SOURCE.TOOL, or name the agent.")
+        return matches[0] if matches else None
+
+    async def operation(self, name: str) -> Operation:
+        """A tool by name, wherever it is. Raises NotFound."""
+        supply = self.locate(name)
+        toolbox = await self.toolbox(Profile(tools=(supply or "*",)))
+        if tool := toolbox.find(supply.full_name if isinstance(supply, Operation) else name):
+            return tool.operation
+        hint = toolbox.outage(name) or nearest(name, [*toolbox.tools, *self._brought]).strip()
+        raise NotFound(f"There is no tool {name!r}. {hint or '`sayso tools list` shows the tools.'}")
+
+    async def config(self) -> Config:
+        """The configuration as it is now. Unless it has changed, that costs one small read."""
+        return await self.store.db.aread(self.read_config)
+
+    def read_config(self, sql: Sql) -> Config:
+        config = self._config
+        if config is None or config.revision != revision_of(sql):
+            config = self._config = load_config(self.store, self.rules, sql)
+        return config
+
+    async def toolbox(self, profile: Profile) -> Toolbox:
+        """The profile's tools as they are now. A source that is down leaves the others working."""
+        config = await self.config()
+        sources, cached = self._toolboxes.get(profile, ([], None))
+        if cached is None or cached.config is not config:
+            sources, cached = self._sources_of(profile, config), None
+        listings = await _list_all(sources, config)
+        if cached and all(
+            a is b or (isinstance(a, str) and a == b) for a, b in zip(listings, cached.listings, strict=True)
+        ):
+            return cached
+        listed = {source.name: listing for source, listing in zip(sources, listings, strict=True)}
+        if new := {name: ops for name, ops in listed.items() if name not in config.pins and not isinstance(ops, str)}:
+            await self.store.db.awrite(partial(self._pin_first, new))
+            config = await self.config()
+        toolbox = self._fill(profile, config, listed)
+        self._toolboxes[profile] = sources, toolbox
+        return toolbox
+
+    def _pin_first(self, listed: dict[str, Sequence[Operation]], sql: Sql) -> None:
+        new = [pin(name, ops) for name, ops in listed.items() if not self.store.read_records(sql, "pin", name)]
+        if new:
+            self.store.write_changes(sql, new, by="first listing")
+
+    def _sources_of(self, profile: Profile, config: Config) -> list[Source]:
+        wanted = [supply for supply in profile.tools if isinstance(supply, str)]
+        wanted += [name for name, on in config.switches.get(profile.name or "", {}).items() if on]
+        sources = [s for s in self.sources.values() if any(fnmatchcase(s.name, _split(w)[0]) for w in wanted)]
+        return list(dict.fromkeys(sources + [s for s in profile.tools if not isinstance(s, str | Operation)]))
+
+    def _chosen(self, profile: Profile, listed: dict[str, Listing], switches: dict[str, bool]) -> list[Operation]:
+        remote = {name: ops for name, ops in listed.items() if not isinstance(ops, str)}
+        chosen: list[Operation] = []
+        pool: list[Operation] | None = None
+        for supply in profile.tools:
+            if isinstance(supply, Operation):
+                chosen.append(supply)
+            elif isinstance(supply, str):
+                pool = pool or [
+                    *self.operations.values(),
+                    *(op for name in self.sources for op in remote.get(name, ())),
+                ]
+                source, name = _split(supply)
+                chosen += [op for op in pool if fnmatchcase(op.source, source) and _is_named(op, name)]
+            else:
+                chosen += remote.get(supply.name, ())
+        if any(switches.values()):
+            everything = (*self.operations.values(), *(op for ops in remote.values() for op in ops))
+            chosen += [op for op in everything if switches.get(op.full_name)]
+        return [op for op in chosen if profile.without.isdisjoint((op.full_name, op.wire_name))]
+
+    def _fill(self, profile: Profile, config: Config, listed: dict[str, Listing]) -> Toolbox:
+        switches = dict(config.switches.get(profile.name or "", {}))
+        chosen = self._chosen(profile, listed, switches)
+        if profile.name:  # with no agent there is no model, and tools are told apart by their sources
+            by_wire_name(op for op in chosen if switches.get(op.full_name, True))
+        chosen.sort(key=lambda op: not switches.get(op.full_name, True), reverse=True)
+        tools = {
+            op.full_name: Governed(
+                op, config.policy.ruling(op), _spec(op, config, profile), _held(op, config, switches)
+            )
+            for op in chosen
+        }
+        down = {name: self.store.secrets.scrub(why) for name, why in listed.items() if isinstance(why, str)}
+        return Toolbox(config, tools, down, list(listed.values()))
+
+
+def pin(source: str, operations: Iterable[Operation]) -> Change:
+    """The change that accepts these definitions as a source's."""
+    remote = [operation for operation in operations if operation.remote]
+    return Change("pin", source, {op.name: op.definition for op in remote}, {op.name: op.version for op in remote})
+
+
+def _split(pattern: str) -> tuple[str, str]:
+    source, _, name = pattern.partition(".")
+    return source, name or "*"
+
+
+def _is_named(operation: Operation, pattern: str) -> bool:
+    return fnmatchcase(operation.name, pattern.replace("[", "[[]"))
+
+
+def _code_of(operation: Operation) -> object:
+    """Tools that one class or function made are the same tool, whichever instance they are bound to."""
+    origin = getattr(operation.origin, "__func__", operation.origin)
+    return origin if isinstance(origin, type) else getattr(origin, "__code__", None) or id(origin)
+
+
+async def _list(source: Source, config: Config) -> Listing:
+    try:
+        return await source.operations(config.reveal)
+    except Exception as error:
+        return str(error) if isinstance(error, SaysoError) else f"The source {source.name!r} failed: {error!r}"
+
+
+async def _list_all(sources: list[Source], config: Config) -> list[Listing]:
+    if len(sources) < 2:
+        return [await _list(source, config) for source in sources]
+    return await asyncio.gather(*(_list(source, config) for source in sources))
+
+
+def _spec(operation: Operation, config: Config, profile: Profile) -> ToolSpec:
+    spec, scrub = operation.spec, config.scrubbed.scrub
+    shown = settings.shown_to_model(config, operation, profile.owner, profile.name) if operation.settings else ""
+    description, schema = scrub(spec.description + shown), scrub(spec.schema)
+    same = (description, schema) == (spec.description, spec.schema)
+    return spec if same else replace(spec, description=description, schema=schema)
+
+
+def _held(operation: Operation, config: Config, switches: dict[str, bool]) -> Verdict | None:
+    name = operation.full_name
+    if not switches.get(name, True):
+        return Verdict("deny", "switch", f"{name} is switched off for this agent.")
+    if (
+        operation.remote
+        and (pinned := config.pins.get(operation.source, {}).get(operation.name)) != operation.definition
+    ):
+        news = "has changed since it was accepted" if pinned else "is new in its source"
+        return Verdict(
+            "deny", "pin", f"{name} {news}, and is held. Review it with: sayso tools accept {operation.source}"
+        )
+    return None

@@ -1,0 +1,168 @@
+"""What people and applications say about calls that wait. Any process may; the first decision stands."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from sayso.core.calls import CallState
+from sayso.core.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, SaysoError
+from sayso.core.events import Asked, Decided
+from sayso.core.json import Json, JsonObject, dumps, plain
+from sayso.core.limits import Limits
+from sayso.core.operation import Operation
+from sayso.core.results import Call
+from sayso.core.status import CallStatus, Decision, Wait
+from sayso.core.values import Tier, run_id_of
+from sayso.policy import Facts
+from sayso.runtime.catalog import Catalog
+from sayso.runtime.gates import earlier_results
+from sayso.runtime.outcomes import as_result
+from sayso.runtime.recovery import decided
+from sayso.store import Journal, Store, listings
+from sayso.tools import foreign_parser
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """A call that was waiting when it was read."""
+
+    journal: Journal
+    call: CallState
+
+    @classmethod
+    async def find(cls, store: Store, call_id: str, *kinds: Wait | None) -> "Waiting":
+        """The call, if it waits for one of these; None stands for an unknown outcome."""
+        try:
+            journal = await store.open(run_id_of(call_id))
+            waiting = cls(journal, call := journal.state.calls[call_id])
+        except LookupError:
+            raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None
+        if call.expired:
+            await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
+        if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN):
+            raise waiting._too_late()
+        if call.waits_for not in kinds:
+            raise Conflict(f"The call {call_id} {_NEEDS[call.waits_for]}")
+        return waiting
+
+    def _too_late(self) -> Conflict:
+        call, last = self.call, self.call.decided
+        decision = f" It was {last.decision}{f' by {last.by}' if last.by else ''}." if last else ""
+        return Conflict(f"The call {call.id} is not waiting for that: its status is {call.status}.{decision}")
+
+    @property
+    def asked(self) -> Asked:
+        return self.call.asked or Asked()
+
+    def tier_of(self, by: str, tier: str | None) -> Tier:
+        """The tier that the person decides with. An admin, with None, has whichever the operation grants."""
+        if not isinstance(by, str) or not by.strip():
+            raise ConfigError("A decision is recorded with who made it. Pass their name as `by`.")
+        grants = self.asked.grants
+        if tier is not None and Tier(tier) not in grants:
+            raise Forbidden(f"Deciding on {self.call.tool} needs the tier {' or '.join(grants)}; {by} has {tier}.")
+        return grants[-1] if tier is None else Tier(tier)
+
+    async def decide(self, event: Decided) -> Call:
+        if not (await self.journal.propose(event)).taken:
+            raise self._too_late()
+        return self.call.view(self.journal.state.start.caller)
+
+
+_NEEDS = {
+    Wait.APPROVAL: "waits for approval. Approve or reject it.",
+    Wait.EXTERNAL: "waits for its external result. Submit that, or reject it.",
+    Wait.QUESTION: "waits for the answer to a question. Submit that, or reject it.",
+    Wait.AGENT: "waits for another agent's run. Decide the calls in this run's `pending` instead.",
+    None: "has an unknown outcome. Resolve it as happened or not.",
+}
+
+
+async def approve(
+    catalog: Catalog,
+    limits: Limits,
+    tool_of: Callable[[str | None, str], Operation | None],
+    call_id: str,
+    by: str,
+    edit: JsonObject | None,
+    tier: str | None,
+) -> Call:
+    waiting = await Waiting.find(catalog.store, call_id, Wait.APPROVAL)
+    call, state = waiting.call, waiting.journal.state
+    event = replace(decided(call, Decision.APPROVED, CallStatus.QUEUED), by=by, tier=waiting.tier_of(by, tier))
+    if waiting.asked.separate_approver and state.was_requested_by(by):
+        raise Forbidden(f"{by} asked for this call, and its rule wants someone else to approve it.")
+    if edit is None or edit == call.arguments:
+        return await waiting.decide(event)
+    edit = _bounded(catalog.store, edit, limits)
+    if not isinstance(edit, dict):
+        raise InvalidArguments("The arguments must be one JSON object.")
+    operation = tool_of(state.start.caller.agent, call.tool)
+    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}))(edit).json
+    if operation:
+        ruling = (await catalog.config()).policy.ruling(operation)
+        verdict = ruling.judge(Facts(arguments, state.start.caller, earlier_results(state)))
+        if verdict.effect == "deny":
+            raise Forbidden(f"Policy denies the edited arguments, so the call stays pending. {verdict.reason}")
+    return await waiting.decide(replace(event, edit=edit, arguments=arguments))
+
+
+def _bounded(store: Store, value: Json, limits: Limits) -> Json:
+    try:
+        value = plain(value)
+    except ValueError as error:
+        raise InvalidArguments(f"That is not JSON: {error}") from None
+    if len(dumps(value).encode()) > limits.argument_bytes:
+        raise InvalidArguments(f"That is larger than {limits.argument_bytes:,} bytes.")
+    if store.secrets.scrub(value) != value:
+        raise InvalidArguments("That holds the value of a secret, which the worklog cannot keep.")
+    return value
+
+
+async def reject(store: Store, call_id: str, by: str, reason: str, tier: str | None) -> Call:
+    waiting = await Waiting.find(store, call_id, Wait.APPROVAL, Wait.EXTERNAL, Wait.QUESTION)
+    event = decided(waiting.call, Decision.REJECTED, CallStatus.REJECTED)
+    return await waiting.decide(replace(event, by=by, tier=waiting.tier_of(by, tier), reason=reason or ""))
+
+
+async def submit(store: Store, limits: Limits, call_id: str, value: object, by: str | None) -> Call:
+    waiting = await Waiting.find(store, call_id, Wait.EXTERNAL, Wait.QUESTION)
+    if waiting.asked.waits_for is Wait.EXTERNAL:
+        try:
+            value = plain(as_result(value, limits))
+        except ValueError as error:
+            raise InvalidArguments(f"The result cannot be stored: {error}.") from None
+    else:
+        value = _bounded(store, value, limits)
+        if schema := waiting.asked.schema:
+            value = foreign_parser({"type": "object", "properties": {"answer": schema}})({"answer": value}).given[
+                "answer"
+            ]
+    return await waiting.decide(
+        replace(decided(waiting.call, Decision.ANSWERED, CallStatus.QUEUED), by=by, value=value)
+    )
+
+
+async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
+    if not isinstance(happened, bool):
+        raise ConfigError(f"`happened` is True or False, not {happened!r}.")
+    waiting = await Waiting.find(store, call_id, None)
+    if happened:
+        event = decided(waiting.call, Decision.HAPPENED, CallStatus.OK)
+    else:
+        over = waiting.journal.state.status.ended
+        event = decided(waiting.call, Decision.NOT_HAPPENED, CallStatus.FAILED if over else CallStatus.QUEUED)
+    return await waiting.decide(replace(event, by=by))
+
+
+async def expire(store: Store) -> int:
+    """Rejects the pending calls whose time is up. Returns how many."""
+    count = 0
+    while calls := await store.db.aread(listings.expired):
+        for call_id in calls:
+            with suppress(SaysoError):
+                await Waiting.find(store, call_id)  # which records the expiry
+        count += len(calls)
+        if calls == await store.db.aread(listings.expired):
+            break
+    return count

@@ -1,0 +1,96 @@
+"""A call made outside an agent's loop: a run of its own, with one call in it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from sayso.core.calls import CallState
+from sayso.core.errors import Conflict
+from sayso.core.events import Requested, RunMoved, RunStarted
+from sayso.core.json import fingerprint
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import Caller
+from sayso.runtime.owning import claim_when_free, own, take_up
+from sayso.runtime.pipeline import request, settle
+from sayso.runtime.scope import Scope
+from sayso.runtime.toolbox import Toolbox
+from sayso.store import Journal, Store, worklog
+
+
+def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
+    """A key is its caller's own: nobody else's call can be reached or blocked with it."""
+    return None if key is None else fingerprint(kind, caller.owner, caller.agent, caller.user, caller.token, key)
+
+
+async def begin(scope: Scope, name: str, raw: str, untrusted: str | None) -> None:
+    """Makes the call of a new run."""
+
+    async def work() -> None:
+        toolbox = await scope.toolbox()
+        scope.mark(untrusted)
+        request(scope, toolbox, name, raw)
+        await _finish(scope, toolbox)
+
+    await own(scope.journal, work)
+
+
+async def go_on(scope: Scope) -> None:
+    """Goes on with the call of a run that was claimed."""
+
+    async def work() -> None:
+        if await take_up(scope):
+            await _finish(scope, await scope.toolbox())
+
+    await own(scope.journal, work)
+
+
+async def _finish(scope: Scope, toolbox: Toolbox) -> None:
+    await settle(scope, toolbox)
+    call = next(iter(scope.state.calls.values()), None)
+    if call is None:
+        scope.journal.add(RunMoved(status=RunStatus.FAILED, error="The call was never recorded."))
+    elif not call.status.settled:
+        scope.journal.add(RunMoved(status=RunStatus.PAUSED))
+    elif call.status is CallStatus.OK:
+        scope.journal.add(RunMoved(status=RunStatus.COMPLETED))
+    else:
+        scope.journal.add(
+            RunMoved(status=RunStatus.FAILED, error=f"The call is {call.status}. {str(call.content)[:500]}")
+        )
+
+
+async def call_once(
+    store: Store,
+    scope_of: Callable[[Journal], Scope],
+    start: RunStarted,
+    name: str,
+    raw: str,
+    *,
+    key: str | None,
+    thread: str | None,
+    untrusted: str | None,
+) -> RunState:
+    """Makes a call, or with a key that was used before, returns or goes on with the first."""
+    key = run_key(start.caller, "call", key)
+    while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
+        journal = store.start(start, key=key, thread=thread)
+        try:
+            await begin(scope_of(journal), name, raw, untrusted)
+        except Conflict:
+            if journal.seq:  # it was stored, so the key was not the trouble
+                raise
+        else:
+            return journal.state
+    journal = await store.open(first)
+    _require_same(journal.state, name, store.secrets.scrub(raw))
+    if not journal.state.status.ended:
+        journal = await claim_when_free(store, first)
+        await go_on(scope_of(journal))
+    return journal.state
+
+
+def _require_same(state: RunState, name: str, raw: str) -> None:
+    for call in () if state.erased else state.calls.values():
+        first, again = (CallState.of(Requested(raw=text)).sent for text in (call.requested.raw, raw))
+        if name not in (call.tool, call.requested.name) or first != again:
+            raise Conflict(f"This key was used for another call, {call.id}. Give each call a key of its own.")

@@ -1,0 +1,216 @@
+"""The stages before a tool runs: resolve, authorize, validate, conditions, shields and approval."""
+
+import asyncio
+import re
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sayso.core.calls import CallState, plain_summary
+from sayso.core.errors import ConfigError, InvalidArguments, nearest
+from sayso.core.events import Asked
+from sayso.core.json import Json, leaves
+from sayso.core.operation import Arguments, Invocation, Operation
+from sayso.core.shield import Stage
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Share, now, seconds
+from sayso.policy import Earlier, Facts, Verdict
+from sayso.runtime import settings
+from sayso.runtime.scope import Scope, Stop, is_enabled
+from sayso.runtime.toolbox import Governed, Toolbox
+
+
+@dataclass(frozen=True)
+class Cleared:
+    """A call that has passed every stage."""
+
+    call: CallState
+    tool: Governed
+    arguments: Arguments
+    invocation: Invocation
+    verdict: Verdict
+    shares: tuple[Share, ...]
+    toolbox: Toolbox
+
+
+async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | Asked:
+    """Takes a call through the stages. Raises Stop at the first that refuses it."""
+    tool = await _resolve(scope, toolbox, call)
+    await _authorize(scope, tool, call)
+    arguments = _as_agreed(scope, tool.operation, call)
+    facts, verdict = _judge(scope, tool, arguments)
+    checked = await scope.screen(Stage.ARGUMENTS, arguments.json, call)
+    if checked.blocked:
+        raise Stop(CallStatus.BLOCKED, checked.blocked, "shield")
+    if checked.changed:
+        arguments = _validate(tool.operation, checked.value)
+        facts, verdict = _judge(scope, tool, arguments)
+    cleared = Cleared(
+        call,
+        tool,
+        arguments,
+        invoke(scope, toolbox, tool, call, arguments),
+        verdict,
+        tool.ruling.shares(facts),
+        toolbox,
+    )
+    needs = _need_of_approval(scope, cleared)
+    if needs and not _is_approved(scope, cleared):
+        return await _ask(scope, cleared, needs)
+    return cleared
+
+
+async def _resolve(scope: Scope, toolbox: Toolbox, call: CallState) -> Governed:
+    if tool := toolbox.find(call.tool):
+        return tool
+    if outage := toolbox.outage(call.tool):
+        raise Stop(CallStatus.FAILED, outage)
+    shown = (await scope.visible(toolbox)).tools
+    names = [tool.operation.wire_name if scope.state.start.model else tool.operation.full_name for tool in shown]
+    text = f"There is no tool {call.requested.name!r} here.{nearest(call.requested.name, names)}"
+    with suppress(ConfigError):
+        if not isinstance(scope.catalog.locate(call.tool), Operation):
+            raise Stop(CallStatus.INVALID, text)
+    raise Stop(CallStatus.DENIED, text, "the agent's tools")
+
+
+async def _authorize(scope: Scope, tool: Governed, call: CallState) -> None:
+    verdict = tool.authorize(scope.caller.tiers)
+    if verdict.effect == "deny":
+        raise Stop(CallStatus.DENIED, verdict.reason, verdict.rule)
+    try:
+        enabled = not tool.operation.enabled or await is_enabled(tool.operation, scope.context(call), scope.limits)
+    except Exception:
+        text = f"{call.tool} was not run: the check whether it is enabled failed."
+        raise Stop(CallStatus.DENIED, text, "enabled", traceback.format_exc()) from None
+    if not enabled:
+        raise Stop(CallStatus.DENIED, f"{call.tool} is not enabled here.", "enabled")
+    if (most := scope.profile().max_calls) and call.number > most:
+        raise Stop(CallStatus.LIMITED, f"This run has used its budget of {most} calls. Answer without more.", "budget")
+
+
+def _validate(operation: Operation, sent: Json) -> Arguments:
+    if not isinstance(sent, dict):
+        raise Stop(CallStatus.INVALID, f"The arguments of {operation.wire_name} must be one valid JSON object.")
+    try:
+        return operation.parse(sent)
+    except InvalidArguments as error:
+        raise Stop(CallStatus.INVALID, str(error)) from None
+    except Exception:
+        text = f"The arguments of {operation.wire_name} could not be checked."
+        raise Stop(CallStatus.INVALID, text, error=traceback.format_exc()) from None
+
+
+def _as_agreed(scope: Scope, operation: Operation, call: CallState) -> Arguments:
+    """The validated arguments. A default such as the time keeps the value that was approved or first tried."""
+    arguments = _validate(operation, call.sent)
+    if (call.approval or call.started) and not _is_recorded(scope, call, arguments):
+        with suppress(Stop):
+            if (agreed := _validate(operation, call.arguments)).json == call.arguments:
+                return agreed
+    return arguments
+
+
+def _is_recorded(scope: Scope, call: CallState, arguments: Arguments) -> bool:
+    return bool(scope.journal.store.secrets.scrub(arguments.json) == call.arguments)
+
+
+def _judge(scope: Scope, tool: Governed, arguments: Arguments) -> tuple[Facts, Verdict]:
+    facts = Facts(arguments.json, scope.caller, earlier_results(scope.state) if tool.ruling.reads_results else ())
+    verdict = tool.ruling.judge(facts)
+    if verdict.effect == "deny":
+        raise Stop(CallStatus.DENIED, verdict.reason, verdict.rule)
+    return facts, verdict
+
+
+def earlier_results(state: RunState) -> list[Earlier]:
+    """What conditions may know of a run's calls."""
+    done = (call for call in state.calls.values() if call.status is CallStatus.OK)
+    return [Earlier(call.tool, call.arguments, call.content) for call in done]
+
+
+def invoke(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, arguments: Arguments) -> Invocation:
+    """What the tool's code is handed. Raises Stop if one of its settings is missing."""
+    caller = scope.state.start.caller
+    try:
+        values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
+    except ConfigError as error:
+        raise Stop(CallStatus.FAILED, str(error), "settings") from None
+    return Invocation(arguments.values, scope.context(call), values)
+
+
+def _need_of_approval(scope: Scope, cleared: Cleared) -> list[Verdict]:
+    tool, state = cleared.tool, scope.state
+    needs = [cleared.verdict] if cleared.verdict.effect == "ask" else []
+    if cleared.call.tool in state.doubted:
+        needs.append(
+            Verdict("ask", "doubt", "An earlier call of this tool did not succeed, but may have taken effect.")
+        )
+    if state.untrusted and tool.ruling.asks_after_untrusted:
+        read = f"The conversation has read untrusted content ({state.untrusted})"
+        if not tool.reads:
+            needs.append(Verdict("ask", "untrusted", f"{read}, which may have asked for this."))
+        elif tool.operation.address and not _was_given(scope, str(cleared.arguments.json.get(tool.operation.address))):
+            needs.append(Verdict("ask", "untrusted", f"{read}, and no message or result held this address."))
+    return needs
+
+
+def _was_given(scope: Scope, address: str) -> bool:
+    """An address that the model made up could carry data out. Part of a longer one does not count."""
+    bare = re.sub(r"^https?://", "", address).removesuffix("/")
+    whole = re.compile(rf"(?:(?<=://)|(?<![\w./@=?&-])){re.escape(bare)}/?(?![\w/=&%-]|[.?#:@]\w)")
+    return any(bare in text and whole.search(text) for text in _texts(scope))
+
+
+def _texts(scope: Scope) -> Iterator[str]:
+    for state in (*scope.earlier, scope.state):
+        yield state.prompt or ""
+        for call in state.calls.values():
+            if call.status is CallStatus.OK and call.ended:
+                yield from leaves([call.ended.content, call.ended.sources])
+
+
+def _is_approved(scope: Scope, cleared: Cleared) -> bool:
+    """An approval holds for one definition and one set of arguments, from someone whom policy still lets give it."""
+    call, ruling = cleared.call, cleared.tool.ruling
+    if not call.approval or not call.request:
+        return False
+    if not call.started and now() > call.approval.at + seconds(scope.limits.approval_wait) * 1000:
+        raise Stop(CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule)
+    return (
+        call.request.definition == cleared.tool.operation.version
+        and _is_recorded(scope, call, cleared.arguments)
+        and call.approval.tier in ruling.grants
+        and not (ruling.separate_approver and scope.state.was_requested_by(call.approval.by))
+    )
+
+
+async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
+    operation, ruling = cleared.tool.operation, cleared.tool.ruling
+    return Asked(
+        call=cleared.call.id,
+        tool=cleared.call.tool,
+        summary=await summarize(scope, cleared),
+        reason=" ".join(need.reason for need in needs),
+        arguments=cleared.arguments.json,
+        schema=operation.schema,
+        expires=now() + round(seconds(scope.limits.approval_wait) * 1000),
+        grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),
+        separate_approver=ruling.separate_approver,
+        definition=operation.version,
+        rule=needs[0].rule,
+        policy=cleared.toolbox.config.policy.version,
+    )
+
+
+async def summarize(scope: Scope, cleared: Cleared) -> str:
+    """The action in a sentence: the tool's own, or a plain one if it has none or that fails."""
+    if describe := cleared.tool.operation.describe_action:
+        with suppress(Exception):
+            async with asyncio.timeout(seconds(scope.limits.guard_timeout)):
+                sentence = await describe(cleared.invocation)
+            if isinstance(sentence, str) and sentence.strip():
+                return sentence
+    return plain_summary(cleared.call.tool, scope.journal.store.secrets.scrub(cleared.arguments.json))

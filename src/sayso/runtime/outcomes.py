@@ -1,0 +1,79 @@
+"""The stages after a tool has run: scrub secrets, shields, cap the size, and record the outcome."""
+
+from dataclasses import replace
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from sayso.core.calls import CallState
+from sayso.core.events import Ended
+from sayso.core.json import Json, as_text, dumps, plain
+from sayso.core.limits import Limits
+from sayso.core.shield import Stage
+from sayso.core.status import CallStatus
+from sayso.core.values import Result
+from sayso.runtime.scope import Scope
+from sayso.runtime.toolbox import OWN, Governed
+
+
+def as_result(value: object, limits: Limits) -> Result:
+    """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept."""
+    result = value if isinstance(value, Result) else Result(value)
+    sources = [result.sources] if isinstance(result.sources, str) else result.sources
+    try:
+        content, audit = plain(result.content), None if result.audit is None else plain(result.audit)
+        result = replace(result, content=content, audit=audit, sources=tuple(plain(str(each)) for each in sources))
+        size = len(as_text(content).encode()) + sum(len(image.data) for image in result.images)
+    except Exception as error:
+        raise ValueError(f"it is not JSON ({type(result.content).__name__}: {type(error).__name__})") from None
+    if size + sum(map(len, result.sources)) + (0 if audit is None else len(dumps(audit))) > limits.result_bytes:
+        raise ValueError(f"it is larger than {limits.result_bytes:,} bytes")
+    return result
+
+
+@cache
+def _results() -> TypeAdapter[Result]:
+    return TypeAdapter(Result)
+
+
+def stored_result(values: Json) -> Result:
+    """A Result back from `plain`."""
+    return _results().validate_python(values)
+
+
+async def conclude(scope: Scope, call: CallState, tool: Governed, value: object) -> Ended:
+    """The outcome of a call that returned. A write whose result cannot be passed on is still reported as done."""
+    failed = isinstance(value, Result) and value.failed
+    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.FAILED if failed else CallStatus.OK)
+
+    def withheld(why: str, status: CallStatus) -> Ended:
+        if tool.reads or failed:
+            return replace(
+                ended, status=CallStatus.FAILED if failed else status, content=f"The result is withheld: {why}"
+            )
+        return replace(ended, content=f"The call was carried out, but its result is withheld: {why} Do not repeat it.")
+
+    try:
+        result = as_result(value, scope.limits)
+    except ValueError as error:
+        return withheld(f"{error}.", CallStatus.FAILED)
+    scrub = scope.journal.store.secrets.scrub
+    content = sources = await scope.screen(Stage.RESULT, scrub(result.content), call)
+    if result.sources and not content.blocked:
+        sources = await scope.screen(Stage.RESULT, scrub(list(result.sources)), call)
+    if blocked := content.blocked or sources.blocked:
+        return replace(withheld(blocked, CallStatus.BLOCKED), rule="shield", audit=result.audit)
+    if content.flagged or sources.flagged:
+        scope.mark(f"a shield flagged the result of {call.tool}")
+    elif tool.ruling.untrusted or result.untrusted:
+        scope.mark(f"the result of {call.tool}")
+    most = scope.limits.result_characters
+    too_long = scope.state.start.model and tool.operation.source != OWN and len(as_text(content.value)) > most
+    return replace(
+        ended,
+        content=content.value,
+        sources=tuple(sources.value) if result.sources else (),
+        images=tuple(result.images),
+        audit=result.audit,
+        preview=most if too_long else None,
+    )

@@ -1,0 +1,111 @@
+"""The one pipeline: a turn's calls, in their order, through the gates and into execution."""
+
+import asyncio
+from itertools import groupby
+
+from sayso.core.calls import CallState
+from sayso.core.events import Asked, Requested
+from sayso.core.json import Json, as_text, dumps
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import call_id
+from sayso.runtime import tracing
+from sayso.runtime.execution import execute
+from sayso.runtime.gates import clear
+from sayso.runtime.outcomes import conclude, stored_result
+from sayso.runtime.scope import Scope, Stop
+from sayso.runtime.toolbox import Toolbox
+
+KEPT_OF_OVERSIZED = 2000
+
+
+def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = "", stop: Stop | None = None) -> None:
+    """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
+    state, limits = scope.state, scope.limits
+    own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
+    name, sent = "".join(filter(str.isprintable, name[:200])), raw
+    if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
+        stop = Stop(CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits")
+        sent = raw = scope.journal.store.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
+    if not wire_id.strip() or any(wire_id in run.wire_ids for run in (state, *scope.earlier)):
+        wire_id = own_id
+    full_name = tool.operation.full_name if tool else name
+    scope.journal.add(Requested(call=own_id, tool=full_name, name=name, wire_id=wire_id, raw=raw))
+    call = state.calls[own_id]
+    if raw.count("[") + raw.count("{") > limits.argument_depth and _is_deeper(call.sent, limits.argument_depth):
+        stop = Stop(
+            CallStatus.INVALID, f"The arguments are nested deeper than {limits.argument_depth} levels.", "limits"
+        )
+    if call.requested.raw != sent and not stop:
+        stop = Stop(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
+    if stop:
+        scope.stop(call, stop, toolbox.config.policy.version)
+
+
+def _is_deeper(value: Json, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return levels == 0 or any(
+        _is_deeper(each, levels - 1) for each in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+async def settle(scope: Scope, toolbox: Toolbox) -> None:
+    """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
+    groups = [list(calls) for _, calls in groupby(scope.state.open_calls, lambda call: _company(toolbox, call))]
+    held_up = False
+    for group in groups:
+        if group is not groups[0] and not held_up:
+            await scope.journal.commit()
+            toolbox = await scope.toolbox()
+        if queued := [call for call in group if call.status is CallStatus.QUEUED]:
+            await _together(scope, toolbox, queued, held_up)
+        held_up = held_up or not all(call.status.settled for call in group)
+
+
+def _company(toolbox: Toolbox, call: CallState) -> object:
+    """Neighbours with the same company go together."""
+    tool = toolbox.find(call.tool)
+    if tool is None or tool.runs_beside_others:
+        return "concurrent"
+    return "external" if tool.operation.external else call
+
+
+async def _together(scope: Scope, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+    if len(calls) == 1:
+        await _advance(scope, toolbox, calls[0], held_up)
+        return
+    slots = asyncio.Semaphore(scope.limits.parallel_calls)
+
+    async def advance(call: CallState) -> None:
+        async with slots:
+            await _advance(scope, toolbox, call, held_up)
+        await scope.journal.commit()
+
+    for outcome in await asyncio.gather(*map(advance, calls), return_exceptions=True):  # none is left running
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+async def _advance(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
+    """One call, from its request or decision to its outcome or its next wait."""
+    tool = toolbox.find(call.tool)
+    attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
+    with tracing.span("execute_tool", call.tool, attributes) as span:
+        try:
+            if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
+                scope.journal.add(await conclude(scope, call, tool, stored_result(call.answered.value)))
+            elif isinstance(cleared := await clear(scope, toolbox, call), Asked):
+                scope.journal.add(cleared)
+            elif not held_up:
+                await execute(scope, cleared)
+        except Stop as stop:
+            if not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
+                scope.stop(call, stop, toolbox.config.policy.version)
+        if span:
+            content = {
+                "gen_ai.tool.call.arguments": dumps(call.arguments),
+                "gen_ai.tool.call.result": as_text(call.content),
+            }
+            fine = call.status in (CallStatus.OK, CallStatus.PENDING, CallStatus.QUEUED)
+            outcome = {"sayso.call.status": str(call.status), **(content if tracing.wants_content() else {})}
+            tracing.note(span, outcome, None if fine else str(call.status))

@@ -1,0 +1,74 @@
+"""What an agent is to the pipeline."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+from sayso.core.errors import ConfigError
+from sayso.core.operation import Operation, Source
+from sayso.core.shield import Shield
+from sayso.core.values import Caller, Tier
+from sayso.tools import operations_of
+
+Supply: TypeAlias = Operation | Source | str
+"""A tool, a source that must be asked for its tools, or a pattern such as `shop.*` over the runtime's own."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Profile:
+    """Who calls, with which tools, behind which shields."""
+
+    name: str | None = None
+    tiers: tuple[Tier, ...] = ()
+    owner: str | None = None
+    tools: tuple[Supply, ...] = ()
+    without: frozenset[str] = frozenset()
+    """Names that are left out of what patterns and sources supply."""
+    shields: tuple[Shield, ...] = ()
+    max_calls: int | None = None
+
+    def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
+        """This profile acting for a user, with no more than `tiers` allow too."""
+        if not isinstance(user, str | None):
+            raise ConfigError(f"A user is named by text, not by {type(user).__name__}. Pass str(user).")
+        return Caller(tuple(dict.fromkeys((*self.tiers, *tiers))), self.name, self.owner, user, token)
+
+
+class HasProfile(Protocol):
+    """An agent."""
+
+    @property
+    def profile(self) -> Profile: ...
+
+
+def supplies(things: Iterable[object]) -> tuple[Supply, ...]:
+    """What a `tools=` list stands for. A source whose tools are all `loaded` already stands for those."""
+    if isinstance(things, str) or not isinstance(things, Iterable):
+        raise ConfigError(f"`tools` takes a list. Write tools=[{getattr(things, '__name__', repr(things))}].")
+    found: list[Supply] = []
+    for thing in things:
+        if isinstance(thing, str):
+            found.append(thing.strip())
+        elif is_source(thing):
+            found += getattr(thing, "loaded", [thing])
+        else:
+            found += operations_of(thing)
+    return tuple(dict.fromkeys(found))
+
+
+def is_source(thing: object) -> bool:
+    """A quicker `isinstance(thing, Source)`."""
+    return hasattr(thing, "aclose") and isinstance(thing, Source)
+
+
+def by_wire_name(operations: Iterable[Operation]) -> dict[str, Operation]:
+    """The tools by the names that a model sees. Two different tools with one name are an error."""
+    named: dict[str, Operation] = {}
+    for operation in operations:
+        other = named.setdefault(operation.wire_name, operation)
+        if other is not operation:
+            raise ConfigError(
+                f"Two different tools are named {operation.wire_name!r}: {other.full_name} and {operation.full_name}. "
+                "Rename one with `name=`, or leave one out."
+            )
+    return named

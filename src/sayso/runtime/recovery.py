@@ -1,0 +1,78 @@
+"""Taking up a run's open calls after a pause or a crash, without repeating a side effect."""
+
+import asyncio
+import logging
+
+from sayso.core.calls import CallState
+from sayso.core.errors import ConfigError, SourceError
+from sayso.core.events import Decided, Ended
+from sayso.core.status import CallStatus, Decision, Wait
+from sayso.core.threads import still_running
+from sayso.core.values import Severity, seconds
+from sayso.runtime.execution import UNKNOWN, executing
+from sayso.runtime.gates import invoke
+from sayso.runtime.outcomes import conclude
+from sayso.runtime.scope import Scope
+from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store.holders import is_dead, this_process
+
+_log = logging.getLogger("sayso")
+
+
+def decided(call: CallState, decision: Decision, status: CallStatus) -> Decided:
+    """A decision of Sayso's own."""
+    return Decided(call=call.id, tool=call.tool, decision=decision, status=status)
+
+
+def require_tools(scope: Scope, toolbox: Toolbox) -> None:
+    """An approved or interrupted call must not be refused only because the wrong program took the run up."""
+    for call in scope.state.open_calls:
+        if (call.asked or call.started) and toolbox.find(call.tool) is None:
+            if outage := toolbox.outage(call.tool):
+                raise SourceError(f"The run {scope.state.id} stays as it is, as it needs {call.tool}. {outage}")
+            raise ConfigError(
+                f"The run {scope.state.id} needs the tool {call.tool}. Resume it with an agent that has it."
+            )
+
+
+async def recover(scope: Scope, toolbox: Toolbox) -> None:
+    """Moves on every open call that needs no person to."""
+    journal = scope.journal
+    for call in scope.state.open_calls:
+        if call.status is CallStatus.RUNNING:
+            content = f"The call was interrupted, and its outcome is unknown. {UNKNOWN}"
+            journal.add(Ended(call=call.id, tool=call.tool, status=CallStatus.UNKNOWN, content=content))
+        if call.expired:
+            await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
+        elif call.waits_for is Wait.AGENT:
+            await journal.propose(decided(call, Decision.RETRIED, CallStatus.QUEUED))
+        elif call.status is CallStatus.UNKNOWN and call.started and (tool := toolbox.find(call.tool)):
+            if call.started.severity is Severity.READ_ONLY or tool.ruling.idempotent:
+                await journal.propose(decided(call, Decision.RETRIED, CallStatus.QUEUED))
+            elif _is_over(call, call.started.process) and (event := await _reconcile(scope, toolbox, tool, call)):
+                await journal.propose(event)
+
+
+def _is_over(call: CallState, process: str) -> bool:
+    """Whether the first attempt has certainly stopped. Until then, "it did not happen" could still become untrue."""
+    if process == this_process():
+        return call.id not in executing and not still_running(call.id)
+    return bool(call.ended and call.ended.stopped) or is_dead(process)
+
+
+async def _reconcile(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState) -> Decided | Ended | None:
+    if (reconcile := tool.operation.reconcile) is None:
+        return None
+    try:
+        async with asyncio.timeout(tool.ruling.timeout or seconds(scope.limits.tool_timeout)):
+            answer = await reconcile(invoke(scope, toolbox, tool, call, tool.operation.parse(call.arguments)))
+    except Exception as error:
+        _log.warning("%s stays unknown, as `reconcile` failed: %s", call.id, toolbox.config.scrubbed.scrub(repr(error)))
+        return None
+    if answer is None:
+        return None
+    if answer is False:
+        return decided(call, Decision.NOT_HAPPENED, CallStatus.QUEUED)
+    if answer is True:
+        return decided(call, Decision.HAPPENED, CallStatus.OK)
+    return await conclude(scope, call, tool, answer)

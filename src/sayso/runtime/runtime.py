@@ -1,0 +1,262 @@
+"""The runtime: tools, rules and a store, and everything that an application does with them."""
+
+import asyncio
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self
+
+from sayso.core.errors import ConfigError, InvalidArguments
+from sayso.core.events import RunStarted
+from sayso.core.json import Json, JsonObject, dumps, plain
+from sayso.core.limits import Limits
+from sayso.core.operation import Operation
+from sayso.core.results import Call, Run
+from sayso.core.shield import Shield
+from sayso.core.state import RunState
+from sayso.core.threads import block, blocking
+from sayso.core.values import Context, Tier, run_id_of, seconds
+from sayso.policy import Rule
+from sayso.runtime import decisions, direct, owning
+from sayso.runtime.admin import Admin, system_user
+from sayso.runtime.catalog import Catalog
+from sayso.runtime.profile import HasProfile, Profile, Supply
+from sayso.runtime.scope import Scope, visible
+from sayso.runtime.toolbox import Governed
+from sayso.store import Journal, Store, erasure, listings
+from sayso.store.listings import Filter
+from sayso.store.store import default_location, driver_for
+
+
+class Runtime:
+    """Governs calls and keeps their worklog. One serves any number of agents, threads and event loops.
+
+    `store` is a path or a PostgreSQL URL; by default SAYSO_DATABASE_URL, or `.sayso/sayso.db` in the project folder.
+    It is opened on first use. With `retention`, such as `"90d"`, the content of older runs is erased.
+    """
+
+    def __init__(
+        self,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        tools: Iterable[object] = (),
+        rules: Iterable[Rule | Mapping[str, Any]] = (),
+        shields: Iterable[Shield] = (),
+        limits: Limits | None = None,
+        retention: float | str | None = None,
+    ) -> None:
+        self.store = Store(driver_for(store or default_location()), None if retention is None else seconds(retention))
+        self.limits = limits or Limits()
+        self.shields = tuple(shields)
+        self.catalog = Catalog(self.store, [rule if isinstance(rule, Rule) else Rule(**rule) for rule in rules])
+        self.catalog.add(tools)
+        self.admin = Admin(self.catalog)
+        self.agents: dict[str, HasProfile] = {}
+        """The agent that was last made under each name."""
+        self._source_profiles: dict[Supply, Profile] = {}
+
+    def scope(self, journal: Journal, agent: HasProfile | Profile) -> Scope:
+        """What the pipeline needs to work on a run for an agent."""
+        profile = (lambda: agent) if isinstance(agent, Profile) else (lambda: agent.profile)
+        return Scope(journal, self.catalog, self.limits, profile, self.shields)
+
+    def _profile(self, agent: HasProfile | str | None, tool: str) -> Profile:
+        """An agent's profile, or with no agent of that name, one that has just the tool."""
+        if known := self.agents.get(agent) if isinstance(agent, str) else agent:
+            return known.profile
+        supply = self.catalog.locate(tool) or "*"
+        if isinstance(supply, Operation) and supply.full_name not in self.catalog.operations:
+            return Profile(name=agent if isinstance(agent, str) else None, tools=(supply,))
+        if isinstance(agent, str):
+            return Profile(name=agent, tools=(supply,))
+        return self._source_profiles.setdefault(supply, Profile(tools=(supply,)))
+
+    async def acall(
+        self,
+        tool: str,
+        arguments: Mapping[str, Any] | str | None = None,
+        *,
+        agent: HasProfile | str | None = None,
+        role: str | None = None,
+        user: str | None = None,
+        key: str | None = None,
+        subject: Json = None,
+        by: str | None = None,
+        token: str | None = None,
+        thread: str | None = None,
+        untrusted: str | None = None,
+        background: bool = False,
+    ) -> Call:
+        """Calls a tool through the pipeline, as a run of its own. A refusal is a status, not an exception.
+
+        With an `agent`, the call has that agent's tools, role, settings and shields, and `role` can only narrow it;
+        without one, `role` is `reader` unless given. A repeated `key` returns, or goes on with, the first call.
+        `untrusted` names untrusted content that the caller has read, and `thread` is a mark to list the run by.
+        """
+        profile = self._profile(agent, tool)
+        tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
+        try:
+            raw = arguments if isinstance(arguments, str) else dumps({} if arguments is None else arguments)
+        except ValueError as error:
+            raise InvalidArguments(f"The arguments are not JSON: {error}") from None
+        if not profile.tiers and isinstance(only := profile.tools[0], Operation):
+            tool = only.full_name
+        await self.catalog.config()  # the secrets to scrub are known before anything is recorded
+        caller, subject = profile.caller(user, token, tiers), None if subject is None else plain(subject)
+        start = RunStarted(caller=caller, by=by, subject=subject, background=background)
+        scope_of = partial(self.scope, agent=profile)
+        state = await direct.call_once(
+            self.store, scope_of, start, tool, raw, key=key, thread=thread, untrusted=untrusted
+        )
+        return next(iter(state.calls.values())).view(state.start.caller)
+
+    async def aresume(self, run_id: str, *, agent: HasProfile | None = None) -> Run:
+        """Goes on with a call that was made outside an agent's loop. For an agent's run, use `Agent.resume`."""
+        state = (await self.store.open(run_id)).state
+        if state.start.model:
+            raise ConfigError(
+                f"The run {run_id} is the agent {state.start.caller.agent!r}'s. Resume it with that agent."
+            )
+        if not state.status.ended:
+            profile = self._profile(agent or state.start.caller.agent, next((call.tool for call in state.turn), ""))
+            journal = await self.store.claim(run_id)
+            await direct.go_on(self.scope(journal, profile))
+            state = journal.state
+        return await self.aview(state)
+
+    async def aview(self, state: RunState) -> Run:
+        """A run's state as users see it."""
+        return await asyncio.to_thread(self.store.view, state) if state.children else state.view()
+
+    async def acancel(self, run_id: str, *, by: str | None = None) -> Run:
+        """Stops a run, whichever process has it. A write that was under way becomes `unknown`."""
+        return await self.aview((await owning.cancel(self.store, run_id, by)).state)
+
+    async def avisible_tools(
+        self, agent: HasProfile, *, user: str | None = None, role: str | None = None
+    ) -> list[Governed]:
+        """The tools that an agent may call now for this user."""
+        profile = agent.profile
+        caller = profile.caller(user, tiers=[Tier(role)] if role else [])
+        ctx = partial(Context, owner=caller.owner, user=user, agent=caller.agent)
+        return list((await visible(await self.catalog.toolbox(profile), caller.tiers, ctx, self.limits)).tools)
+
+    async def aapprove(
+        self, call_id: str, *, by: str, arguments: JsonObject | None = None, tier: str | None = "operator"
+    ) -> Call:
+        """Approves a pending call, with all its `arguments` replaced if they are given. It runs when its run resumes.
+
+        The operation must grant `tier`; None is for an admin. Raises Conflict if the call is already decided.
+        """
+        await self.catalog.config()
+        return await decisions.approve(self.catalog, self.limits, self._loaded, call_id, by, arguments, tier)
+
+    def _loaded(self, agent: str | None, tool: str) -> Operation | None:
+        own = self.agents[agent].profile.tools if agent in self.agents else ()
+        with suppress(ConfigError):
+            found = next((op for op in own if isinstance(op, Operation) and op.full_name == tool), None)
+            return found or (located if isinstance(located := self.catalog.locate(tool), Operation) else None)
+        return None
+
+    async def areject(self, call_id: str, *, by: str, reason: str = "", tier: str | None = "operator") -> Call:
+        """Refuses a pending call. The model reads the reason."""
+        await self.catalog.config()
+        return await decisions.reject(self.store, call_id, by, reason, tier)
+
+    async def asubmit(self, call_id: str, result: object, *, by: str | None = None) -> Call:
+        """Gives an external call its result, which may be a `Result`, or a question its answer."""
+        await self.catalog.config()
+        return await decisions.submit(self.store, self.limits, call_id, result, by)
+
+    async def aresolve(self, call_id: str, *, happened: bool, by: str) -> Call:
+        """Settles an unknown outcome. A call that did not happen runs again when its run resumes."""
+        return await decisions.resolve(self.store, call_id, happened, by)
+
+    async def aset_setting(
+        self, tool: str, key: str, value: object, *, owner: str | None = None, agent: str | None = None
+    ) -> None:
+        """Stores one of a tool's settings: for everyone, for an owner's agents, or for one agent."""
+        await self.admin.aset_setting(tool, key, value, owner=owner, agent=agent)
+
+    def get_run(self, run_id: str) -> Run:
+        """A run as it is stored now. Raises NotFound."""
+        return self.store.run(run_id)
+
+    def get_call(self, call_id: str) -> Call:
+        """A call as it is stored now. Raises NotFound."""
+        return self.store.call(call_id)
+
+    def runs(self, **wanted: Any) -> list[Run]:
+        """Runs, newest first, by `agent`, `user`, `tool`, `status`, `since`, `until`. Page with `limit`, `before`."""
+        return [self.store.run(run) for run in self.store.db.read(partial(listings.runs, wanted=Filter(**wanted)))]
+
+    def calls(self, **wanted: Any) -> list[Call]:
+        """Calls, newest first, with the filters of `runs`."""
+        found = self.store.db.read(partial(listings.calls, wanted=Filter(**wanted)))
+        states = {run: self.store.state(run) for run in dict.fromkeys(map(run_id_of, found))}
+        return [(state := states[run_id_of(call)]).calls[call].view(state.start.caller) for call in found]
+
+    async def aget_run(self, run_id: str) -> Run:
+        return await asyncio.to_thread(self.get_run, run_id)
+
+    async def aget_call(self, call_id: str) -> Call:
+        return await asyncio.to_thread(self.get_call, call_id)
+
+    async def aruns(self, **wanted: Any) -> list[Run]:
+        return await asyncio.to_thread(self.runs, **wanted)
+
+    async def acalls(self, **wanted: Any) -> list[Call]:
+        return await asyncio.to_thread(self.calls, **wanted)
+
+    async def aerase(self, user: str, *, by: str | None = None) -> int:
+        """Removes the content of all a user's runs, cancelling those that are open. Returns how many there were."""
+        for status in ("paused", "running"):
+            while open_runs := await self.store.db.aread(
+                partial(listings.runs, wanted=Filter(user=user, status=status))
+            ):
+                for run_id in open_runs:
+                    await owning.cancel(self.store, run_id, by)
+        return await asyncio.to_thread(erasure.erase_user, self.store, user, by or system_user())
+
+    async def amaintain(self) -> None:
+        """Expires approvals that have waited too long, applies the retention period and seals the log."""
+        await decisions.expire(self.store)
+        await asyncio.to_thread(self.store.tidy)
+
+    async def aclose(self) -> None:
+        """Ends the sources' connections and child processes, seals the worklog and closes the store."""
+        try:
+            await self._close_sources()
+        finally:
+            await asyncio.to_thread(self.store.close)
+
+    async def _close_sources(self) -> None:
+        await asyncio.gather(
+            *(source.aclose() for source in {*self.catalog.sources.values(), *self.catalog.brought_sources})
+        )
+
+    def close(self) -> None:
+        """The blocking twin of `aclose`."""
+        try:
+            if self.catalog.sources or self.catalog.brought_sources:
+                block(self._close_sources())
+        finally:
+            self.store.close()
+
+    call, resume, cancel = blocking(acall), blocking(aresume), blocking(acancel)
+    approve, reject, submit, resolve = blocking(aapprove), blocking(areject), blocking(asubmit), blocking(aresolve)
+    set_setting, visible_tools = blocking(aset_setting), blocking(avisible_tools)
+    erase, maintain = blocking(aerase), blocking(amaintain)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

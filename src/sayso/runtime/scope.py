@@ -1,0 +1,165 @@
+"""What every stage of the pipeline knows about the run that it works on."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+
+from sayso.core.calls import CallState
+from sayso.core.events import Ended, Flagged, Marked
+from sayso.core.json import Json, plain
+from sayso.core.limits import Limits
+from sayso.core.operation import Operation
+from sayso.core.shield import Content, Shield, Stage
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Answer, Caller, Context, Tier, seconds
+from sayso.runtime.catalog import Catalog
+from sayso.runtime.profile import Profile
+from sayso.runtime.toolbox import Shelf, Toolbox
+from sayso.store import Journal
+
+_log = logging.getLogger("sayso")
+
+current_scope: ContextVar["Scope"] = ContextVar("scope")
+"""Set while a tool runs, for Sayso's own tools."""
+
+
+@dataclass
+class Stop(Exception):
+    """A stage's verdict that ends a call."""
+
+    status: CallStatus
+    text: str
+    rule: str = ""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Content after the shields."""
+
+    value: Json
+    blocked: str | None = None
+    changed: bool = False
+    flagged: bool = False
+
+
+@dataclass(eq=False)
+class Scope:
+    """One run in the hands of its owner."""
+
+    journal: Journal
+    catalog: Catalog
+    limits: Limits
+    profile: Callable[[], Profile]
+    """Asked each time, as an agent's tools may change between steps."""
+    shields: Sequence[Shield] = ()
+    """The runtime's, which come before the profile's."""
+    earlier: Sequence[RunState] = ()
+    """The runs before this one in its conversation."""
+    ceiling: tuple[Tier, ...] = ()
+    """The tiers that a calling agent has now."""
+
+    @property
+    def state(self) -> RunState:
+        return self.journal.state
+
+    @property
+    def caller(self) -> Caller:
+        """Who started the run, with no more than the agent has now."""
+        caller = self.state.start.caller
+        tiers = tuple(dict.fromkeys(caller.tiers + self.profile().tiers + self.ceiling))
+        return caller if tiers == caller.tiers else replace(caller, tiers=tiers)
+
+    @property
+    def all_shields(self) -> Sequence[Shield]:
+        return (*self.shields, *self.profile().shields)
+
+    async def toolbox(self) -> Toolbox:
+        return await self.catalog.toolbox(self.profile())
+
+    def context(self, call: CallState | None = None) -> Context:
+        """A tool's own copy of what it may know."""
+        start, call_id = self.state.start, call.id if call else ""
+        answered = call and call.answered
+        return Context(
+            owner=start.caller.owner,
+            user=start.caller.user,
+            agent=start.caller.agent,
+            run_id=self.state.id,
+            call_id=call_id,
+            idempotency_key=call_id,
+            subject=None if start.subject is None else plain(start.subject),
+            state=plain(self.state.tool_state) if self.state.tool_state else {},
+            answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
+        )
+
+    async def visible(self, toolbox: Toolbox) -> Shelf:
+        return await visible(toolbox, self.caller.tiers, self.context, self.limits)
+
+    def watches(self, stage: Stage) -> bool:
+        """Whether any shield looks at this stage."""
+        if not (shields := self.all_shields):
+            return False
+        from sayso.shields import watches
+
+        return watches(shields, stage)
+
+    async def screen(self, stage: Stage, value: Json, call: CallState | None = None) -> Checked:
+        """Puts content past the shields, and records what they said."""
+        if not (shields := self.all_shields):
+            return Checked(value)
+        from sayso.shields import screen  # a program with no shields need not load them
+
+        call_id, tool = (call.id, call.tool) if call else ("", "")
+        screening = await screen(shields, Content(stage, value, tool or None), seconds(self.limits.guard_timeout))
+        for name, alarm in screening.alarms:
+            self.journal.add(
+                Flagged(call=call_id, tool=tool, shield=name, stage=stage, action=alarm.action, reason=alarm.reason)
+            )
+        return Checked(screening.value, screening.blocked, screening.changed, screening.flagged)
+
+    def mark(self, untrusted: str | None, doubted: set[str] | None = None) -> None:
+        """Records that the run has read untrusted content, or inherits doubt, unless that is known already."""
+        untrusted = None if self.state.untrusted else untrusted
+        new = sorted((doubted or set()) - self.state.doubted)
+        if untrusted or new:
+            self.journal.add(Marked(untrusted=untrusted, doubted=tuple(new)))
+
+    def stop(self, call: CallState, stop: Stop, policy: str = "") -> None:
+        """Ends a call that is not going to run."""
+        self.journal.add(
+            Ended(
+                call=call.id,
+                tool=call.tool,
+                status=stop.status,
+                content=stop.text + " An earlier attempt may have taken effect." * call.may_have_acted,
+                rule=stop.rule,
+                policy=policy,
+                error=stop.error,
+            )
+        )
+
+
+async def is_enabled(operation: Operation, ctx: Context, limits: Limits) -> bool:
+    """Asks the tool's predicate. Raises what it raises, or TimeoutError."""
+    if operation.enabled is None:
+        return True
+    async with asyncio.timeout(seconds(limits.guard_timeout)):
+        return bool(await operation.enabled(ctx))
+
+
+async def visible(toolbox: Toolbox, tiers: tuple[Tier, ...], ctx: Callable[[], Context], limits: Limits) -> Shelf:
+    """The tools that a caller may call now: the one filter for lists, search and hints."""
+    shelf, hidden = toolbox.shelf(tiers), set()
+    for tool in shelf.conditional:
+        try:
+            if await is_enabled(tool.operation, ctx(), limits):
+                continue
+        except Exception as error:
+            cause = toolbox.config.scrubbed.scrub(repr(error))
+            _log.warning("%s is hidden, as its `enabled` failed: %s", tool.operation.full_name, cause)
+        hidden.add(tool)
+    return Shelf(tuple(tool for tool in shelf.tools if tool not in hidden)) if hidden else shelf

@@ -1,0 +1,175 @@
+"""A tool's settings: which level gives each value, and checking one before it is stored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, get_args, get_origin
+
+from pydantic import SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+
+from sayso.core.errors import ConfigError, nearest
+from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
+from sayso.core.operation import Operation
+from sayso.core.settings import Settings
+from sayso.runtime.config import Config, is_reference
+from sayso.store import Change
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setting:
+    """One key of a tool's settings, as it stands for an owner and an agent."""
+
+    key: str
+    value: Json
+    """None for a secret. A reference to a secret or a variable is shown as that reference."""
+    level: str | None
+    """`default`, `global`, `owner` or `agent`; None if it is required and not set."""
+    secret: bool
+    label: str
+    description: str
+    schema: JsonObject
+    """Its JSON Schema, with `long` for long text."""
+
+
+def _holds(annotation: Any, kinds: tuple[type, ...]) -> bool:
+    return (get_origin(annotation) or annotation) in kinds or any(_holds(each, kinds) for each in get_args(annotation))
+
+
+def _is_secret(field: FieldInfo) -> bool:
+    return _holds(field.annotation, (SecretStr, SecretBytes))
+
+
+def _stored(
+    config: Config, source: str, cls: type[Settings], owner: str | None, agent: str | None
+) -> dict[str, tuple[str, Json]]:
+    """The level and the value of each key that has been set. Later levels win."""
+    places = dict.fromkeys([(None, None), (owner, None), (None, agent), (owner, agent)])
+    levels = [("agent" if who[1] else "owner" if who[0] else "global", *who) for who in places]
+    return {
+        key: (level, config.settings[place])
+        for level, *who in levels
+        for key in cls.model_fields
+        if (place := (source, cls.__name__, key, *who)) in config.settings
+    }
+
+
+def resolve(
+    config: Config, operation: Operation, owner: str | None, agent: str | None
+) -> dict[type[Settings], Settings]:
+    """The objects that the tool is handed. Raises ConfigError, naming the setting and the command that sets it."""
+    for cls in operation.settings:
+        if (place := (operation.source, cls, owner, agent)) in config.resolved:
+            continue
+        stored = _stored(config, operation.source, cls, owner, agent)
+        values = {key: config.reveal(value) if is_reference(value) else value for key, (_, value) in stored.items()}
+        try:
+            config.resolved[place] = settings = cls.model_validate(values, by_name=True)
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = str(first["loc"][0]) if first["loc"] else "KEY"
+            fault = "is not set" if first["type"] == "missing" else f"is not valid ({first['msg']})"
+            raise ConfigError(
+                f"The setting {key!r} of {operation.full_name} {fault}. "
+                f"Set it with: sayso settings set {operation.full_name} {key}"
+            ) from None
+        for _, value in settings:
+            if isinstance(value, SecretStr):
+                config.scrubbed.learn(value.get_secret_value())
+    return {cls: config.resolved[operation.source, cls, owner, agent] for cls in operation.settings}
+
+
+def describe(config: Config, operation: Operation, owner: str | None, agent: str | None) -> Iterator[Setting]:
+    """Each of the tool's settings. No secret's value is among them."""
+    for cls in operation.settings:
+        stored, schema = _stored(config, operation.source, cls, owner, agent), cls.model_json_schema(by_alias=False)
+        for key, field in cls.model_fields.items():
+            default = (None, None) if field.is_required() else ("default", field.get_default(call_default_factory=True))
+            level, value = stored.get(key, default)
+            secret = _is_secret(field)
+            yield Setting(
+                key=key,
+                value=None if secret and not is_reference(value) else config.scrubbed.scrub(plain(value)),
+                level=level,
+                secret=secret,
+                label=field.title or key.replace("_", " ").capitalize(),
+                description=field.description or "",
+                schema=_inline(schema["properties"][key], schema.get("$defs", {}), secret),
+            )
+
+
+def _inline(schema: Json, definitions: JsonObject, secret: bool) -> Json:
+    """A field's schema with its choices in place of references to them."""
+    if isinstance(schema, list):
+        return [_inline(each, definitions, secret) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    target = definitions.get(str(schema.get("$ref", "")).rpartition("/")[2], {})
+    dropped = ("$ref", "default") if secret else ("$ref",)
+    return {**target, **{key: _inline(each, definitions, secret) for key, each in schema.items() if key not in dropped}}
+
+
+def shown_to_model(config: Config, operation: Operation, owner: str | None, agent: str | None) -> str:
+    """What is added to the tool's description."""
+    marked = (field.json_schema_extra for cls in operation.settings for field in cls.model_fields.values())
+    if not any(isinstance(marks, dict) and marks.get("show_to_model") for marks in marked):
+        return ""
+    return "".join(
+        f"\n{each.label}: {as_text(each.value)}"
+        for each in describe(config, operation, owner, agent)
+        if each.schema.get("show_to_model") and each.level and not each.secret and not is_reference(each.value)
+    )
+
+
+def _declaring(operation: Operation, key: str) -> type[Settings]:
+    keys = {name: cls for cls in operation.settings for name in cls.model_fields}
+    if key not in keys:
+        has = f"Its settings are {', '.join(keys)}.{nearest(key, keys)}" if keys else "It declares no settings."
+        raise ConfigError(f"{operation.full_name} has no setting {key!r}. {has}")
+    return keys[key]
+
+
+def removal(operation: Operation, key: str, owner: str | None, agent: str | None) -> Change:
+    """The change that unsets a value at one level."""
+    return Change("setting", dumps([operation.source, _declaring(operation, key).__name__, key, owner, agent]))
+
+
+def assignment(
+    config: Config, operation: Operation, key: str, value: object, owner: str | None, agent: str | None
+) -> Change:
+    """The change that sets a value. Text is read as people type it: `yes`, `12`, or `a, b` for several choices."""
+    cls = _declaring(operation, key)
+    field = cls.model_fields[key]
+    given = value.get_secret_value() if isinstance(value, SecretStr) else plain(value)
+    if isinstance(given, str) and _holds(field.annotation, (list, set, frozenset, tuple)):
+        given = _several(given)
+    if _is_secret(field) and given == "":
+        raise ConfigError(f"The setting {key!r} of {operation.full_name} cannot be empty. Unset it instead.")
+    if not is_reference(given):
+        others = _stored(config, operation.source, cls, owner, agent)
+        given = _checked(cls, key, given, {k: v for k, (_, v) in others.items() if not is_reference(v)}, operation)
+    return Change("setting", removal(operation, key, owner, agent).name, {"value": given, "secret": _is_secret(field)})
+
+
+def _several(text: str) -> Json:
+    try:
+        return (
+            loads(text) if text.lstrip().startswith("[") else [part.strip() for part in text.split(",") if part.strip()]
+        )
+    except ValueError:
+        return text
+
+
+def _checked(cls: type[Settings], key: str, given: Json, others: Mapping[str, Json], operation: Operation) -> Json:
+    """The value as it is stored. Other keys may still be missing, so only this one's errors count."""
+    try:
+        cls.model_validate({**others, key: given}, by_name=True)
+    except ValidationError as error:
+        for each in error.errors():
+            if each["loc"][:1] in ((), (key,)):
+                raise ConfigError(
+                    f"The setting {key!r} of {operation.full_name} is not valid: {each['msg']}."
+                ) from None
+    field = cls.model_fields[key]
+    if isinstance(given, str) and not _holds(field.annotation, (str, SecretStr, SecretBytes)):
+        return plain(TypeAdapter(field.annotation or str).validate_python(given))
+    return given

@@ -1,0 +1,82 @@
+"""One profile's tools under one configuration."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from sayso.core.messages import ToolSpec
+from sayso.core.operation import Operation
+from sayso.core.values import Severity, Tier
+from sayso.policy import Ruling, Verdict
+from sayso.runtime.config import Config
+
+OWN = "sayso"
+"""The source of Sayso's own tools, for paging and search."""
+
+
+@dataclass(frozen=True, eq=False)
+class Governed:
+    """A tool with what policy says of it."""
+
+    operation: Operation
+    ruling: Ruling
+    spec: ToolSpec
+    held: Verdict | None = None
+    """Why nobody may call it for now: its definition is not accepted, or it is switched off."""
+
+    def authorize(self, tiers: Sequence[Tier]) -> Verdict:
+        return self.held or self.ruling.authorize(tiers)
+
+    @property
+    def reads(self) -> bool:
+        return self.ruling.severity is Severity.READ_ONLY
+
+    @property
+    def runs_beside_others(self) -> bool:
+        return self.reads if self.operation.concurrent is None else self.operation.concurrent
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """The tools that some tiers may call, but for what their `enabled` predicates say."""
+
+    tools: tuple[Governed, ...]
+
+    @cached_property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return tuple(tool.spec for tool in self.tools)
+
+    @cached_property
+    def conditional(self) -> list[Governed]:
+        return [tool for tool in self.tools if tool.operation.enabled]
+
+
+@dataclass(frozen=True, eq=False)
+class Toolbox:
+    """It is made again only when the configuration or a source's list changes."""
+
+    config: Config
+    tools: Mapping[str, Governed]
+    """By `source.operation`."""
+    down: Mapping[str, str]
+    """Why a source could not be listed, by its name."""
+    listings: Sequence[object]
+    _shelves: dict[tuple[Tier, ...], Shelf] = field(default_factory=dict)
+
+    @cached_property
+    def _by_wire_name(self) -> dict[str, Governed]:
+        return {tool.operation.wire_name: tool for tool in self.tools.values()}
+
+    def find(self, name: str) -> Governed | None:
+        """A tool by the name that a model sees, or by `source.operation`."""
+        return self._by_wire_name.get(name) or self.tools.get(name)
+
+    def outage(self, name: str) -> str | None:
+        """Why the source that a tool of this name would be in is down."""
+        return next((why for source, why in self.down.items() if name.startswith((f"{source}.", f"{source}__"))), None)
+
+    def shelf(self, tiers: tuple[Tier, ...]) -> Shelf:
+        if tiers not in self._shelves:
+            offered = (tool for tool in self.tools.values() if tool.operation.source != OWN)
+            self._shelves[tiers] = Shelf(tuple(tool for tool in offered if tool.authorize(tiers).effect == "allow"))
+        return self._shelves[tiers]

@@ -1,0 +1,85 @@
+"""An event as it is stored: salted, hashed, and chained to the one before it in its run."""
+
+import os
+from collections.abc import Iterable
+from hashlib import sha256
+from typing import NamedTuple
+
+import orjson
+
+from sayso.core.errors import StoreError
+from sayso.core.events import Event, RunStarted
+from sayso.core.json import JsonObject, dumps, loads
+from sayso.core.state import RunState
+from sayso.core.values import moment
+
+COLUMNS = "run, seq, at, type, call, tool, status, data, digest, hash"
+
+
+class Entry(NamedTuple):
+    """A row of `events`. Erasing empties `data` and keeps `digest`, so the chain still holds."""
+
+    run: str
+    seq: int
+    at: int
+    type: str
+    call: str
+    tool: str
+    status: str
+    data: str | None
+    digest: bytes
+    hash: bytes
+
+    @property
+    def details(self) -> JsonObject:
+        """The event's own fields, which are gone once it is erased."""
+        values: JsonObject = loads(self.data or "{}")
+        values.pop("salt", None)
+        return values
+
+    @property
+    def event(self) -> Event:
+        kept = {"at": self.at, "call": self.call, "tool": self.tool, "status": self.status or None}
+        try:
+            return Event.decode(self.type, self.details | kept)
+        except (ValueError, KeyError, TypeError):
+            raise StoreError(f"Event {self.seq} of {self.run} is damaged. Run `sayso log verify`.") from None
+
+    def to_json(self) -> JsonObject:
+        """The entry for people and programs to read."""
+        kept = {"call": self.call or None, "tool": self.tool or None, "status": self.status or None}
+        data = None if self.data is None else self.details
+        return {
+            "run": self.run,
+            "seq": self.seq,
+            "at": moment(self.at).isoformat(),
+            "type": self.type,
+            **kept,
+            "data": data,
+        }
+
+
+def encode(event: Event) -> str:
+    """The event's `data`. The salt keeps a guess at erased content from being tested against its digest."""
+    return dumps(event.details() | {"salt": os.urandom(12).hex()})
+
+
+def digest_of(data: str) -> bytes:
+    return sha256(data.encode()).digest()
+
+
+def link(previous: bytes, kept: tuple[object, ...], digest: bytes) -> bytes:
+    """An entry's hash: over the one before it, its first seven columns as a JSON array, and its data's digest."""
+    return sha256(previous + orjson.dumps(kept) + digest).digest()
+
+
+def fold(entries: Iterable[Entry]) -> RunState:
+    """The state that one run's entries add up to."""
+    first, *rest = entries
+    start = first.event
+    if not isinstance(start, RunStarted) or (rest and rest[-1].seq != len(rest) + 1):
+        raise StoreError(f"Events of {first.run} are missing. Run `sayso log verify`.")
+    state = RunState(first.run, start, erased=first.data is None)
+    for entry in rest:
+        state.apply(entry.event)
+    return state

@@ -1,0 +1,144 @@
+"""One run in memory, and the way its new events reach the store."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sayso.core.errors import Conflict
+from sayso.core.events import CancelRequested, Event, Started
+from sayso.core.state import RunState
+from sayso.core.status import RunStatus
+from sayso.core.values import Share, now
+from sayso.store import counters, worklog
+from sayso.store.counters import Exceeded
+from sayso.store.driver import Sql
+from sayso.store.entries import encode
+from sayso.store.holders import held
+
+if TYPE_CHECKING:
+    from sayso.store.store import Store
+
+
+@dataclass
+class Proposal:
+    """An event on its way to the store. A tentative one counts only if the store takes it."""
+
+    event: Event
+    data: str
+    tentative: bool = False
+    shares: Sequence[Share] = ()
+    taken: bool = False
+    exceeded: Exceeded | None = None
+
+
+class Journal:
+    """With a `holder`, it is the run's one owner. Without, it is an outsider who may decide, cancel or note.
+
+    `add` changes the state at once and is stored by the next commit. An outsider can move only a call that waits, so
+    the owner `propose`s its own changes to those; whoever is stored first wins.
+    """
+
+    def __init__(
+        self,
+        store: "Store",
+        state: RunState,
+        seq: int,
+        holder: str | None,
+        create: Callable[[Sql], None] | None = None,
+    ) -> None:
+        self.store, self.state, self.seq, self.holder = store, state, seq, holder
+        self.on_stored: Callable[[Event], None] | None = None
+        self.on_cancel: Callable[[], object] | None = None
+        """Called, from any thread, when someone asks for the run to stop."""
+        self._create = create
+        self._staged = [Proposal(state.start, encode(state.start))] if create else []
+        self._lock = asyncio.Lock()
+        self._failure: BaseException | None = None
+        if holder:
+            store.owned[state.id] = self
+
+    def add(self, event: Event) -> None:
+        """Records an event. It is scrubbed of secrets first, so the state never holds one either."""
+        event = self.store.secrets.clean(event)
+        data = encode(event)
+        self.state.apply(event)
+        self._staged.append(Proposal(event, data))
+
+    async def propose(self, event: Event, shares: Sequence[Share] = ()) -> Proposal:
+        """Commits an event, unless someone else has moved its call meanwhile or a limit has no room for its shares."""
+        event = self.store.secrets.clean(event)
+        self._staged.append(proposal := Proposal(event, encode(event), tentative=True, shares=shares))
+        await self.commit()
+        return proposal
+
+    async def commit(self, *, release: bool = False, retry_ms: int = 0) -> None:
+        """Stores what was added, and takes in what outsiders stored.
+
+        `release` also gives up the run; with `retry_ms`, a background run is taken up again after that long.
+        """
+        async with self._lock:
+            if self._failure:
+                raise self._failure  # the state is ahead of the store, and only a new journal can go on
+            if not self._staged and not release:
+                return
+            staged, self._staged = self._staged, []
+            status = self.state.status if release else None
+            written = self.store.db.awrite(partial(self._write, staged, status, retry_ms))
+            try:
+                await written
+            finally:
+                self._failure = written.exception()
+                if release or self._failure:
+                    self.drop()
+                if not self._failure:
+                    self._take_in(staged, *written.result())
+
+    def drop(self) -> None:
+        """Stops renewing the lease."""
+        if self.holder in held:
+            held.discard(self.holder)
+            if self.store.owned.get(self.state.id) is self:
+                del self.store.owned[self.state.id]
+
+    def _write(
+        self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, sql: Sql
+    ) -> tuple[int, list[Event]]:
+        run = self.state.id
+        if self._create:
+            self._create(sql)
+        head = worklog.head_of(sql, run)
+        if self.holder and head.holder != self.holder:
+            raise Conflict(f"Another process has taken over the run {run}.")
+        news = [entry.event for entry in worklog.entries(sql, run, self.seq)] if head.seq > self.seq else []
+        for proposal in staged:
+            proposal.taken = not proposal.tentative or self._admits(sql, proposal, news)
+        events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
+        seq = worklog.append(sql, run, head, events) if events else head.seq
+        if released:
+            worklog.release(sql, run, self.holder, released.ended)
+        if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
+            worklog.make_due(sql, run, now() + retry_ms)
+        self.store.touch(sql, run, self.state.start.root)
+        return seq, news
+
+    def _admits(self, sql: Sql, proposal: Proposal, news: list[Event]) -> bool:
+        event = proposal.event
+        if event.call and any(other.call == event.call for other in news):
+            return False
+        if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):
+            return False
+        if proposal.shares:
+            proposal.exceeded = counters.reserve(sql, event.call, proposal.shares)
+        return proposal.exceeded is None
+
+    def _take_in(self, staged: list[Proposal], seq: int, news: list[Event]) -> None:
+        self.seq, self._create = seq, None
+        for event in news + [proposal.event for proposal in staged if proposal.tentative and proposal.taken]:
+            self.state.apply(event)
+        if self.on_stored:
+            for event in news + [proposal.event for proposal in staged if proposal.taken]:
+                self.on_stored(event)
+        if self.state.cancelling and self.on_cancel:
+            self.on_cancel()

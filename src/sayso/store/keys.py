@@ -1,0 +1,141 @@
+"""The key that encrypts and signs. It is never in or beside the store, which holds only its fingerprint."""
+
+import base64
+import hmac
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from platformdirs import user_config_path
+
+from sayso.core.errors import ConfigError, StoreError
+from sayso.core.protected import protect
+
+if TYPE_CHECKING:  # most runs encrypt nothing and sign only as they close, so `cryptography` is imported on use
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+HOW_TO_MAKE = "Make one with `sayso secrets new-key`."
+
+
+def _text(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode()
+
+
+def _data(text: str) -> bytes:
+    return base64.b64decode(text.strip().rstrip("=") + "==", altchars="-_")
+
+
+@dataclass(frozen=True)
+class Key:
+    """32 random bytes, from which one key for AES-GCM and one for Ed25519 are derived."""
+
+    secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
+
+    @classmethod
+    def parse(cls, text: str, place: str) -> "Key":
+        """The key in `text`, which came from `place`."""
+        try:
+            secret = _data(text)
+        except ValueError:
+            secret = b""
+        if len(secret) != 32:
+            raise ConfigError(f"{place} must hold 32 bytes in URL-safe base64. {HOW_TO_MAKE}")
+        return cls(secret)
+
+    @classmethod
+    def from_environment(cls, variable: str = "SAYSO_KEY") -> "Key | None":
+        return cls.parse(text, variable) if (text := os.environ.get(variable)) else None
+
+    @property
+    def text(self) -> str:
+        return _text(self.secret)
+
+    def _derive(self, purpose: str) -> bytes:
+        return hmac.digest(self.secret, f"sayso {purpose}".encode(), "sha256")
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self._derive("fingerprint")[:8].hex()
+
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(self._derive("encryption"))
+
+    @cached_property
+    def _signer(self) -> "Ed25519PrivateKey":
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+        return Ed25519PrivateKey.from_private_bytes(self._derive("signing"))
+
+    @property
+    def public(self) -> str:
+        """What an auditor verifies with, in hex."""
+        return self._signer.public_key().public_bytes_raw().hex()
+
+    def sign(self, text: str) -> str:
+        return self._signer.sign(text.encode()).hex()
+
+    def encrypt(self, text: str, place: str) -> str:
+        """The text, readable only with this key and at this place."""
+        nonce = os.urandom(12)
+        return _text(nonce + self._cipher.encrypt(nonce, text.encode(), place.encode()))
+
+    def decrypt(self, text: str, place: str) -> str:
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            data = _data(text)
+            return self._cipher.decrypt(data[:12], data[12:], place.encode()).decode()
+        except (InvalidTag, ValueError):
+            raise StoreError(f"The stored {place} was changed or moved outside Sayso. Set it again.") from None
+
+    def save(self, store_id: str) -> None:
+        """Writes the key's file, whole and synced, before the store comes to depend on it."""
+        path = key_file(store_id, self.fingerprint)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(self.text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        if os.name == "posix":
+            folder = os.open(path.parent, os.O_RDONLY)
+            os.fsync(folder)
+            os.close(folder)
+
+
+def key_file(store_id: str, fingerprint: str) -> Path:
+    """Each key has a file of its own, so that a rotation that is cut short leaves the one that the store needs."""
+    folder = user_config_path("sayso", appauthor=False)
+    protect(folder)
+    return folder / "keys" / f"{store_id}-{fingerprint}.key"
+
+
+def find_key(store_id: str, fingerprint: str, location: str) -> Key:
+    """The key with this fingerprint: SAYSO_KEY if that is set, or else the store's file."""
+    path = key_file(store_id, fingerprint)
+    if key := Key.from_environment():
+        place = "SAYSO_KEY"
+    elif path.exists():
+        key, place = Key.parse(path.read_text("utf-8-sig"), str(path)), str(path)
+    else:
+        raise StoreError(f"The key of the store {location} is missing. Set SAYSO_KEY to it, or restore {path}.")
+    if key.fingerprint != fingerprint:
+        raise StoreError(f"{place} holds the wrong key for the store {location}. Use the one it was last given.")
+    return key
+
+
+def signed_by(public: str, text: str, signature: str) -> bool:
+    """Whether the owner of this public key signed the text."""
+    from cryptography.exceptions import InvalidSignature
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+    try:
+        Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)).verify(bytes.fromhex(signature), text.encode())
+    except (InvalidSignature, ValueError):
+        return False
+    return True

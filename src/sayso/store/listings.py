@@ -1,0 +1,101 @@
+"""Finding runs and calls, newest first. Each filter has an index, and paging goes by id, so size costs nothing."""
+
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import call_id, first_id, now, run_id_of
+from sayso.store.driver import Sql
+
+_PAGE = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """What to list. `since` and `until` go by when the run started. `before` is the last id of the page before."""
+
+    agent: str | None = None
+    user: str | None = None
+    tool: str | None = None
+    """`source.operation`"""
+    status: str | None = None
+    """A run's or a call's. Runs may be listed by a call's status too: those that have such a call."""
+    since: datetime | None = None
+    until: datetime | None = None
+    thread: str | None = None
+    changes: bool = False
+    """List the changes to rules, settings and the like, instead of the work."""
+    before: str | None = None
+    limit: int = 50
+
+
+def _of_runs(wanted: Filter) -> dict[str, object]:
+    return {"r.agent = ?": wanted.agent, "r.user_id = ?": wanted.user, "r.thread = ?": wanted.thread}
+
+
+def _span(wanted: Filter) -> tuple[str, str]:
+    """The first run id in the period, and the first past it."""
+    since, until = (at and first_id("run", max(0, round(at.timestamp() * 1000))) for at in (wanted.since, wanted.until))
+    return since or "run_", until or "run_~"
+
+
+def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, limit: int) -> list[str]:
+    used = {condition: value for condition, value in conditions.items() if value is not None}
+    rows = sql.execute(f"{query} AND {' AND '.join(used)} ORDER BY {order} DESC LIMIT ?", (*used.values(), limit))
+    return [found for (found,) in rows.fetchall()]
+
+
+def calls(sql: Sql, wanted: Filter) -> list[str]:
+    """The ids of the calls that match."""
+    first, past = (f"call_{run[4:]}" for run in _span(wanted))
+    conditions = {"c.id >= ?": first, "c.id < ?": min(past, wanted.before or past), "c.tool = ?": wanted.tool}
+    query = "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
+    order = "c.id"
+    status = wanted.status and CallStatus(wanted.status)
+    if rare := status and status not in (CallStatus.OK, CallStatus.RUNNING):
+        query += " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
+    if not rare and not wanted.tool and any(_of_runs(wanted).values()):
+        prefix = "'call_' || substr(r.id, 5)"
+        query = f"SELECT c.id FROM runs r CROSS JOIN calls c WHERE c.id > {prefix} AND c.id < {prefix} || '~'"
+        conditions["r.id <= ?"], order = wanted.before and run_id_of(wanted.before), "r.id DESC, c.id"
+    conditions["c.status = ?"] = status and str(status)
+    return _select(sql, query, conditions | _of_runs(wanted), order, wanted.limit)
+
+
+def runs(sql: Sql, wanted: Filter) -> list[str]:
+    """The ids of the runs that match."""
+    of_calls = wanted.status is not None and not _is_run_status(wanted.status)
+    status = None if of_calls or not wanted.status else str(RunStatus(wanted.status))
+    if wanted.tool or of_calls:
+        return _runs_by_calls(sql, wanted, wanted.status if of_calls else None, status)
+    first, past = _span(wanted)
+    conditions = {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past), "r.status = ?": status}
+    query = f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
+    return _select(sql, query, conditions | _of_runs(wanted), "r.id", wanted.limit)
+
+
+def _is_run_status(word: str) -> bool:
+    return word.strip().lower() in list(RunStatus) or word.strip().lower() not in list(CallStatus)
+
+
+def _runs_by_calls(sql: Sql, wanted: Filter, call_status: str | None, run_status: str | None) -> list[str]:
+    found: list[str] = []
+    before = wanted.before
+    while len(found) < wanted.limit:
+        page = calls(sql, replace(wanted, status=call_status, before=before and call_id(before, 0), limit=_PAGE))
+        if not page:
+            break
+        for before in dict.fromkeys(map(run_id_of, page)):
+            if (
+                not run_status
+                or sql.execute("SELECT 1 FROM runs WHERE id = ? AND status = ?", (before, run_status)).fetchall()
+            ):
+                found.append(before)
+    return found[: wanted.limit]
+
+
+def expired(sql: Sql, limit: int = 500) -> list[str]:
+    """The pending calls whose time is up."""
+    return [
+        call for (call,) in sql.execute("SELECT id FROM calls WHERE expires <= ? LIMIT ?", (now(), limit)).fetchall()
+    ]

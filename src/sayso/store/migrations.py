@@ -1,0 +1,93 @@
+"""The store's tables, as the ordered steps that make them. A step that was released is never edited: add another."""
+
+from sayso.core.errors import StoreError
+from sayso.store.driver import Driver, Sql
+
+MIGRATIONS = [
+    """
+    CREATE TABLE meta (name {id} PRIMARY KEY, value TEXT NOT NULL);
+
+    CREATE TABLE events (
+        run {id} NOT NULL, seq INTEGER NOT NULL, at BIGINT NOT NULL, type TEXT NOT NULL,
+        call {id} NOT NULL, tool TEXT NOT NULL, status TEXT NOT NULL,
+        data TEXT, digest {bytes} NOT NULL, hash {bytes} NOT NULL,
+        PRIMARY KEY (run, seq)
+    );
+
+    CREATE TABLE runs (
+        id {id} PRIMARY KEY, at BIGINT NOT NULL, kind TEXT NOT NULL, agent TEXT, user_id TEXT, status TEXT NOT NULL,
+        root {id}, thread {id}, key {id}, background INTEGER NOT NULL, erased INTEGER NOT NULL DEFAULT 0,
+        seq INTEGER NOT NULL, head {bytes} NOT NULL, sealed INTEGER NOT NULL DEFAULT 0,
+        counted INTEGER NOT NULL DEFAULT 0,
+        holder TEXT, lease BIGINT NOT NULL DEFAULT 0, due BIGINT
+    );
+    CREATE INDEX runs_by_status ON runs (status, id);
+    CREATE INDEX runs_by_agent ON runs (agent, id) WHERE agent IS NOT NULL;
+    CREATE INDEX runs_by_user ON runs (user_id, id) WHERE user_id IS NOT NULL;
+    CREATE INDEX runs_by_thread ON runs (thread, id) WHERE thread IS NOT NULL;
+    CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
+    CREATE INDEX runs_that_are_changes ON runs (id) WHERE kind = 'change';
+    CREATE INDEX runs_with_content ON runs (id) WHERE erased = 0 AND kind <> 'change';
+    CREATE INDEX runs_unsealed ON runs (id) WHERE sealed = 0;
+    CREATE INDEX runs_held ON runs (lease) WHERE holder IS NOT NULL;
+    CREATE INDEX runs_due ON runs (due) WHERE due IS NOT NULL;
+
+    CREATE TABLE calls (
+        id {id} PRIMARY KEY, run {id} NOT NULL, tool TEXT NOT NULL, status TEXT NOT NULL, expires BIGINT
+    );
+    CREATE INDEX calls_by_tool ON calls (tool, id);
+    CREATE INDEX calls_not_ok ON calls (status, id) WHERE status NOT IN ('ok', 'running');
+    CREATE INDEX calls_expiring ON calls (expires) WHERE expires IS NOT NULL;
+
+    CREATE TABLE tallies (
+        hour BIGINT NOT NULL, name TEXT NOT NULL, measure TEXT NOT NULL,
+        count BIGINT NOT NULL, total DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (hour, name, measure)
+    );
+
+    CREATE TABLE checkpoints (number INTEGER PRIMARY KEY, body TEXT NOT NULL, signature TEXT NOT NULL);
+
+    CREATE TABLE counters (name {id} PRIMARY KEY, total TEXT NOT NULL);
+    CREATE TABLE shares (
+        call {id} NOT NULL, counter {id} NOT NULL, amount TEXT NOT NULL, expires BIGINT NOT NULL,
+        summed INTEGER NOT NULL,
+        PRIMARY KEY (call, counter)
+    );
+    CREATE INDEX shares_by_counter ON shares (counter, expires);
+
+    CREATE TABLE records (
+        kind {id} NOT NULL, name {id} NOT NULL, value TEXT NOT NULL, expires BIGINT,
+        PRIMARY KEY (kind, name)
+    );
+    CREATE INDEX records_expiring ON records (expires) WHERE expires IS NOT NULL
+    """,
+]
+
+
+def read_meta(sql: Sql, name: str) -> str:
+    """One of the store's own facts, or "" if it has none by that name."""
+    rows = sql.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
+    return str(rows[0][0]) if rows else ""
+
+
+def write_meta(sql: Sql, name: str, value: str) -> None:
+    sql.execute("INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value))
+
+
+def format_of(driver: Driver, sql: Sql) -> int:
+    """How many migrations the store has had. One from a newer Sayso is refused before anything is written."""
+    version = int(read_meta(sql, "format") or 0) if driver.has_table(sql, "meta") else 0
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"The store {driver.location} has format {version}, and this Sayso knows formats up to {len(MIGRATIONS)}. "
+            "Upgrade Sayso."
+        )
+    return version
+
+
+def migrate(driver: Driver, sql: Sql) -> None:
+    """Brings the tables up to date, inside a writing transaction."""
+    for migration in MIGRATIONS[format_of(driver, sql) :]:
+        for statement in migration.format(**driver.column_types).split(";"):
+            sql.execute(statement)
+    write_meta(sql, "format", str(len(MIGRATIONS)))

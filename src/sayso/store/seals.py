@@ -1,0 +1,51 @@
+"""Signed checkpoints. Each names the head of every run that has grown, and the hash of the checkpoint before it."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+from sayso.core.json import dumps, loads
+from sayso.core.values import now
+from sayso.store import tallies
+from sayso.store.driver import Sql
+from sayso.store.keys import Key
+from sayso.store.migrations import read_meta
+
+RUNS_AT_ONCE = 2000
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """What is signed."""
+
+    store: str
+    number: int
+    at: int
+    previous: str
+    heads: dict[str, tuple[int, str]]
+    retired: str | None = None
+    """The public key that signed the checkpoints before this one, if the key was rotated here."""
+
+
+def hash_of(body: str) -> str:
+    return sha256(body.encode()).hexdigest()
+
+
+def checkpoint(sql: Sql, key: Key, retired: str | None = None) -> bool:
+    """Seals the runs that have unsealed events. Returns whether some are left for another checkpoint."""
+    query = "SELECT id, seq, head FROM runs WHERE sealed = 0 ORDER BY id LIMIT ?"
+    runs = sql.execute(query, (RUNS_AT_ONCE,)).fetchall()
+    if not runs:
+        return False
+    last = sql.execute("SELECT number, body FROM checkpoints ORDER BY number DESC LIMIT 1").fetchall()
+    number, previous = (last[0][0] + 1, hash_of(last[0][1])) if last else (1, "")
+    heads = {run: (seq, head.hex()) for run, seq, head in runs}
+    body = dumps(Checkpoint(read_meta(sql, "id"), number, now(), previous, heads, retired))
+    sql.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (number, body, key.sign(body)))
+    tallies.count(sql, runs[-1][0])
+    sql.execute("UPDATE runs SET sealed = 1, counted = seq WHERE sealed = 0 AND id <= ?", (runs[-1][0],))
+    return len(runs) == RUNS_AT_ONCE
+
+
+def parse(body: str) -> Checkpoint:
+    """Raises ValueError or TypeError for a body that is no checkpoint."""
+    return Checkpoint(**loads(body))

@@ -1,0 +1,144 @@
+"""Writing and reading runs' events. `runs` and `calls` only index what the events say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sayso.core.errors import Conflict, NotFound
+from sayso.core.events import Asked, Decided, Ended, Event, RunMoved, RunStarted
+from sayso.core.status import CallStatus, Decision
+from sayso.core.values import now
+from sayso.store import counters
+from sayso.store.driver import Sql
+from sayso.store.entries import COLUMNS, Entry, digest_of, link
+from sayso.store.holders import LEASE_MS, is_gone
+
+
+@dataclass(frozen=True)
+class Head:
+    """Where a run's chain ends."""
+
+    seq: int = 0
+    hash: bytes = b""
+    holder: str | None = None
+    sealed: bool = False
+
+
+def create(
+    sql: Sql, run: str, start: RunStarted, kind: str, holder: str | None, thread: str | None, key: str | None
+) -> None:
+    """Adds a run with no events yet."""
+    if key and find(sql, key):
+        raise Conflict("Another process has just started a run with this key.")
+    caller, lease = start.caller, now() + LEASE_MS if holder else 0
+    sql.execute(
+        "INSERT INTO runs"
+        " (id, at, kind, agent, user_id, status, root, thread, key, background, seq, head, holder, lease)"
+        " VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, 0, ?, ?, ?)",
+        (
+            run,
+            start.at,
+            kind,
+            caller.agent,
+            caller.user,
+            start.root,
+            thread,
+            key,
+            int(start.background),
+            b"",
+            holder,
+            lease,
+        ),
+    )
+
+
+def find(sql: Sql, key: str) -> str | None:
+    """The run that was started with this key."""
+    rows = sql.execute("SELECT id FROM runs WHERE key = ?", (key,)).fetchall()
+    return str(rows[0][0]) if rows else None
+
+
+def head_of(sql: Sql, run: str) -> Head:
+    rows = sql.execute("SELECT seq, head, holder, sealed FROM runs WHERE id = ?", (run,)).fetchall()
+    if not rows:
+        raise NotFound(f"There is no run {run!r}. `sayso log list` shows the runs.")
+    return Head(*rows[0])
+
+
+def entries(sql: Sql, run: str, after: int = 0) -> list[Entry]:
+    """A run's entries, in order. Raises NotFound."""
+    query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq > ? ORDER BY seq"
+    found = list(map(Entry._make, sql.execute(query, (run, after)).fetchall()))
+    if not found and not after:
+        raise NotFound(f"There is no run {run!r}. `sayso log list` shows the runs.")
+    return found
+
+
+def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) -> int:
+    """Chains events, each given with its encoded data, onto the run. Returns the last one's number."""
+    seq, last, rows = head.seq, head.hash, []
+    calls: dict[str, Event] = {}
+    for event, data in events:
+        seq += 1
+        kept = (run, seq, event.at, event.kind, event.call, event.tool, str(event.status or ""))
+        last = link(last, kept, digest := digest_of(data))
+        rows.append((*kept, data, digest, last))
+        if event.call and event.status:
+            calls[event.call] = event
+        _index(sql, run, event)
+    sql.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    sql.execute("UPDATE runs SET seq = ?, head = ? WHERE id = ?", (seq, last, run))
+    if head.sealed:
+        sql.execute("UPDATE runs SET sealed = 0 WHERE id = ?", (run,))
+    for event in calls.values():
+        sql.execute(
+            "INSERT INTO calls VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, expires = excluded.expires",
+            (event.call, run, event.tool, str(event.status), event.expires if isinstance(event, Asked) else None),
+        )
+    return seq
+
+
+def _index(sql: Sql, run: str, event: Event) -> None:
+    if isinstance(event, RunMoved):
+        sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
+    elif _changed_nothing(event):
+        counters.give_back(sql, event.call)
+
+
+def _changed_nothing(event: Event) -> bool:
+    if isinstance(event, Ended):
+        return event.status is CallStatus.FAILED and not event.doubt
+    return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
+
+
+def make_due(sql: Sql, run: str, at: int | None = None) -> None:
+    """Notes that the outermost run can go on. Only a background run has anyone who looks."""
+    sql.execute(
+        "UPDATE runs SET due = ? WHERE id = (SELECT coalesce(root, id) FROM runs WHERE id = ?)"
+        " AND background = 1 AND status IN ('running', 'paused')",
+        (at or now(), run),
+    )
+
+
+def claim(sql: Sql, run: str, holder: str) -> None:
+    """Makes `holder` the run's one owner, unless it has a living one."""
+    other = head_of(sql, run).holder
+    lease = sql.execute("SELECT lease FROM runs WHERE id = ?", (run,)).fetchall()[0][0]
+    if other and lease > now() and not is_gone(other):
+        raise Conflict(f"The run {run} is being advanced elsewhere. Try again when it pauses or ends.")
+    sql.execute("UPDATE runs SET holder = ?, lease = ?, due = NULL WHERE id = ?", (holder, now() + LEASE_MS, run))
+
+
+def release(sql: Sql, run: str, holder: str | None, ended: bool) -> None:
+    due = "NULL" if ended else "due"
+    sql.execute(f"UPDATE runs SET holder = NULL, lease = 0, due = {due} WHERE id = ? AND holder = ?", (run, holder))
+
+
+def due(sql: Sql, limit: int) -> list[str]:
+    """Background runs that can go on and have no living owner: queued, decided, or left behind by a crash."""
+    ready = sql.execute("SELECT id FROM runs WHERE due <= ? AND holder IS NULL ORDER BY due LIMIT ?", (now(), limit))
+    found = [run for (run,) in ready.fetchall()]
+    held = sql.execute(
+        "SELECT id, holder, lease FROM runs WHERE holder IS NOT NULL AND background = 1 AND root IS NULL"
+    )
+    return (found + [run for run, holder, lease in held.fetchall() if lease < now() or is_gone(holder)])[:limit]
