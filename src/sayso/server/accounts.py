@@ -1,0 +1,250 @@
+"""Who gets in: users and tokens, kept as store records so that every process agrees on them."""
+
+import hmac
+import re
+import secrets
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from hashlib import sha256
+from typing import Literal
+
+from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
+from sayso.core.json import JsonObject, plain, well_formed
+from sayso.core.values import Tier, moment, now, seconds
+from sayso.server.passwords import hash_password
+from sayso.store import Change, Store
+from sayso.store.driver import Sql
+
+LONGEST_LIFE = 100 * 365 * 86400
+_BEARER = re.compile(r"sayso_([0-9a-f]{16})_[A-Za-z0-9_-]{43}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class User:
+    """Someone who signs in."""
+
+    name: str
+    tier: Tier = Tier.READER
+    admin: bool = False
+    agents: tuple[str, ...] = ()
+    """The agents that they may chat with. An admin has all."""
+
+    @classmethod
+    def of(cls, name: str, record: JsonObject) -> "User":
+        return cls(name=name, tier=Tier(record["tier"]), admin=record["admin"], agents=tuple(record["agents"]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Token:
+    """What a program's bearer token stands for. The bearer itself is stored only as a hash."""
+
+    id: str
+    name: str
+    scope: Literal["agent", "user", "metrics"]
+    """Work through one agent, act as one user, or read the metrics."""
+    agent: str | None = None
+    user: str | None = None
+    any_user: bool = False
+    """An agent's token that says, for each run, which user it is for."""
+    created_at: datetime
+    created_by: str
+    expires_at: datetime | None = None
+
+    @classmethod
+    def of(cls, record: JsonObject) -> "Token":
+        values = {key: value for key, value in record.items() if key != "digest"}
+        times = {key: moment(values[key]) for key in ("created_at", "expires_at") if values[key]}
+        return cls(**values | times)
+
+
+def digest(secret: str) -> str:
+    """What is stored of a random secret. It is too long to guess, so a quick hash will do."""
+    return sha256(well_formed(secret).encode()).hexdigest()
+
+
+def user_name(typed: str) -> str:
+    """A name as it is stored: capitals and surrounding space do not count."""
+    name = unicodedata.normalize("NFKC", typed[:300]).strip().lower()
+    if not re.fullmatch(r"\w[\w.@+-]{0,127}", name):
+        raise ConfigError("A user's name is up to 128 letters, digits and the signs . @ + - _, with no spaces.")
+    return name
+
+
+def label(what: str, typed: str) -> str:
+    """A short line of text that names something."""
+    if not 0 < len(text := typed.strip()) <= 128 or not text.isprintable():
+        raise ConfigError(f"{what} is one line of 1 to 128 characters.")
+    return text
+
+
+class Accounts:
+    """Users and tokens. Every change is in the worklog, and holds in every process from the next request."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+
+    def read_user(self, sql: Sql, name: str) -> JsonObject | None:
+        """A user's record, with the hash of the password."""
+        return self.store.read_records(sql, "user", name).get(name)
+
+    def read_users(self, sql: Sql) -> list[User]:
+        return [User.of(name, record) for name, record in self.store.read_records(sql, "user").items()]
+
+    def users(self) -> list[User]:
+        """Every user, by name."""
+        return self.store.db.read(self.read_users)
+
+    def user(self, name: str) -> User:
+        """A user by name. Raises NotFound."""
+        name = user_name(name)
+        return User.of(name, self.store.db.read(lambda sql: self._existing(sql, name)))
+
+    def _existing(self, sql: Sql, name: str) -> JsonObject:
+        if (record := self.read_user(sql, name)) is None:
+            raise NotFound(f"There is no user {name!r}.{nearest(name, self.store.read_records(sql, 'user'))}")
+        return record
+
+    def write_user(self, sql: Sql, user: User, password_hash: str, by: str, **news: bool) -> None:
+        values = {"tier": Tier(user.tier), "admin": user.admin, "agents": sorted(set(user.agents))}
+        change = Change("user", user.name, values | {"password": password_hash}, plain(values | news))
+        self.store.write_changes(sql, [change], by)
+
+    def insert_user(self, sql: Sql, user: User, password_hash: str, by: str) -> User:
+        user = replace(user, name=user_name(user.name))
+        if self.read_user(sql, user.name):
+            raise Conflict(f"There is a user {user.name!r} already.")
+        self.write_user(sql, user, password_hash, by)
+        return user
+
+    def add_user(self, user: User, password: str, *, by: str) -> User:
+        """Adds a user. Raises Conflict if the name is taken."""
+        hashed = hash_password(password)
+        return self.store.db.write(lambda sql: self.insert_user(sql, user, hashed, by))
+
+    def change_user(
+        self,
+        name: str,
+        *,
+        by: str,
+        tier: str | None = None,
+        admin: bool | None = None,
+        agents: Sequence[str] | None = None,
+        password: str | None = None,
+    ) -> User:
+        """Changes what is given. A new password signs the user out everywhere."""
+        name, hashed = user_name(name), None if password is None else hash_password(password)
+
+        def change(sql: Sql) -> User:
+            record = self._existing(sql, name)
+            given = {"tier": tier, "admin": admin, "agents": agents}
+            user = User.of(name, record | {key: value for key, value in given.items() if value is not None})
+            if record["admin"] and not user.admin:
+                self._require_another_admin(sql, name)
+            self.write_user(sql, user, hashed or record["password"], by, **({"new_password": True} if hashed else {}))
+            return user
+
+        return self.store.db.write(change)
+
+    def remove_user(self, name: str, *, by: str) -> None:
+        """Removes a user, with every token that acts for them."""
+        name = user_name(name)
+
+        def remove(sql: Sql) -> None:
+            if self._existing(sql, name)["admin"]:
+                self._require_another_admin(sql, name)
+            theirs = [Change("token", token.id) for token in self._tokens(sql) if token.user == name]
+            self.store.write_changes(sql, [Change("user", name), *theirs], by)
+
+        self.store.db.write(remove)
+
+    def _require_another_admin(self, sql: Sql, name: str) -> None:
+        if not any(user.admin and user.name != name for user in self.read_users(sql)):
+            raise Conflict(f"{name} is the only admin. Make someone else one first.")
+
+    def forget_agent(self, agent: str, *, by: str) -> None:
+        """Ends all access to an agent that is gone, so that a later one of its name starts with none."""
+
+        def forget(sql: Sql) -> None:
+            if gone := [Change("token", token.id) for token in self._tokens(sql) if token.agent == agent]:
+                self.store.write_changes(sql, gone, by)
+            for name, record in self.store.read_records(sql, "user").items():
+                if agent in record["agents"]:
+                    rest = [each for each in record["agents"] if each != agent]
+                    self.write_user(sql, User.of(name, record | {"agents": rest}), record["password"], by)
+
+        self.store.db.write(forget)
+
+    def _tokens(self, sql: Sql) -> list[Token]:
+        return sorted(map(Token.of, self.store.read_records(sql, "token").values()), key=lambda token: token.name)
+
+    def tokens(self) -> list[Token]:
+        """Every token that has not been revoked, by name. Those that have expired are among them."""
+        return self.store.db.read(self._tokens)
+
+    def token(self, name: str) -> Token:
+        """A token by its name or id. Raises NotFound."""
+        known = {key: token for token in self.tokens() for key in (token.name, token.id)}
+        if name.strip() not in known:
+            raise NotFound(f"There is no token {name!r}.{nearest(name, known)}")
+        return known[name.strip()]
+
+    def create_token(
+        self,
+        name: str,
+        *,
+        by: str,
+        agent: str | None = None,
+        user: str | None = None,
+        any_user: bool = False,
+        metrics: bool = False,
+        expires_in: float | str | None = None,
+    ) -> tuple[Token, str]:
+        """A new token and its bearer, which nothing gives again. With a `user` and no `agent`, it acts as that user."""
+        if metrics == bool(agent or user) or (any_user and (user or not agent)):
+            raise ConfigError(
+                "A token is for an agent (and perhaps for one user, or for any), for a user, or for the metrics."
+            )
+        if (life := None if expires_in is None else seconds(expires_in)) and life > LONGEST_LIFE:
+            raise ConfigError("A token cannot expire that late. Leave the expiry out for one that never does.")
+        values: JsonObject = {
+            "id": f"token_{secrets.token_hex(8)}",
+            "name": label("A token's name", name),
+            "scope": "agent" if agent else "user" if user else "metrics",
+            "agent": agent or None,
+            "user": (label("A user's name", user) if agent else user_name(user)) if user else None,
+            "any_user": any_user,
+            "created_at": now(),
+            "created_by": by,
+            "expires_at": life and now() + round(life * 1000),
+        }
+        token, bearer = Token.of(values), f"sayso_{values['id'][6:]}_{secrets.token_urlsafe(32)}"
+
+        def create(sql: Sql) -> None:
+            if any(token.name in (other.name, other.id) for other in self._tokens(sql)):
+                raise Conflict(f"There is a token named {token.name!r} already. Revoke it, or choose another name.")
+            if token.scope == "user":
+                self._existing(sql, values["user"])
+            self.store.write_changes(sql, [Change("token", token.id, values | {"digest": digest(bearer)}, values)], by)
+
+        self.store.db.write(create)
+        return token, bearer
+
+    def revoke_token(self, name: str, *, by: str) -> Token:
+        """Ends a token, given its name or id."""
+        token = self.token(name)
+        self.store.change(Change("token", token.id), by=by)
+        return token
+
+    def read_token(self, sql: Sql, bearer: str) -> Token | None:
+        if not (found := _BEARER.fullmatch(bearer)):
+            return None
+        record = self.store.read_records(sql, "token", token_id := f"token_{found[1]}").get(token_id)
+        if record is None or not hmac.compare_digest(record["digest"], digest(bearer)):
+            return None
+        return None if record["expires_at"] and record["expires_at"] <= now() else Token.of(record)
+
+    async def atoken(self, bearer: str) -> Token | None:
+        """The live token that a bearer stands for. It costs one small read, and so sees a revocation at once."""
+        return await self.store.db.aread(lambda sql: self.read_token(sql, bearer))
