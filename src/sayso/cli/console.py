@@ -1,0 +1,246 @@
+"""What the commands share: the project, output for people and for programs, input, and exit statuses.
+
+A command raises a SaysoError, or `typer.Exit` with one of the statuses here, and never prints an error itself.
+"""
+
+import getpass
+import json
+import os
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+import typer
+
+from sayso.cli.text import cell, line, prose
+from sayso.core.errors import ConfigError, NotFound, SaysoError
+from sayso.core.json import Json, loads, plain
+
+if TYPE_CHECKING:
+    from sayso.project import Project
+
+DONE, FAILED, WRONG, WAITING = range(4)
+LARGEST_SECRET = 1 << 20
+
+_COLOURS = {
+    word: colour
+    for colour, words in {
+        "green": "ok completed allow",
+        "yellow": "pending paused unknown ask warning",
+        "red": "failed invalid denied blocked limited rejected deny error",
+    }.items()
+    for word in words.split()
+}
+
+
+@dataclass
+class _Process:
+    stdout: TextIO | None = None
+    """The real standard output, while it is kept for the command's own."""
+    scrub: Callable[[str], str] = field(default=str)
+
+
+_process = _Process()
+
+
+@contextmanager
+def reserved_stdout() -> Iterator[TextIO]:
+    """Gives the real standard output. Meanwhile all that tools and their child processes print goes to stderr."""
+    if _process.stdout:
+        yield _process.stdout
+        return
+    real = sys.stdout
+    real.flush()
+    with ExitStack() as stack:
+        with suppress(OSError):  # a stream that is no file cannot be inherited either
+            number, errors = real.fileno(), sys.stderr.fileno()
+            stream = real
+            real = stack.enter_context(open(os.dup(number), "w", encoding=real.encoding, errors=real.errors))
+            os.dup2(errors, number)
+            stack.callback(os.dup2, real.fileno(), number)
+            stack.callback(stream.flush)
+        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.callback(setattr, _process, "stdout", None)
+        _process.stdout = real
+        yield real
+
+
+def _reserve(ctx: typer.Context, as_json: bool) -> bool:
+    if as_json:
+        ctx.with_resource(reserved_stdout())
+    return as_json
+
+
+AsJson = Annotated[bool, typer.Option("--json", callback=_reserve, help="Print one JSON value.")]
+"""A command's `as_json: AsJson = False`."""
+
+
+@contextmanager
+def opened(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
+    """The project of the current folder, closed afterwards.
+
+    Without `create`, a store that does not exist is left so, and reads as an empty one. A command that `lists` tools
+    does create it if there are remote ones, since their first listing pins them.
+    """
+    from sayso.project import load
+
+    with ExitStack() as stack:
+        project = load()
+        if not (create or has_store(project) or (lists and project.runtime.catalog.sources)):
+            project = _on_empty_store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        _process.scrub = project.runtime.store.secrets.scrub
+        yield stack.enter_context(project)
+
+
+def has_store(project: "Project") -> bool:
+    """False if opening the project's store would create a file."""
+    driver = project.runtime.store.db.driver
+    return not driver.embedded or Path(driver.location).exists()
+
+
+def _on_empty_store(folder: Path) -> "Project":
+    from sayso.project import load
+    from sayso.store.keys import Key
+
+    project = load(store=folder / "empty.db")
+    with ExitStack() as stack:
+        if not os.environ.get("SAYSO_KEY"):  # or else the store would leave a key file behind
+            os.environ["SAYSO_KEY"] = Key().text
+            stack.callback(os.environ.pop, "SAYSO_KEY")
+        project.runtime.store.db.read(project.runtime.store.key)
+    return project
+
+
+def stdout() -> TextIO:
+    """Where the command's own output goes."""
+    return _process.stdout or sys.stdout
+
+
+def out(text: str = "", *, end: str = "\n") -> None:
+    """Prints the command's output. Control characters in it are spelled out."""
+    print(prose(text), end=end, file=stdout(), flush=True)
+
+
+def note(text: str = "", *, end: str = "\n") -> None:
+    """Prints a hint or a remark, on standard error."""
+    print(prose(text), end=end, file=sys.stderr, flush=True)
+
+
+def emit(value: object) -> None:
+    """Prints the one JSON value: a Run, a Call, a dataclass, anything else that Pydantic takes, or a list of those."""
+    items = value if isinstance(value, list) else [value]
+    values = [each.to_json() if hasattr(each, "to_json") else plain(each) for each in items]
+    print(json.dumps(values if items is value else values[0], indent=2), file=stdout(), flush=True)
+
+
+def done(as_json: bool, value: object, text: str) -> None:
+    """Prints the value for a program, or the sentence for a person."""
+    if as_json:
+        emit(value)
+    else:
+        out(text)
+
+
+def styled(text: str, stream: TextIO, *, word: object = None, bold: bool = False) -> str:
+    """Text that is already safe, in the colour of a status `word` if the stream is a terminal."""
+    colour = _COLOURS.get(str(word)) if isinstance(word, Enum) else None
+    shows_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return typer.style(text, fg=colour, bold=bold or None) if (colour or bold) and shows_colour else text
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
+    """Prints aligned columns, a row a line. No cell is cut or wrapped. With no rows, `empty` is noted instead."""
+    from rich.cells import cell_len
+
+    values, stream = [headings, *rows] if headings else list(rows), stdout()
+    if len(values) == bool(headings):
+        if empty:
+            note(empty)
+        return
+    texts = [[cell(value) for value in row] for row in values]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+    for row, shown in zip(values, texts, strict=True):
+        cells = (
+            styled(text.upper() if row is headings else text, stream, word=value, bold=row is headings)
+            + " " * (width - cell_len(text))
+            for value, text, width in zip(row, shown, widths, strict=True)
+        )
+        print("  ".join(cells).rstrip(), file=stream)
+    stream.flush()
+
+
+def fields(values: Mapping[str, object]) -> None:
+    """Prints labelled values, without those that are empty."""
+    table((), [(f"{label}:", value) for label, value in values.items() if value not in (None, "", ())])
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function of how many are done and how many there are, which draws a bar if there is a terminal."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def interactive() -> bool:
+    """Whether there is someone to ask."""
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def read_secret(label: str) -> str:
+    """A value that must not be on a command line: from a prompt that does not echo, or else all of standard input."""
+    if sys.stdin and sys.stdin.isatty():
+        try:
+            return getpass.getpass(f"{line(label)}: ")
+        except EOFError:
+            raise typer.Abort from None
+    data = sys.stdin.buffer.read(LARGEST_SECRET + 1) if sys.stdin else b""
+    if len(data) > LARGEST_SECRET:
+        raise ConfigError(f"Standard input holds more than {LARGEST_SECRET:,} bytes.")
+    try:
+        return data.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise ConfigError("Standard input is not UTF-8 text.") from None
+
+
+def parse_json(option: str, text: str) -> Json:
+    """The JSON value that was given for an option. `-` stands for standard input."""
+    try:
+        return loads(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
+    except ValueError as error:
+        example = """'{"name": "Ada"}'""" if option == "--args" else """'"text"' or '{"done": true}'"""
+        raise ConfigError(f"{option} is not JSON: {error}. Write it like {example}.") from None
+
+
+def report(error: Exception) -> int:
+    """Prints the error as one line, and returns the exit status that it stands for."""
+    if os.environ.get("SAYSO_DEBUG"):
+        note(_process.scrub("".join(traceback.format_exception(error))))
+    status, message = FAILED, str(error)
+    if isinstance(error, typer.TyperException):
+        status, message = error.exit_code, error.format_message()
+        if message.startswith("Usage:"):  # a group that was given no command
+            note(message)
+            return status
+        if ctx := getattr(error, "ctx", None):
+            message = f"{message}{'' if message[-1:] in '.?' else '.'} See `{ctx.command_path} --help`."
+    elif isinstance(error, ConfigError | NotFound):
+        status = WRONG
+    elif isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    elif not isinstance(error, SaysoError):
+        message = f"Unexpected {type(error).__name__}: {error} (SAYSO_DEBUG=1 shows where)."
+    note(f"Error: {line(' '.join(_process.scrub(message).split()))}")
+    return status
