@@ -227,7 +227,7 @@ class AnthropicFormat:
         )
         blocks += [{"type": "text", "text": turn.text}] if turn.text else []
         for call_id, name, arguments in turn.calls:
-            blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": as_object(arguments, turn)})
+            blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": as_object(arguments)})
         usage = {"input_tokens": 6, "cache_creation_input_tokens": 4, "cache_read_input_tokens": 20, "output_tokens": 7}
         reason = "max_tokens" if turn.cut else "tool_use" if turn.calls else "end_turn"
         head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m"}
@@ -315,15 +315,19 @@ class GeminiFormat:
         return [*events, self.whole(turn, [{"text": ""}])]
 
     def _parts(self, turn, texts):
-        calls = [{"functionCall": {"id": i, "name": n, "args": as_object(a, turn)}} for i, n, a in turn.calls]
+        calls = [{"functionCall": {"id": i, "name": n, "args": as_object(a)}} for i, n, a in turn.calls]
         if turn.signature:
             calls = calls or [{"text": ""}]
             calls[0]["thoughtSignature"] = turn.signature
         return [{"text": text} for text in texts] + calls
 
 
-def as_object(arguments, turn):
-    return {} if turn.cut else json.loads(arguments or "{}")
+def as_object(arguments):
+    """Formats that hold arguments as an object have an empty one where they are not JSON."""
+    try:
+        return json.loads(arguments)
+    except ValueError:
+        return {}
 
 
 def sse(events):
