@@ -90,7 +90,7 @@ async def test_an_http_server_that_stops(tmp_path, serve, closing, ledger, era):
     echo = (await tools(closing(McpSource("shop", url=f"{server.url}/mcp"))))["echo"]
     waiting = asyncio.create_task(run(echo, {"message": "wait"}))
     await until(lambda: ledger.lines)
-    server.__exit__()
+    server.stop()
     with pytest.raises(OutcomeUnknown):
         await waiting
     with pytest.raises(ToolError, match=r"was not run.*cannot connect"):

@@ -15,6 +15,7 @@ from sayso.sources import McpSource
 from tests import node
 from tests.sources.servers import shop
 from tests.sources.servers.direct import alive, answer_to, call, tools, until
+from tests.sources.servers.loopback import unused_port
 
 pytestmark = pytest.mark.slow
 
@@ -35,7 +36,7 @@ SCENARIOS = [
     ("json-schema-ref-no-deref", MODERN),
     ("json-schema-2020-12-preservation", MODERN),
 ]
-# The suite's servers would listen on every interface.
+# These servers would listen on every interface.
 LOOPBACK_ONLY = """
 const { prototype } = require("node:net").Server, listen = prototype.listen;
 prototype.listen = function (port, ...rest) {
@@ -81,6 +82,23 @@ async def test_everything(closing):
         "Ada"
         in (await call(source, "trigger-elicitation-request", {}, answer_to(caught.value, {"name": "Ada"}))).content
     )
+
+
+async def test_everything_over_http_and_across_a_restart(tmp_path, closing):
+    (tmp_path / "loopback.cjs").write_text(LOOPBACK_ONLY)
+    program, port = node.reference_servers() / "node_modules/.bin/mcp-server-everything", unused_port()
+    source = closing(McpSource("all", url=f"http://127.0.0.1:{port}/mcp"))
+    command = ["node", "--require", "./loopback.cjs", program, "streamableHttp"]
+    for _ in range(2):
+        with subprocess.Popen(command, env={"PATH": os.environ["PATH"], "PORT": str(port)}, stderr=-1) as server:
+            try:
+                assert any(b"listening" in line for line in server.stderr)
+                with pytest.raises(Question) as caught:
+                    await call(source, "trigger-elicitation-request")
+                answer = answer_to(caught.value, {"name": "Ada"})
+                assert "Ada" in (await call(source, "trigger-elicitation-request", {}, answer)).content
+            finally:
+                server.kill()
 
 
 async def test_no_process_behind_npx_outlives_a_killed_sayso():

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
-from sayso.sources.remote import RemoteSource, checked_url, load
+from sayso.sources.remote import RemoteSource, checked_url
 
 
 class A2ASource(RemoteSource):
@@ -12,6 +12,8 @@ class A2ASource(RemoteSource):
 
     `url` is the agent's address or that of its card. `timeout` is for fetching the card, not for calls.
     """
+
+    _code = "sayso.sources.a2a_link", "a2a"
 
     def __init__(
         self,
@@ -26,7 +28,6 @@ class A2ASource(RemoteSource):
         self._url = checked_url(name, url)
 
     async def _connect(self, secrets: dict[str, str]) -> Link:
-        await load("sayso.sources.a2a_link", needs="a2a")
         from sayso.sources.a2a_link import A2ALink
 
         return A2ALink(self._url, secrets)

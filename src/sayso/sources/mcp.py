@@ -6,7 +6,7 @@ from pathlib import Path
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
-from sayso.sources.remote import RemoteSource, checked_url, load
+from sayso.sources.remote import RemoteSource, checked_url
 
 
 class McpSource(RemoteSource):
@@ -14,6 +14,8 @@ class McpSource(RemoteSource):
 
     `untrusted` overrides what the tools say of themselves. `timeout` is for connecting and listing, not for calls.
     """
+
+    _code = "sayso.sources.mcp_link", "mcp"
 
     def __init__(
         self,
@@ -41,7 +43,6 @@ class McpSource(RemoteSource):
         self._command, self._args, self._cwd = command or "", tuple(args), Path(cwd or "").expanduser().absolute()
 
     async def _connect(self, secrets: dict[str, str]) -> Link:
-        await load("sayso.sources.mcp_link", needs="mcp")
         from sayso.sources.child import Command
         from sayso.sources.mcp_link import HttpLink, StdioLink
 

@@ -169,7 +169,7 @@ class McpLink(Link):
             raise ToolError(text)
         if error.code in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):  # it is stopping, or is a proxy
             raise OutcomeUnknown(text)
-        return Result.fail(text)
+        return Result.fail(f"{text}. The server had taken up the call, so part of it may have been done.")
 
 
 class StdioLink(McpLink):

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 from urllib.parse import urlsplit
 
 from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, SourceError, ToolError, extra
@@ -20,6 +21,8 @@ from sayso.tools import foreign_parser
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
 BRIEF_WAIT = 0.25
+QUOTED = 2000
+"""The most characters of a failure's cause, which may be the server's own words."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class _Outage:
 
 class RemoteSource(ABC):
     """A source whose tools someone else defines and runs. A subclass supplies the connection."""
+
+    _code: ClassVar[tuple[str, str] | None] = None
+    """The module that speaks its protocol, and the extra which that needs. Importing it is outside the deadline."""
 
     def __init__(
         self, name: str, credentials: Mapping[str, Credential] | None, untrusted: bool | None, timeout: float | str
@@ -109,6 +115,8 @@ class RemoteSource(ABC):
     async def _try_listing(self, secrets: dict[str, str]) -> None:
         link = self._listed.link if self._listed else None
         try:
+            if self._code and link is None:
+                await load(*self._code)
             async with asyncio.timeout(self._timeout):
                 if link and self._listed and self._listed.secrets == secrets and not link.retired:
                     try:
@@ -173,11 +181,13 @@ class RemoteSource(ABC):
             except Gone:
                 return await self._send(tool, digest, invocation)
         except OutcomeUnknown as error:
-            raise OutcomeUnknown(f"The source {self.name!r} gave no result for {tool.name}: {error}") from None
+            raise OutcomeUnknown(f"The source {self.name!r} gave no result for {tool.name}: {_said(error)}") from None
         except (ToolError, SourceError) as error:
             if answer:  # the part before the question did run
-                raise OutcomeUnknown(f"{self.name}.{tool.name} cannot go on after its question: {error}") from None
-            raise ToolError(f"{self.name}.{tool.name} was not run: {error}") from None
+                raise OutcomeUnknown(
+                    f"{self.name}.{tool.name} cannot go on after its question: {_said(error)}"
+                ) from None
+            raise ToolError(f"{self.name}.{tool.name} was not run: {_said(error)}") from None
 
     async def _send(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
         link = self._current() or await self._refreshed()
@@ -194,7 +204,12 @@ class RemoteSource(ABC):
                 raise
 
     def _unavailable(self, cause: object) -> str:
-        return f"The source {self.name!r} is unavailable: {str(cause).rstrip('.') or type(cause).__name__}."
+        return f"The source {self.name!r} is unavailable: {_said(cause)}"
+
+
+def _said(cause: object) -> str:
+    text = str(cause)[:QUOTED] or type(cause).__name__
+    return text if text.endswith((".", "?")) else f"{text}."
 
 
 def _digested(tool: Definition) -> tuple[str, Definition]:
@@ -221,7 +236,7 @@ def checked_url(source: str, url: str) -> str:
     )
 
 
-async def load(module: str, *, needs: str) -> None:
+async def load(module: str, needs: str) -> None:
     """Imports a protocol's code on a thread: an SDK takes up to a second, and other calls share this loop."""
     with extra(needs):
         await call_any(partial(importlib.import_module, module))

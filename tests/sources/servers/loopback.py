@@ -37,6 +37,10 @@ class Served:
 
     def __exit__(self, *_):
         self._server.should_exit = True
+
+    def stop(self):
+        """Unlike leaving the block, this waits until it has."""
+        self.__exit__()
         self._thread.join(10)
 
 
