@@ -1,0 +1,61 @@
+"""The MCP gateway and the A2A endpoint, each imported and opened by its first request."""
+
+import asyncio
+from contextlib import AbstractAsyncContextManager
+from importlib import import_module
+from typing import Any
+
+from starlette.exceptions import HTTPException
+
+from sayso.core.errors import ConfigError, extra
+from sayso.server.site import Site
+
+PROTOCOLS = ("mcp", "a2a")
+
+
+class Endpoints:
+    """Each is held open by a task of its own, since a task group must be left by the task that entered it."""
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+        self._opened: dict[str, asyncio.Future[Any]] = {}
+        self._holders: list[asyncio.Task[None]] = []
+        self._closing = asyncio.Event()
+
+    async def get(self, protocol: str) -> Any:
+        """The endpoint, which has `handle`."""
+        if protocol not in self._opened:
+            self._opened[protocol] = asyncio.get_running_loop().create_future()
+            self._holders.append(asyncio.create_task(self._hold(protocol)))
+        opened = self._opened[protocol]
+        return opened.result() if opened.done() else await asyncio.shield(opened)
+
+    def _make(self, protocol: str) -> AbstractAsyncContextManager[Any]:
+        made: AbstractAsyncContextManager[Any]
+        try:
+            with extra(protocol):
+                if protocol == "mcp":
+                    made = import_module("sayso.server.gateway").Gateway(self._site.project)
+                else:
+                    made = import_module("sayso.server.a2a").A2AEndpoint(self._site.project, self._site.background)
+        except ConfigError as error:
+            raise HTTPException(501, str(error)) from None
+        return made
+
+    async def _hold(self, protocol: str) -> None:
+        opened = self._opened[protocol]
+        try:
+            async with await asyncio.to_thread(self._make, protocol) as endpoint:
+                opened.set_result(endpoint)
+                await self._closing.wait()
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(error)
+        finally:
+            del self._opened[protocol]
+
+    async def aclose(self) -> None:
+        self._closing.set()
+        await asyncio.gather(*self._holders)
+        self._holders, self._closing = [], asyncio.Event()

@@ -1,0 +1,42 @@
+"""Errors as HTTP answers. Each has one sentence in `detail`."""
+
+import logging
+
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+
+from sayso.core import errors
+from sayso.server.sessions import NotSignedIn, Throttled
+
+_log = logging.getLogger("sayso")
+
+_STATUSES: dict[type[Exception], int] = {
+    NotSignedIn: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.ConfigError: 422,
+    errors.InvalidArguments: 422,
+    Throttled: 429,
+    errors.SourceError: 502,
+    errors.ModelError: 502,
+}
+
+
+def refusal_for(error: Exception) -> HTTPException:
+    """The status, sentence and headers for an error."""
+    if isinstance(error, HTTPException):
+        return error
+    if isinstance(error, errors.StoreError):  # its text says where the database is
+        _log.error("%s", error)
+        return HTTPException(503, "The store cannot be used just now. The server's log says why.")
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            headers = {"WWW-Authenticate": 'Bearer realm="sayso"'} if status == 401 else {}
+            headers |= {"Retry-After": str(error.wait)} if isinstance(error, Throttled) else {}
+            return HTTPException(status, str(error), headers)
+    return HTTPException(500, "Something went wrong in the server. Its log has the details.")
+
+
+def as_json(refusal: HTTPException) -> JSONResponse:
+    return JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)

@@ -1,0 +1,141 @@
+"""Who is behind a request, and what they may see and decide."""
+
+from dataclasses import dataclass, field, replace
+
+from sayso.core.calls import CallState
+from sayso.core.errors import Forbidden
+from sayso.core.events import RunStarted
+from sayso.core.json import JsonObject
+from sayso.core.results import Call
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import Tier
+from sayso.server.accounts import Token, User
+from sayso.server.site import Site
+from sayso.store.driver import Sql
+from sayso.store.entries import Entry
+
+COOKIE = "sayso_session"
+
+_SHOWN = {
+    "run_started": "conversation",
+    "run_moved": "error",
+    "cancel_requested": "by",
+    "prompted": "text correction",
+    "replied": "text usage cut_off discarded",
+    "requested": "name raw",
+    "asked": "waits_for summary reason arguments schema expires grants",
+    "decided": "decision by reason arguments",
+    "started": "arguments",
+    "ended": "content sources latency_ms",
+    "linked": "run",
+    "flagged": "shield stage action",
+    "marked": "untrusted",
+    "noted": "topic",
+}
+"""The fields of each event that others than admins see. One that is added later stays hidden until it is listed."""
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """What a request came with. A bearer token goes before a cookie, even a wrong one."""
+
+    bearer: str | None = field(default=None, repr=False)
+    cookie: str = field(default="", repr=False)
+
+    async def visitor(self, site: Site) -> "Visitor | None":
+        """Who they stand for now."""
+        if self.bearer is None and not self.cookie:
+            return None
+        return await site.store.db.aread(lambda sql: self._read(site, sql))
+
+    def _read(self, site: Site, sql: Sql) -> "Visitor | None":
+        if self.bearer is None:
+            user = site.sessions.read_user(sql, self.cookie)
+            return user and Visitor(self, user)
+        token = site.accounts.read_token(sql, self.bearer)
+        if token is None or token.scope != "user":
+            return token and Visitor(self, token=token)
+        record = site.accounts.read_user(sql, name := token.user or "")
+        return Visitor(self, User.of(name, record), token) if record else None
+
+
+@dataclass(frozen=True)
+class Visitor:
+    """A user, signed in or through a token of their own; or with no `user`, an agent's or the metrics' token."""
+
+    credentials: Credentials
+    user: User | None = None
+    token: Token | None = None
+
+    @property
+    def admin(self) -> bool:
+        return self.user is not None and self.user.admin
+
+    @property
+    def name(self) -> str:
+        """What the worklog records them as. No user's name has a space."""
+        return self.user.name if self.user else f"token {self.token and self.token.name}"
+
+    @property
+    def tier(self) -> Tier:
+        return self.user.tier if self.user else Tier.READER
+
+    @property
+    def deciding_tier(self) -> Tier | None:
+        """An admin decides with whichever tier the operation grants."""
+        return None if self.admin else self.tier
+
+    @property
+    def agent_token(self) -> Token | None:
+        return self.token if self.token and self.token.scope == "agent" else None
+
+    def may_use(self, agent: str) -> bool:
+        if self.user:
+            return self.user.admin or agent in self.user.agents
+        return self.token is not None and self.token.agent == agent
+
+    def require_agent(self, agent: str) -> None:
+        """The answer is the same whether or not the agent exists."""
+        if not self.may_use(agent):
+            whose = "has not been opened to you. Ask an admin" if self.user else "is not this token's"
+            raise Forbidden(f"The agent {agent!r} {whose}.")
+
+    def owns(self, start: RunStarted) -> bool:
+        """Whether the run is theirs. A token for one user has that user's runs, and any other only those it began."""
+        caller = start.caller
+        if self.user:
+            return caller.user == self.user.name
+        if (token := self.agent_token) is None:
+            return False
+        return caller.token == token.id or (
+            bool(token.user) and (caller.agent, caller.user) == (token.agent, token.user)
+        )
+
+    def may_read(self, start: RunStarted) -> bool:
+        return self.admin or self.owns(start)
+
+    def may_decide(self, state: RunState, call: CallState) -> bool:
+        """Whether the call's latest wait is one for them. A question is for whoever the run is for."""
+        asked, unknown = call.asked, call.status is CallStatus.UNKNOWN
+        if asked and asked.waits_for is Wait.QUESTION and not unknown:
+            return self.may_read(state.start)
+        grants = asked.grants if asked and asked.grants else (Tier.OPERATOR,)
+        return self.user is not None and (self.admin or self.user.tier in grants)
+
+    def awaited_by(self, state: RunState, call: CallState) -> bool:
+        """Whether the call belongs in their inbox now."""
+        waits = call.status is CallStatus.UNKNOWN or (call.waits_for not in (None, Wait.AGENT) and not call.expired)
+        return waits and self.may_decide(state, call)
+
+    def call(self, call: Call) -> Call:
+        """The call as they may see it: tracebacks and audit data are for admins."""
+        return call if self.admin else replace(call, error=None, audit=None)
+
+    def event(self, entry: Entry) -> JsonObject:
+        """The event as they may see it."""
+        event = entry.to_json()
+        if data := event["data"]:
+            shown = _SHOWN.get(entry.type, "").split()
+            event["data"] = data if self.admin else {key: value for key, value in data.items() if key in shown}
+        return event

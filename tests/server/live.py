@@ -1,0 +1,61 @@
+"""A real server on a free loopback port, in a thread of the test's process.
+
+with load(folder) as project, serving(project) as live:
+    httpx.post(f"{live.url}/mcp/support", headers=bearer(live.token(agent="support")), ...)
+"""
+
+import itertools
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import httpx
+
+from sayso.server.app import create_app
+from sayso.server.running import Server, address_of, listen
+from sayso.server.site import Site
+
+_numbers = itertools.count(1)
+
+
+def bearer(token):
+    return {"Authorization": f"Bearer {token}"}
+
+
+@dataclass
+class Live:
+    url: str
+    site: Site
+
+    @property
+    def project(self):
+        return self.site.project
+
+    @property
+    def accounts(self):
+        return self.site.accounts
+
+    def token(self, name=None, **scope):
+        """A new token's bearer. `scope` is `agent=`, `user=`, `any_user=` or `metrics=`."""
+        return self.accounts.create_token(name or f"test {next(_numbers)}", by="test", **scope)[1]
+
+    def client(self, token=None):
+        return httpx.Client(base_url=self.url, headers=bearer(token) if token else {}, timeout=30, trust_env=False)
+
+
+@contextmanager
+def serving(project):
+    """Serves the project, which stays the caller's to close."""
+    app, ready = create_app(project), threading.Event()
+    server = Server(app, ready.set)
+    with listen("127.0.0.1", 0) as listener:
+        url = address_of(listener)
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        try:
+            while not ready.wait(0.05):
+                assert thread.is_alive(), "the server did not start"
+            yield Live(url, app.site)
+        finally:
+            server.should_exit = True
+            thread.join(30)
