@@ -1,0 +1,47 @@
+"""`sayso worker`"""
+
+import asyncio
+import logging
+import signal
+from typing import Annotated
+
+import typer
+
+from sayso.cli.console import note, opened
+from sayso.project import Project
+from sayso.workers.serving import CONCURRENCY, GRACE, work
+
+app = typer.Typer()
+
+
+@app.command()
+def worker(
+    concurrency: Annotated[int, typer.Option(min=1, help="The most runs to advance at once.")] = CONCURRENCY,
+    grace: Annotated[float, typer.Option(min=0, help="Seconds that running calls get at a shutdown.")] = GRACE,
+) -> None:
+    """Advance queued runs until stopped. On PostgreSQL, run one or more beside the servers.
+
+    SIGTERM or Ctrl-C lets running calls finish, and leaves their runs for another worker. A second one does not wait.
+    """
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # an outage is told once, not for each attempt
+    with opened() as project:
+        asyncio.run(_work(project, concurrency, grace))
+
+
+async def _work(project: Project, concurrency: int, grace: float) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+    async def until_stopped() -> None:
+        async with work(project, concurrency=concurrency, grace=grace):
+            note(f"Advancing the runs of {project.runtime.store.location}, {concurrency} at most at once.")
+            await stop.wait()
+            note(f"Stopping. Running calls have {grace:g} seconds to finish.")
+
+    task = asyncio.create_task(until_stopped())
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel if stop.is_set() else stop.set))
+    await asyncio.wait([task])
+    if task.cancelled():
+        raise typer.Abort
+    task.result()

@@ -1,0 +1,100 @@
+"""The one job, wherever it is scheduled: advance this run until it ends or pauses."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from functools import partial
+
+from sayso.core.errors import Conflict, SaysoError, StoreError
+from sayso.core.events import Noted
+from sayso.core.results import TextUpdate
+from sayso.core.values import now
+from sayso.project import Project
+from sayso.runtime.owning import RETRY_MS
+from sayso.store import worklog
+from sayso.store.driver import Sql
+
+STALLED = "stalled"
+"""The topic of the note that says why a run cannot be advanced."""
+STORE_RETRY_MS = 5000
+"""A store that failed is usually back sooner than a missing agent."""
+
+_log = logging.getLogger("sayso")
+
+
+class Advancer:
+    """Advances up to `concurrency` runs at once. `on_text` gets a run's id and each chunk of its model's text."""
+
+    def __init__(self, project: Project, concurrency: int, on_text: Callable[[str, str], None]) -> None:
+        self._project, self._store, self._on_text = project, project.runtime.store, on_text
+        self._slots = asyncio.Semaphore(concurrency)
+        self.tasks: dict[asyncio.Task[None], str] = {}
+        """The work under way, with its runs' ids."""
+
+    def start(self, run_id: str) -> asyncio.Task[None]:
+        """The task that advances the run. It does not fail: what goes wrong is logged and noted in the run."""
+        task = asyncio.create_task(self._advance(run_id), name=f"advance {run_id}")
+        self.tasks[task] = run_id
+        task.add_done_callback(self.tasks.pop)
+        return task
+
+    async def _advance(self, run_id: str) -> None:
+        async with self._slots:
+            try:
+                if not self._store.draining:
+                    await self._follow(run_id)
+            except Conflict:
+                pass  # the run has another owner; to try again would displace it, and it us
+            except Exception as error:
+                await self._put_off(run_id, error)
+
+    async def _follow(self, run_id: str) -> None:
+        async with aclosing(self._project.astream_resume(run_id)) as updates:
+            async for update in updates:
+                if isinstance(update, TextUpdate):
+                    self._on_text(run_id, update.text)
+
+    async def _put_off(self, run_id: str, error: Exception) -> None:
+        """The run is kept, as another process, or this one later, may have what it needs."""
+        reason = self._store.secrets.scrub(str(error) if isinstance(error, SaysoError) else repr(error))
+        wait_ms, is_new = STORE_RETRY_MS if isinstance(error, StoreError) else RETRY_MS, True
+        try:
+            await self._store.db.awrite(partial(_rest, run=run_id, wait_ms=wait_ms))
+        except StoreError:
+            await asyncio.sleep(1)  # the run is still due, and would be taken up again at once
+        except SaysoError:
+            return
+        if not isinstance(error, StoreError):
+            with suppress(SaysoError):
+                is_new = await self._note(run_id, reason)
+        if is_new:
+            _log.warning("The run %s cannot be advanced. %s", run_id, reason)
+
+    async def _note(self, run_id: str, reason: str) -> bool:
+        """False if the run says so already."""
+        journal = await self._store.open(run_id)
+        if journal.state.notes.get(STALLED) == reason:
+            return False
+        if not journal.state.status.ended:
+            journal.add(Noted(topic=STALLED, value=reason))
+            await journal.commit(retry_ms=RETRY_MS)
+        return True
+
+    async def close(self, grace: float) -> None:
+        """Starts no new step, and waits for those under way. Every run is then left for the next process."""
+        self._store.draining = True
+        try:
+            if self.tasks:
+                await asyncio.wait(self.tasks, timeout=grace)
+        finally:
+            if late := [task for task in self.tasks if task.cancel()]:
+                await asyncio.wait(late)
+            self._store.draining = False
+
+
+def _rest(sql: Sql, run: str, wait_ms: int) -> None:
+    """Takes the run from a dead owner too. It needs neither the key nor the run's events, which may be the trouble."""
+    worklog.claim(sql, run, "resting")
+    worklog.release(sql, run, "resting", ended=False)
+    worklog.make_due(sql, run, now() + wait_ms)

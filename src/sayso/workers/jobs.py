@@ -1,0 +1,78 @@
+"""How runs become Procrastinate's jobs.
+
+A trigger queues a run in the very transaction that makes it due. So no decision is lost on its way to the queue, and
+a process that decides needs to know nothing of the queue. A job is only a hint: the lease says who owns a run.
+"""
+
+from collections.abc import Sequence
+
+from sayso.core.errors import extra
+from sayso.store import Store, worklog
+from sayso.store.driver import Sql
+from sayso.store.migrations import read_meta, write_meta
+
+QUEUE = "sayso"
+ADVANCE = "sayso.advance"
+HEARTBEAT = 2.0
+SILENT_AFTER = 10
+"""Seconds without a heartbeat after which a worker does not count as alive."""
+_SWEPT_AT_ONCE = 1000
+
+_VERSION = "1"
+# A time that is nearly now is no reason to wait: it comes from another host's clock.
+_TRIGGER = f"""
+CREATE OR REPLACE FUNCTION sayso_queue(run text, due bigint, urgency integer) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO procrastinate_jobs (queue_name, task_name, priority, queueing_lock, args, scheduled_at)
+    VALUES (
+        '{QUEUE}', '{ADVANCE}', urgency, run, jsonb_build_object('run_id', run),
+        CASE WHEN to_timestamp(due / 1000.0) > clock_timestamp() + '2s' THEN to_timestamp(due / 1000.0) END
+    )
+    ON CONFLICT (queueing_lock) WHERE status = 'todo' DO UPDATE SET scheduled_at = excluded.scheduled_at;
+END $$;
+CREATE OR REPLACE FUNCTION sayso_queue_due() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    PERFORM sayso_queue(NEW.id, NEW.due, 0);
+    RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER sayso_queue_due AFTER UPDATE OF due, holder ON runs
+    FOR EACH ROW WHEN (NEW.due IS NOT NULL AND NEW.holder IS NULL) EXECUTE FUNCTION sayso_queue_due()
+"""
+
+
+def install(store: Store) -> None:
+    """Adds the queue to the store's database, unless it is there. Of processes that start together, one does it."""
+    if store.db.read(_is_installed):
+        return
+    with extra("postgres"):
+        from procrastinate.schema import SchemaManager  # slow to import, so not under the writers' lock
+
+    def apply(sql: Sql) -> None:
+        if not store.db.driver.has_table(sql, "procrastinate_jobs"):
+            sql.execute(SchemaManager.get_schema())
+        if not _is_installed(sql):
+            sql.execute(_TRIGGER)
+            write_meta(sql, "queue", _VERSION)
+
+    store.db.write(apply)
+
+
+def _is_installed(sql: Sql) -> bool:
+    return read_meta(sql, "queue") == _VERSION
+
+
+def without_job(sql: Sql) -> list[str]:
+    """Runs that can go on, and have neither an owner nor a job that waits."""
+    if not (due := worklog.due(sql, _SWEPT_AT_ONCE)):
+        return []
+    query = "SELECT queueing_lock FROM procrastinate_jobs WHERE status = 'todo' AND queueing_lock = ANY (?)"
+    queued = {run for (run,) in sql.execute(query, (due,))}
+    return [run for run in due if run not in queued]
+
+
+def requeue(sql: Sql, runs: Sequence[str]) -> None:
+    """Queues runs ahead of the others: they have had their wait."""
+    sql.executemany("SELECT sayso_queue(?, 0, 1)", [(run,) for run in runs])
+
+
+def workers_alive(sql: Sql) -> int:
+    query = f"SELECT count(*) FROM procrastinate_workers WHERE last_heartbeat > now() - interval '{SILENT_AFTER}s'"
+    return int(sql.execute(query).fetchone()[0])

@@ -1,0 +1,68 @@
+"""What a server and a worker run."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from dataclasses import dataclass
+
+from sayso.core.errors import ConfigError
+from sayso.project import Project
+from sayso.store import Store
+from sayso.workers import embedded, jobs
+
+CONCURRENCY = 64
+GRACE = 25.0
+"""Seconds that running calls get at a shutdown: less than the 30 after which Kubernetes kills a process."""
+
+
+@dataclass(frozen=True)
+class Background:
+    """A server's view of the work that goes on behind its requests."""
+
+    store: Store
+
+    def on_text(self, run_id: str, callback: Callable[[str], object]) -> AbstractContextManager[None]:
+        """Passes on the model's text as it is written, on this event loop. The stored reply stays the truth."""
+        return self.store.news.hear(run_id, callback)
+
+    async def workers_alive(self) -> int | None:
+        """How many workers have lately shown a sign of life. None on SQLite, which needs none."""
+        return None if self.store.db.driver.embedded else await self.store.db.aread(jobs.workers_alive)
+
+
+async def _open(project: Project, concurrency: int, grace: float) -> Store:
+    """A store that cannot be reached, or a wrong key, stops the process now and not each run later."""
+    if concurrency < 1 or not grace >= 0:
+        raise ConfigError(f"The concurrency must be 1 or more and the grace 0 or more, not {concurrency} and {grace}.")
+    store = project.runtime.store
+    await store.db.aread(store.key)
+    if not store.db.driver.embedded:
+        await asyncio.to_thread(jobs.install, store)
+    return store
+
+
+@asynccontextmanager
+async def background(
+    project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE
+) -> AsyncIterator[Background]:
+    """For a server's lifespan. On SQLite, runs that were queued or decided go on in this process; on PostgreSQL, in
+    workers. On the way out no new step starts, and running calls get `grace` seconds.
+    """
+    store = await _open(project, concurrency, grace)
+    if store.db.driver.embedded:
+        async with embedded.advancing(project, concurrency, grace):
+            yield Background(store)
+    else:
+        store.news.listen()
+        yield Background(store)
+
+
+@asynccontextmanager
+async def work(project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE) -> AsyncIterator[None]:
+    """Advances queued runs beside the body, on either database. It ends as `background` does."""
+    if (await _open(project, concurrency, grace)).db.driver.embedded:
+        advancing = embedded.advancing
+    else:
+        from sayso.workers.worker import advancing  # which imports Procrastinate
+    async with advancing(project, concurrency, grace):
+        yield

@@ -1,0 +1,124 @@
+"""A worker on PostgreSQL: Procrastinate's, kept going through outages, with a sweep for the runs that it loses."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any, cast
+
+import procrastinate
+import psycopg
+from procrastinate.exceptions import ConnectorException
+from procrastinate.jobs import Status
+
+from sayso.core.errors import StoreError
+from sayso.project import Project
+from sayso.runtime import decisions
+from sayso.store import Store
+from sayso.store.postgres import Postgres
+from sayso.workers import jobs
+from sayso.workers.advancing import Advancer
+from sayso.workers.chores import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
+
+SWEEP_EVERY = 1
+POLL_EVERY = 0.5
+"""Procrastinate misses a job that is announced while it looks for one, and then waits this long."""
+FORGOTTEN_AFTER = 60
+"""Seconds of silence after which a worker and its jobs are dropped. Its runs were taken over long before."""
+
+
+@asynccontextmanager
+async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIterator[None]:
+    """Advances the queue's runs beside the body."""
+    store = project.runtime.store
+    relay = _Relay(store)
+    advancer = Advancer(project, concurrency, relay.add)
+    async with running(relay.send()):
+        try:
+            async with running(
+                every(0.5, partial(_take_jobs, project, advancer, concurrency)),
+                every(SWEEP_EVERY, partial(_sweep, store, set())),
+                every(EXPIRE_EVERY, partial(decisions.expire, store)),
+            ):
+                yield
+        finally:
+            await advancer.close(grace)
+
+
+async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> None:
+    """Procrastinate's worker ends when the database restarts, or when it wakes to find itself pruned."""
+    try:
+        async with _app(project, advancer).open_async() as app:
+            await app.run_worker_async(
+                queues=[jobs.QUEUE],
+                concurrency=concurrency,
+                fetch_job_polling_interval=POLL_EVERY,
+                update_heartbeat_interval=jobs.HEARTBEAT,
+                stalled_worker_timeout=FORGOTTEN_AFTER,
+                shutdown_graceful_timeout=0,
+                delete_jobs="always",
+                install_signal_handlers=False,
+            )
+    except (ConnectorException, psycopg.Error) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError from error  # it failed as it was being stopped
+        cause = " ".join(str(error.__cause__ or error).split())
+        raise StoreError(f"The worker lost the queue, and joins it again: {cause}") from error
+
+
+def _app(project: Project, advancer: Advancer) -> procrastinate.App:
+    conninfo = cast(Postgres, project.runtime.store.db.driver).conninfo
+    connector = procrastinate.PsycopgConnector(conninfo=conninfo, min_size=1, max_size=2, timeout=3, configure=_set_up)
+    app = procrastinate.App(connector=connector)
+
+    @app.task(name=jobs.ADVANCE, queue=jobs.QUEUE)
+    async def advance(run_id: str) -> None:
+        await asyncio.shield(advancer.start(run_id))  # a running call must outlive a worker that lost its connection
+
+    @app.periodic(cron=f"* * * * * */{MAINTAIN_EVERY}")
+    @app.task(name="sayso.maintain", queue=jobs.QUEUE, queueing_lock="sayso.maintain", priority=2)
+    async def maintain(timestamp: int) -> None:
+        await project.runtime.amaintain()
+        await app.job_manager.prune_stalled_workers(FORGOTTEN_AFTER)
+        for job in await app.job_manager.get_stalled_jobs(queue=jobs.QUEUE, seconds_since_heartbeat=FORGOTTEN_AFTER):
+            # Not retried: its worker could wake and mark it as done. The sweep has given its run a new job.
+            with suppress(ConnectorException):
+                await app.job_manager.finish_job(job, Status.ABORTED, delete_job=True)
+
+    return app
+
+
+async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
+    """With no open transaction a frozen worker holds no lock. A job's status is not worth a wait for the disk."""
+    await connection.set_autocommit(True)
+    await connection.execute("SET synchronous_commit = off; SET default_transaction_isolation = 'read committed'")
+
+
+async def _sweep(store: Store, suspects: set[str]) -> None:
+    """Queues the runs whose worker or job was lost. One that is seen just once may be about to be claimed."""
+    found = await store.db.aread(jobs.without_job)
+    lost = [run for run in found if run in suspects]
+    suspects.clear()
+    suspects.update(set(found).difference(lost))
+    if lost:
+        await store.db.awrite(partial(jobs.requeue, runs=lost))
+
+
+class _Relay:
+    """Takes live text to the servers. What comes while one message is on its way goes together in the next."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._texts: dict[str, list[str]] = {}
+        self._filled = asyncio.Event()
+
+    def add(self, run_id: str, text: str) -> None:
+        self._texts.setdefault(run_id, []).append(text)
+        self._filled.set()
+
+    async def send(self) -> None:
+        while await self._filled.wait():
+            self._filled.clear()
+            texts, self._texts = self._texts, {}
+            with suppress(StoreError):  # the stored reply has the whole text
+                await self._store.db.aread(partial(self._store.news.broadcast, texts=texts))
