@@ -1,10 +1,16 @@
 """What every test gets: a home of its own, no keys, no telemetry, and seeded property tests."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from sayso import Runtime
+from tests.kit import Shop
+
+pytest_plugins = ["tests.postgres"]
 
 os.environ.update(
     DO_NOT_TRACK="1",
@@ -43,6 +49,29 @@ def public_data():
     if not folder.is_dir():
         pytest.skip(NO_DATA)
     return folder
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def location(request, tmp_path):
+    """An empty store, on each database in turn."""
+    return request.getfixturevalue("postgres_url") if request.param == "postgres" else tmp_path / "store.db"
+
+
+@pytest.fixture
+def open_runtime(location):
+    """Makes runtimes on the test's one store, as separate processes would, and closes them afterwards."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(Runtime(location, **options))
+
+
+@pytest.fixture
+def runtime(open_runtime):
+    return open_runtime()
+
+
+@pytest.fixture
+def shop():
+    return Shop()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -25,11 +25,12 @@ from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.threads import blocking
 from sayso.core.values import Caller, Context, Tier
-from sayso.models import open_model
+from sayso.models import open_model, provider_of
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.direct import run_key
 from sayso.runtime.profile import Supply, supplies
 from sayso.runtime.scope import Scope, visible
+from sayso.sources.link import trace_context
 from sayso.store import worklog
 from sayso.store.store import default_location
 from sayso.tools import declared_methods
@@ -92,6 +93,8 @@ class Agent:
         vars(self).update(options)
         self.name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
         self.tools, self.shields = _supplies(self.tools), tuple(self.shields)
+        if isinstance(self.model, str):
+            provider_of(self.model)
         checked_choice(self.tool_choice)
         require_count("max_steps", self.max_steps)
         require_count("window", 1 if self.window is None else self.window)
@@ -261,7 +264,8 @@ class Agent:
     async def astart(self, prompt: str, *, key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """Queues a run for a server or worker, and returns at once. A repeated `key` returns the first run."""
         _require_prompt(prompt)
-        store, start = self.runtime.store, replace(await self.opening(options), background=True)
+        store = self.runtime.store
+        start = replace(await self.opening(options), background=True, trace=trace_context() or None)
         key = run_key(start.caller, "run", key)
         while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
             journal = store.start(start, thread=conversation.thread_of(start), key=key)

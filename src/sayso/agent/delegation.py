@@ -12,7 +12,7 @@ from sayso.core.events import Linked
 from sayso.core.operation import LOCAL, Invocation, Operation
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
-from sayso.core.values import Severity, new_id
+from sayso.core.values import Result, Severity, new_id
 from sayso.runtime.execution import Delegated
 from sayso.runtime.owning import claim_when_free
 from sayso.runtime.scope import Scope, current_scope
@@ -44,8 +44,9 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
         if state.status is not RunStatus.COMPLETED:
             done = [call.tool for call in state.calls.values() if call.may_have_acted]
             acted = f" It had already called {', '.join(dict.fromkeys(done))}." if done else ""
-            raise ToolError(f"The agent {name} did not finish: {state.error or 'it was cancelled.'}{acted}")
-        return state.reply.text if state.reply else ""
+            why = f"The agent {name} did not finish: {state.error or 'it was cancelled.'}{acted}"
+            return Result(why, failed=True, untrusted=bool(state.untrusted))
+        return Result(state.reply.text if state.reply else "", untrusted=bool(state.untrusted))
 
     return Operation(
         source=source,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -60,14 +61,10 @@ class Loop:
         journal, state = self.scope.journal, self.scope.state
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
-        attributes = {
-            "gen_ai.agent.name": self.agent.name,
-            "gen_ai.conversation.id": conversation.thread_of(state.start),
-        }
-        with tracing.span("invoke_agent", self.agent.name, attributes) as span:
+        with nullcontext() if queue_only else tracing.run_span(state, conversation.thread_of(state.start)) as span:
             await own(journal, partial(self._work, prompt, queue_only))
             if span:
-                outcome = {"sayso.run.id": state.id, "sayso.run.status": str(state.status)}
+                outcome = {"sayso.run.status": str(state.status)}
                 tracing.note(span, outcome, "failed" if state.status is RunStatus.FAILED else None)
 
     async def _work(self, prompt: str | None, queue_only: bool) -> None:
@@ -100,6 +97,7 @@ class Loop:
             await scope.journal.commit()
             if self.outbox:
                 await self.outbox.drained()
+            scope.stop_if_draining()
             await self._take_turn()
         return RunStatus.PAUSED
 
@@ -203,9 +201,7 @@ class Loop:
             max_bytes=self.scope.limits.reply_bytes,
         )
         model = agent.open_model(toolbox.config.reveal)
-        provider, _, name = model.name.partition(":")
-        attributes = {"gen_ai.provider.name": tracing.PROVIDERS.get(provider, provider), "gen_ai.request.model": name}
-        with tracing.span("chat", name, attributes) as span:
+        with tracing.chat_span(model.name, asked, conversation.thread_of(state.start)) as span:
             try:
                 async with asyncio.timeout(self._seconds_left()) as deadline:
                     reply = await model.reply(asked, self.outbox.text if self.outbox and live else None)

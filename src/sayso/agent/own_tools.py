@@ -1,14 +1,16 @@
 """Sayso's own tools. A model is offered them only when it needs them, and they go through the pipeline like any."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from sayso.agent.search import index_of
-from sayso.core.calls import PAGING_TOOL
-from sayso.core.errors import ToolError
+from sayso.core.calls import PAGING_TOOL, CallState
+from sayso.core.errors import NotFound, ToolError
 from sayso.core.json import JsonObject, as_text
 from sayso.core.messages import ToolSpec
 from sayso.core.status import CallStatus
+from sayso.core.values import Result, run_id_of
 from sayso.runtime.scope import Scope, current_scope
 from sayso.runtime.toolbox import OWN, Shelf
 from sayso.tools import operations_of, tool
@@ -17,7 +19,7 @@ FOUND_AT_ONCE = 5
 
 
 @tool(severity="read-only", name=PAGING_TOOL)
-async def _read_result(call_id: str, offset: int) -> str:
+async def _read_result(call_id: str, offset: int) -> Result:
     """Read more of a result that was too long to show whole.
 
     Args:
@@ -25,14 +27,26 @@ async def _read_result(call_id: str, offset: int) -> str:
         offset: The character to go on from.
     """
     scope = current_scope.get()
-    call = next((run.calls[call_id] for run in (scope.state, *scope.earlier) if call_id in run.calls), None)
-    if call is None:
-        raise ToolError("This conversation has no call with that id.")
+    call = await _find(scope, call_id)
     text, end = as_text(call.content), offset + scope.limits.result_characters
     if not 0 <= offset < len(text):
         raise ToolError(f"The offset must be from 0 to {len(text) - 1}.")
     more = f"Go on with offset {end}." if end < len(text) else "That is the end."
-    return f"{text[offset:end]}\n\n[Characters {offset} to {min(end, len(text))} of {len(text)}. {more}]"
+    page = f"{text[offset:end]}\n\n[Characters {offset} to {min(end, len(text))} of {len(text)}. {more}]"
+    return Result(page, untrusted=bool(call.ended and call.ended.untrusted))
+
+
+async def _find(scope: Scope, call_id: str) -> CallState:
+    """A call of this conversation. At the gateway, where each call is a run, one that the same token made."""
+    runs, start = [scope.state, *scope.earlier], scope.state.start
+    if start.caller.token and not start.model:
+        with suppress(NotFound):
+            other = (await scope.journal.store.open(run_id_of(call_id))).state
+            runs = [other] if other.start.caller == start.caller and not other.start.model else []
+    for run in runs:
+        if call_id in run.calls:
+            return run.calls[call_id]
+    raise ToolError("This conversation has no call with that id.")
 
 
 @tool(severity="read-only", name="sayso_search_tools")

@@ -1,7 +1,7 @@
 """What a call's events add up to."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Asked, Decided, Ended, Event, Linked, Requested, Started
@@ -15,12 +15,13 @@ PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
 
 _DECIDED = {
-    Decision.REJECTED: "A person rejected this call, and it was not carried out.",
-    Decision.EXPIRED: "Nobody decided on this call in time, and it was not carried out.",
+    Decision.REJECTED: "A person rejected this call.",
+    Decision.EXPIRED: "This call was rejected, as nobody decided on it in time.",
     Decision.CANCELLED: "The run was cancelled while this call was waiting.",
     Decision.HAPPENED: "This call took effect, but its result was lost. Do not repeat it.",
     Decision.NOT_HAPPENED: "This call was interrupted and did not take effect.",
 }
+_BEGUN = " It had begun, and what it did until then may stand."
 _OPEN = {
     CallStatus.QUEUED: "This call has not run yet. Do not ask for it again.",
     CallStatus.PENDING: "This call is waiting for someone. Do not ask for it again.",
@@ -33,6 +34,14 @@ def plain_summary(tool: str, arguments: JsonObject) -> str:
     listed = ", ".join(f"{name}={dumps(value)}" for name, value in arguments.items())
     short = listed if len(listed) <= SUMMARY_CHARACTERS else listed[:SUMMARY_CHARACTERS] + "…"
     return f"Call {tool} with {short}" if listed else f"Call {tool}"
+
+
+def preview(text: str, shown: int, call_id: str) -> str:
+    """The start of a long result, and how to get the rest."""
+    return (
+        f"{text[:shown]}\n\n[Preview: the first {shown} of {len(text)} characters. "
+        f'Call {PAGING_TOOL} with call_id "{call_id}" and offset {shown} for more.]'
+    )
 
 
 @dataclass(eq=False)
@@ -52,6 +61,8 @@ class CallState:
     approval: Decided | None = None
     answered: Decided | None = None
     """The answer to `asked`."""
+    answers: list[tuple[Asked, Json]] = field(default_factory=list)
+    """Every question that was answered, for an attempt that starts over."""
     edited: bool = False
     started: Started | None = None
     ended: Ended | None = None
@@ -104,6 +115,8 @@ class CallState:
             if event.status not in CHANGES.get(self.status, ()):
                 raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
             self.status = event.status
+        if isinstance(event, Started | Asked) and event.given is not None:
+            self.sent = event.given
         match event:
             case Started():
                 self.started, self.ended, self.arguments = event, None, event.arguments
@@ -123,8 +136,9 @@ class CallState:
         self.decided, self.ended = event, None
         if event.decision is Decision.APPROVED:
             self.approval = event
-        if event.decision is Decision.ANSWERED:
-            self.answered = event
+        self.answered = event if event.decision is Decision.ANSWERED else None
+        if self.answered and self.asked:
+            self.answers.append((self.asked, event.value))
         if event.edit is not None:
             self.sent, self.arguments, self.edited = event.edit, event.arguments, True
 
@@ -135,7 +149,10 @@ class CallState:
             return self.ended.content
         if self.decided and self.status.settled:
             reason = f" Reason: {self.decided.reason}" if self.decided.reason else ""
-            return _DECIDED.get(self.decided.decision, "") + reason
+            begun = self.may_have_acted and self.asked is not None and self.asked.waits_for is not Wait.APPROVAL
+            return (
+                _DECIDED.get(self.decided.decision, "") + _BEGUN * (begun and self.status is not CallStatus.OK) + reason
+            )
         return None
 
     @property
@@ -158,10 +175,7 @@ class CallState:
         text = _OPEN.get(self.status) or as_text(self.content)
         ended = self.ended or Ended(status=self.status)
         if ended.preview is not None:
-            text = (
-                f"{text[: ended.preview]}\n\n[Preview: the first {ended.preview} of {len(text)} characters. "
-                f'Call {PAGING_TOOL} with call_id "{self.id}" and offset {ended.preview} for more.]'
-            )
+            text = preview(text, ended.preview, self.id)
         if self.edited:
             text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
         if ended.sources:
@@ -184,6 +198,7 @@ class CallState:
             summary=self.summary,
             sources=list(ended.sources) if ended else [],
             images=list(ended.images) if ended else [],
+            untrusted=ended.untrusted if ended else None,
             agent=caller.agent,
             user=caller.user,
             requested_at=moment(self.requested.at),

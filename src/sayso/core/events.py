@@ -85,6 +85,8 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     depth: int = 0
     background: bool = False
     """A server or worker advances it, whenever it can go on."""
+    trace: dict[str, str] | None = None
+    """For a background run, the W3C trace context of whoever queued it."""
 
 
 class RunMoved(Event, kind="run_moved", free_text="error"):
@@ -135,6 +137,8 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     summary: str = ""
     reason: str = ""
     arguments: JsonObject | None = None
+    given: JsonObject | None = None
+    """What gives these arguments again, if not what was sent: after repairs, or with a default such as an id."""
     schema: JsonObject | None = None
     """What edited arguments, or the answer, must fit."""
     state: Json = None
@@ -166,6 +170,7 @@ class Started(Event, kind="started", free_text="arguments"):
 
     status: CallStatus = CallStatus.RUNNING
     arguments: JsonObject | None = None
+    given: JsonObject | None = None
     repaired: tuple[str, ...] = ()
     severity: Severity = Severity.DESTRUCTIVE
     idempotent: bool = False
@@ -192,6 +197,8 @@ class Ended(Event, kind="ended", free_text="content sources audit error state"):
     """The run's state, if the call changed it."""
     preview: int | None = None
     """How many characters the model gets, if not all."""
+    untrusted: str | None = None
+    """Why this result is untrusted, if it is."""
     cached: bool = False
     doubt: bool = False
     """It failed, but may have changed something."""

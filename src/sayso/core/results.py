@@ -27,6 +27,8 @@ class Call:
     """The action in a sentence, or the question."""
     sources: list[str] = field(default_factory=list)
     images: list[Image] = field(default_factory=list, repr=False)
+    untrusted: str | None = None
+    """Why its result is untrusted, if it is."""
     agent: str | None = None
     user: str | None = None
     requested_at: datetime

@@ -6,6 +6,7 @@ import contextvars
 import functools
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -17,6 +18,12 @@ from sayso.core.errors import ConfigError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+# Not the application's choice of loop, such as uvloop: child processes are started with options that only these take.
+if sys.platform == "win32":
+    _StockLoop = asyncio.ProactorEventLoop
+else:
+    _StockLoop = asyncio.SelectorEventLoop
+
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
@@ -25,7 +32,7 @@ def home_loop() -> asyncio.AbstractEventLoop:
     """The process's own event loop, on a thread of its own. It runs blocking calls and holds lasting connections."""
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:  # a forked child has the parent's loop but not its thread
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            loop = _loops[os.getpid()] = _StockLoop()
             threading.Thread(target=_serve, args=(loop,), name="sayso loop", daemon=True).start()
     return loop
 

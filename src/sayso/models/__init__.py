@@ -8,7 +8,7 @@ from sayso.core.errors import ConfigError, nearest
 from sayso.core.messages import Model
 from sayso.models.vendors import VENDORS
 
-__all__ = ["KEY_VARIABLES", "PROVIDERS", "open_model"]
+__all__ = ["KEY_VARIABLES", "PROVIDERS", "open_model", "provider_of"]
 
 
 def _built_in(module: str, name: str) -> Callable[..., Model]:
@@ -45,6 +45,12 @@ def open_model(
 
     `options` are extra fields of each request, such as `temperature`. The option `timeout` is the deadline of one.
     """
+    factory, model = provider_of(spec)
+    return factory(model, base_url=base_url, api_key=api_key, headers=headers, options=options)
+
+
+def provider_of(spec: str) -> tuple[Callable[..., Model], str]:
+    """The factory and the model's own name. It raises ConfigError for a wrong spec, and loads no adapter."""
     prefix, colon, model = (part.strip() for part in spec.partition(":"))
     known = ", ".join(PROVIDERS)
     if (factory := PROVIDERS.get(prefix.lower())) is None:
@@ -53,4 +59,4 @@ def open_model(
         raise ConfigError(f"The model {spec!r} {fault}. Write PROVIDER:MODEL, with one of {known}.{hint}")
     if not model:
         raise ConfigError(f"{spec!r} names a provider but no model. Write {prefix}:MODEL.")
-    return factory(model, base_url=base_url, api_key=api_key, headers=headers, options=options)
+    return factory, model

@@ -88,6 +88,10 @@ class Catalog:
             raise ConfigError(f"Several different tools are named {name!r}. Write SOURCE.TOOL, or name the agent.")
         return matches[0] if matches else None
 
+    def knows(self, name: str) -> bool:
+        """Whether a tool of this name, or of this `source.operation`, has been declared here for anyone."""
+        return any(name in (full, full.partition(".")[2]) for full in (*self.operations, *self._brought))
+
     async def operation(self, name: str) -> Operation:
         """A tool by name, wherever it is. Raises NotFound."""
         supply = self.locate(name)

@@ -98,13 +98,13 @@ async def approve(
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
     operation = tool_of(state.start.caller.agent, call.tool)
-    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}))(edit).json
+    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}))(edit)
     if operation:
         ruling = (await catalog.config()).policy.ruling(operation)
-        verdict = ruling.judge(Facts(arguments, state.start.caller, earlier_results(state)))
+        verdict = ruling.judge(Facts(arguments.json, state.start.caller, earlier_results(state)))
         if verdict.effect == "deny":
             raise Forbidden(f"Policy denies the edited arguments, so the call stays pending. {verdict.reason}")
-    return await waiting.decide(replace(event, edit=edit, arguments=arguments))
+    return await waiting.decide(replace(event, edit=arguments.given, arguments=arguments.json))
 
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:

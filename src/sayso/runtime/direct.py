@@ -5,7 +5,7 @@ from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Conflict
-from sayso.core.events import Requested, RunMoved, RunStarted
+from sayso.core.events import Marked, Requested, RunMoved, RunStarted
 from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
@@ -22,12 +22,11 @@ def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
     return None if key is None else fingerprint(kind, caller.owner, caller.agent, caller.user, caller.token, key)
 
 
-async def begin(scope: Scope, name: str, raw: str, untrusted: str | None) -> None:
+async def begin(scope: Scope, toolbox: Toolbox, name: str, raw: str, marks: Marked) -> None:
     """Makes the call of a new run."""
 
     async def work() -> None:
-        toolbox = await scope.toolbox()
-        scope.mark(untrusted)
+        scope.mark(marks.untrusted, set(marks.doubted))
         request(scope, toolbox, name, raw)
         await _finish(scope, toolbox)
 
@@ -46,10 +45,8 @@ async def go_on(scope: Scope) -> None:
 
 async def _finish(scope: Scope, toolbox: Toolbox) -> None:
     await settle(scope, toolbox)
-    call = next(iter(scope.state.calls.values()), None)
-    if call is None:
-        scope.journal.add(RunMoved(status=RunStatus.FAILED, error="The call was never recorded."))
-    elif not call.status.settled:
+    call = scope.state.turn[0]
+    if not call.status.settled:
         scope.journal.add(RunMoved(status=RunStatus.PAUSED))
     elif call.status is CallStatus.OK:
         scope.journal.add(RunMoved(status=RunStatus.COMPLETED))
@@ -62,20 +59,21 @@ async def _finish(scope: Scope, toolbox: Toolbox) -> None:
 async def call_once(
     store: Store,
     scope_of: Callable[[Journal], Scope],
+    toolbox: Toolbox,
     start: RunStarted,
     name: str,
     raw: str,
     *,
     key: str | None,
     thread: str | None,
-    untrusted: str | None,
+    marks: Marked,
 ) -> RunState:
     """Makes a call, or with a key that was used before, returns or goes on with the first."""
     key = run_key(start.caller, "call", key)
     while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
         journal = store.start(start, key=key, thread=thread)
         try:
-            await begin(scope_of(journal), name, raw, untrusted)
+            await begin(scope_of(journal), toolbox, name, raw, marks)
         except Conflict:
             if journal.seq:  # it was stored, so the key was not the trouble
                 raise

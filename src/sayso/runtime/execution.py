@@ -9,12 +9,12 @@ from functools import partial
 
 from pydantic_core import to_jsonable_python
 
-from sayso.core.errors import OutcomeUnknown, Question, ToolError
+from sayso.core.errors import OutcomeUnknown, Question, StoreError, ToolError
 from sayso.core.events import Asked, Ended, Started
-from sayso.core.json import JsonObject, plain
+from sayso.core.json import JsonObject, as_text, plain
 from sayso.core.status import CallStatus, Wait
 from sayso.core.threads import still_running
-from sayso.core.values import Result, Severity, now, seconds
+from sayso.core.values import Answer, Result, Severity, now, seconds
 from sayso.runtime.gates import Cleared, summarize
 from sayso.runtime.outcomes import as_result, conclude, stored_result
 from sayso.runtime.scope import Scope, Stop, current_scope
@@ -36,11 +36,13 @@ async def execute(scope: Scope, cleared: Cleared) -> None:
     """Runs a cleared call, once its start is on disk, and adds what came of it."""
     call, operation, ruling = cleared.call, cleared.tool.operation, cleared.tool.ruling
     policy = cleared.toolbox.config.policy.version
+    scope.stop_if_draining()
     handover = operation.external and await summarize(scope, cleared)
     started = Started(
         call=call.id,
         tool=call.tool,
         arguments=cleared.arguments.json,
+        given=cleared.given,
         repaired=cleared.arguments.repaired,
         severity=ruling.severity or Severity.DESTRUCTIVE,
         idempotent=ruling.idempotent,
@@ -74,7 +76,7 @@ def _waiting(cleared: Cleared, waits_for: Wait, summary: str) -> Asked:
 async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
     call, tool = cleared.call, cleared.tool
     limit = tool.ruling.timeout or tool.operation.timeout or seconds(scope.limits.tool_timeout)
-    state_before, began, cached = scope.state.tool_state, time.perf_counter(), False
+    began, cached = time.perf_counter(), False
     deadline, token = asyncio.timeout(None if math.isinf(limit) else limit), current_scope.set(scope)
     executing.add(call.id)
     try:
@@ -86,19 +88,23 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
         expires = now() + round(seconds(scope.limits.approval_wait) * 1000)
         asked = _waiting(cleared, Wait.QUESTION, str(question))
         return replace(asked, schema=question.schema, state=plain(question.state), expires=expires)
+    except StoreError:  # as in a called agent's run: the call stays open, for whoever next takes the run up
+        raise
     except Delegated as paused:
         return _waiting(cleared, Wait.AGENT, str(paused))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
         lost = f"It took longer than {limit:g} seconds." if deadline.expired() else None
+        if isinstance(error, OutcomeUnknown):  # its text may quote a server, and is as suspect as a result
+            lost = as_text((await conclude(scope, call, tool, Result.fail(str(error) or "No answer came."))).content)
         return replace(_failure(cleared, error, lost), latency_ms=_since(began))
     finally:
         executing.discard(call.id)
         current_scope.reset(token)
     latency = _since(began)
     ended = await conclude(scope, call, tool, value)
-    state = _merged(scope.state.tool_state, state_before, cleared.invocation.ctx.state)
+    state = _merged(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state)
     return replace(ended, latency_ms=latency, cached=cached, state=state)
 
 
@@ -110,14 +116,14 @@ async def _run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     """The tool's value, and whether it is one that was kept from an earlier call."""
     operation, store, start = cleared.tool.operation, scope.journal.store, scope.state.start
     if not (operation.cache_for and cleared.tool.reads):
-        return await operation.run(cleared.invocation), False
+        return await _converse(cleared), False
     seen = (start.caller.owner, start.caller.agent, start.caller.token, start.subject, scope.state.tool_state)
     name = cache_name(
         start.caller.user, operation.version, cleared.toolbox.config.revision, cleared.arguments.json, seen
     )
     if kept := await store.db.aread(partial(store.read_records, kind="cache", name=name)):
         return stored_result(kept[name]), True
-    value = await operation.run(cleared.invocation)
+    value = await _converse(cleared)
     try:
         result = as_result(value, scope.limits)
     except ValueError:
@@ -128,12 +134,33 @@ async def _run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     return result, False
 
 
-def _failure(cleared: Cleared, error: BaseException, timed_out: str | None) -> Ended:
+async def _converse(cleared: Cleared) -> object:
+    """Runs the tool. An attempt that starts over is given the answers that its questions have had already."""
+    call, tool, invocation = cleared.call, cleared.tool, cleared.invocation
+    if invocation.ctx.answer:
+        try:
+            return await tool.operation.run(invocation)
+        except OutcomeUnknown:  # as when the connection on which a server asked has closed
+            if not call.repeatable:
+                raise
+    answer, earlier = None, list(call.answers)
+    while True:
+        try:
+            return await tool.operation.run(
+                replace(invocation, ctx=replace(invocation.ctx, answer=answer)) if call.answers else invocation
+            )
+        except Question as question:
+            if not earlier or (earlier[0][0].summary, earlier[0][0].schema) != (str(question), question.schema):
+                raise
+            answer = Answer(earlier.pop(0)[1], question.state)
+
+
+def _failure(cleared: Cleared, error: BaseException, lost: str | None) -> Ended:
     call, tool = cleared.call, cleared.tool
     ended = Ended(
         call=call.id, tool=call.tool, status=CallStatus.FAILED, error="".join(traceback.format_exception(error))
     )
-    if lost := timed_out or (isinstance(error, OutcomeUnknown) and (str(error) or "No answer came.")):
+    if lost:
         if tool.reads:
             return replace(ended, content=f"The call failed. {lost}")
         content = f"The call's outcome is unknown. {lost} {UNKNOWN}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.errors import ConfigError, InvalidArguments, nearest
 from sayso.core.events import Asked
-from sayso.core.json import Json, leaves
+from sayso.core.json import Json, JsonObject, leaves
 from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.shield import Stage
 from sayso.core.state import RunState
@@ -33,13 +33,21 @@ class Cleared:
     verdict: Verdict
     shares: tuple[Share, ...]
     toolbox: Toolbox
+    state: JsonObject
+    """The run's state, as the tool's context has a copy of it."""
+
+    @property
+    def given(self) -> JsonObject | None:
+        """What must be stored for a later attempt to get the same arguments, unless it holds a secret."""
+        given = self.arguments.given
+        return given if given != self.call.sent and self.toolbox.config.scrubbed.scrub(given) == given else None
 
 
 async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | Asked:
     """Takes a call through the stages. Raises Stop at the first that refuses it."""
     tool = await _resolve(scope, toolbox, call)
     await _authorize(scope, tool, call)
-    arguments = _as_agreed(scope, tool.operation, call)
+    arguments = _validate(tool.operation, call.sent)
     facts, verdict = _judge(scope, tool, arguments)
     checked = await scope.screen(Stage.ARGUMENTS, arguments.json, call)
     if checked.blocked:
@@ -47,15 +55,8 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | As
     if checked.changed:
         arguments = _validate(tool.operation, checked.value)
         facts, verdict = _judge(scope, tool, arguments)
-    cleared = Cleared(
-        call,
-        tool,
-        arguments,
-        invoke(scope, toolbox, tool, call, arguments),
-        verdict,
-        tool.ruling.shares(facts),
-        toolbox,
-    )
+    invocation, shares = invoke(scope, toolbox, tool, call, arguments), tool.ruling.shares(facts)
+    cleared = Cleared(call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state)
     needs = _need_of_approval(scope, cleared)
     if needs and not _is_approved(scope, cleared):
         return await _ask(scope, cleared, needs)
@@ -66,14 +67,15 @@ async def _resolve(scope: Scope, toolbox: Toolbox, call: CallState) -> Governed:
     if tool := toolbox.find(call.tool):
         return tool
     if outage := toolbox.outage(call.tool):
+        if scope.state.start.model or scope.state.start.caller.token:  # the cause may quote the server
+            raise Stop(CallStatus.FAILED, f"The source of {call.tool} is unavailable now.", error=outage)
         raise Stop(CallStatus.FAILED, outage)
     shown = (await scope.visible(toolbox)).tools
     names = [tool.operation.wire_name if scope.state.start.model else tool.operation.full_name for tool in shown]
     text = f"There is no tool {call.requested.name!r} here.{nearest(call.requested.name, names)}"
-    with suppress(ConfigError):
-        if not isinstance(scope.catalog.locate(call.tool), Operation):
-            raise Stop(CallStatus.INVALID, text)
-    raise Stop(CallStatus.DENIED, text, "the agent's tools")
+    if scope.catalog.knows(call.tool):
+        raise Stop(CallStatus.DENIED, text, "the agent's tools")
+    raise Stop(CallStatus.INVALID, text)
 
 
 async def _authorize(scope: Scope, tool: Governed, call: CallState) -> None:
@@ -101,20 +103,6 @@ def _validate(operation: Operation, sent: Json) -> Arguments:
     except Exception:
         text = f"The arguments of {operation.wire_name} could not be checked."
         raise Stop(CallStatus.INVALID, text, error=traceback.format_exc()) from None
-
-
-def _as_agreed(scope: Scope, operation: Operation, call: CallState) -> Arguments:
-    """The validated arguments. A default such as the time keeps the value that was approved or first tried."""
-    arguments = _validate(operation, call.sent)
-    if (call.approval or call.started) and not _is_recorded(scope, call, arguments):
-        with suppress(Stop):
-            if (agreed := _validate(operation, call.arguments)).json == call.arguments:
-                return agreed
-    return arguments
-
-
-def _is_recorded(scope: Scope, call: CallState, arguments: Arguments) -> bool:
-    return bool(scope.journal.store.secrets.scrub(arguments.json) == call.arguments)
 
 
 def _judge(scope: Scope, tool: Governed, arguments: Arguments) -> tuple[Facts, Verdict]:
@@ -161,7 +149,7 @@ def _was_given(scope: Scope, address: str) -> bool:
     """An address that the model made up could carry data out. Part of a longer one does not count."""
     bare = re.sub(r"^https?://", "", address).removesuffix("/")
     whole = re.compile(rf"(?:(?<=://)|(?<![\w./@=?&-])){re.escape(bare)}/?(?![\w/=&%-]|[.?#:@]\w)")
-    return any(bare in text and whole.search(text) for text in _texts(scope))
+    return bool(bare) and any(bare in text and whole.search(text) for text in _texts(scope))
 
 
 def _texts(scope: Scope) -> Iterator[str]:
@@ -181,7 +169,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
         raise Stop(CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule)
     return (
         call.request.definition == cleared.tool.operation.version
-        and _is_recorded(scope, call, cleared.arguments)
+        and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
         and call.approval.tier in ruling.grants
         and not (ruling.separate_approver and scope.state.was_requested_by(call.approval.by))
     )
@@ -195,6 +183,7 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         summary=await summarize(scope, cleared),
         reason=" ".join(need.reason for need in needs),
         arguments=cleared.arguments.json,
+        given=cleared.given,
         schema=operation.schema,
         expires=now() + round(seconds(scope.limits.approval_wait) * 1000),
         grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),

@@ -63,10 +63,9 @@ async def conclude(scope: Scope, call: CallState, tool: Governed, value: object)
         sources = await scope.screen(Stage.RESULT, scrub(list(result.sources)), call)
     if blocked := content.blocked or sources.blocked:
         return replace(withheld(blocked, CallStatus.BLOCKED), rule="shield", audit=result.audit)
-    if content.flagged or sources.flagged:
-        scope.mark(f"a shield flagged the result of {call.tool}")
-    elif tool.ruling.untrusted or result.untrusted:
-        scope.mark(f"the result of {call.tool}")
+    untrusted = f"the result of {call.tool}" if tool.ruling.untrusted or result.untrusted else None
+    untrusted = f"a shield flagged the result of {call.tool}" if content.flagged or sources.flagged else untrusted
+    scope.mark(untrusted)
     most = scope.limits.result_characters
     too_long = scope.state.start.model and tool.operation.source != OWN and len(as_text(content.value)) > most
     return replace(
@@ -75,5 +74,6 @@ async def conclude(scope: Scope, call: CallState, tool: Governed, value: object)
         sources=tuple(sources.value) if result.sources else (),
         images=tuple(result.images),
         audit=result.audit,
+        untrusted=untrusted,
         preview=most if too_long else None,
     )

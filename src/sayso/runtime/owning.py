@@ -10,7 +10,7 @@ from sayso.core.status import CallStatus, Decision, RunStatus
 from sayso.core.values import Severity
 from sayso.runtime.execution import UNKNOWN
 from sayso.runtime.recovery import decided, recover, require_tools
-from sayso.runtime.scope import Scope
+from sayso.runtime.scope import Drained, Scope
 from sayso.store import Journal, Store
 
 RETRY_MS = 30_000
@@ -26,6 +26,9 @@ async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
     try:
         if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
             await _wind_up(journal)
+    except Drained:
+        if state.start.root:
+            raise
     except Exception:
         retry_ms = RETRY_MS
         raise

@@ -65,7 +65,7 @@ async def _reconcile(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallS
         return None
     try:
         async with asyncio.timeout(tool.ruling.timeout or seconds(scope.limits.tool_timeout)):
-            answer = await reconcile(invoke(scope, toolbox, tool, call, tool.operation.parse(call.arguments)))
+            answer = await reconcile(invoke(scope, toolbox, tool, call, tool.operation.parse(call.sent)))
     except Exception as error:
         _log.warning("%s stays unknown, as `reconcile` failed: %s", call.id, toolbox.config.scrubbed.scrub(repr(error)))
         return None

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
 from sayso.core.errors import ConfigError, InvalidArguments
-from sayso.core.events import RunStarted
+from sayso.core.events import Marked, RunStarted
 from sayso.core.json import Json, JsonObject, dumps, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
@@ -86,13 +86,15 @@ class Runtime:
         token: str | None = None,
         thread: str | None = None,
         untrusted: str | None = None,
+        doubted: Collection[str] = (),
         background: bool = False,
     ) -> Call:
         """Calls a tool through the pipeline, as a run of its own. A refusal is a status, not an exception.
 
         With an `agent`, the call has that agent's tools, role, settings and shields, and `role` can only narrow it;
         without one, `role` is `reader` unless given. A repeated `key` returns, or goes on with, the first call.
-        `untrusted` names untrusted content that the caller has read, and `thread` is a mark to list the run by.
+        `untrusted` names untrusted content that the caller has read, and `doubted` the tools whose last calls may have
+        taken effect: both can make a call need approval. `thread` is a mark to list the run by.
         """
         profile = self._profile(agent, tool)
         tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
@@ -102,12 +104,20 @@ class Runtime:
             raise InvalidArguments(f"The arguments are not JSON: {error}") from None
         if not profile.tiers and isinstance(only := profile.tools[0], Operation):
             tool = only.full_name
-        await self.catalog.config()  # the secrets to scrub are known before anything is recorded
+        toolbox = await self.catalog.toolbox(profile)
         caller, subject = profile.caller(user, token, tiers), None if subject is None else plain(subject)
         start = RunStarted(caller=caller, by=by, subject=subject, background=background)
         scope_of = partial(self.scope, agent=profile)
         state = await direct.call_once(
-            self.store, scope_of, start, tool, raw, key=key, thread=thread, untrusted=untrusted
+            self.store,
+            scope_of,
+            toolbox,
+            start,
+            tool,
+            raw,
+            key=key,
+            thread=thread,
+            marks=Marked(untrusted=untrusted, doubted=tuple(doubted)),
         )
         return next(iter(state.calls.values())).view(state.start.caller)
 

@@ -36,6 +36,10 @@ class Stop(Exception):
     error: str | None = None
 
 
+class Drained(BaseException):
+    """Leaves a background run, between two of its steps, for another process."""
+
+
 @dataclass(frozen=True)
 class Checked:
     """Content after the shields."""
@@ -76,6 +80,11 @@ class Scope:
     @property
     def all_shields(self) -> Sequence[Shield]:
         return (*self.shields, *self.profile().shields)
+
+    def stop_if_draining(self) -> None:
+        """Called before each model request and each tool."""
+        if self.journal.store.draining and self.state.start.background:
+            raise Drained
 
     async def toolbox(self) -> Toolbox:
         return await self.catalog.toolbox(self.profile())

@@ -97,7 +97,7 @@ class Progress:
 
 
 def _result(groups: Sequence[Sequence[JsonObject]], *, failed: bool, audit: JsonObject) -> Result:
-    values = [_whole_numbers(part["data"]) for parts in groups for part in parts if "data" in part]
+    values = [whole_numbers(part["data"]) for parts in groups for part in parts if "data" in part]
     notes = [part["metadata"] for parts in groups for part in parts if "metadata" in part]
     blocks = [block for parts in groups for block in _blocks(parts)]
     structured = values[0] if len(values) == 1 else values or None
@@ -117,10 +117,10 @@ def _blocks(parts: Sequence[JsonObject]) -> Iterator[JsonObject]:
                 yield {"type": "resource_link", "uri": part["url"], **about}
 
 
-def _whole_numbers(value: Json) -> Json:
+def whole_numbers(value: Json) -> Json:
     """Protobuf has only floats, and order 17 is not order 17.0."""
     if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
+        return {key: whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
+        return [whole_numbers(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value

@@ -22,6 +22,9 @@ def result_of(blocks: Sequence[Json], structured: Json, *, failed: bool, audit: 
                 sources.append(uri)
         match block:
             case {"type": "text", "text": str(text), **rest}:
+                if "uri" in rest:  # where its text lies in the content, so that the gateway can hand it on whole
+                    start = sum(len(each) + 1 for each in texts)
+                    rest["span"] = [start, start + len(text)]
                 texts.append(text)
             case {"type": "image", "data": str(data), "mimeType": str(kind), **rest} | {
                 "type": "blob",

@@ -1,5 +1,7 @@
 """The store's tables, as the ordered steps that make them. A step that was released is never edited: add another."""
 
+import re
+
 from sayso.core.errors import StoreError
 from sayso.store.driver import Driver, Sql
 
@@ -77,6 +79,8 @@ def write_meta(sql: Sql, name: str, value: str) -> None:
 def format_of(driver: Driver, sql: Sql) -> int:
     """How many migrations the store has had. One from a newer Sayso is refused before anything is written."""
     version = int(read_meta(sql, "format") or 0) if driver.has_table(sql, "meta") else 0
+    if version == 0 and any(driver.has_table(sql, name) for name in re.findall(r"TABLE (\w+)", MIGRATIONS[0])):
+        raise StoreError(f"The database {driver.location} holds another program's tables. Give Sayso one of its own.")
     if version > len(MIGRATIONS):
         raise StoreError(
             f"The store {driver.location} has format {version}, and this Sayso knows formats up to {len(MIGRATIONS)}. "

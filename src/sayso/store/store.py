@@ -75,6 +75,8 @@ class Store:
         self.news = News(driver)
         self.owned: dict[str, Journal] = {}
         """The runs that this process is advancing."""
+        self.draining = False
+        """Set by a process that is shutting down: its background runs finish what is under way, and start no more."""
         self._key: Key | None = None
         self._touched: set[str] = set()
         self._unsealed_since: float | None = None
@@ -83,7 +85,10 @@ class Store:
 
     def _prepare(self, sql: Sql) -> None:
         driver = self.db.driver
-        if migrations.format_of(driver, sql) == len(migrations.MIGRATIONS):
+        driver.begin_reading(sql)
+        current = migrations.format_of(driver, sql) == len(migrations.MIGRATIONS)
+        sql.execute("ROLLBACK")
+        if current:
             return
         driver.prepare(sql)
         driver.begin_writing(sql)

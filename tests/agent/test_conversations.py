@@ -1,0 +1,58 @@
+"""History across runs, and its window."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sayso.agent.conversation import windowed
+from sayso.core.messages import Reply, ToolCall, ToolMessage, UserMessage
+from sayso.testing import call
+from tests.kit import scripted
+
+
+def texts(agent):
+    return [message.text for message in agent.model.requests[-1].messages]
+
+
+def test_a_conversation_is_apart_for_each_agent_and_user(open_runtime):
+    scripted(open_runtime(), [], "Hi, Ada").run("I am Ada", user="u1", conversation="c")
+    for name, user, key, earlier in [
+        ("other", "u1", "c", []),
+        ("agent", "u2", "c", []),
+        ("agent", None, "c", []),
+        ("agent", "u1", "d", []),
+        ("agent", "u1", None, []),
+        ("agent", "u1", "c", ["I am Ada", "Hi, Ada"]),
+    ]:
+        (agent := scripted(open_runtime(), [], "Who?", name=name)).run("Who am I?", user=user, conversation=key)
+        assert texts(agent) == [*earlier, "Who am I?"]
+
+
+def test_a_message_while_a_run_is_paused_gets_a_whole_history(runtime, shop):
+    agent = scripted(runtime, [shop], call("refund", order="A", cents=1), "Still waiting")
+    agent.run("Refund", conversation="c")
+    assert agent.run("Any news?", conversation="c").status == "completed"
+    assert "waiting for someone" in agent.model.results[0]
+
+
+def test_a_window_keeps_the_opening_message(runtime, shop):
+    agent = scripted(runtime, [shop], *(call("add_note", text=str(n)) for n in range(6)), "Done", window=5)
+    agent.run("Open")
+    assert texts(agent) == ["Open", "", "Noted", "", "Noted"]
+
+
+def run_of(number, turns):
+    messages = [UserMessage(f"run {number}")]
+    for turn, count in enumerate(turns):
+        calls = tuple(ToolCall(f"{number}.{turn}.{n}", "t", "{}") for n in range(count))
+        messages += [Reply(calls=calls), *(ToolMessage(each.id, "t", "") for each in calls)]
+    return messages
+
+
+@given(st.lists(st.lists(st.integers(0, 3), max_size=5), min_size=1, max_size=4), st.integers(1, 20))
+def test_a_window_never_parts_a_call_from_its_result(runs, window):
+    *earlier, own = [run_of(number, turns) for number, turns in enumerate(runs)]
+    kept = windowed([message for run in earlier for message in run], own, window)
+    asked = [each.id for message in kept if isinstance(message, Reply) for each in message.calls]
+    assert asked == [message.call_id for message in kept if isinstance(message, ToolMessage)]
+    assert isinstance(kept[0], UserMessage) and own[0] in kept and kept[-1] is own[-1]
+    assert len(kept) <= max(window, 2 + (runs[-1] or [0])[-1])

@@ -1,0 +1,47 @@
+"""A small shop, and shorthands, for the tests of the pipeline and the agent."""
+
+from sayso import Agent, tool
+from sayso.testing import ScriptedModel
+
+
+class Shop:
+    """Tools that note what they did."""
+
+    def __init__(self):
+        self.done = []
+
+    @tool(severity="read-only")
+    async def get_order(self, order: str) -> dict[str, str | int]:
+        """Look up an order."""
+        self.done.append(("get_order", order))
+        return {"order": order, "cents": 4000}
+
+    @tool(severity="mutating-recoverable")
+    async def add_note(self, text: str) -> str:
+        """Add a note."""
+        self.done.append(("add_note", text))
+        return "Noted"
+
+    @tool(severity="destructive", describe_action=lambda order, cents: f"Refund {cents} on {order}")
+    async def refund(self, order: str, cents: int) -> str:
+        """Refund an order."""
+        self.done.append(("refund", order, cents))
+        return "Refunded"
+
+
+def scripted(runtime, tools, *turns, **options):
+    """An operator whose model gives these turns."""
+    return Agent(ScriptedModel(*turns), **{"role": "operator", **options}, tools=tools, runtime=runtime)
+
+
+def statuses(run):
+    return [call.status for call in run.calls]
+
+
+def kinds(runtime, run_id):
+    return [entry.type for entry in runtime.store.events(run_id)]
+
+
+def whole_log(runtime):
+    """Everything that the events hold, as one text."""
+    return str(runtime.store.db.read(lambda sql: sql.execute("SELECT tool, data FROM events").fetchall()))

@@ -1,0 +1,256 @@
+"""A call that may have changed something is never run again by accident."""
+
+import asyncio
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from sayso import Conflict, Context, Rule, Runtime, StoreError, ToolError, tool
+from sayso.testing import call
+from tests.conftest import ROOT
+from tests.kit import scripted, statuses
+
+LEDGER = Path("ledger")
+
+
+def ledger_tool(then=lambda: None, first=lambda: None, **options):
+    @tool(**{"severity": "mutating-recoverable", **options})
+    def pay(order: str, ctx: Context) -> str:
+        """Append a line."""
+        first()
+        with LEDGER.open("a") as file:
+            file.write(f"{order} {ctx.idempotency_key}\n")
+        then()
+        return "Paid"
+
+    return pay
+
+
+def lines():
+    return LEDGER.read_text().splitlines() if LEDGER.exists() else []
+
+
+def child(location, signal_name, when="then", severity="mutating-recoverable"):
+    """A process whose second call sends it a signal."""
+    code = f"""
+import os, signal, time
+from sayso import Runtime
+from sayso.testing import call
+from tests.kit import scripted
+from tests.runtime.test_side_effects import ledger_tool
+def hit(signals=iter([0, signal.{signal_name}])):
+    os.kill(os.getpid(), number := next(signals))
+    time.sleep(60 if number == signal.SIGINT else 0)
+pay = ledger_tool({when}=hit, severity={severity!r})
+scripted(Runtime({str(location)!r}), [pay], call("pay", order="A"), call("pay", order="B"), "Done").run("Pay", user="u1")
+"""
+    return subprocess.Popen(
+        [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": str(ROOT)}, stderr=subprocess.PIPE
+    )
+
+
+def killed(location, runtime, **options):
+    with child(location, "SIGKILL", **options) as process:
+        assert process.wait() == -signal.SIGKILL
+    return runtime.runs()[0]
+
+
+@pytest.mark.parametrize(("happened", "count"), [(True, 2), (False, 3)])
+def test_a_killed_write_is_unknown_until_someone_says(open_runtime, location, happened, count):
+    run = killed(location, runtime := open_runtime())
+    agent = scripted(runtime, [ledger_tool()], "Done")
+    for _ in range(2):
+        run = agent.resume(run.id)
+        assert (run.status, statuses(run), len(lines()), agent.model.requests) == ("paused", ["ok", "unknown"], 2, [])
+    runtime.resolve(run.unknown[0].id, happened=happened, by="dana")
+    done = agent.resume(run.id)
+    assert (done.output, statuses(done), len(lines()), done.user) == ("Done", ["ok", "ok"], count, "u1")
+
+
+@pytest.mark.parametrize("options", [{"idempotent": True}, {"severity": "read-only"}])
+def test_a_killed_repeatable_call_is_retried_with_its_key(open_runtime, location, options):
+    run = killed(location, runtime := open_runtime(), severity=options.get("severity", "mutating-recoverable"))
+    assert scripted(runtime, [ledger_tool(**options)], "Done").resume(run.id).status == "completed"
+    assert len(lines()) == 3 and lines()[1] == lines()[2] != lines()[0]
+
+
+@pytest.mark.parametrize("when", ["first", "then"])
+def test_reconcile_settles_a_killed_write(open_runtime, location, when):
+    def reconcile(order: str, ctx: Context):
+        return f"{order} {ctx.idempotency_key}" in lines() and "Paid before"
+
+    run = killed(location, runtime := open_runtime(), when=when)
+    done = scripted(runtime, [ledger_tool(reconcile=reconcile)], "Done").resume(run.id)
+    assert done.calls[1].content == ("Paid" if when == "first" else "Paid before")
+    assert [line[0] for line in lines()] == ["A", "B"]
+
+
+@pytest.mark.parametrize("reconcile", [lambda: None, lambda: 1 / 0])
+def test_a_reconcile_that_cannot_tell_leaves_it_unknown(open_runtime, location, reconcile):
+    run = killed(location, runtime := open_runtime())
+    assert statuses(scripted(runtime, [ledger_tool(reconcile=reconcile)]).resume(run.id)) == ["ok", "unknown"]
+
+
+def test_reconcile_is_not_asked_while_the_attempt_may_be_running(open_runtime):
+    release, finished, asked = threading.Event(), threading.Event(), []
+    pay = ledger_tool(finished.set, release.wait, timeout=0.05, reconcile=lambda: asked.append(1) or bool(lines()))
+    agent = scripted(open_runtime(), [pay], call("pay", order="A"), "Done")
+    run = agent.run("Pay")
+    assert (statuses(agent.resume(run.id)), asked) == (["unknown"], [])
+    release.set()
+    finished.wait()
+    while (run := agent.resume(run.id)).status == "paused":
+        time.sleep(0.01)
+    assert (statuses(run), len(lines())) == (["ok"], 1)
+
+
+def test_a_frozen_owner_keeps_the_run_until_its_lease_lapses_and_is_then_shut_out(open_runtime, location):
+    runtime, asked = open_runtime(), []
+    agent = scripted(runtime, [ledger_tool(reconcile=lambda: asked.append(1) or False)])
+    with child(location, "SIGSTOP", when="first") as process:
+        os.waitpid(process.pid, os.WUNTRACED)
+        run = runtime.runs()[0]
+        try:
+            with pytest.raises(Conflict, match="elsewhere"):
+                agent.resume(run.id)
+            runtime.store.db.write(lambda sql: sql.execute("UPDATE runs SET lease = lease - 10001") and None)
+            assert (statuses(agent.resume(run.id)), asked) == (["ok", "unknown"], [])
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert b"taken over" in process.communicate()[1]
+    assert (runtime.get_run(run.id).status, len(lines())) == ("paused", 2)
+
+
+def test_ctrl_c_cancels_the_run_and_leaves_the_write_unknown(open_runtime, location):
+    with child(location, "SIGINT") as process:
+        assert b"KeyboardInterrupt" in process.communicate()[1]
+    run = open_runtime().runs()[0]
+    assert (run.status, statuses(run)) == ("cancelled", ["ok", "unknown"])
+
+
+def test_after_an_exception_in_a_write_the_next_call_needs_approval(open_runtime):
+    errors = [ConnectionError("reset")]
+
+    def fail_once():
+        if errors:
+            raise errors.pop()
+
+    pay = call("pay", order="A")
+    agent = scripted(runtime := open_runtime(), [ledger_tool(fail_once)], pay, pay, pay, "Done")
+    run = agent.run("Pay")
+    assert (statuses(run), len(lines())) == (["failed", "pending"], 1)
+    assert "may have taken effect" in agent.model.results[0] and "may have taken effect" in run.pending[0].reason
+    runtime.approve(run.pending[0].id, by="dana")
+    assert statuses(agent.resume(run.id)) == ["failed", "ok", "ok"]
+
+
+@pytest.mark.parametrize(("error", "options"), [(ToolError("no"), {}), (ValueError(), {"idempotent": True})])
+def test_a_failure_that_is_safe_to_repeat_needs_no_approval(open_runtime, error, options):
+    def fail():
+        raise error
+
+    pay = call("pay", order="A")
+    run = scripted(open_runtime(), [ledger_tool(first=fail, **options)], pay, pay, "Done").run("Pay")
+    assert statuses(run) == ["failed", "failed"]
+
+
+async def sleeping_run(runtime, severity, **options):
+    started = asyncio.Event()
+
+    @tool(severity=severity)
+    async def nap() -> None:
+        """Sleep."""
+        started.set()
+        await asyncio.sleep(60)
+
+    agent = scripted(runtime, [nap, ledger_tool()], [call("nap"), call("pay", order="A")], call("nap"), **options)
+    task = asyncio.ensure_future(agent.arun("Nap", conversation="c"))
+    await started.wait()
+    return agent, task, runtime.runs()[0].id
+
+
+@pytest.mark.parametrize(("severity", "status"), [("read-only", "failed"), ("mutating-recoverable", "unknown")])
+async def test_cancelling_the_task_gives_every_call_a_result(open_runtime, severity, status):
+    agent, task, run_id = await sleeping_run(runtime := open_runtime(), severity)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    run = runtime.get_run(run_id)
+    assert (run.status, statuses(run), lines()) == ("cancelled", [status, "cancelled"], [])
+    agent.model.turns = ["Fine"] if status == "failed" else [call("nap")]
+    again = await agent.arun("Again", conversation="c")
+    assert len(agent.model.results) == 2
+    assert again.status == ("completed" if status == "failed" else "paused")
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+async def test_cancel_reaches_the_runs_owner(open_runtime, elsewhere):
+    _, task, run_id = await sleeping_run(runtime := open_runtime(), "mutating-recoverable")
+    with pytest.raises(Conflict):
+        await scripted(open_runtime(), []).aresume(run_id)
+    cancelled = await (open_runtime() if elsewhere else runtime).acancel(run_id)
+    assert cancelled == await task
+    assert (cancelled.status, statuses(cancelled)) == ("cancelled", ["unknown", "cancelled"])
+    assert (await runtime.aresolve(cancelled.unknown[0].id, happened=False, by="dana")).status == "failed"
+
+
+def test_cancelling_a_paused_run_withdraws_its_approvals(open_runtime, shop):
+    agent = scripted(runtime := open_runtime(), [shop], [call("refund", order=o, cents=1) for o in "AB"])
+    run = agent.run("Refund")
+    runtime.approve(run.pending[0].id, by="dana")
+    assert statuses(agent.cancel(run.id)) == ["cancelled", "cancelled"]
+    with pytest.raises(Conflict):
+        runtime.approve(run.pending[1].id, by="dana")
+    assert (agent.resume(run.id).status, shop.done) == ("cancelled", [])
+
+
+def test_a_locked_store_runs_no_tool(shop, monkeypatch):
+    monkeypatch.setattr("sayso.store.sqlite.LOCK_WAIT", 0.05)
+    with Runtime("locked.db", tools=[shop]) as runtime:
+        runtime.call("get_order", {"order": "A"})
+        other = sqlite3.connect("locked.db", isolation_level=None)
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(StoreError, match=r"locked\.db cannot be written: database is locked"):
+            runtime.call("add_note", {"text": "a"}, role="editor")
+        other.close()
+        assert runtime.call("add_note", {"text": "b"}, role="editor").status == "ok"
+    assert shop.done == [("get_order", "A"), ("add_note", "b")]
+
+
+@pytest.mark.parametrize(("pragma", "cause"), [("max_page_count = 1", "full"), ("query_only = ON", "readonly")])
+def test_a_store_that_fills_or_turns_read_only_in_mid_run_runs_no_more(shop, pragma, cause):
+    runtime = Runtime("full.db")
+    connect = runtime.store.db.driver.connect
+
+    def crippled():
+        (sql := connect()).execute(f"PRAGMA {pragma}")
+        return sql
+
+    def cripple(request):
+        runtime.store.db.driver.connect = crippled
+        runtime.store.db.close()
+        return call("add_note", text="x" * 100_000)
+
+    agent = scripted(runtime, [shop], call("add_note", text="first"), cripple)
+    with pytest.raises(StoreError, match=cause):
+        agent.run("Note")
+    assert shop.done == [("add_note", "first")]
+    runtime.store.db.driver.connect = connect
+    agent.model.turns = ["Done"]
+    assert agent.resume(runtime.runs()[0].id).output == "Done"
+
+
+def test_counters_survive_a_kill(open_runtime, location):
+    limit = Rule(source="local", operation="pay", limits=[{"max": 2, "per": "1h"}])
+    open_runtime().admin.set_rule(limit)
+    run = killed(location, runtime := open_runtime())
+    agent = scripted(runtime, [ledger_tool()], call("pay", order="C"), "Done")
+    runtime.resolve(agent.resume(run.id).unknown[0].id, happened=False, by="dana")
+    assert statuses(agent.resume(run.id)) == ["ok", "ok", "limited"]
