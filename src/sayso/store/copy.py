@@ -1,0 +1,112 @@
+"""Copying the embedded store into PostgreSQL, row for row, so that its seals still hold."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sayso.core.errors import ConfigError, Conflict, StoreError
+from sayso.store import migrations
+from sayso.store.driver import Driver, Sql
+from sayso.store.keys import Key, key_file
+from sayso.store.store import Store, driver_for
+from sayso.store.verify import Report, verify
+
+_ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 500, 1 << 20
+
+
+@dataclass(frozen=True)
+class Copied:
+    """What was copied, and the verification of the copy."""
+
+    source: str
+    target: str
+    rows: dict[str, int]
+    """By table."""
+    report: Report
+    key_file: str | None
+    """The file whose content SAYSO_KEY must hold from now on. None if it holds the key already."""
+
+
+def copy(source: str | Path, target: str) -> Copied:
+    """Copies all of a store that no process has open into an empty database, or else nothing. The source stays."""
+    old, new = Store(driver_for(source)), Store(driver_for(target))
+    if not old.db.driver.embedded or new.db.driver.embedded:
+        raise ConfigError("A store is copied from an SQLite file to a postgresql:// URL.")
+    if not Path(old.location).is_file():
+        raise ConfigError(f"There is no store at {old.location}, so there is nothing to copy.")
+    with closing(old):
+        key, file = old.db.read(partial(_key_of, old))
+        old.seal()
+    with closing(new), _alone(old.location) as reading:
+        try:
+            rows = _transfer(reading, new.db.driver)
+        except (*old.db.driver.errors, *new.db.driver.errors) as error:
+            raise StoreError(f"Nothing was copied to {new.location}: {' '.join(str(error).split())}") from error
+        report = verify(new, key.public)
+    return Copied(old.location, new.location, rows, report, file)
+
+
+def _key_of(store: Store, sql: Sql) -> tuple[Key, str | None]:
+    """The store's key, and its file unless it comes from SAYSO_KEY."""
+    fingerprint, given = migrations.read_meta(sql, "key"), Key.from_environment()
+    file = key_file(migrations.read_meta(sql, "id"), fingerprint)
+    if given and given.fingerprint != fingerprint and file.exists():
+        raise ConfigError(f"The copy keeps the store's key, which is in {file}. SAYSO_KEY holds another: unset it.")
+    return store.key(sql), None if given else str(file)
+
+
+@contextmanager
+def _alone(path: str) -> Iterator[Sql]:
+    """In WAL mode every open connection holds a lock, so this one is had only when there is no other, idle or not."""
+    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None)) as sql:
+        try:
+            sql.execute("PRAGMA locking_mode = EXCLUSIVE")
+            sql.execute("BEGIN EXCLUSIVE")
+        except sqlite3.OperationalError:
+            raise Conflict(f"The store {path} is in use. Stop the server and all else that has it open.") from None
+        yield sql
+
+
+def _transfer(reading: Sql, driver: Driver) -> dict[str, int]:
+    """Without a Store, which would give the database an identity and a key of its own."""
+    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'meta'"
+    counts = {table: _count(reading, table) for (table,) in reading.execute(query).fetchall()}
+    with closing(driver.connect()) as sql:
+        driver.prepare(sql)
+        driver.begin_writing(sql)
+        migrations.migrate(driver, sql)
+        if any(sql.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in counts):
+            raise Conflict(f"{driver.location} holds a store already, and was left as it is. Give an empty database.")
+        for name, value in reading.execute("SELECT name, value FROM meta"):
+            migrations.write_meta(sql, name, value)
+        for table, count in counts.items():
+            if sum(_insert(sql, table, rows) for rows in _batches(reading.execute(f"SELECT * FROM {table}"))) != count:
+                raise StoreError(f"Nothing was copied: {driver.location} did not take every row of {table}.")
+            sql.execute(f"ANALYZE {table}")
+        sql.execute("COMMIT")
+    return counts
+
+
+def _count(sql: Sql, table: str) -> int:
+    return int(sql.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+
+
+def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
+    batch, size = [], 0
+    for row in rows:
+        batch.append(row)
+        size += sum(len(value) for value in row if isinstance(value, str))
+        if len(batch) == _ROWS_AT_ONCE or size > _CHARACTERS_AT_ONCE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _insert(sql: Sql, table: str, rows: list[Sequence[Any]]) -> int:
+    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    return sql.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in rows for value in row]).rowcount
