@@ -61,7 +61,7 @@ def reserved_stdout() -> Iterator[TextIO]:
         with suppress(OSError):  # a stream that is no file cannot be inherited either
             number, errors = real.fileno(), sys.stderr.fileno()
             stream = real
-            real = stack.enter_context(open(os.dup(number), "w", encoding=real.encoding, errors=real.errors))
+            real = stack.enter_context(os.fdopen(os.dup(number), "w", encoding=real.encoding, errors=real.errors))
             os.dup2(errors, number)
             stack.callback(os.dup2, real.fileno(), number)
             stack.callback(stream.flush)
