@@ -55,7 +55,7 @@ class Token:
     @classmethod
     def of(cls, record: JsonObject) -> "Token":
         values = {key: value for key, value in record.items() if key != "digest"}
-        times = {key: moment(values[key]) for key in ("created_at", "expires_at") if values[key]}
+        times: JsonObject = {key: moment(values[key]) for key in ("created_at", "expires_at") if values[key]}
         return cls(**values | times)
 
 

@@ -1,7 +1,6 @@
 """The MCP gateway and the A2A endpoint, each imported and opened by its first request."""
 
 import asyncio
-from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 from typing import Any
 
@@ -30,17 +29,14 @@ class Endpoints:
         opened = self._opened[protocol]
         return opened.result() if opened.done() else await asyncio.shield(opened)
 
-    def _make(self, protocol: str) -> AbstractAsyncContextManager[Any]:
-        made: AbstractAsyncContextManager[Any]
+    def _make(self, protocol: str) -> Any:
         try:
             with extra(protocol):
                 if protocol == "mcp":
-                    made = import_module("sayso.server.gateway").Gateway(self._site.project)
-                else:
-                    made = import_module("sayso.server.a2a").A2AEndpoint(self._site.project, self._site.background)
+                    return import_module("sayso.server.gateway").Gateway(self._site.project)
+                return import_module("sayso.server.a2a").A2AEndpoint(self._site.project, self._site.background)
         except ConfigError as error:
             raise HTTPException(501, str(error)) from None
-        return made
 
     async def _hold(self, protocol: str) -> None:
         opened = self._opened[protocol]

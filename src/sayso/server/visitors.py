@@ -52,10 +52,10 @@ class Credentials:
     def _read(self, site: Site, sql: Sql) -> "Visitor | None":
         if self.bearer is None:
             user = site.sessions.read_user(sql, self.cookie)
-            return user and Visitor(self, user)
+            return Visitor(self, user) if user else None
         token = site.accounts.read_token(sql, self.bearer)
         if token is None or token.scope != "user":
-            return token and Visitor(self, token=token)
+            return Visitor(self, token=token) if token else None
         record = site.accounts.read_user(sql, name := token.user or "")
         return Visitor(self, User.of(name, record), token) if record else None
 

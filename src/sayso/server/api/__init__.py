@@ -1,0 +1,6 @@
+"""The HTTP API. Pages read through these functions, and their forms post to these routes."""
+
+from sayso.server.api import agents, calls, log, overview, people, policy, runs, settings, tools
+
+# The settings' routes go before the tools', whose names may hold a slash.
+ROUTERS = [each.router for each in (overview, agents, runs, calls, settings, tools, policy, log, people)]

@@ -1,0 +1,170 @@
+"""Agents, and which tools each has."""
+
+import asyncio
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from sayso.core.errors import ConfigError, Conflict
+from sayso.core.json import dumps, plain
+from sayso.core.values import Tier
+from sayso.runtime.profile import by_wire_name
+from sayso.server.api.basics import Admin, Body, Client, TheSite, api_router
+from sayso.server.api.tools import Outlook, ToolView
+from sayso.server.confinement import check_model
+from sayso.server.site import Site
+from sayso.server.visitors import Visitor
+from sayso.store import Change
+
+router = api_router("agents")
+
+
+class AgentFields(Body):
+    """All that HTTP may say of an agent. Addresses, keys, shields and sources belong in `sayso.toml`."""
+
+    model: Annotated[str, Field(max_length=300)] | None = None
+    """None makes a profile for the gateway."""
+    description: Annotated[str, Field(max_length=1000)] = ""
+    instructions: Annotated[str, Field(max_length=200_000)] = ""
+    role: Tier = Tier.READER
+    tier_ceiling: Tier | None = None
+    owner: Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,128}$")] | None = None
+    max_steps: Annotated[int, Field(ge=1, le=1000)] = 20
+
+
+class NewAgent(AgentFields):
+    name: str
+
+
+class Switch(Body):
+    on: StrictBool
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentView:
+    """An agent. Only admins get `instructions` and `owner`."""
+
+    name: str
+    declared: bool
+    """It is in `sayso.toml`, and only its tools' switches can be changed here."""
+    model: str | None = None
+    description: str = ""
+    instructions: str | None = None
+    role: Tier | None = None
+    tier_ceiling: Tier | None = None
+    owner: str | None = None
+    max_steps: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentTool:
+    """A tool as one agent has it. `verdict` is what its calls meet while it is on."""
+
+    tool: ToolView
+    on: bool
+    overridden: bool
+    """Its switch says otherwise than the agent's declaration."""
+    verdict: Outlook
+
+
+def _view(site: Site, visitor: Visitor, name: str) -> AgentView:
+    agent = site.project.agents[name]
+    return AgentView(
+        name=name,
+        declared=name in site.project.agents.declared,
+        model=agent.model if isinstance(agent.model, str | None) else agent.model.name,
+        description=agent.description,
+        instructions=site.store.secrets.scrub(agent.instructions) if visitor.admin else None,
+        role=Tier(agent.role),
+        tier_ceiling=Tier(agent.tier_ceiling) if agent.tier_ceiling else None,
+        owner=agent.owner if visitor.admin else None,
+        max_steps=agent.max_steps,
+    )
+
+
+@router.get("/agents")
+def list_agents(site: TheSite, visitor: Client) -> list[AgentView]:
+    """The agents that are open to the caller."""
+    views = []
+    for name in filter(visitor.may_use, sorted(site.project.agents)):
+        try:
+            views.append(_view(site, visitor, name))
+        except ConfigError as error:  # a stored agent can outlive a source or a plugin, and must not hide the others
+            views.append(AgentView(name=name, declared=False, description=str(error) if visitor.admin else ""))
+    return views
+
+
+@router.get("/agents/{agent}")
+def get_agent(site: TheSite, visitor: Client, agent: str) -> AgentView:
+    """One agent."""
+    visitor.require_agent(agent)
+    return _view(site, visitor, agent)
+
+
+def _save(site: Site, visitor: Visitor, name: str, body: AgentFields) -> AgentView:
+    stored, model = site.project.agents.stored.get(name, {}), (body.model or "").strip() or None
+    check_model(site.project, model, stored)
+    table = stored | plain(body.model_dump(exclude={"name"})) | {"model": model}
+    site.project.agents.save(name, {key: value for key, value in table.items() if value is not None}, by=visitor.name)
+    return _view(site, visitor, name)
+
+
+@router.post("/agents", status_code=201)
+def create_agent(site: TheSite, visitor: Admin, body: NewAgent) -> AgentView:
+    """Stores a new agent. It has no tools until some are switched on."""
+    if (name := body.name.strip()) in site.project.agents:
+        raise Conflict(f"There is an agent {name!r} already.")
+    return _save(site, visitor, name, body)
+
+
+@router.put("/agents/{agent}")
+def change_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields) -> AgentView:
+    """Replaces a stored agent's fields. One from `sayso.toml` gets 409."""
+    if agent not in site.project.agents:
+        site.project.agents[agent]  # which raises, with the nearest name
+    return _save(site, visitor, agent, body)
+
+
+@router.delete("/agents/{agent}", status_code=204)
+def remove_agent(site: TheSite, visitor: Admin, agent: str) -> None:
+    """Removes a stored agent, with its switches, settings and tokens. Its runs stay in the worklog."""
+    site.project.agents.save(agent, None, by=visitor.name)
+    site.accounts.forget_agent(agent, by=visitor.name)
+    config = site.store.db.read(site.runtime.catalog.read_config)
+    left = [Change("switch", dumps([agent, tool])) for tool in config.switches.get(agent, ())]
+    if left := left + [Change("setting", dumps(place)) for place in config.settings if place[-1] == agent]:
+        site.store.change(*left, by=visitor.name)
+
+
+async def _declared_tools(site: Site, agent: str) -> set[str]:
+    profile = (await asyncio.to_thread(site.project.agents.__getitem__, agent)).profile
+    return set((await site.runtime.catalog.toolbox(replace(profile, name=None))).tools)  # no name, so no switches
+
+
+@router.get("/agents/{agent}/tools")
+async def agent_tools(site: TheSite, visitor: Admin, agent: str) -> list[AgentTool]:
+    """Every tool of the project: whether the agent has it, and what policy says at the agent's role."""
+    declared, everything = await _declared_tools(site, agent), await site.runtime.admin.atools()
+    switches, tiers = everything.config.switches.get(agent, {}), site.project.agents[agent].profile.tiers
+    return [
+        AgentTool(
+            tool=ToolView.of(tool),
+            on=(on := switches.get(name, name in declared)),
+            overridden=on != (name in declared),
+            verdict=Outlook.of(tool, tiers),
+        )
+        for name, tool in sorted(everything.tools.items())
+    ]
+
+
+@router.put("/agents/{agent}/tools/{tool:path}", status_code=204)
+async def switch_tool(site: TheSite, visitor: Admin, agent: str, tool: str, body: Switch) -> None:
+    """Turns a tool on or off for an agent. Set back to what `sayso.toml` says, it follows the file again."""
+    declared, operation = await _declared_tools(site, agent), await site.runtime.catalog.operation(tool)
+    if body.on:
+        toolbox = await site.runtime.catalog.toolbox(site.project.agents[agent].profile)
+        switches = {**toolbox.config.switches.get(agent, {}), operation.full_name: False}
+        by_wire_name([*(each.operation for name, each in toolbox.tools.items() if switches.get(name, True)), operation])
+    override = None if body.on == (operation.full_name in declared) else body.on
+    await site.runtime.admin.aswitch(agent, operation.full_name, override, by=visitor.name)

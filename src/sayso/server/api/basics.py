@@ -1,0 +1,155 @@
+"""What the routes share: who may come in, and the shapes of bodies and listings."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict
+
+from sayso.core.errors import Forbidden
+from sayso.core.json import Json, loads
+from sayso.server.sessions import NotSignedIn
+from sayso.server.site import Site
+from sayso.server.visitors import Visitor
+from sayso.store.driver import Sql
+from sayso.store.listings import Filter
+
+T = TypeVar("T")
+MOST_SCANNED = 400
+"""How many rows one page looks at. Where few of them are the visitor's, a page is short and still has a `next`."""
+_LATEST = datetime(2100, 1, 1, tzinfo=UTC)
+
+
+class Body(BaseModel):
+    """A request's JSON. An unknown key is an error, never a default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    """Newest first. Pass `next` as `before` for more, until it is null."""
+
+    items: list[T]
+    next: str | None
+
+
+class _JsonRequest(Request):
+    async def json(self) -> Json:
+        """As the rest of Sayso reads JSON: NaN, lone surrogates and endless nesting stop here."""
+        try:
+            return loads((await self.body()).decode("utf-8-sig"))
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not JSON: {error}.") from None
+
+
+class Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            return await handler(_JsonRequest(request.scope, request.receive))
+
+        return handle
+
+
+def api_router(tag: str) -> APIRouter:
+    return APIRouter(
+        prefix="/api/v1",
+        tags=[tag],
+        route_class=Route,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the OpenAPI document: the door does the check
+        responses={status: {"model": Refusal, "description": "Refused"} for status in ("4XX", "5XX")},
+    )
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    return site
+
+
+async def _visitor(request: Request) -> Visitor:
+    visitor: Visitor | None = request.scope.get("sayso.visitor")
+    if visitor is None:
+        raise NotSignedIn("Sign in first.")
+    return visitor
+
+
+TheSite = Annotated[Site, Depends(_site)]
+Anyone = Annotated[Visitor, Depends(_visitor)]
+
+
+async def _client(visitor: Anyone) -> Visitor:
+    if not (visitor.user or visitor.agent_token):
+        raise Forbidden("This token only reads the metrics.")
+    return visitor
+
+
+async def _person(visitor: Anyone) -> Visitor:
+    if visitor.user is None:
+        raise Forbidden("This needs a user. An agent's token only starts and reads its own runs.")
+    return visitor
+
+
+async def _admin(visitor: Anyone) -> Visitor:
+    if not visitor.admin:
+        raise Forbidden("Only an admin may do this.")
+    return visitor
+
+
+Client = Annotated[Visitor, Depends(_client)]
+"""A user or an agent's token."""
+Person = Annotated[Visitor, Depends(_person)]
+Admin = Annotated[Visitor, Depends(_admin)]
+Before = Annotated[str | None, Query(max_length=64, description="The `next` of the page before.")]
+Limit = Annotated[int, Query(ge=1, le=200)]
+Name = Annotated[str | None, Query(max_length=300)]
+
+
+async def _wanted(
+    agent: Name = None,
+    user: Name = None,
+    tool: Name = None,
+    status: Name = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+    before: Before = None,
+    limit: Limit = 50,
+) -> Filter:
+    agent, user, tool, status = ((text or "").strip() or None for text in (agent, user, tool, status))
+    since, until = (at and min(at if at.tzinfo else at.replace(tzinfo=UTC), _LATEST) for at in (since, until))
+    return Filter(
+        agent=agent, user=user, tool=tool, status=status, since=since, until=until, before=before or None, limit=limit
+    )
+
+
+Wanted = Annotated[Filter, Depends(_wanted)]
+
+
+async def paged(
+    site: Site, find: Callable[[Sql, Filter], list[str]], wanted: Filter, show: Callable[[str], T | None]
+) -> Page[T]:
+    """A page of what `find` lists, without those that `show` gives None for."""
+
+    def fill() -> Page[T]:
+        most, items, last = max(MOST_SCANNED, wanted.limit), list[T](), None
+        found = site.store.db.read(lambda sql: find(sql, replace(wanted, limit=wanted.limit + 1)))
+        for number, each in enumerate(found):
+            if len(items) == wanted.limit or number == most:
+                return Page(items, last)
+            if (item := show(last := each)) is not None:
+                items.append(item)
+            if number == wanted.limit:
+                found += site.store.db.read(lambda sql: find(sql, replace(wanted, before=each, limit=most)))  # noqa: B023
+        return Page(items, None)
+
+    return await asyncio.to_thread(fill)

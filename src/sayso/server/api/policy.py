@@ -1,0 +1,110 @@
+"""Rules, and what a change to them would have done to the recorded calls."""
+
+from dataclasses import dataclass
+
+from sayso.core.errors import ConfigError, nearest
+from sayso.core.json import JsonObject
+from sayso.policy import Rule
+from sayso.runtime.config import STORED
+from sayso.runtime.replay import Effect, Shift, areplay
+from sayso.server.api.basics import Admin, Body, TheSite, api_router
+from sayso.server.site import Site
+
+router = api_router("policy")
+MOST_SHIFTS = 100
+
+
+class Proposal(Body):
+    set: list[Rule] = []  # noqa: RUF012  Pydantic copies it
+    """Rules to store, each in place of a stored one with its source and pattern."""
+    unset: list[str] = []  # noqa: RUF012
+    """The labels of stored rules to remove, such as `shop.refund`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleView:
+    """A rule in force."""
+
+    label: str
+    rule: JsonObject
+    origin: str
+    stored: bool
+    """It can be changed here. The others are in `sayso.toml`."""
+    matches: int
+    """How many tools it applies to."""
+
+
+@dataclass(frozen=True)
+class PolicyView:
+    version: str
+    rules: list[RuleView]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayView:
+    """What would change. `changes` has the latest 100, and `counts` all."""
+
+    summary: str
+    calls: int
+    counts: dict[Effect, int]
+    changes: list[Shift]
+    skipped: dict[str, int]
+    unmatched: list[str]
+
+
+def _require_usable(site: Site, rule: Rule) -> None:
+    if rule.source not in (names := site.runtime.catalog.names):
+        raise ConfigError(f"There is no source {rule.source[:100]!r}.{nearest(rule.source, names)}")
+    if len(rule.operation) > 300 or not rule.operation.isprintable():
+        raise ConfigError("A rule's operation is one line of up to 300 characters.")
+
+
+@router.get("/policy")
+async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
+    """The rules of `sayso.toml` and of the store. `/tools` has what they come to for each tier."""
+    toolbox = await site.runtime.admin.atools()
+    matching = [rule for tool in toolbox.tools.values() for rule in map(id, tool.ruling.matching)]
+    rules = [
+        RuleView(
+            label=rule.label,
+            rule=rule.model_dump(mode="json", exclude_defaults=True),
+            origin=rule.origin,
+            stored=rule.origin == STORED,
+            matches=matching.count(id(rule)),
+        )
+        for rule in sorted(toolbox.config.policy.rules, key=lambda rule: rule.label)
+    ]
+    return PolicyView(toolbox.config.policy.version, rules)
+
+
+@router.put("/policy/rules", status_code=204)
+async def set_rule(site: TheSite, visitor: Admin, rule: Rule) -> None:
+    """Stores a rule, in place of a stored one with the same source and pattern. `match` may be left out."""
+    _require_usable(site, rule)
+    await site.runtime.admin.aset_rule(rule, by=visitor.name)
+
+
+@router.delete("/policy/rules/{label:path}", status_code=204)
+async def unset_rule(site: TheSite, visitor: Admin, label: str) -> None:
+    """Removes a stored rule, by its label: `source.operation`."""
+    source, _, operation = label.partition(".")
+    await site.runtime.admin.aunset_rule(source, operation, by=visitor.name)
+
+
+@router.post("/policy/replay")
+async def replay_policy(site: TheSite, visitor: Admin, body: Proposal) -> ReplayView:
+    """Judges every recorded call as if the change had been made. Nothing runs and nothing is stored."""
+    for rule in body.set:
+        _require_usable(site, rule)
+    gone = {*body.unset, *(rule.label for rule in body.set)}
+    rules = (await site.runtime.catalog.config()).policy.rules
+    kept = [rule for rule in rules if rule.origin != STORED or rule.label not in gone]
+    found = await areplay(site.runtime, [*kept, *body.set])
+    return ReplayView(
+        summary=found.summary,
+        calls=found.calls,
+        counts=found.counts,
+        changes=found.changes[: -MOST_SHIFTS - 1 : -1],
+        skipped=found.skipped,
+        unmatched=found.unmatched,
+    )

@@ -1,0 +1,205 @@
+"""Starting, reading, following and cancelling runs."""
+
+import asyncio
+from dataclasses import dataclass, fields, replace
+from datetime import datetime
+from typing import Annotated
+
+from fastapi import Header, Response
+from fastapi.responses import StreamingResponse
+from pydantic import Field
+
+from sayso.agent.conversation import thread_of
+from sayso.agent.options import RunOptions
+from sayso.core.errors import Conflict, Forbidden, NotFound
+from sayso.core.events import RunStarted
+from sayso.core.json import Json, JsonObject, fingerprint
+from sayso.core.results import Call
+from sayso.core.state import RunState
+from sayso.core.status import RunStatus
+from sayso.core.values import Usage
+from sayso.server import streams
+from sayso.server.accounts import label
+from sayso.server.api.basics import Body, Client, Name, Page, TheSite, Wanted, api_router, paged
+from sayso.server.site import Site
+from sayso.server.visitors import Visitor
+from sayso.store import listings
+from sayso.store.driver import Sql
+from sayso.store.listings import Filter
+from sayso.workers.advancing import STALLED
+
+router = api_router("runs")
+KEY_SECONDS = 7 * 86400
+IdempotencyKey = Annotated[
+    str | None, Header(min_length=1, max_length=255, description="A repeat with this key gets the first one's result.")
+]
+
+
+class NewRun(Body):
+    prompt: str
+    conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """Runs with the same key, agent and user share their history."""
+    user: str | None = None
+    """Whom the run is for. Only a token that was made with `any_user` may choose."""
+    subject: Json = None
+    state: JsonObject | None = None
+    tool_choice: str | dict[str, str] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunView:
+    """A run."""
+
+    id: str
+    status: RunStatus
+    output: Json
+    error: str | None
+    calls: list[Call]
+    pending: list[Call]
+    unknown: list[Call]
+    usage: Usage
+    agent: str | None
+    user: str | None
+    conversation: str | None
+    prompt: str | None
+    started_at: datetime
+    untrusted: str | None
+    erased: bool
+    assessment: JsonObject | None
+    stalled: str | None
+    """Why no worker can advance it just now."""
+
+
+def view_of(site: Site, visitor: Visitor, state: RunState) -> RunView:
+    """The run as the visitor may see it. It reads the store for the runs that this one started."""
+    run = site.store.view(state)
+    values = {each.name: getattr(run, each.name, None) for each in fields(RunView) if each.name != "output"}
+    values |= {name: [visitor.call(call) for call in getattr(run, name)] for name in ("calls", "pending", "unknown")}
+    values |= {"assessment": state.notes.get("assessment"), "stalled": None}
+    if not run.status.ended and STALLED in state.notes and site.store.events(state.id)[-1].type == "noted":
+        values["stalled"] = state.notes[STALLED] if visitor.admin else "An admin can see why in the worklog."
+    return RunView(output=run.answer, **values)  # type: ignore[arg-type]
+
+
+def readable(site: Site, visitor: Visitor, run_id: str) -> RunState:
+    """A run's state. One that is not the visitor's is as absent as one that does not exist."""
+    try:
+        if visitor.may_read((state := site.store.state(run_id)).start):
+            return state
+    except NotFound:
+        pass
+    raise NotFound(f"There is no run {run_id[:64]!r}, or it is not yours.")
+
+
+def _user_of(visitor: Visitor, named: str | None) -> str | None:
+    """Limits count by user, so a caller who could name any user at will would have none."""
+    token = visitor.agent_token
+    if token and token.any_user:
+        return None if named is None else label("A user's name", named)
+    own = token.user if token else visitor.name
+    if named is not None and named != own:
+        raise Forbidden("Only a token that was made with --any-user may say which user a run is for.")
+    return own
+
+
+def _options(visitor: Visitor, body: NewRun) -> RunOptions:
+    token = visitor.agent_token
+    if not (token or visitor.admin) and (body.subject, body.state, body.tool_choice) != (None, None, None):
+        raise Forbidden("Tools trust a run's subject and state, so only an agent's token or an admin may steer a run.")
+    return RunOptions(
+        user=_user_of(visitor, body.user),
+        conversation=body.conversation,
+        subject=body.subject,
+        state=body.state,
+        tool_choice=body.tool_choice,
+        by=visitor.name if token else None,
+        token=token.id if token else None,
+    )
+
+
+@router.post("/agents/{agent}/runs", status_code=202)
+async def start_run(
+    site: TheSite, visitor: Client, agent: str, body: NewRun, response: Response, idempotency_key: IdempotencyKey = None
+) -> RunView:
+    """Queues a run. It goes on in the background, also after a decision or a restart."""
+    visitor.require_agent(agent)
+    run = await site.project.agents[agent].astart(body.prompt, key=idempotency_key, **_options(visitor, body))
+
+    def first_request(sql: Sql) -> Json:
+        if not (known := site.store.read_records(sql, "request", run.id)):
+            site.store.write_record(sql, "request", run.id, asked, KEY_SECONDS)
+        return known.get(run.id, asked)
+
+    if idempotency_key:
+        asked = fingerprint(idempotency_key, body.model_dump())
+        if await site.store.db.awrite(first_request) != asked:
+            raise Conflict(f"This Idempotency-Key began {run.id}, with another body. Give each run a key of its own.")
+    response.headers["Location"] = f"/api/v1/runs/{run.id}"
+    return await get_run(site, visitor, run.id)
+
+
+def within_reach(visitor: Visitor, wanted: Filter) -> Filter:
+    """The filter, narrowed so that the indexes skip most of what the visitor may not see."""
+    if token := visitor.agent_token:
+        visitor.require_agent(wanted.agent or token.agent or "")
+        wanted = replace(wanted, agent=token.agent)
+    own = None if visitor.admin else token.user if token else visitor.name
+    if own and wanted.user not in (None, own):
+        raise Forbidden("Only an admin may list another user's runs.")
+    return replace(wanted, user=own or wanted.user)
+
+
+@router.get("/runs")
+async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation: Name = None) -> Page[RunView]:
+    """The runs that the caller may read. With an `agent`, `conversation` gives one of the caller's own."""
+    wanted = within_reach(visitor, wanted)
+    if conversation:
+        token = visitor.agent_token
+        visitor.require_agent(wanted.agent or "")
+        user = wanted.user if token else wanted.user or visitor.name
+        caller = site.project.agents[wanted.agent or ""].profile.caller(user, token.id if token else None)
+        thread = thread_of(RunStarted(caller=caller, conversation=conversation))
+        wanted = replace(wanted, thread=thread, agent=None, user=None)
+
+    def show(run_id: str) -> RunView | None:
+        state = site.store.state(run_id)
+        return view_of(site, visitor, state) if visitor.may_read(state.start) else None
+
+    return await paged(site, listings.runs, wanted, show)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
+    """A run as it stands."""
+    return await asyncio.to_thread(lambda: view_of(site, visitor, readable(site, visitor, run_id)))
+
+
+@router.post("/runs/{run_id}/cancel")
+async def cancel_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
+    """Stops a run, whichever process has it."""
+    await asyncio.to_thread(readable, site, visitor, run_id)
+    await site.runtime.acancel(run_id, by=visitor.name)
+    return await get_run(site, visitor, run_id)
+
+
+@router.get("/runs/{run_id}/log")
+async def run_log(site: TheSite, visitor: Client, run_id: str) -> list[JsonObject]:
+    """A run's events so far."""
+    await asyncio.to_thread(readable, site, visitor, run_id)
+    return await asyncio.to_thread(lambda: [visitor.event(entry) for entry in site.store.events(run_id)])
+
+
+@router.get(
+    "/runs/{run_id}/events",
+    response_class=Response,
+    responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "Nothing more will come"}},
+)
+async def follow_run(
+    site: TheSite, visitor: Client, run_id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
+) -> Response:
+    """A run's events as they happen, until it ends. Each has its number as `id`, but for live `text`."""
+    state = await asyncio.to_thread(readable, site, visitor, run_id)
+    if state.status.ended and not await asyncio.to_thread(site.store.events, run_id, last_event_id):
+        return Response(status_code=204)
+    events = streams.follow(site, visitor, run_id, last_event_id)
+    return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

@@ -1,0 +1,171 @@
+"""Tools and their sources, and trying one through the pipeline."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from sayso.core.errors import NotFound
+from sayso.core.json import JsonObject
+from sayso.core.results import Call
+from sayso.core.values import Context, Severity, Tier
+from sayso.runtime.admin import PinReview
+from sayso.runtime.scope import visible
+from sayso.runtime.toolbox import Governed
+from sayso.server.api.basics import Admin, Body, Person, TheSite, api_router
+from sayso.server.api.runs import IdempotencyKey
+
+router = api_router("tools")
+
+
+class Trial(Body):
+    arguments: JsonObject | None = None
+    agent: str | None = None
+    """Call with this agent's tools, settings and shields."""
+
+
+class Acceptance(Body):
+    digest: str
+    """Of the review that was read. If the tools have changed since, nothing is accepted."""
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What a call at some tier meets, before its arguments are known."""
+
+    effect: Literal["allow", "ask", "deny"]
+    rule: str
+    reason: str
+
+    @classmethod
+    def of(cls, tool: Governed, tiers: Sequence[Tier]) -> "Outlook":
+        verdict = tool.authorize(tiers)
+        if verdict.effect == "allow" and tool.ruling.requires_approval:
+            return cls("ask", verdict.rule, f"{verdict.reason} Each call needs approval.")
+        return cls(verdict.effect, verdict.rule, verdict.reason)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolView:
+    """A tool with what policy says of it."""
+
+    name: str
+    source: str
+    operation: str
+    description: str
+    schema: JsonObject
+    hints: JsonObject
+    severity: Severity | None
+    classified_by: str
+    tiers: dict[Tier, Outlook]
+    restrictions: list[str]
+    """Conditions and limits, in words."""
+    held: str | None
+    """Why nobody may call it until its definition is accepted."""
+    idempotent: bool
+    untrusted: bool
+    has_settings: bool
+
+    @classmethod
+    def of(cls, tool: Governed) -> "ToolView":
+        operation, ruling = tool.operation, tool.ruling
+        restrictions = [f"Denied when {rule.deny_when}" for rule in ruling.matching if rule.deny_when]
+        restrictions += [f"Needs approval when {rule.approve_when}" for rule in ruling.matching if rule.approve_when]
+        restrictions += [f"At most {limit}" for rule in ruling.matching for limit in rule.limits]
+        restrictions += ["Approved by someone other than who asked"] * ruling.separate_approver
+        return cls(
+            name=operation.full_name,
+            source=operation.source,
+            operation=operation.name,
+            description=tool.spec.description,
+            schema=tool.spec.schema,
+            hints=operation.hints,
+            severity=ruling.severity,
+            classified_by=ruling.rule,
+            tiers={tier: Outlook.of(tool, [tier]) for tier in Tier},
+            restrictions=restrictions,
+            held=tool.held.reason if tool.held and tool.held.rule == "pin" else None,
+            idempotent=ruling.idempotent,
+            untrusted=ruling.untrusted,
+            has_settings=bool(operation.settings),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceView:
+    """A source as it answers now. `down` says why it does not."""
+
+    name: str
+    kind: str
+    down: str | None
+    tools: int
+    held: int
+    unclassified: int
+
+
+@router.get("/tools")
+async def list_tools(site: TheSite, visitor: Person) -> list[ToolView]:
+    """Every tool for an admin. For others, those that their tier may call."""
+    toolbox = await site.runtime.admin.atools()
+    tools: Sequence[Governed] = list(toolbox.tools.values())
+    if not visitor.admin:
+        ctx = partial(Context, user=visitor.name)
+        tools = (await visible(toolbox, (visitor.tier,), ctx, site.runtime.limits)).tools
+    return sorted(map(ToolView.of, tools), key=lambda tool: (tool.source, tool.operation))
+
+
+@router.post("/tools/{tool:path}/calls")
+async def try_tool(
+    site: TheSite, visitor: Person, tool: str, body: Trial, idempotency_key: IdempotencyKey = None
+) -> Call:
+    """Calls a tool for real, at the caller's tier. A refusal is its status; a gated call goes on once decided."""
+    if body.agent:
+        visitor.require_agent(body.agent)
+    agent = site.project.agents[body.agent] if body.agent else None
+    if not 0 < len(tool) <= 300:
+        raise NotFound("A tool's name has 1 to 300 characters.")
+    call = await site.runtime.acall(
+        tool, body.arguments, agent=agent, role=visitor.tier, user=visitor.name, key=idempotency_key, background=True
+    )
+    return visitor.call(call)
+
+
+@router.get("/tools/{tool:path}")
+async def get_tool(site: TheSite, visitor: Person, tool: str) -> ToolView:
+    """One tool, by `source.operation`."""
+    for each in await list_tools(site, visitor):
+        if each.name == tool:
+            return each
+    raise NotFound(f"There is no tool {tool[:100]!r} here. Its source may be down, or your tier may not call it.")
+
+
+@router.get("/sources")
+async def list_sources(site: TheSite, visitor: Admin) -> list[SourceView]:
+    """The sources and their health. Only `sayso.toml` adds one."""
+    toolbox = await site.runtime.admin.atools()
+    by_source: dict[str, list[Governed]] = {name: [] for name in sorted(site.runtime.catalog.names)}
+    for tool in toolbox.tools.values():
+        by_source[tool.operation.source].append(tool)
+    return [
+        SourceView(
+            name=name,
+            kind=site.project.kinds.get(name, "python"),
+            down=toolbox.down.get(name),
+            tools=len(tools),
+            held=sum(tool.held is not None for tool in tools),
+            unclassified=sum(tool.ruling.severity is None for tool in tools),
+        )
+        for name, tools in by_source.items()
+    ]
+
+
+@router.get("/sources/{source}/changes")
+async def review_source(site: TheSite, visitor: Admin, source: str) -> PinReview:
+    """How a remote source's tools differ from those that were accepted."""
+    return await site.runtime.admin.areview(source)
+
+
+@router.post("/sources/{source}/accept", status_code=204)
+async def accept_source(site: TheSite, visitor: Admin, source: str, body: Acceptance) -> None:
+    """Accepts a source's tools as a review showed them."""
+    await site.runtime.admin.aaccept(source, body.digest or "none", by=visitor.name)

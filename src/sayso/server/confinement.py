@@ -1,0 +1,151 @@
+"""What even an admin cannot do over HTTP: reach the server's files and environment, or redirect a secret.
+
+Whoever has the command line has all those anyway. A stolen session must not.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from sayso.core.errors import Forbidden
+from sayso.core.json import Json, JsonObject, leaves
+from sayso.core.operation import Operation
+from sayso.core.settings import Settings
+from sayso.models.weights import DEMO
+from sayso.project import Project
+from sayso.runtime import settings
+from sayso.runtime.config import Config, is_reference
+from sayso.runtime.settings import Setting
+from sayso.sources.builtin.files import FileSettings
+from sayso.sources.builtin.web import UrlSettings
+
+_HOSTED = re.compile(r"(openai|openai-chat|anthropic|gemini|ollama):(?!.*\.\.)\w[\w.:/@+-]{0,199}", re.ASCII)
+_REACHING = {(FileSettings, "root"), (UrlSettings, "allow_hosts")}
+_PATHS = {"path", "file-path", "directory-path"}
+
+
+def known_models(project: Project) -> list[str]:
+    """The models that whoever wrote `sayso.toml` chose, and the demo."""
+    declared = (table.get("model") for table in project.agents.declared.values())
+    return list(dict.fromkeys([*filter(None, declared), f"local:{DEMO}"]))
+
+
+def check_model(project: Project, model: str | None, stored: JsonObject) -> None:
+    """A name after `local:`, or a plugin's prefix, can be a file or an address."""
+    if model is None or model == stored.get("model"):
+        return
+    if not (_HOSTED.fullmatch(model) or model in known_models(project)):
+        raise Forbidden(
+            "Here a model is openai:, openai-chat:, anthropic:, gemini: or ollama: and its name, or one of "
+            f"{', '.join(known_models(project))}. Declare any other in sayso.toml."
+        )
+    if stored.keys() & {"base_url", "api_key", "headers"} and not str(stored.get("model")).startswith(
+        f"{model.partition(':')[0]}:"
+    ):
+        raise Forbidden("This agent has an address or a key of its own, so its provider cannot be changed here.")
+
+
+def _is_free_text(schema: Json) -> bool:
+    """Only free text can name a host."""
+    if choices := schema.get("anyOf") or schema.get("oneOf"):
+        return any(map(_is_free_text, choices))
+    if schema.get("type") == "array":
+        return _is_free_text(schema.get("items", {}))
+    return not ({"enum", "const"} & schema.keys() or schema.get("type") in ("integer", "number", "boolean", "null"))
+
+
+@dataclass(frozen=True)
+class SettingsGuard:
+    """Judges changes to one tool's settings at one level."""
+
+    config: Config
+    operation: Operation
+    neighbours: Iterable[Operation]
+    """The source's tools, which share its settings."""
+    owner: str | None
+    agent: str | None
+
+    def _describe(self, operation: Operation) -> dict[str, Setting]:
+        return {each.key: each for each in settings.describe(self.config, operation, self.owner, self.agent)}
+
+    def _class_of(self, key: str) -> type[Settings]:
+        return [cls for cls in self.operation.settings if key in cls.model_fields][-1]
+
+    def is_locked(self, setting: Setting) -> bool:
+        """Whether it names files or private hosts."""
+        formats = (each.get("format") for each in (setting.schema, *setting.schema.get("anyOf", ())))
+        paths = _PATHS.intersection([*formats, *leaves(setting.schema.get("items"))])
+        return bool(paths) or (self._class_of(setting.key), setting.key) in _REACHING
+
+    def _companions(self, key: str) -> dict[tuple[str, str], Setting]:
+        """The settings that some tool gets together with this one, by class and key."""
+        own, found = self._class_of(key), dict[tuple[str, str], Setting]()
+        for operation in (each for each in (self.operation, *self.neighbours) if own in each.settings):
+            described = self._describe(operation)
+            found |= {(cls.__name__, name): described[name] for cls in operation.settings for name in cls.model_fields}
+        return found
+
+    def secrets_beside(self, setting: Setting) -> list[tuple[str, bool]]:
+        """The secrets that a tool could send where this setting says, each with whether it is of another level.
+
+        One that this level inherits can be replaced here. One of a narrower or unrelated level cannot.
+        """
+        if setting.secret or not _is_free_text(setting.schema):
+            return []
+        companions, found = self._companions(setting.key), set()
+        for (source, cls, key, owner, agent), value in self.config.settings.items():
+            other = companions.get((cls or "", key or "")) if source == self.operation.source else None
+            apart = any(
+                mine and theirs and mine != theirs for mine, theirs in ((self.owner, owner), (self.agent, agent))
+            )
+            if other and not apart and (other.secret or (is_reference(value) and key != setting.key)):
+                found.add((other.key, owner not in (None, self.owner) or agent not in (None, self.agent)))
+        found |= {(each.key, False) for each in companions.values() if each.secret and self._has_default(each.key)}
+        return sorted(found)
+
+    def _has_default(self, key: str) -> bool:
+        classes = (cls for each in (self.operation, *self.neighbours) for cls in each.settings)
+        declared = (cls.model_fields[key] for cls in classes if key in cls.model_fields)
+        return any(not each.is_required() and each.get_default(call_default_factory=True) for each in declared)
+
+    def _require_unlocked(self, keys: Collection[str]) -> list[Setting]:
+        chosen = [setting for key, setting in self._describe(self.operation).items() if key in keys]
+        for setting in filter(self.is_locked, chosen):
+            raise Forbidden(f"{setting.label} says what the server's machine may be asked for. {self._how(setting)}")
+        return chosen
+
+    def _how(self, setting: Setting) -> str:
+        return f"Change it on the server: sayso settings set {self.operation.full_name} {setting.key}"
+
+    def check_set(self, values: Mapping[str, Json]) -> None:
+        """Text that goes beside a secret may be changed only by someone who gives that secret too."""
+        if any(isinstance(value, Mapping) for value in values.values()):
+            raise Forbidden("Over HTTP, a setting cannot refer to a secret or a variable. Use `sayso settings set`.")
+        for setting in self._require_unlocked(values):
+            for key, elsewhere in self.secrets_beside(setting):
+                why = f"{setting.label} could change where the secret {key!r} is sent"
+                if elsewhere:
+                    raise Forbidden(f"{why} for another owner or agent. {self._how(setting)}")
+                if key not in values:
+                    raise Forbidden(f"{why}, so enter that secret again with it.")
+
+    def check_unset(self, key: str) -> None:
+        """A secret that is taken away would let an inherited one go where this level's text says."""
+        for setting in self._require_unlocked([key]):
+            level = (self.operation.source, self.owner, self.agent)
+            here = {place[1:3] for place in self.config.settings if (place[0], *place[3:]) == level}
+            texts = [
+                each.label
+                for place, each in self._companions(key).items()
+                if place in here and not each.secret and each.key != key and _is_free_text(each.schema)
+            ]
+            if (
+                texts
+                and (setting.secret or self._is_referred(key))
+                and (self.owner or self.agent or self._has_default(key))
+            ):
+                raise Forbidden(f"Reset {', '.join(texts)} first: it would be used with an inherited secret.")
+
+    def _is_referred(self, key: str) -> bool:
+        stored = self.config.settings.items()
+        return any((place[0], place[2]) == (self.operation.source, key) and is_reference(v) for place, v in stored)

@@ -1,0 +1,19 @@
+"""The session's cookie."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from sayso.server.sessions import SESSION_SECONDS
+from sayso.server.visitors import COOKIE
+
+
+def address_of(request: Request) -> str:
+    """Where a request came from, as far as trusted proxies say."""
+    return request.client.host if request.client else ""
+
+
+def set_cookie(request: Request, response: Response, cookie: str | None) -> None:
+    """None takes it away. It is `Secure` whenever the browser is known to be on HTTPS."""
+    secure = request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https:")
+    age = SESSION_SECONDS if cookie else 0
+    response.set_cookie(COOKIE, cookie or "", max_age=age, httponly=True, samesite="lax", secure=secure)

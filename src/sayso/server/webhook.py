@@ -1,0 +1,135 @@
+"""Telling a configured address when a call waits, signed as the Standard Webhooks specification says.
+
+There is no queue: a waiting call is due unless a record holds it back, and a record that lapses is a retry. So
+deliveries survive a restart, are shared among processes, and stop when the call is decided.
+"""
+
+import asyncio
+import base64
+import hmac
+import logging
+import time
+from dataclasses import dataclass
+from functools import partial
+
+import aiohttp
+
+from sayso.core.errors import SaysoError
+from sayso.core.json import dumps, fingerprint
+from sayso.core.results import Call
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import moment, now, run_id_of
+from sayso.server.site import Site
+from sayso.store import worklog
+from sayso.store.driver import Sql
+from sayso.store.entries import fold
+
+TIMEOUT = 10.0
+RETRIES = (5, 30, 120, 600, 3600)
+"""Seconds before each further attempt. The last repeats for as long as the call waits."""
+REMEMBERED = 30 * 86400
+_AT_ONCE = 16
+_DUE = (
+    "SELECT c.id, c.id || ' ' || r.seq FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
+    " AND c.status NOT IN ('ok', 'running') AND c.status IN ('pending', 'unknown') AND NOT EXISTS"
+    " (SELECT 1 FROM records WHERE kind = 'webhook' AND name = c.id || ' ' || r.seq AND expires > ?) LIMIT ?"
+)
+
+_log = logging.getLogger("sayso")
+
+
+def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
+    """The value of the `webhook-signature` header. A secret that starts with `whsec_` is base64."""
+    key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
+    signed = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return f"v1,{base64.b64encode(signed).decode()}"
+
+
+@dataclass(frozen=True)
+class _Notice:
+    """One wait of one call. `hold` names the record that keeps the call, as its run stands, from being due."""
+
+    id: str
+    hold: str
+    call: Call
+    at: int
+    attempts: int
+
+
+class Webhook:
+    """Delivers each wait at least once."""
+
+    def __init__(self, site: Site) -> None:
+        self._site, self._store = site, site.store
+
+    async def run(self) -> None:
+        """Looks for waiting calls until it is cancelled. The more there are, the less often it looks."""
+        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT), trust_env=True) as session:
+            while True:
+                began, due = time.monotonic(), []
+                try:
+                    due = await asyncio.to_thread(self._store.db.read, self._due)
+                    took = time.monotonic() - began
+                    await asyncio.gather(*(self._deliver(session, *each) for each in due))
+                except SaysoError as error:
+                    _log.warning("The webhook cannot be sent. %s", error)
+                    due, took = [], 1
+                await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(0.5, 20 * took), 20))
+
+    def _due(self, sql: Sql) -> list[tuple[str, str]]:
+        return list(sql.execute(_DUE, (now(), _AT_ONCE)).fetchall())
+
+    def _claim(self, call_id: str, hold: str, sql: Sql) -> _Notice | None:
+        store = self._store
+        if store.read_records(sql, "webhook", hold):
+            return None
+        state = fold(worklog.entries(sql, run_id_of(call_id)))
+        call = state.calls[call_id]
+        event = call.ended if call.status is CallStatus.UNKNOWN else call.asked if call.waits_for else None
+        notice_id = f"msg_{fingerprint(call_id, event and event.at, call.status)}"
+        attempts = store.read_records(sql, "webhook", notice_id).get(notice_id, 0)
+        if event is None or call.waits_for is Wait.AGENT or attempts == "delivered":
+            store.write_record(sql, "webhook", hold, True, REMEMBERED)
+            return None
+        notice = _Notice(notice_id, hold, call.view(state.start.caller), event.at, attempts + 1)
+        self._note(notice, notice.attempts, 3 * TIMEOUT, sql)
+        return notice
+
+    def _note(self, notice: _Notice, outcome: int | str, hold_for: float, sql: Sql) -> None:
+        self._store.write_record(sql, "webhook", notice.id, outcome, REMEMBERED)
+        self._store.write_record(sql, "webhook", notice.hold, True, hold_for)
+
+    async def _deliver(self, session: aiohttp.ClientSession, call_id: str, hold: str) -> None:
+        if (notice := await self._store.db.awrite(partial(self._claim, call_id, hold))) is None:
+            return
+        if fault := await self._send(session, notice):
+            wait = RETRIES[min(notice.attempts, len(RETRIES)) - 1]
+            _log.warning("The webhook for %s failed (%s). It is tried again in %g s.", call_id, fault, wait)
+            await self._store.db.awrite(partial(self._note, notice, notice.attempts, wait))
+        else:
+            await self._store.db.awrite(partial(self._note, notice, "delivered", REMEMBERED))
+
+    async def _send(self, session: aiohttp.ClientSession, notice: _Notice) -> str | None:
+        """What went wrong, if anything. It never quotes the address, which may be a secret itself."""
+        config, body, timestamp = self._site.config, self._body(notice), str(int(time.time()))
+        try:
+            reveal = (await self._site.runtime.catalog.config()).reveal
+            headers = {
+                "content-type": "application/json",
+                "webhook-id": notice.id,
+                "webhook-timestamp": timestamp,
+                "webhook-signature": signature(reveal(config.webhook_secret or ""), notice.id, timestamp, body),
+            }
+            url = reveal(config.webhook_url or "")
+            async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+                return None if 200 <= response.status < 300 else f"status {response.status}"
+        except SaysoError as error:
+            return str(error)
+        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+            return type(error).__name__
+
+    def _body(self, notice: _Notice) -> bytes:
+        call, origin = notice.call, self._site.config.origin
+        shown = ("id", "run_id", "tool", "status", "waits_for", "summary", "reason", "agent", "user", "expires_at")
+        data = {name: getattr(call, name) for name in shown} | {"url": origin and f"{origin}/approvals#{call.id}"}
+        return dumps({"type": "call.waiting", "timestamp": moment(notice.at), "data": data}).encode()
