@@ -1,0 +1,52 @@
+"""`sayso mcp`: an agent's tools as an MCP server on stdio."""
+
+import asyncio
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sayso.cli.console import opened, out, reserved_stdout
+from sayso.core.errors import ConfigError, extra
+from sayso.store.store import PROJECT_FILE
+
+app = typer.Typer()
+
+
+@app.command()
+def mcp(
+    agent: Annotated[str, typer.Argument(metavar="AGENT", help="The agent whose tools, role and shields apply.")],
+    user: Annotated[str | None, typer.Option(help="Whom the calls are made for.")] = None,
+    folder: Annotated[
+        str | None, typer.Option("--project", metavar="PATH", help="The project, if it is not in the current folder.")
+    ] = None,
+    reset_mark: Annotated[
+        bool, typer.Option("--reset-mark", help="Take the untrusted mark off this agent's stdio clients, and exit.")
+    ] = False,
+) -> None:
+    """Offer an agent's tools as an MCP server on stdio, for a desktop or editor client to start."""
+    from sayso.runtime.admin import system_user
+    from sayso.server.gateway import marks
+    from sayso.server.gateway.matching import Client
+
+    if folder is not None:
+        _enter(folder)
+    with reserved_stdout() as wire, opened() as project:
+        # The id is the same after a restart and for every user, so that neither sheds a mark or a limit.
+        client = Client(project.agents[agent], f"stdio:{agent}", system_user(), user)
+        if reset_mark:
+            marks.reset_mark(project.runtime.store, client.token, client.by)
+            out(f"The stdio clients of {agent} have no untrusted mark now.")
+            return
+        with extra("mcp"):
+            from sayso.server.gateway.stdio import serve
+        asyncio.run(serve(client, wire.buffer))
+
+
+def _enter(path: str) -> None:
+    """Desktop clients start their servers in a folder of their own choosing."""
+    place = Path(path).expanduser()
+    if not (place / PROJECT_FILE).is_file() and not (place.name == PROJECT_FILE and place.is_file()):
+        raise ConfigError(f"There is no {PROJECT_FILE} at {place.absolute()}. Give --project the folder that has it.")
+    os.chdir(place if place.is_dir() else place.parent)

@@ -1,0 +1,74 @@
+"""The A2A endpoint at `/a2a/AGENT`, with the agent's card below it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self
+
+from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from google.protobuf.json_format import MessageToDict
+from opentelemetry import context, propagate, trace
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from sayso.agent import Agent
+from sayso.project import Project
+from sayso.server.a2a.caller import Caller
+from sayso.server.a2a.card import card_of
+from sayso.server.a2a.handler import Handler
+from sayso.server.accounts import Token
+from sayso.server.config import ServerConfig
+from sayso.workers import Background
+
+
+class A2AEndpoint:
+    """Serves every agent of a project that has a model. `background` advances their runs."""
+
+    def __init__(self, project: Project, background: Background) -> None:
+        self._origin, self._background = ServerConfig.of(project).origin, background
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        """There is nothing to close: every task is in the store."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: Token) -> None:
+        """Answers an HTTP request whose token is known to be good for this agent."""
+        request = Request(scope, receive)
+        with _in_trace(request.headers):
+            response = await self._respond(request, Caller(agent, token, self._background))
+            await response(scope, receive, send)
+
+    async def _respond(self, request: Request, caller: Caller) -> Response:
+        name = caller.agent.name
+        _, route, below = request.url.path.partition(f"/a2a/{name}")
+        if caller.agent.model is None:
+            return _refusal(
+                404, f"The agent {name!r} has no model, so it takes no tasks. Its tools are at /mcp/{name}."
+            )
+        if request.method == "GET" and below.rstrip("/") in ("", AGENT_CARD_WELL_KNOWN_PATH):
+            origin = self._origin or f"{request.url.scheme}://{request.url.netloc}"
+            return JSONResponse(MessageToDict(card_of(caller.agent, origin + route)))
+        if below.rstrip("/"):
+            return _refusal(404, f"A2A is JSON-RPC at {route}, with its card at {route}{AGENT_CARD_WELL_KNOWN_PATH}.")
+        if request.method != "POST":
+            return _refusal(405, "Send JSON-RPC with POST.", Allow="GET, POST")
+        response: Response = await JsonRpcDispatcher(Handler(caller, request)).handle_requests(request)
+        return response
+
+
+def _refusal(status: int, text: str, **headers: str) -> Response:
+    return JSONResponse({"detail": text}, status, headers)
+
+
+@contextmanager
+def _in_trace(headers: Mapping[str, str]) -> Iterator[None]:
+    """Continues the caller's trace, unless the server's own instrumentation already has."""
+    traced = trace.get_current_span().get_span_context().is_valid
+    attached = context.attach(context.get_current() if traced else propagate.extract(headers))
+    try:
+        yield
+    finally:
+        context.detach(attached)

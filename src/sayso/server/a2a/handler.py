@@ -1,0 +1,133 @@
+"""A2A's methods, as the SDK's dispatcher calls them."""
+
+import asyncio
+import logging
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from typing import NoReturn
+
+from a2a import types
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.request_handler import RequestHandler, validate_request_params
+from a2a.utils import errors
+from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
+from starlette.requests import Request
+
+from sayso.core.errors import InvalidArguments, SaysoError
+from sayso.server.a2a import tasks
+from sayso.server.a2a.caller import Caller, Update
+
+PAGE_SIZE = 50
+
+_log = logging.getLogger("sayso")
+
+
+class Handler(RequestHandler):
+    """Answers one HTTP request."""
+
+    def __init__(self, caller: Caller, request: Request) -> None:
+        self._caller, self._request = caller, request
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        """The SDK would send the text of any exception. What is wrong with this server is for its operator."""
+        try:
+            yield
+        except InvalidArguments as error:
+            raise errors.InvalidParamsError(str(error)) from None
+        except errors.A2AError:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, SaysoError) else repr(error)
+            _log.error("An A2A request failed: %s", self._caller.agent.runtime.store.secrets.scrub(cause))
+            raise errors.InternalError("The agent cannot take this request now. The server's log says why.") from None
+
+    async def _send(self, params: types.SendMessageRequest) -> str:
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise errors.PushNotificationNotSupportedError
+        return await self._caller.send(params.message)
+
+    @validate_request_params
+    async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
+        with self._errors():
+            task_id = await self._send(params)
+            with self._caller.agent.runtime.store.news.watch(task_id) as watch:
+                while (task := await self._caller.task(task_id)).status.state in tasks.BUSY:
+                    if params.configuration.return_immediately or await self._request.is_disconnected():
+                        break
+                    await watch.wait()
+            return apply_history_length(task, params.configuration)
+
+    @validate_request_params
+    async def on_message_send_stream(
+        self, params: types.SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update, None]:
+        with self._errors():
+            async with aclosing(self._caller.updates(await self._send(params))) as updates:
+                async for update in updates:
+                    yield (
+                        apply_history_length(update, params.configuration) if isinstance(update, types.Task) else update
+                    )
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: types.SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Update, None]:
+        with self._errors():
+            if (await self._caller.task(params.id)).status.state not in tasks.OPEN:
+                raise errors.UnsupportedOperationError(f"The task {params.id} has ended. Get it instead.")
+            async with aclosing(self._caller.updates(params.id, through_pauses=True)) as updates:
+                async for update in updates:
+                    yield update
+
+    @validate_request_params
+    async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
+        with self._errors():
+            validate_history_length(params)
+            return apply_history_length(await self._caller.task(params.id), params)
+
+    @validate_request_params
+    async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
+        with self._errors():
+            return await self._caller.cancel(params.id)
+
+    @validate_request_params
+    async def on_list_tasks(
+        self, params: types.ListTasksRequest, context: ServerCallContext
+    ) -> types.ListTasksResponse:
+        validate_history_length(params)
+        validate_page_size(size := params.page_size if params.HasField("page_size") else PAGE_SIZE)
+        with self._errors():
+            ids = await self._caller.task_ids(params.context_id)
+            if params.status or params.HasField("status_timestamp_after"):
+                ids = [task.id for task in await self._tasks(ids) if _is_wanted(task, params)]
+            rest = [task_id for task_id in ids if not params.page_token or task_id < params.page_token]
+            return types.ListTasksResponse(
+                tasks=[apply_history_length(task, params) for task in await self._tasks(rest[:size])],
+                next_page_token=rest[size - 1] if len(rest) > size else "",
+                page_size=size,
+                total_size=len(ids),
+            )
+
+    async def _tasks(self, ids: list[str]) -> list[types.Task]:
+        found = []
+        for task_id in ids:
+            await asyncio.sleep(0)  # a long list must not hold up other requests
+            with suppress(errors.TaskNotFoundError):  # it was erased
+                found.append(await self._caller.task(task_id))
+        return found
+
+    async def on_get_extended_agent_card(self, params: object, context: ServerCallContext) -> NoReturn:
+        raise errors.UnsupportedOperationError("This agent has no extended card.")
+
+    async def _no_push(self, params: object, context: ServerCallContext) -> NoReturn:
+        raise errors.PushNotificationNotSupportedError
+
+    on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
+    on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+
+def _is_wanted(task: types.Task, params: types.ListTasksRequest) -> bool:
+    recent = task.status.timestamp.ToMilliseconds() >= params.status_timestamp_after.ToMilliseconds()
+    return recent and (not params.status or params.status == task.status.state)

@@ -1,0 +1,60 @@
+"""A tool's question as a form for the client's user, in MCP's elicitation."""
+
+from mcp import types
+from pydantic import ValidationError
+
+from sayso.core.json import Json, JsonObject, fingerprint
+from sayso.core.results import Call
+from sayso.runtime import Runtime
+
+FIELD = "answer"
+_PLAIN = ("string", "number", "integer", "boolean")
+
+
+def key_of(question: Call) -> str:
+    """Names this one question: a call may ask several, and an answer must not pass for the next one's."""
+    return fingerprint(question.id, question.summary, str(question.expires_at))
+
+
+def form_for(question: Call) -> JsonObject | None:
+    """The schema of a form that asks for the answer. None if it needs more than a form's flat fields."""
+    schema = question.schema or {"type": "string"}
+    if _kinds(schema) == ["object"]:
+        fields, required = schema.get("properties", {}), schema.get("required", [])
+    else:
+        fields, required = {FIELD: {**schema, "type": next(iter(_kinds(schema)), None)}}, [FIELD]
+    return {"type": "object", "properties": fields, "required": required} if all(map(_fits, fields.values())) else None
+
+
+def elicitation(question: Call) -> JsonObject:
+    """The request that shows the form."""
+    params = {"mode": "form", "message": question.summary, "requestedSchema": form_for(question)}
+    return {"method": "elicitation/create", "params": params}
+
+
+async def take_reply(runtime: Runtime, question: Call, reply: object, by: str) -> bool:
+    """Stores what the user said. False if they only closed the form, which leaves the question open."""
+    try:
+        said = types.ElicitResult.model_validate(reply, from_attributes=True)
+    except ValidationError:
+        return False
+    schema, content = question.schema or {}, said.content or {}
+    if said.action == "accept":
+        await runtime.asubmit(question.id, content if _kinds(schema) == ["object"] else content.get(FIELD), by=by)
+    elif said.action == "decline" and "null" in schema.get("type", ()):
+        await runtime.asubmit(question.id, None, by=by)
+    elif said.action == "decline":
+        await runtime.areject(question.id, by=by, reason="The user declined to answer.", tier=None)
+    return said.action != "cancel"
+
+
+def _kinds(schema: JsonObject) -> list[str]:
+    kinds = schema.get("type", [])
+    return [kind for kind in ([kinds] if isinstance(kinds, str) else kinds) if kind != "null"]
+
+
+def _fits(field: Json) -> bool:
+    match field:
+        case {"type": "array", "items": {"enum": list()} | {"anyOf": list()}}:
+            return True
+    return isinstance(field, dict) and field.get("type") in _PLAIN

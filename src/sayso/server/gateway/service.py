@@ -1,0 +1,104 @@
+"""The gateway as an MCP server, for any transport and both eras of the protocol."""
+
+import logging
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any, TypeAlias
+
+from mcp import MCPError, types
+from mcp.server import Server, ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from sayso.core.errors import SaysoError, StoreError
+from sayso.core.json import JsonObject
+from sayso.core.results import Call
+from sayso.runtime import Runtime, tracing
+from sayso.server.gateway import questions, wire
+from sayso.server.gateway.desk import Desk, Request
+from sayso.server.gateway.matching import Client
+
+Context: TypeAlias = ServerRequestContext[Any, Any]
+
+INSTRUCTIONS = (
+    "These tools are governed by Sayso. A call that is pending waits for a person: tell the user, and later call the "
+    "tool again with exactly the same arguments to collect the outcome. Do not work around a refusal."
+)
+NO_STORE = "The gateway cannot use its worklog. Send the same request later: that never repeats a write."
+
+_log = logging.getLogger("sayso")
+
+
+class Service(ABC):
+    """Lists and calls. A transport says whose request it is. `options` are the SDK server's."""
+
+    def __init__(self, runtime: Runtime, **options: Any) -> None:
+        self.runtime, self.desk = runtime, Desk(runtime)
+        self.server: Server[Any] = Server("sayso", version=version("sayso"), instructions=INSTRUCTIONS, **options)
+        self.server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
+        self.server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
+        # The SDK's one middleware continues the client's trace. Until something records spans, it only costs time.
+        [traced] = self.server.middleware
+        self.server.middleware[0] = lambda ctx, call_next: (
+            traced(ctx, call_next) if tracing.in_use() else call_next(ctx)
+        )
+
+    @abstractmethod
+    def client(self, ctx: Context) -> Client:
+        """Who sent the request."""
+
+    def request(self, ctx: Context, params: types.CallToolRequestParams) -> Request:
+        """The request as the desk takes it."""
+        return Request(self.client(ctx), params.name, params.arguments or {})
+
+    async def tools(self, client: Client) -> list[JsonObject]:
+        """The client's list of tools."""
+        return [wire.tool(spec, governed) for spec, governed in await self.desk.tools(client)]
+
+    async def _list_tools(self, ctx: Context, params: types.PaginatedRequestParams) -> JsonObject:
+        try:
+            tools = await self.tools(self.client(ctx))
+        except SaysoError as error:
+            raise MCPError(types.INTERNAL_ERROR, self._told(error)) from None
+        return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
+        if params.request_state is not None:
+            raise MCPError(types.INVALID_PARAMS, "This server hands out no requestState, so it takes none.")
+        request = replace(self.request(ctx, params), can_answer=lambda question: _can_ask(ctx, question))
+        try:
+            while question := (outcome := await self.desk.call(request)).question:
+                key = questions.key_of(question)
+                if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+                    reply = await _elicit(ctx, question)
+                elif (reply := (params.input_responses or {}).get(key)) is None:
+                    return {"resultType": "input_required", "inputRequests": {key: questions.elicitation(question)}}
+                if not await questions.take_reply(self.runtime, question, reply, request.client.by):
+                    break
+        except SaysoError as error:
+            return wire.failure(self._told(error))
+        return wire.result(outcome, ctx.protocol_version)
+
+    def _told(self, error: SaysoError) -> str:
+        """What a client may know of an error. Where the store is, and why it fails, is for the operator."""
+        text = str(self.runtime.store.secrets.scrub(str(error)))
+        if isinstance(error, StoreError):
+            _log.error("%s", text)
+            return NO_STORE
+        return text
+
+
+def _can_ask(ctx: Context, question: Call) -> bool:
+    offers = ctx.session.client_capabilities
+    if not offers or (shows := offers.elicitation) is None or (shows.url is not None and shows.form is None):
+        return False
+    reachable = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or ctx.session.can_send_request
+    return reachable and questions.form_for(question) is not None
+
+
+async def _elicit(ctx: Context, question: Call) -> object:
+    """The user's reply in the handshake era, or None if the client could not ask."""
+    try:
+        return await ctx.session.elicit_form(question.summary, questions.form_for(question) or {}, ctx.request_id)
+    except MCPError:
+        return None
