@@ -19,21 +19,22 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 import typer
 
 from sayso.cli.text import cell, line, prose
-from sayso.core.errors import ConfigError, NotFound, SaysoError
-from sayso.core.json import Json, loads, plain
+from sayso.core.errors import ConfigError, NotFound, SaysoError, StoreError
+from sayso.core.json import Json, JsonObject, loads, plain
 
 if TYPE_CHECKING:
     from sayso.project import Project
+    from sayso.store import Store
 
 DONE, FAILED, WRONG, WAITING = range(4)
-LARGEST_SECRET = 1 << 20
+LARGEST_INPUT = 16 << 20
 
 _COLOURS = {
     word: colour
     for colour, words in {
         "green": "ok completed allow",
         "yellow": "pending paused unknown ask warning",
-        "red": "failed invalid denied blocked limited rejected deny error",
+        "red": "failed invalid denied blocked limited rejected deny limit error",
     }.items()
     for word in words.split()
 }
@@ -92,16 +93,25 @@ def opened(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
 
     with ExitStack() as stack:
         project = load()
-        if not (create or has_store(project) or (lists and project.runtime.catalog.sources)):
+        if not (create or _has_store(project) or (lists and project.runtime.catalog.sources)):
             project = _on_empty_store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
         _process.scrub = project.runtime.store.secrets.scrub
         yield stack.enter_context(project)
 
 
-def has_store(project: "Project") -> bool:
+def _has_store(project: "Project") -> bool:
     """False if opening the project's store would create a file."""
     driver = project.runtime.store.db.driver
     return not driver.embedded or Path(driver.location).exists()
+
+
+def require_store(project: "Project", advice: str = "") -> "Store":
+    """The project's store, for a command to which a missing one must not look like an empty one."""
+    from sayso.store.store import default_location, driver_for
+
+    if (location := driver_for(default_location(project.folder)).location) != project.runtime.store.location:
+        raise StoreError(f"There is no store at {location}. {advice}")
+    return project.runtime.store
 
 
 def _on_empty_store(folder: Path) -> "Project":
@@ -206,22 +216,35 @@ def read_secret(label: str) -> str:
             return getpass.getpass(f"{line(label)}: ")
         except EOFError:
             raise typer.Abort from None
-    data = sys.stdin.buffer.read(LARGEST_SECRET + 1) if sys.stdin else b""
-    if len(data) > LARGEST_SECRET:
-        raise ConfigError(f"Standard input holds more than {LARGEST_SECRET:,} bytes.")
+    return read_input().rstrip("\r\n")
+
+
+def read_input() -> str:
+    """All of standard input."""
+    data = sys.stdin.buffer.read(LARGEST_INPUT + 1) if sys.stdin else b""
+    if len(data) > LARGEST_INPUT:
+        raise ConfigError(f"Standard input holds more than {LARGEST_INPUT:,} bytes.")
     try:
-        return data.decode("utf-8-sig").rstrip("\r\n")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("Standard input is not UTF-8 text.") from None
 
 
-def parse_json(option: str, text: str) -> Json:
+def parse_json(option: str, text: str, *, example: str) -> Json:
     """The JSON value that was given for an option. `-` stands for standard input."""
+    text = read_input() if text == "-" else text
     try:
-        return loads(sys.stdin.buffer.read().decode("utf-8-sig") if text == "-" else text)
+        return loads(text)
     except ValueError as error:
-        example = """'{"name": "Ada"}'""" if option == "--args" else """'"text"' or '{"done": true}'"""
         raise ConfigError(f"{option} is not JSON: {error}. Write it like {example}.") from None
+
+
+def parse_arguments(text: str) -> JsonObject:
+    """The value of `--args`."""
+    example = """'{"name": "Ada"}'"""
+    if not isinstance(arguments := parse_json("--args", text, example=example), dict):
+        raise ConfigError(f"--args takes one JSON object. Write it like {example}.")
+    return arguments
 
 
 def report(error: Exception) -> int:

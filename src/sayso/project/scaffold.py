@@ -131,7 +131,7 @@ def _registered(file: Path, name: str, module: str, agent: str | None) -> bytes:
     except tomllib.TOMLDecodeError:  # `sources` is an inline table, to which no later line may add
         document, source = tomlkit.parse(text), tomlkit.inline_table()
         source.update(kind="python", module=module)
-        document["sources"][name] = source  # type: ignore[index]
+        document["sources"][name] = source
         after = document.as_string()
     kept, new = (saved, after[len(before) :]) if after.startswith(before) else (mark, after)
     return (kept + new.replace("\n", line_end)).encode()
@@ -139,12 +139,12 @@ def _registered(file: Path, name: str, module: str, agent: str | None) -> bytes:
 
 def _given_to(agent: str, tool: str, text: str) -> str:
     document = tomlkit.parse(text)
-    table = document["agents"][agent]  # type: ignore[index]
-    tools = table.get("tools")  # type: ignore[union-attr]
+    table = document["agents"][agent]
+    tools = table.get("tools")
     if isinstance(tools, list):
         tools.append(tool)
     else:
-        table["tools"] = [tool] if tools is None else [str(tools), tool]  # type: ignore[index]
+        table["tools"] = [tool] if tools is None else [str(tools), tool]
     return document.as_string()
 
 

@@ -1,0 +1,57 @@
+"""`sayso call`."""
+
+from typing import Annotated
+
+import typer
+
+from sayso.cli import views
+from sayso.cli.console import AsJson, emit, note, opened, out, parse_arguments
+from sayso.cli.following import leave
+from sayso.cli.options import ForUser, ToolName, named
+from sayso.cli.text import line
+from sayso.core.json import as_text
+from sayso.core.results import Call, Run
+from sayso.core.status import CallStatus
+from sayso.runtime.admin import system_user
+
+app = typer.Typer()
+
+
+@app.command()
+def call(
+    tool: ToolName,
+    args: Annotated[str, typer.Option(metavar="JSON", help="The arguments, or - to read standard input.")] = "{}",
+    role: Annotated[str | None, named("TIER", "reader (the default), editor or operator.")] = None,
+    user: ForUser = None,
+    agent: Annotated[str | None, named("A", "Call with this agent's tools, role, settings and shields.")] = None,
+    key: Annotated[str | None, named("KEY", "A repeated key returns, or goes on with, the first call.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Call one tool through the pipeline, and print its result.
+
+    A call that needs approval does not run yet: the exit status is 3, and the commands that go on are printed.
+    """
+    arguments = parse_arguments(args)
+    with opened() as project:
+        runtime, caller = project.runtime, project.agents[agent] if agent else None
+        made = runtime.call(tool, arguments, agent=caller, role=role, user=user, key=key, by=system_user())
+        run = runtime.get_run(made.run_id)
+    if as_json:
+        emit(made)
+    else:
+        _show(made, run, as_reader=not role and not agent)
+    raise leave(run)
+
+
+def _show(made: Call, run: Run, *, as_reader: bool) -> None:
+    if made.status is CallStatus.OK:
+        out(views.as_result(made.content))
+    elif not made.status.settled:
+        views.note_waiting(run)
+    else:
+        text = " ".join(as_text(made.content).split())
+        if as_reader and text.endswith("not to reader."):
+            text += " Name a tier with --role."
+        elif made.error:
+            text += f" For the cause: sayso calls show {made.id}"
+        note(f"{made.status.capitalize()}: {line(text)}")

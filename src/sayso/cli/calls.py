@@ -1,0 +1,146 @@
+"""`sayso calls`."""
+
+from typing import Annotated
+
+import typer
+
+from sayso.cli import options, views
+from sayso.cli.console import AsJson, emit, fields, note, opened, out, parse_arguments, parse_json, table
+from sayso.cli.options import CallId, named
+from sayso.cli.text import line, literal
+from sayso.core.errors import ConfigError
+from sayso.core.results import Call
+from sayso.core.status import CallStatus
+from sayso.runtime import Runtime
+from sayso.runtime.admin import system_user
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_calls(
+    status: Annotated[str | None, named("S", f"Only those that are {', '.join(CallStatus)}.")] = None,
+    agent: options.OfAgent = None,
+    tool: options.OfTool = None,
+    user: options.OfUser = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    before: options.Before = None,
+    limit: options.Most = None,
+    as_json: AsJson = False,
+) -> None:
+    """List calls, newest first."""
+    wanted = {"status": status, "agent": agent, "tool": tool, "user": user, "before": before}
+    period = {"since": options.moment(since), "until": options.moment(until)}
+    with opened(create=False) as project:
+        calls = options.page(project.runtime.calls, limit, as_json, **wanted, **period)
+    if as_json:
+        emit(calls)
+        return
+    rows = [(c.id, c.requested_at, c.tool, c.status, c.agent, c.user, views.gist(c)) for c in calls]
+    table(("call", "time", "tool", "status", "agent", "user", "details"), rows, empty="No calls match.")
+
+
+@app.command()
+def show(call_id: CallId, as_json: AsJson = False) -> None:
+    """Show a call, its result, and what decided it."""
+    with opened(create=False) as project:
+        call = project.runtime.get_call(call_id)
+    if as_json:
+        emit(call)
+        return
+    fields(
+        {
+            "Call": call.id,
+            "Run": call.run_id,
+            "Tool": call.tool,
+            "Status": call.status,
+            "Waits for": call.waits_for,
+            "Summary": call.summary,
+            "Why it asked": call.reason,
+            "Agent": call.agent,
+            "User": call.user,
+            "Requested": call.requested_at,
+            "Expires": call.expires_at,
+            "Rule": call.rule and f"{call.rule} (policy {call.policy})",
+            "Decided by": call.decided_by,
+            "Took": None if call.latency_ms is None else f"{call.latency_ms:,.1f} ms",
+            "Sources": tuple(call.sources),
+            "Images": len(call.images) or None,
+            "Audit": None if call.audit is None else literal(call.audit),
+            "Started run": call.child_run,
+        }
+    )
+    sections = {
+        "Arguments": views.argument_lines(call.arguments),
+        "The answer must fit": [literal(call.schema)] if call.schema and call.waits_for != "approval" else [],
+        "Result": [] if call.content is None else views.as_result(call.content).splitlines(),
+        "Error": (call.error or "").splitlines(),
+        "Decide with one of": views.decisions(call),
+    }
+    for title, lines in sections.items():
+        if lines:
+            out("\n  ".join([f"\n{title}:", *lines]))
+
+
+@app.command()
+def approve(
+    call_id: CallId,
+    args: Annotated[str | None, named("JSON", "Approve it with these arguments, which replace all of its own.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Approve a pending call. It runs when its run is resumed."""
+    edit = None if args is None else parse_arguments(args)
+    with opened(create=False) as project:
+        call = project.runtime.approve(call_id, by=system_user(), arguments=edit, tier=None)
+        _decided(project.runtime, call, "Approved", as_json)
+
+
+@app.command()
+def reject(
+    call_id: CallId,
+    reason: Annotated[str, typer.Option(metavar="R", help="Why. The model reads it.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """Refuse a pending call."""
+    with opened(create=False) as project:
+        call = project.runtime.reject(call_id, by=system_user(), reason=reason, tier=None)
+        _decided(project.runtime, call, "Rejected", as_json)
+
+
+@app.command()
+def submit(
+    call_id: CallId,
+    result: Annotated[str, typer.Option(metavar="JSON", help="The result or answer, or - to read standard input.")],
+    as_json: AsJson = False,
+) -> None:
+    """Give an external call its result, or a question its answer."""
+    value = parse_json("--result", result, example="""'"text"' or '{"done": true}'""")
+    with opened(create=False) as project:
+        _decided(project.runtime, project.runtime.submit(call_id, value, by=system_user()), "Answered", as_json)
+
+
+@app.command()
+def resolve(
+    call_id: CallId,
+    happened: Annotated[bool, typer.Option("--happened", help="It took effect, and is not run again.")] = False,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not, and runs on resuming.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Settle a call whose outcome is unknown, once you have found out."""
+    if happened == not_happened:
+        raise ConfigError("Say what became of the call with one of --happened and --not-happened.")
+    with opened(create=False) as project:
+        call = project.runtime.resolve(call_id, happened=happened, by=system_user())
+        _decided(project.runtime, call, f"Recorded as {'' if happened else 'not '}happened:", as_json)
+
+
+def _decided(runtime: Runtime, call: Call, verb: str, as_json: bool) -> None:
+    if as_json:
+        emit(call)
+        return
+    out(f"{verb} {line(call.tool)} {literal(call.arguments)}")
+    state = runtime.store.state(call.run_id)
+    if not state.status.ended:
+        who = "A server or worker goes on with its run, or else" if state.start.background else "Go on with"
+        note(f"{who}: sayso resume {state.start.root or state.id}")

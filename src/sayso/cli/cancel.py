@@ -1,0 +1,27 @@
+"""`sayso cancel`."""
+
+import typer
+
+from sayso.cli import views
+from sayso.cli.console import AsJson, done, opened
+from sayso.cli.options import RunId
+from sayso.core.errors import Conflict
+from sayso.core.status import RunStatus
+from sayso.runtime.admin import system_user
+
+app = typer.Typer()
+
+
+@app.command()
+def cancel(run_id: RunId, as_json: AsJson = False) -> None:
+    """Stop a run, whichever process has it.
+
+    Calls that wait are cancelled. A write that was under way becomes unknown.
+    """
+    with opened(create=False) as project:
+        run = project.runtime.cancel(run_id, by=system_user())
+    if run.status is not RunStatus.CANCELLED:
+        raise Conflict(f"The run {run.id} had already {run.status}.")
+    done(as_json, run, f"The run {run.id} is cancelled.")
+    if not as_json:
+        views.note_waiting(run)

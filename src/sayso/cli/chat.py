@@ -1,0 +1,66 @@
+"""`sayso chat`."""
+
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+
+import typer
+
+from sayso.agent.options import RunOptions
+from sayso.cli.console import DONE, WAITING, interactive, note, opened
+from sayso.cli.following import Follower
+from sayso.cli.options import AgentName, Conversation, ForUser
+from sayso.cli.views import status_of
+from sayso.runtime.admin import system_user
+
+app = typer.Typer()
+
+
+@app.command()
+def chat(name: AgentName, user: ForUser = None, conversation: Conversation = None) -> None:
+    """Talk with an agent, whose answers are streamed.
+
+    Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat. With no terminal, each line of standard input is a
+    message, and the chat ends at the first run that fails or waits.
+    """
+    key = conversation or f"chat-{os.urandom(4).hex()}"
+    options = RunOptions(user=user, conversation=key, by=system_user())
+    again = shlex.join(["sayso", "chat", name, *(("--user", user) if user else ()), "--conversation", key])
+    status = DONE
+    with opened() as project:
+        agent = project.agents[name]
+        agent.open_model(lambda _: "unrevealed")  # an agent with no model is refused before anything is typed
+        if interactive():
+            note(f"Talking with {name}. Ctrl-D ends the chat. To come back to it: {again}")
+        for text in _messages():
+            follower = Follower(project, chatting=True)
+            try:
+                run = follower.follow(partial(agent.run, text, **options), partial(agent.astream, text, **options))
+            except KeyboardInterrupt:
+                if not interactive():
+                    raise
+                note()
+                continue
+            status = status_of(run)
+            if status == WAITING or (status != DONE and not interactive()):
+                break
+    raise typer.Exit(status)
+
+
+def _messages() -> Iterator[str]:
+    if interactive():
+        with suppress(ImportError):
+            import_module("readline")  # which gives `input` line editing and a history
+    with suppress(EOFError):
+        while (text := input("\n> " if interactive() and sys.stdout.isatty() else "").strip()) not in (
+            "/exit",
+            "/quit",
+        ):
+            if text:
+                yield text
+    if interactive():
+        note()

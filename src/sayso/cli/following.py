@@ -1,0 +1,122 @@
+"""Following a run from the terminal: showing it as it goes, and asking whenever it waits."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+import typer
+
+from sayso.cli import asking, views
+from sayso.cli.console import emit, interactive, note, out, stdout
+from sayso.cli.text import line
+from sayso.core.results import CallUpdate, Run, TextUpdate, Update
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.threads import block
+from sayso.project import Project
+
+
+@dataclass
+class Follower:
+    """The model's text goes to standard output, and all about calls to standard error.
+
+    Only a `live` one streams. Any other prints the final answer alone, which is what a pipe wants.
+    """
+
+    project: Project
+    as_json: bool = False
+    chatting: bool = False
+    _told: set[tuple[str, CallStatus]] = field(default_factory=set)
+    _streamed: bool = False
+    _mid_line: bool = False
+
+    @property
+    def live(self) -> bool:
+        return not self.as_json and (self.chatting or stdout().isatty())
+
+    def follow(self, whole: Callable[[], Run], updates: Callable[[], AsyncGenerator[Update, None]]) -> Run:
+        """Does the work in the one way or the other, and goes on for as long as the person decides."""
+        run, left = self._advance(whole, updates), set[str]()
+        asks = interactive() and not self.as_json
+        try:
+            while asks and run.status is RunStatus.PAUSED and self._ask(run, left):
+                run = self._resume(run.id)
+        except KeyboardInterrupt:
+            if (run := self.project.runtime.get_run(run.id)).status is RunStatus.PAUSED:
+                note()
+                views.note_waiting(run, described=True)
+            raise
+        self._conclude(run, described=asks and run.status is RunStatus.PAUSED)
+        return run
+
+    def resume(self, run_id: str) -> Run:
+        """`follow`, for a run that exists."""
+        self._told.update((call.id, call.status) for call in self.project.runtime.get_run(run_id).calls)
+        return self.follow(lambda: self.project.resume(run_id), lambda: self.project.astream_resume(run_id))
+
+    def _resume(self, run_id: str) -> Run:
+        return self._advance(lambda: self.project.resume(run_id), lambda: self.project.astream_resume(run_id))
+
+    def _ask(self, run: Run, left: set[str]) -> bool:
+        """Whether anything was decided. A call that was left is not asked about again."""
+        calls = [call for call in views.waiting(run) if call.id not in left]
+        for call in calls:
+            if self.chatting:
+                asking.drop_typed_ahead()
+            if not asking.decide(self.project.runtime, call):
+                left.add(call.id)
+        return any(call.id not in left for call in calls)
+
+    def _advance(self, whole: Callable[[], Run], updates: Callable[[], AsyncGenerator[Update, None]]) -> Run:
+        try:
+            run = block(self._watch(updates())) if self.live else whole()
+        except KeyboardInterrupt:
+            note("\nThe run is cancelled. A write that was under way is in: sayso calls list --status unknown", end="")
+            raise
+        finally:
+            self._end_line()
+        for call in run.calls if run.prompt and not self.as_json else ():
+            self._tell(CallUpdate("result", call))
+        return run
+
+    async def _watch(self, updates: AsyncGenerator[Update, None]) -> Run:
+        async with aclosing(updates):
+            async for update in updates:
+                if isinstance(update, TextUpdate):
+                    out(update.text, end="")
+                    self._streamed = True
+                    self._mid_line = not update.text.endswith("\n") if update.text else self._mid_line
+                elif isinstance(update, CallUpdate):
+                    self._end_line()
+                    self._streamed = False
+                    self._tell(update)
+                else:
+                    run = update.run
+        return run
+
+    def _tell(self, update: CallUpdate) -> None:
+        call = update.call
+        if update.type == "result" and call.status.settled and (call.id, call.status) not in self._told:
+            self._told.add((call.id, call.status))
+            views.note_outcome(call)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            self._mid_line = False
+            out()
+
+    def _conclude(self, run: Run, *, described: bool) -> None:
+        if self.as_json:
+            emit(run)
+        elif run.status is RunStatus.COMPLETED and not self._streamed and not run.erased:
+            out(views.as_result(run.answer))
+        if run.status is RunStatus.FAILED:
+            note(f"Error: {line(' '.join((run.error or 'The run failed.').split()))} (sayso log show {run.id})")
+        elif run.status is RunStatus.CANCELLED:
+            note(f"The run {run.id} was cancelled.")
+        if not self.as_json:
+            views.note_waiting(run, described=described)
+
+
+def leave(run: Run) -> typer.Exit:
+    """The exit that a run's status calls for."""
+    return typer.Exit(views.status_of(run))

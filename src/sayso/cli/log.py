@@ -1,0 +1,173 @@
+"""`sayso log`."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sayso.cli import options, timeline
+from sayso.cli.asking import confirm
+from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, opened, out, require_store, table
+from sayso.cli.options import RunId, named
+from sayso.cli.text import brief, cell, count, line
+from sayso.core.errors import ConfigError
+from sayso.core.protected import protected
+from sayso.core.results import Run
+from sayso.runtime.admin import system_user
+from sayso.store import Store, erasure
+from sayso.store import export as exports
+from sayso.store import verify as verifying
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_runs(
+    status: Annotated[str | None, named("S", "Only those with this status, or with a call that has it.")] = None,
+    agent: options.OfAgent = None,
+    tool: options.OfTool = None,
+    user: options.OfUser = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    changes: Annotated[bool, typer.Option("--changes", help="List changes to rules, settings and the like.")] = False,
+    before: options.Before = None,
+    limit: options.Most = None,
+    as_json: AsJson = False,
+) -> None:
+    """List runs, newest first. A call made outside an agent is a run of its own."""
+    wanted = {"status": status, "agent": agent, "tool": tool, "user": user}
+    period = {"since": options.moment(since), "until": options.moment(until), "before": before}
+    if changes and any(wanted.values()):
+        raise ConfigError("Changes are filtered only by --since and --until.")
+    with opened(create=False) as project:
+        runs = options.page(project.runtime.runs, limit, as_json, changes=changes, **wanted, **period)
+        made = [each for run in runs for each in timeline.changes(project.runtime.store, run.id)] if changes else []
+    if as_json:
+        emit(made if changes else runs)
+    elif changes:
+        table(("run", "time", "by", "change"), [(c.run, c.at, c.by, str(c)) for c in made], empty="No changes match.")
+    else:
+        rows = [(r.id, r.started_at, r.status, r.agent, r.user, len(r.calls), _about(r)) for r in runs]
+        table(("run", "time", "status", "agent", "user", "calls", "about"), rows, empty="No runs match.")
+
+
+def _about(run: Run) -> str:
+    if run.erased:
+        return "(erased)"
+    return brief(run.prompt or " ".join(f"{call.tool} ({call.status})" for call in run.calls), 60)
+
+
+@app.command()
+def show(run_id: RunId, as_json: AsJson = False) -> None:
+    """Show a run, event by event."""
+    with opened(create=False) as project:
+        run, entries = project.runtime.get_run(run_id), project.runtime.store.events(run_id)
+    if as_json:
+        emit(run.to_json() | {"events": [entry.to_json() for entry in entries]})
+    else:
+        timeline.show(run, entries)
+
+
+@app.command()
+def verify(
+    file: Annotated[Path | None, typer.Argument(metavar="EXPORT", help="An export. By default, the store.")] = None,
+    public_key: Annotated[str | None, named("K", "The key to trust, in place of the store's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check that no sealed event was changed, removed or reordered.
+
+    An export with --public-key needs no project and no store. The exit status is 1 if anything is wrong.
+    """
+    if file and public_key:
+        report = _verify_file(file, [verifying.public_key(public_key)])
+    else:
+        with opened(create=False) as project:
+            store = require_store(project, "Give the key to check the export with as --public-key." if file else "")
+            report = _verify_file(file, exports.public_keys(store)) if file else verifying.verify(store, public_key)
+    if as_json:
+        emit({"ok": report.ok, **vars(report)})
+    elif report.ok:
+        sealed = f", last sealed {cell(report.sealed_at)}" if report.sealed_at else ""
+        out(f"The {'export' if file else 'worklog'} verifies: {_size(report)}{sealed}.")
+        if report.erased_runs:
+            out(f"Erased, on record: {count(report.erased_runs, 'run')}.")
+        if report.unsealed_events:
+            out(f"Not sealed yet, so not proven: {count(report.unsealed_events, 'event')}.")
+    else:
+        out("\n  ".join([f"The {'export' if file else 'worklog'} does NOT verify:", *map(line, report.problems)]))
+    raise typer.Exit(DONE if report.ok else FAILED)
+
+
+def _verify_file(file: Path, keys: list[str]) -> verifying.Report:
+    try:
+        with file.open(encoding="utf-8-sig", errors="surrogateescape") as lines:
+            return exports.verify_export(lines, keys)
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}.") from None
+
+
+def _size(report: verifying.Report) -> str:
+    return f"{count(report.events, 'event')} in {count(report.runs, 'run')}"
+
+
+@app.command()
+def export(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it, such as worklog.jsonl.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write the worklog as JSON Lines that end in a signed seal.
+
+    The file appears whole or not at all, and only you can read it.
+    """
+    with opened(create=False) as project:
+        report = _export(require_store(project), file.expanduser().resolve())
+    key = report.public_keys[0]
+    done(as_json, {"file": str(file), **vars(report)}, f"Wrote {_size(report)} to {file}.")
+    if not as_json:
+        note(f"Anyone can check it with: sayso log verify {file} --public-key {key}")
+
+
+def _export(store: Store, file: Path) -> verifying.Report:
+    if not protected().isdisjoint((file, *file.parents)):
+        raise ConfigError(f"{file} is one of the project's own files. Name another.")
+    if not file.parent.is_dir() or (file.exists() and not file.is_file()):
+        raise ConfigError(f"{file} cannot be written. Name a plain file in a folder that exists.")
+    number, draft = tempfile.mkstemp(prefix=f".{file.name[:100]}.", dir=file.parent)
+    try:
+        with os.fdopen(number, "w", encoding="utf-8", newline="\n") as stream:
+            report = exports.export(store, stream.write)
+            stream.flush()
+            os.fsync(number)
+        Path(draft).replace(file)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    return report
+
+
+@app.command()
+def erase(
+    user: Annotated[str | None, named("U", "Erase this user's runs. Those that are open are cancelled.")] = None,
+    older_than: Annotated[str | None, named("AGE", "Erase the runs that ended longer ago, such as 90d.")] = None,
+    yes: options.Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Remove the content of runs for good. The worklog still verifies, and says what was erased."""
+    if (user is None) == (older_than is None):
+        raise ConfigError("Say what to erase with one of --user and --older-than.")
+    age = options.span(older_than) if older_than else 0
+    with opened(create=False) as project:
+        which = f"of the user {user!r}" if user else f"older than {older_than}"
+        confirm(f"Erase the content of all runs {which}? This cannot be undone.", yes=yes or as_json)
+        runtime = project.runtime
+        erased = runtime.erase(user) if user else erasure.erase_older(runtime.store, age, system_user())
+    done(as_json, {"erased": erased}, f"Erased the content of {count(erased, 'run')}.")
+
+
+@app.command("public-key")
+def show_public_key(as_json: AsJson = False) -> None:
+    """Print the public key that the worklog and its exports verify with."""
+    with opened() as project:
+        key, *earlier = exports.public_keys(project.runtime.store)
+    done(as_json, {"public_key": key, "earlier": earlier}, key)

@@ -1,0 +1,83 @@
+"""Arguments and options that several commands take."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from sayso.cli.console import note
+from sayso.core.errors import ConfigError
+from sayso.core.results import Call, Run
+from sayso.core.values import seconds
+
+Listed = TypeVar("Listed", Call, Run)
+ROWS, JSON_ROWS = 50, 1000
+
+
+def _trimmed(text: str) -> str:
+    return text.strip()
+
+
+def _named(option: typer.CallbackParam, text: str | None) -> str | None:
+    """An empty shell variable must not pass for an option that was left out."""
+    if text is not None and not text.strip():
+        raise ConfigError(f"{option.opts[0]} is empty.")
+    return text
+
+
+def named(metavar: str, text: str) -> Any:
+    """An option whose value cannot be blank."""
+    return typer.Option(metavar=metavar, callback=_named, help=text)
+
+
+AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", callback=_trimmed, help="The run's id.")]
+CallId = Annotated[str, typer.Argument(metavar="ID", callback=_trimmed, help="The call's id.")]
+ToolName = Annotated[str, typer.Argument(metavar="SOURCE.OPERATION", help="The tool.")]
+SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The source's name.")]
+ForUser = Annotated[str | None, named("U", "Who asks. Tools, conditions and limits see it.")]
+Conversation = Annotated[str | None, named("KEY", "Keep the history under this key, and go on from it.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. With no terminal, nothing asks.")]
+
+OfAgent = Annotated[str | None, named("A", "Only this agent's.")]
+OfUser = Annotated[str | None, named("U", "Only this user's.")]
+OfTool = Annotated[str | None, named("SOURCE.OPERATION", "Only with this tool.")]
+Since = Annotated[str | None, named("TIME", "From a local date or time (2027-01-31T09:00), or this long ago (2h).")]
+Until = Annotated[str | None, named("TIME", "Up to such a time.")]
+Before = Annotated[str | None, named("ID", "Go on after this id, the last of the page before.")]
+Most = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=1, max=10**9, help=f"At most this many: {ROWS}, or with --json {JSON_ROWS}."),
+]
+
+
+def span(text: str) -> float:
+    """A duration in seconds. A bare 30 could be meant as days, so the unit is required."""
+    if not text.strip()[-1:].isalpha():
+        raise ConfigError(f"{text!r} has no unit. Write a duration such as 30m, 12h or 90d.")
+    return seconds(text)
+
+
+def moment(text: str | None) -> datetime | None:
+    """The time that `--since` or `--until` names."""
+    if text is None:
+        return None
+    try:
+        try:
+            return datetime.fromisoformat(text.strip().upper()).astimezone()
+        except ValueError:
+            return datetime.now(UTC) - timedelta(seconds=span(text))
+    except (ValueError, OverflowError):
+        raise ConfigError(
+            f"{text!r} is not a time. Write 2027-01-31, 2027-01-31T09:00, or an age such as 2h."
+        ) from None
+
+
+def page(find: Callable[..., Sequence[Listed]], limit: int | None, as_json: bool, **wanted: object) -> list[Listed]:
+    """One page of a listing. If there are more, that is noted."""
+    most = limit or (JSON_ROWS if as_json else ROWS)
+    found = list(find(limit=most + 1, **wanted))
+    if len(found) > most:
+        note(f"These are the newest {most:,}. For more, raise --limit, or add --before {found[most - 1].id}")
+    return found[:most]

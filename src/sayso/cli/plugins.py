@@ -1,0 +1,28 @@
+"""`sayso plugins`."""
+
+import typer
+
+from sayso.cli.console import AsJson, emit, note, table
+from sayso.project import plugins
+from sayso.project.project import KEYS
+from sayso.project.tables import checked, read_toml, within
+from sayso.store.store import PROJECT_FILE, project_folder
+
+app = typer.Typer()
+
+
+@app.command("list")
+def list_plugins(as_json: AsJson = False) -> None:
+    """List the installed plugins, and whether this project has them on. None is imported."""
+    file = project_folder() / PROJECT_FILE
+    with within(file):  # the project is not loaded, as a missing or broken plugin would stop that
+        on = checked(read_toml(file), KEYS).get("plugins", ()) if file.exists() else ()
+    installed = plugins.installed()
+    for name in sorted(set(on) - {plugin.name for plugin in installed}):
+        note(f"{PROJECT_FILE} names the plugin {name!r}, which is not installed.")
+    if as_json:
+        emit([{**vars(plugin), "enabled": plugin.name in on} for plugin in installed])
+        return
+    rows = [(each.name, each.name in on, each.package, each.version, each.summary) for each in installed]
+    empty = "No plugin is installed. `sayso new plugin NAME` makes one."
+    table(("plugin", "on", "package", "version", "description"), rows, empty=empty)

@@ -1,0 +1,117 @@
+"""A run's events in words."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sayso.cli import views
+from sayso.cli.console import fields, out, table
+from sayso.cli.text import brief, cell
+from sayso.core import events
+from sayso.core.json import Json, loads
+from sayso.core.results import Run
+from sayso.core.values import moment
+from sayso.store import Store
+from sayso.store.entries import Entry
+
+SHOWN = 400
+"""The most characters of a text. `sayso calls show` and `--json` have all."""
+
+
+@dataclass(frozen=True)
+class Change:
+    """A change to a rule, a setting or the like, as a listing has it."""
+
+    run: str
+    at: datetime
+    by: str
+    what: str
+    name: str
+    value: Json
+    removed: bool
+
+    def __str__(self) -> str:
+        value = "" if self.value is None else f": {brief(self.value, SHOWN)}"
+        return f"{self.what} {self._subject}{' removed' if self.removed else value}"
+
+    @property
+    def _subject(self) -> str:
+        if self.what != "setting":
+            return self.name
+        source, _, key, owner, agent = loads(self.name)
+        return f"{key} of {source}, {views.level(owner, agent)}"
+
+
+def changes(store: Store, run_id: str) -> list[Change]:
+    """What was changed in one run."""
+    return [
+        _change(run_id, event) for entry in store.events(run_id) if isinstance(event := entry.event, events.Changed)
+    ]
+
+
+def _change(run_id: str, event: events.Changed) -> Change:
+    return Change(run_id, moment(event.at), event.by, event.what, event.name, event.value, event.removed)
+
+
+def show(run: Run, entries: Sequence[Entry]) -> None:
+    """Prints what the run is, then a line an event."""
+    usage = run.usage
+    fields(
+        {
+            "Run": run.id,
+            "Status": run.status,
+            "Started": run.started_at,
+            "Agent": run.agent,
+            "User": run.user,
+            "Conversation": run.conversation,
+            "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage.total_tokens else None,
+            "Untrusted": run.untrusted,
+            "Content": "erased" if run.erased else None,
+        }
+    )
+    out()
+    table(("time", "event", "tool", "details"), _rows(entries))
+    for call in views.waiting(run):
+        out("\n".join(["", *views.describe(call), *(f"  {command}" for command in views.decisions(call))]))
+
+
+def _rows(entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
+    for entry in entries:
+        event = entry.event
+        parts = [entry.call] if entry.data is None else _details(entry.run, event)
+        moved = isinstance(event, events.Ended | events.RunMoved)
+        name = event.status if moved else entry.type.replace("run_started", "began").replace("_", " ")
+        if any(parts) or not isinstance(event, events.Replied):  # a reply that is only calls is told by those
+            yield cell(moment(entry.at))[-8:], name, entry.tool, " | ".join(str(part) for part in parts if part)
+
+
+def _said(value: Json) -> str:
+    return "" if value in (None, "") else brief(value, SHOWN)
+
+
+def _details(run_id: str, event: events.Event) -> list[object]:
+    match event:
+        case events.RunStarted():
+            by, parent = event.by and f"by {event.by}", event.parent and f"for {event.parent}"
+            return [event.model, event.caller.tiers and f"as {cell(event.caller.tiers)}", by, parent]
+        case events.Prompted() | events.Replied():
+            cut_off, discarded = getattr(event, "cut_off", None), getattr(event, "discarded", False)
+            return [_said(event.text), cut_off and f"cut off: {cut_off}", discarded and "discarded"]
+        case events.Requested():
+            return [_said(event.raw), event.call]
+        case events.Asked():
+            return [f"{event.waits_for}: {_said(event.summary)}", event.reason]
+        case events.Decided():
+            edit = event.edit is not None and f"edited to {_said(event.edit)}"
+            return [f"{event.decision} by {event.by or 'Sayso'}", edit, _said(event.reason), _said(event.value)]
+        case events.Started():
+            return [event.severity, f"allowed by {event.rule}", f"policy {event.policy}"]
+        case events.Ended():
+            took = event.latency_ms is not None and f"{event.latency_ms:,.1f} ms"
+            cause = _said(event.error.strip().rpartition("\n")[2]) if event.error else ""
+            return [_said(event.content), cause, event.rule and f"rule: {event.rule}", took]
+        case events.RunMoved():
+            return [_said(event.error)]
+        case events.Changed():
+            return [_change(run_id, event), f"by {event.by}"]
+    return [f"{name}: {_said(value)}" for name, value in event.details().items() if value]

@@ -1,0 +1,104 @@
+"""Runs and calls in words: what happened, what waits, and the commands that go on from there."""
+
+import json
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+from sayso.cli.console import DONE, FAILED, WAITING, note, styled
+from sayso.cli.text import brief, cell, line, literal
+from sayso.core.json import Json
+from sayso.core.results import Call, Run
+from sayso.core.status import CallStatus, RunStatus, Wait
+
+HEADINGS = {
+    Wait.APPROVAL: "needs approval",
+    Wait.QUESTION: "asks a question",
+    Wait.EXTERNAL: "waits for its result",
+    Wait.AGENT: "waits for another agent",
+    None: "has an unknown outcome",
+}
+"""By a waiting call's `waits_for`."""
+
+_DECISIONS = {
+    Wait.APPROVAL: ["approve {}", "reject {} --reason TEXT"],
+    Wait.QUESTION: ["submit {} --result JSON", "reject {}"],
+    Wait.EXTERNAL: ["submit {} --result JSON", "reject {}"],
+    None: ["resolve {} --happened", "resolve {} --not-happened"],
+}
+
+
+def status_of(run: Run) -> int:
+    """The exit status that a run stands for."""
+    return DONE if run.status is RunStatus.COMPLETED else FAILED if run.status.ended else WAITING
+
+
+def waiting(run: Run) -> list[Call]:
+    """The calls that a person can settle."""
+    return [*run.unknown, *run.pending]
+
+
+def as_result(value: Json) -> str:
+    """Text as it is, and anything else as indented JSON."""
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def note_outcome(call: Call) -> None:
+    """One line on a call that has ended."""
+    text = f"  {line(call.tool)} {brief(call.arguments, 60)} -> {styled(call.status, sys.stderr, word=call.status)}"
+    print(f"{text}: {brief(call.content, 100 if call.status is CallStatus.OK else 300)}", file=sys.stderr, flush=True)
+
+
+def describe(call: Call) -> Iterator[str]:
+    """All that a decision on a waiting call rests on. No argument is cut, and none can pass for another line."""
+    yield f"{line(call.tool)} {HEADINGS[call.waits_for]}: {line(call.summary if call.waits_for else str(call.content))}"
+    rows = {
+        "Arguments": argument_lines(call.arguments),
+        "Why": [line(call.reason)] if call.reason and call.waits_for else [],
+        "Asked by": [f"the agent {line(call.agent)}"] if call.agent else [],
+        "For user": [line(call.user)] if call.user else [],
+        "Expires": [cell(call.expires_at)] if call.expires_at else [],
+        "Call": [call.id],
+    }
+    for label, texts in rows.items():
+        for number, text in enumerate(texts):
+            yield f"  {'' if number else label + ':':<11}{text}"
+
+
+def argument_lines(arguments: Json) -> list[str]:
+    """A line an argument."""
+    if not isinstance(arguments, dict) or not arguments:
+        return [literal(arguments)]
+    return [f"{label_of(key)} = {literal(value)}" for key, value in arguments.items()]
+
+
+def label_of(key: str) -> str:
+    """An argument's name, quoted unless it is a plain word."""
+    return key if key.isascii() and key.isidentifier() else literal(key)
+
+
+def decisions(call: Call) -> list[str]:
+    """The commands that settle a call; none if it waits for no person."""
+    waits = call.status in (CallStatus.PENDING, CallStatus.UNKNOWN)
+    return [f"sayso calls {each.format(call.id)}" for each in _DECISIONS.get(call.waits_for, ())] if waits else []
+
+
+def note_waiting(run: Run, *, described: bool = False) -> None:
+    """What a run waits for, and how to go on."""
+    for call in waiting(run):
+        note("\n".join(["", *(() if described else describe(call)), "Decide with one of:"]))
+        note("\n".join(f"  {command}" for command in decisions(call)))
+    if not run.status.ended:
+        note(f"Then go on with:\n  sayso resume {run.id}")
+
+
+def gist(call: Call) -> str:
+    """What an overview says of a call besides its status."""
+    if call.expires_at and call.expires_at <= datetime.now(UTC):
+        return f"expired: {brief(call.summary)}"
+    return f"{call.waits_for}: {brief(call.summary)}" if call.waits_for else brief(call.arguments)
+
+
+def level(owner: str | None, agent: str | None) -> str:
+    """Whom a setting is stored for."""
+    return "for " + (" of ".join(f"the {k} {v}" for k, v in (("agent", agent), ("owner", owner)) if v) or "everyone")
