@@ -34,8 +34,8 @@ def free_port():
 class Cluster:
     """A context manager. Keywords are server settings; without `fsync="off"` it is as durable as any."""
 
-    def __init__(self, **settings):
-        self.port = free_port()
+    def __init__(self, parent=None, **settings):
+        self.port, self._parent = free_port(), parent
         self._settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": ""} | settings
         self._numbers = itertools.count(1)
         self._server = None
@@ -43,7 +43,7 @@ class Cluster:
         self._user = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
 
     def __enter__(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="sayso-postgres-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="sayso-postgres-", dir=self._parent))
         try:
             (self.folder / "password").write_text(PASSWORD)
             for path in (self.folder, self.folder / "password") if self._user else ():
@@ -65,6 +65,10 @@ class Cluster:
         with (self.folder / "log").open("a") as log:
             command = [binaries() / program, *arguments]
             return subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **self._user)
+
+    @property
+    def pid(self):
+        return self._server.pid
 
     @property
     def log(self):

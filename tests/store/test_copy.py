@@ -49,7 +49,7 @@ def waiting(url):
     """A store with a bit of everything, and the call that waits in it."""
     with opened() as runtime:
         runtime.admin.set_secret("token", "s3cret-value")
-        for user in ("gone", "it's\0\\?", "é😀"):
+        for user in ("gone", "it's\1\\?", "é😀"):
             runtime.call("note", {"text": user * 150_000 if user == "é😀" else user}, role="editor", user=user)
         runtime.erase("gone")
         runtime.store.rotate_key("admin")

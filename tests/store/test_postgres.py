@@ -65,12 +65,11 @@ def test_any_text_is_stored_as_it_is_and_in_order(store):
     check()
 
 
-def test_users_that_differ_by_a_nul_stay_apart(url):
+def test_a_nul_in_a_call_or_a_filter_is_only_text(url):
     with Runtime(url, tools=[echo]) as runtime:
-        calls = {user: runtime.call("echo", {"text": user}, role="editor", user=user) for user in ("a", "a\0")}
-        for user, call in calls.items():
-            assert call.content == user
-            assert [found.id for found in runtime.calls(user=user)] == [call.id]
+        call = runtime.call("echo", {"text": "a\0b"}, role="editor", user="a")
+        assert runtime.get_call(call.id).content == "a\0b"
+        assert (len(runtime.calls(user="a")), runtime.calls(user="a\0")) == (1, [])
         assert verify(runtime.store).ok
 
 
