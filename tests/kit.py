@@ -1,7 +1,11 @@
 """A small shop, and shorthands, for the tests of the pipeline and the agent."""
 
+from pathlib import Path
+
 from sayso import Agent, tool
 from sayso.testing import ScriptedModel
+
+ROOT = Path(__file__).parent.parent
 
 
 class Shop:

@@ -66,7 +66,8 @@ from sayso import Rule, Runtime, tool
 @tool(severity="read-only")
 async def ping() -> None:
     "Ping."
-runtime = Runtime({str(location)!r}, tools=[ping], rules=[Rule(source="local", operation="*", limits=[dict(max=17, per="1h")])])
+rule = Rule(source="local", operation="*", limits=[dict(max=17, per="1h")])
+runtime = Runtime({str(location)!r}, tools=[ping], rules=[rule])
 async def main():
     await asyncio.gather(*(runtime.acall("ping") for _ in range(10)))
 asyncio.run(main())

@@ -14,8 +14,7 @@ import pytest
 
 from sayso import Conflict, Context, Rule, Runtime, StoreError, ToolError, tool
 from sayso.testing import call
-from tests.conftest import ROOT
-from tests.kit import scripted, statuses
+from tests.kit import ROOT, scripted, statuses
 
 LEDGER = Path("ledger")
 
@@ -49,7 +48,8 @@ def hit(signals=iter([0, signal.{signal_name}])):
     os.kill(os.getpid(), number := next(signals))
     time.sleep(60 if number == signal.SIGINT else 0)
 pay = ledger_tool({when}=hit, severity={severity!r})
-scripted(Runtime({str(location)!r}), [pay], call("pay", order="A"), call("pay", order="B"), "Done").run("Pay", user="u1")
+runtime = Runtime({str(location)!r})
+scripted(runtime, [pay], call("pay", order="A"), call("pay", order="B"), "Done").run("Pay", user="u1")
 """
     return subprocess.Popen(
         [sys.executable, "-c", code], env={**os.environ, "PYTHONPATH": str(ROOT)}, stderr=subprocess.PIPE

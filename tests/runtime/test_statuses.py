@@ -3,6 +3,7 @@
 import asyncio
 import tempfile
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 from hypothesis import settings
@@ -79,7 +80,7 @@ class GatedWrite(RuleBasedStateMachine):
 
     def teardown(self):
         steps = [entry.status for entry in self.runtime.store.events(self.call.run_id) if entry.call]
-        assert all(after in CHANGES[before] for before, after in zip(steps, steps[1:], strict=False))
+        assert all(after in CHANGES[before] for before, after in pairwise(steps))
         assert steps.count("running") == self.attempts
         self.runtime.close()
         assert verify(self.runtime.store).ok

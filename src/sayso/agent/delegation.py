@@ -76,9 +76,7 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         event = await agent.opening({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
         caller = agent.profile.caller(start.caller.user, start.caller.token, outer.caller.tiers)
         root = start.root or outer.state.id
-        event = replace(
-            event, caller=caller, parent=call.id, root=root, depth=start.depth + 1, background=start.background
-        )
+        event = event.but(caller=caller, parent=call.id, root=root, depth=start.depth + 1, background=start.background)
         journal, opening = store.start(event, run_id=child), prompt
     tiers = outer.caller.tiers
     scope = replace(outer, journal=journal, profile=lambda: agent.profile, earlier=(), ceiling=tiers)

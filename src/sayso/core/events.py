@@ -4,7 +4,7 @@ Stored events are read by every later version: add fields with defaults, and nev
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar, Self, dataclass_transform
 
@@ -21,18 +21,23 @@ TYPES: dict[str, type["Event"]] = {}
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
-class _Frozen:
+class _Sparse:
+    """A frozen dataclass that keeps only the fields that it was given. A step makes four, so this is worth having."""
+
     def __init_subclass__(cls) -> None:
-        dataclass(frozen=True, kw_only=True)(cls)
+        dataclass(frozen=True, kw_only=True, init=False)(cls)
+
+    def __init__(self, **given: Any) -> None:
+        vars(self).update({"at": now(), **given})
 
 
-class Event(_Frozen):
+class Event(_Sparse):
     """Something that happened in a run. With a `status`, it moves its call there, or the run if it has no call."""
 
     kind: ClassVar[str]
     free_text: ClassVar[tuple[str, ...]]
 
-    at: int = field(default_factory=now)
+    at: int = 0
     call: str = ""
     tool: str = ""
     status: CallStatus | RunStatus | None = None
@@ -42,24 +47,23 @@ class Event(_Frozen):
         cls.kind, cls.free_text = kind, tuple(free_text.split())
         TYPES[kind] = cls
 
+    def but(self, **changes: Any) -> Self:
+        """A copy with these fields changed."""
+        return type(self)(**vars(self) | changes)
+
     def details(self) -> dict[str, Any]:
         """The erasable fields, without those that have their defaults."""
-        own = vars(self)
-        return {name: own[name] for name, default in _erasable(self.kind) if own[name] is not default}
+        cls = type(self)
+        return {key: value for key, value in vars(self).items() if key not in KEPT and value is not getattr(cls, key)}
 
     def scrubbed(self, scrub: Callable[[Json], Json]) -> Self:
         """The event with `scrub` applied to all that came from outside."""
-        return replace(self, **{name: scrub(getattr(self, name)) for name in self.free_text})
+        return self.but(**{name: scrub(value) for name, value in vars(self).items() if name in self.free_text})
 
     @staticmethod
     def decode(kind: str, values: JsonObject) -> "Event":
         """The event with these stored fields."""
         return _adapter(kind).validate_python(values)
-
-
-@cache
-def _erasable(kind: str) -> list[tuple[str, object]]:
-    return [(each.name, each.default) for each in fields(TYPES[kind]) if each.name not in KEPT]
 
 
 @cache

@@ -6,7 +6,7 @@ from typing import TypeVar
 from urllib.parse import quote, quote_plus
 
 from sayso.core.events import Event
-from sayso.core.json import Json, well_formed
+from sayso.core.json import Json, dumps, well_formed
 
 E = TypeVar("E", bound=Event)
 MASK = "[secret]"
@@ -20,6 +20,7 @@ class Secrets:
     def __init__(self) -> None:
         self._values: set[str] = set()
         self._spellings: tuple[str, ...] = ()
+        self._in_json: tuple[str, ...] = ()
 
     def learn(self, value: str) -> None:
         """Has the value scrubbed from now on."""
@@ -32,15 +33,25 @@ class Secrets:
             encode(bare.encode()).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode)
         }
         self._spellings = tuple(sorted(spellings.union(self._spellings), key=len, reverse=True))
+        self._in_json = tuple({dumps(spelling)[1:-1] for spelling in self._spellings})
+
+    def may_be_in(self, encoded: str) -> bool:
+        """Whether JSON from `dumps` needs scrubbing. This is much quicker than to scrub its value."""
+        return any(map(encoded.__contains__, self._in_json))
 
     def scrub(self, value: Json) -> Json:
         """A JSON value with every known secret masked, in keys and numbers too."""
-        if not self._spellings or value is None or isinstance(value, bool):
+        if isinstance(value, dict | list | tuple) and not self.may_be_in(dumps(value)):
+            return value
+        return self._masked(value)
+
+    def _masked(self, value: Json) -> Json:
+        if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self.scrub(key): self.scrub(item) for key, item in value.items()}
+            return {self._masked(key): self._masked(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return type(value)(map(self.scrub, value))
+            return type(value)(map(self._masked, value))
         text = original = str(value)
         for spelling in self._spellings:
             text = text.replace(spelling, MASK)
@@ -48,4 +59,4 @@ class Secrets:
 
     def clean(self, event: E) -> E:
         """The event, scrubbed."""
-        return event.scrubbed(self.scrub) if self._spellings else event
+        return event.scrubbed(self.scrub)

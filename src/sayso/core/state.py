@@ -62,7 +62,7 @@ class RunState:
 
     def apply(self, event: Event) -> None:
         """Takes in the run's next event."""
-        if not isinstance(event, Decided | CancelRequested):  # those may come from outside, at any time
+        if not isinstance(event, Decided | CancelRequested | Noted):  # those may come from outside, at any time
             self.busy_ms += 0 if event.status is RunStatus.RUNNING else event.at - self.last_at
             self.last_at = event.at
         match event:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sayso.core.calls import CallState
 from sayso.core.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, SaysoError
@@ -89,7 +89,7 @@ async def approve(
 ) -> Call:
     waiting = await Waiting.find(catalog.store, call_id, Wait.APPROVAL)
     call, state = waiting.call, waiting.journal.state
-    event = replace(decided(call, Decision.APPROVED, CallStatus.QUEUED), by=by, tier=waiting.tier_of(by, tier))
+    event = decided(call, Decision.APPROVED, CallStatus.QUEUED).but(by=by, tier=waiting.tier_of(by, tier))
     if waiting.asked.separate_approver and state.was_requested_by(by):
         raise Forbidden(f"{by} asked for this call, and its rule wants someone else to approve it.")
     if edit is None or edit == call.arguments:
@@ -104,7 +104,7 @@ async def approve(
         verdict = ruling.judge(Facts(arguments.json, state.start.caller, earlier_results(state)))
         if verdict.effect == "deny":
             raise Forbidden(f"Policy denies the edited arguments, so the call stays pending. {verdict.reason}")
-    return await waiting.decide(replace(event, edit=arguments.given, arguments=arguments.json))
+    return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
 
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:
@@ -122,7 +122,7 @@ def _bounded(store: Store, value: Json, limits: Limits) -> Json:
 async def reject(store: Store, call_id: str, by: str, reason: str, tier: str | None) -> Call:
     waiting = await Waiting.find(store, call_id, Wait.APPROVAL, Wait.EXTERNAL, Wait.QUESTION)
     event = decided(waiting.call, Decision.REJECTED, CallStatus.REJECTED)
-    return await waiting.decide(replace(event, by=by, tier=waiting.tier_of(by, tier), reason=reason or ""))
+    return await waiting.decide(event.but(by=by, tier=waiting.tier_of(by, tier), reason=reason or ""))
 
 
 async def submit(store: Store, limits: Limits, call_id: str, value: object, by: str | None) -> Call:
@@ -138,9 +138,7 @@ async def submit(store: Store, limits: Limits, call_id: str, value: object, by: 
             value = foreign_parser({"type": "object", "properties": {"answer": schema}})({"answer": value}).given[
                 "answer"
             ]
-    return await waiting.decide(
-        replace(decided(waiting.call, Decision.ANSWERED, CallStatus.QUEUED), by=by, value=value)
-    )
+    return await waiting.decide(decided(waiting.call, Decision.ANSWERED, CallStatus.QUEUED).but(by=by, value=value))
 
 
 async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
@@ -152,7 +150,7 @@ async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
     else:
         over = waiting.journal.state.status.ended
         event = decided(waiting.call, Decision.NOT_HAPPENED, CallStatus.FAILED if over else CallStatus.QUEUED)
-    return await waiting.decide(replace(event, by=by))
+    return await waiting.decide(event.but(by=by))
 
 
 async def expire(store: Store) -> int:

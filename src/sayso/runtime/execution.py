@@ -87,7 +87,7 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
     except Question as question:
         expires = now() + round(seconds(scope.limits.approval_wait) * 1000)
         asked = _waiting(cleared, Wait.QUESTION, str(question))
-        return replace(asked, schema=question.schema, state=plain(question.state), expires=expires)
+        return asked.but(schema=question.schema, state=plain(question.state), expires=expires)
     except StoreError:  # as in a called agent's run: the call stays open, for whoever next takes the run up
         raise
     except Delegated as paused:
@@ -98,14 +98,14 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
         lost = f"It took longer than {limit:g} seconds." if deadline.expired() else None
         if isinstance(error, OutcomeUnknown):  # its text may quote a server, and is as suspect as a result
             lost = as_text((await conclude(scope, call, tool, Result.fail(str(error) or "No answer came."))).content)
-        return replace(_failure(cleared, error, lost), latency_ms=_since(began))
+        return _failure(cleared, error, lost).but(latency_ms=_since(began))
     finally:
         executing.discard(call.id)
         current_scope.reset(token)
     latency = _since(began)
     ended = await conclude(scope, call, tool, value)
     state = _merged(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state)
-    return replace(ended, latency_ms=latency, cached=cached, state=state)
+    return ended.but(latency_ms=latency, cached=cached, state=state)
 
 
 def _since(began: float) -> float:
@@ -162,12 +162,12 @@ def _failure(cleared: Cleared, error: BaseException, lost: str | None) -> Ended:
     )
     if lost:
         if tool.reads:
-            return replace(ended, content=f"The call failed. {lost}")
+            return ended.but(content=f"The call failed. {lost}")
         content = f"The call's outcome is unknown. {lost} {UNKNOWN}"
-        return replace(ended, status=CallStatus.UNKNOWN, content=content, stopped=not still_running(call.id))
+        return ended.but(status=CallStatus.UNKNOWN, content=content, stopped=not still_running(call.id))
     doubt = not tool.reads and not tool.ruling.idempotent
     warning = " It may have taken effect all the same, so do not simply repeat it." * doubt
-    return replace(ended, content=f"The tool failed with an internal error.{warning}", doubt=doubt)
+    return ended.but(content=f"The tool failed with an internal error.{warning}", doubt=doubt)
 
 
 def _merged(present: JsonObject, before: JsonObject, after: JsonObject) -> JsonObject | None:

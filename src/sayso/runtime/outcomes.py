@@ -48,10 +48,8 @@ async def conclude(scope: Scope, call: CallState, tool: Governed, value: object)
 
     def withheld(why: str, status: CallStatus) -> Ended:
         if tool.reads or failed:
-            return replace(
-                ended, status=CallStatus.FAILED if failed else status, content=f"The result is withheld: {why}"
-            )
-        return replace(ended, content=f"The call was carried out, but its result is withheld: {why} Do not repeat it.")
+            return ended.but(status=CallStatus.FAILED if failed else status, content=f"The result is withheld: {why}")
+        return ended.but(content=f"The call was carried out, but its result is withheld: {why} Do not repeat it.")
 
     try:
         result = as_result(value, scope.limits)
@@ -62,14 +60,13 @@ async def conclude(scope: Scope, call: CallState, tool: Governed, value: object)
     if result.sources and not content.blocked:
         sources = await scope.screen(Stage.RESULT, scrub(list(result.sources)), call)
     if blocked := content.blocked or sources.blocked:
-        return replace(withheld(blocked, CallStatus.BLOCKED), rule="shield", audit=result.audit)
+        return withheld(blocked, CallStatus.BLOCKED).but(rule="shield", audit=result.audit)
     untrusted = f"the result of {call.tool}" if tool.ruling.untrusted or result.untrusted else None
     untrusted = f"a shield flagged the result of {call.tool}" if content.flagged or sources.flagged else untrusted
     scope.mark(untrusted)
     most = scope.limits.result_characters
     too_long = scope.state.start.model and tool.operation.source != OWN and len(as_text(content.value)) > most
-    return replace(
-        ended,
+    return ended.but(
         content=content.value,
         sources=tuple(sources.value) if result.sources else (),
         images=tuple(result.images),

@@ -33,7 +33,9 @@ async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
         retry_ms = RETRY_MS
         raise
     except BaseException:
-        if not state.start.background:
+        if state.start.background:
+            retry_ms = 1
+        else:
             await _wind_up(journal)
         raise
     finally:

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from sayso.core.calls import CallState
 from sayso.core.events import Asked, Requested
-from sayso.core.json import Json, as_text, dumps
+from sayso.core.json import Json
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import call_id
 from sayso.runtime import tracing
@@ -89,8 +89,7 @@ async def _together(scope: Scope, toolbox: Toolbox, calls: list[CallState], held
 async def _advance(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
     """One call, from its request or decision to its outcome or its next wait."""
     tool = toolbox.find(call.tool)
-    attributes = {"gen_ai.tool.name": call.tool, "gen_ai.tool.call.id": call.id, "gen_ai.tool.type": "function"}
-    with tracing.span("execute_tool", call.tool, attributes) as span:
+    with tracing.call_span(scope.state, call, known=tool is not None) as span:
         try:
             if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
                 scope.journal.add(await conclude(scope, call, tool, stored_result(call.answered.value)))
@@ -102,10 +101,4 @@ async def _advance(scope: Scope, toolbox: Toolbox, call: CallState, held_up: boo
             if not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
                 scope.stop(call, stop, toolbox.config.policy.version)
         if span:
-            content = {
-                "gen_ai.tool.call.arguments": dumps(call.arguments),
-                "gen_ai.tool.call.result": as_text(call.content),
-            }
-            fine = call.status in (CallStatus.OK, CallStatus.PENDING, CallStatus.QUEUED)
-            outcome = {"sayso.call.status": str(call.status), **(content if tracing.wants_content() else {})}
-            tracing.note(span, outcome, None if fine else str(call.status))
+            tracing.note_call(span, call, scope.journal.store.secrets)

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
 from sayso.core.errors import ConfigError
+from sayso.core.json import plain
 from sayso.core.operation import Operation, Source
 from sayso.core.shield import Shield
 from sayso.core.values import Caller, Tier
 from sayso.tools import operations_of
+
+LONGEST_NAME = 256
 
 Supply: TypeAlias = Operation | Source | str
 """A tool, a source that must be asked for its tools, or a pattern such as `shop.*` over the runtime's own."""
@@ -31,6 +34,8 @@ class Profile:
         """This profile acting for a user, with no more than `tiers` allow too."""
         if not isinstance(user, str | None):
             raise ConfigError(f"A user is named by text, not by {type(user).__name__}. Pass str(user).")
+        if user and (len(user) > LONGEST_NAME or "\0" in user or plain(user) != user):
+            raise ConfigError(f"A user is named by at most {LONGEST_NAME} characters of ordinary text.")
         return Caller(tuple(dict.fromkeys((*self.tiers, *tiers))), self.name, self.owner, user, token)
 
 

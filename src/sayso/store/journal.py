@@ -61,15 +61,21 @@ class Journal:
 
     def add(self, event: Event) -> None:
         """Records an event. It is scrubbed of secrets first, so the state never holds one either."""
-        event = self.store.secrets.clean(event)
-        data = encode(event)
-        self.state.apply(event)
-        self._staged.append(Proposal(event, data))
+        proposal = self._prepare(event)
+        self.state.apply(proposal.event)
+        self._staged.append(proposal)
+
+    def _prepare(self, event: Event) -> Proposal:
+        data, secrets = encode(event), self.store.secrets
+        if secrets.may_be_in(data):
+            data = encode(event := secrets.clean(event))
+        return Proposal(event, data)
 
     async def propose(self, event: Event, shares: Sequence[Share] = ()) -> Proposal:
         """Commits an event, unless someone else has moved its call meanwhile or a limit has no room for its shares."""
-        event = self.store.secrets.clean(event)
-        self._staged.append(proposal := Proposal(event, encode(event), tentative=True, shares=shares))
+        proposal = self._prepare(event)
+        proposal.tentative, proposal.shares = True, shares
+        self._staged.append(proposal)
         await self.commit()
         return proposal
 

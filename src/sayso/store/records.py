@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from sayso.core.errors import ConfigError
 from sayso.core.events import Changed, Event, RunMoved, RunStarted
 from sayso.core.json import Json, dumps, loads
 from sayso.core.status import RunStatus
@@ -13,6 +14,8 @@ from sayso.store.entries import encode
 from sayso.store.keys import Key
 
 ENCRYPTED = ("setting", "secret", "cache")
+LONGEST_NAME = 2000
+"""PostgreSQL cannot index much more."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ def read(sql: Sql, key: Key | None, kind: str, name: str | None = None) -> dict[
 
 
 def write(sql: Sql, key: Key | None, kind: str, name: str, value: Json, expires: int | None = None) -> None:
+    if len(name.encode()) > LONGEST_NAME:
+        raise ConfigError(f"The name of a stored {kind} may have {LONGEST_NAME:,} bytes at most.")
     sql.execute("DELETE FROM records WHERE kind = ? AND name = ?", (kind, name))
     if value is not None:
         text = key.encrypt(dumps(value), f"{kind} {name}") if key else dumps(value)

@@ -141,4 +141,4 @@ def due(sql: Sql, limit: int) -> list[str]:
     held = sql.execute(
         "SELECT id, holder, lease FROM runs WHERE holder IS NOT NULL AND background = 1 AND root IS NULL"
     )
-    return (found + [run for run, holder, lease in held.fetchall() if lease < now() or is_gone(holder)])[:limit]
+    return ([run for run, holder, lease in held.fetchall() if lease < now() or is_gone(holder)] + found)[:limit]
