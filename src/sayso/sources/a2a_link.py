@@ -18,7 +18,7 @@ from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
 from sayso.core.operation import Invocation
 from sayso.core.values import Result
 from sayso.sources import web
-from sayso.sources.a2a_task import Progress, message_for
+from sayso.sources.a2a_task import ASKING, Progress, message_for
 from sayso.sources.link import FAREWELL_SECONDS, Definition, Link, Listing, trace_context
 
 SCHEMA = {
@@ -106,6 +106,10 @@ class A2ALink(Link):
                 if progress.settled:
                     return
         except FAILURES as error:
+            if progress.task.id and isinstance(error, errors.UnsupportedOperationError):
+                await self._poll(client, progress)  # it may have gone on, and even ended, without the answer
+                if progress.task.status.state not in ASKING:
+                    progress.heard.set()
             if not progress.heard.is_set():
                 if isinstance(error, ToolError):
                     raise
