@@ -1,41 +1,62 @@
-"""OpenTelemetry spans in the GenAI conventions. A program that never imports OpenTelemetry pays nothing for them."""
+"""OpenTelemetry spans in the GenAI conventions. A program that sets up no tracer provider pays nothing for them."""
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from sayso.core.json import JsonObject, dumps
-from sayso.core.messages import Message, Reply, Request, ToolMessage
+from sayso.core.calls import CallState
+from sayso.core.json import Json, JsonObject, as_text, dumps, loads
+from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage
 from sayso.core.secrets import Secrets
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
 
-Attributes = Mapping[str, str | int | None]
+Attributes: TypeAlias = Mapping[str, str | int | Sequence[str] | None]
+Traced: TypeAlias = AbstractContextManager["Span | None"]
 PROVIDERS = {"openai-chat": "openai", "gemini": "gcp.gemini"}
 """The conventions' names for providers, where they are not ours."""
 _NOTHING = nullcontext(None)
 
 
+def in_use() -> bool:
+    """Whether the program has set up a tracer provider. Some SDKs import OpenTelemetry without one."""
+    if "opentelemetry.trace" not in sys.modules:
+        return False
+    from opentelemetry import trace
+
+    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+
+
 def span(
-    operation: Literal["invoke_agent", "chat", "execute_tool"], name: str, attributes: Attributes
-) -> AbstractContextManager["Span | None"]:
-    """A span around the work, or None if nothing records it."""
-    return _span(operation, name, attributes) if "opentelemetry.trace" in sys.modules else _NOTHING
+    operation: Literal["invoke_agent", "chat", "execute_tool"],
+    name: str,
+    attributes: Attributes,
+    parent: Mapping[str, str] | None = None,
+) -> Traced:
+    """A span around the work, or None if nothing records it. `parent` is a W3C context, for when no span is current."""
+    return _span(operation, name, attributes, parent) if in_use() else _NOTHING
 
 
 @contextmanager
-def _span(operation: str, name: str, attributes: Attributes) -> Iterator["Span | None"]:
-    from opentelemetry import trace
+def _span(
+    operation: str, name: str, attributes: Attributes, parent: Mapping[str, str] | None
+) -> Iterator["Span | None"]:
+    from opentelemetry import propagate, trace
 
-    kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
-    # An exception's message may hold content or a secret, so only its type is recorded.
+    orphan = not trace.get_current_span().get_span_context().is_valid
     with trace.get_tracer("sayso").start_as_current_span(
-        f"{operation} {name}", kind=kind, record_exception=False, set_status_on_exception=False
+        f"{operation} {name}",
+        context=propagate.extract(parent) if parent and orphan else None,
+        kind=trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
+        attributes=_given({"gen_ai.operation.name": operation, **attributes}),  # samplers see only these
+        record_exception=False,  # an exception's message may hold content or a secret, so only its type is recorded
+        set_status_on_exception=False,
     ) as current:
-        note(current, {"gen_ai.operation.name": operation, **attributes})
         try:
             yield current if current.is_recording() else None
         except Exception as error:
@@ -43,49 +64,113 @@ def _span(operation: str, name: str, attributes: Attributes) -> Iterator["Span |
             raise
 
 
+def _given(attributes: Attributes) -> dict[str, str | int | Sequence[str]]:
+    return {key: value for key, value in attributes.items() if value is not None}
+
+
 def note(current: "Span", attributes: Attributes, error: str | None = None) -> None:
     """Adds the attributes that have values. With `error`, the span has failed."""
     from opentelemetry.trace import StatusCode
 
-    current.set_attributes(
-        {key: value for key, value in {**attributes, "error.type": error}.items() if value is not None}
-    )
+    current.set_attributes(_given({**attributes, "error.type": error}))
     if error:
         current.set_status(StatusCode.ERROR)
 
 
 def wants_content() -> bool:
     """Whether the user asked for messages, arguments and results in spans."""
-    return os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "").lower() not in (
-        "",
-        "false",
-        "no_content",
-    )
+    asked = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
+    return asked.strip().lower() in ("true", "span_only", "span_and_event")
+
+
+def run_span(state: RunState, thread: str | None) -> Traced:
+    """The span of a run's time with one owner."""
+    agent = state.start.caller.agent or ""
+    known = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": thread, "sayso.run.id": state.id}
+    return span("invoke_agent", agent, _of_model(state.start.model or "") | known, state.start.trace)
+
+
+def chat_span(model: str, request: Request, thread: str | None) -> Traced:
+    """The span of one request to a model."""
+    known = _of_model(model)
+    more = {"gen_ai.conversation.id": thread, "gen_ai.output.type": None if request.output is None else "json"}
+    return span("chat", known["gen_ai.request.model"], known | more)
+
+
+def _of_model(model: str) -> dict[str, str]:
+    provider, _, name = model.partition(":")
+    return {"gen_ai.provider.name": PROVIDERS.get(provider, provider), "gen_ai.request.model": name or model}
+
+
+def call_span(state: RunState, call: CallState, *, known: bool) -> Traced:
+    """The span of one pass of a call through the pipeline. A name that is no tool's is the model's text: content."""
+    name = call.tool if known else "unknown"
+    attributes = {
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.type": "function",
+        "gen_ai.tool.call.id": call.requested.wire_id,
+        "gen_ai.agent.name": state.start.caller.agent,
+        "sayso.run.id": state.id,
+        "sayso.call.id": call.id,
+    }
+    return span("execute_tool", name, attributes, state.start.trace)
+
+
+def note_call(current: "Span", call: CallState, secrets: Secrets) -> None:
+    """Adds how a call stands. One that waits has not failed."""
+    attributes: dict[str, str | None] = {"sayso.call.status": str(call.status)}
+    if wants_content():
+        attributes["gen_ai.tool.call.arguments"] = dumps(secrets.scrub(call.arguments))
+        if call.status is CallStatus.OK:
+            attributes["gen_ai.tool.call.result"] = as_text(secrets.scrub(call.content))
+    fine = call.status in (CallStatus.OK, CallStatus.PENDING, CallStatus.QUEUED)
+    note(current, attributes, None if fine else str(call.status))
 
 
 def of_reply(request: Request, reply: Reply, secrets: Secrets) -> Attributes:
     """What a model call's span says of its outcome."""
-    usage = reply.usage
-    attributes: dict[str, str | int | None] = {
-        "gen_ai.usage.input_tokens": usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens or None,
+    finish = _finish_reason(reply)
+    attributes: dict[str, str | int | Sequence[str] | None] = {
+        "gen_ai.response.finish_reasons": [finish],
+        "gen_ai.usage.input_tokens": reply.usage.input_tokens,
+        "gen_ai.usage.output_tokens": reply.usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": reply.usage.cached_tokens or None,
     }
     if wants_content():
-        answer = _message(reply) | {"finish_reason": reply.cut_off or ("tool_call" if reply.calls else "stop")}
-        attributes["gen_ai.system_instructions"] = dumps([{"type": "text", "content": request.instructions}])
-        attributes["gen_ai.input.messages"] = dumps([_message(message) for message in request.messages])
-        attributes["gen_ai.output.messages"] = dumps(secrets.scrub([answer]))
+        content = {
+            "gen_ai.system_instructions": _text(request.instructions),
+            "gen_ai.input.messages": [_message(message) for message in request.messages],
+            "gen_ai.output.messages": [_message(reply) | {"finish_reason": finish}],
+        }
+        attributes |= {key: dumps(secrets.scrub(value)) for key, value in content.items() if value}
     return attributes
+
+
+def _finish_reason(reply: Reply) -> str:
+    from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT  # a program that asks no model need not load it
+
+    if reply.cut_off is None:
+        return "tool_call" if reply.calls else "stop"
+    if reply.cut_off.startswith((FILTERED, REFUSED)):
+        return "content_filter"
+    return "length" if reply.cut_off == TOKEN_LIMIT else "error"
+
+
+def _text(text: str) -> list[JsonObject]:
+    return [{"type": "text", "content": text}] if text else []
 
 
 def _message(message: Message) -> JsonObject:
     if isinstance(message, ToolMessage):
-        return {
-            "role": "tool",
-            "parts": [{"type": "tool_call_response", "id": message.call_id, "response": message.text}],
-        }
-    parts = [{"type": "text", "content": message.text}] if message.text else []
+        response = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [response]}
     if isinstance(message, Reply):
-        parts += [{"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments} for c in message.calls]
-    return {"role": "assistant" if isinstance(message, Reply) else "user", "parts": parts}
+        return {"role": "assistant", "parts": [*_text(message.text), *map(_tool_call, message.calls)]}
+    return {"role": "user", "parts": _text(message.text)}
+
+
+def _tool_call(call: ToolCall) -> JsonObject:
+    arguments: Json = call.arguments
+    with suppress(ValueError):
+        arguments = loads(call.arguments)
+    return {"type": "tool_call", "id": call.id, "name": call.name, "arguments": arguments}

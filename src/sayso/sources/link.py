@@ -171,7 +171,7 @@ def _close_forgotten() -> None:
 def trace_context() -> dict[str, str]:
     """The current span as W3C `traceparent` and `tracestate`. Baggage stays here: it may hold anything."""
     carrier: dict[str, str] = {}
-    if "opentelemetry.trace" in sys.modules:
+    if (trace := sys.modules.get("opentelemetry.trace")) and trace.get_current_span().get_span_context().is_valid:
         from opentelemetry.propagate import inject
 
         inject(carrier)
