@@ -99,6 +99,16 @@ def test_an_unknown_outcome_pauses_until_it_is_resolved(drive, shop):
     assert done() == ["lost"]
 
 
+def test_after_a_write_broke_the_tools_next_call_needs_approval(drive, shop):
+    step = drive("add_note", {"text": "broken"}, then=[("add_note", {"text": text}) for text in "abc"])
+    shop.runtime.reject(*step.waiting, by="dana")
+    step = step.go_on()
+    assert done() == ["broken"]
+    shop.runtime.approve(*step.waiting, by="dana")
+    assert step.go_on().told == "Noted"
+    assert done() == ["broken", "b", "c"]
+
+
 def test_a_replay_does_not_run_the_tool_again(drive):
     assert [drive("add_note", {"text": "a"}, thread="t").told for _ in range(2)] == ["Noted", "Noted"]
     assert done() == ["a"]

@@ -84,8 +84,17 @@ class Bridge:
             key=key,
             thread=thread,
             untrusted=await runtime.store.db.aread(partial(marks.untrusted, thread=thread)),
+            doubted=await self._doubted(attempt.tool, thread),
         )
         return Outcome.of((await runtime.store.open(call.run_id)).state)
+
+    async def _doubted(self, name: str, thread: str) -> list[str]:
+        runtime = self.agent.runtime
+        tool = (await runtime.catalog.toolbox(self.agent.profile)).find(name)
+        if tool is None or tool.reads:
+            return []
+        name = tool.operation.full_name
+        return [name] if await runtime.store.db.aread(partial(marks.is_doubted, thread=thread, tool=name)) else []
 
     async def find(self, attempt: Attempt) -> Outcome | None:
         """The call that this attempt repeats, without going on with it."""

@@ -15,6 +15,22 @@ def untrusted(sql: Sql, thread: str) -> str | None:
     return None
 
 
+def is_doubted(sql: Sql, thread: str, tool: str) -> bool:
+    """Whether a call of the tool may have taken effect without succeeding, and none was approved since."""
+    prefix = "'call_' || substr(r.id, 5)"
+    query = f"""
+        SELECT r.id FROM runs r CROSS JOIN calls c
+        WHERE r.thread = ? AND c.id > {prefix} AND c.id < {prefix} || '~' AND c.tool = ?
+        AND (c.status IN ('failed', 'unknown') OR EXISTS (SELECT 1 FROM events e WHERE e.run = r.id AND e.type = ?))
+        ORDER BY r.id DESC
+    """
+    for (run,) in sql.execute(query, (thread, tool, Marked.kind)).fetchall():
+        state = fold(worklog.entries(sql, run))
+        if tool in state.in_doubt or any(call.approval and call.started for call in state.turn):
+            return tool in state.in_doubt
+    return False
+
+
 def users(sql: Sql, thread: str) -> list[str | None]:
     """Everyone for whom a call was made in the conversation."""
     return [user for (user,) in sql.execute("SELECT DISTINCT user_id FROM runs WHERE thread = ?", (thread,)).fetchall()]
