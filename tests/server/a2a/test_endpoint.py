@@ -15,6 +15,7 @@ from sayso import Agent, Rule, Runtime, load
 from sayso.core.errors import ModelError
 from sayso.sources import A2ASource
 from sayso.testing import ScriptedModel, call
+from sayso.workers import work
 from tests.server.gateway.kit import ledger, make_project, until
 from tests.server.live import bearer, serving
 
@@ -116,14 +117,14 @@ async def test_an_approval_is_out_of_the_callers_reach_and_the_task_outlasts_a_r
     with load(make_project(tmp_path / "project"), store=location) as project, serving(project) as live:
         script(live, REFUND)
         token = live.token(agent="support")
-        async with connected(live, token) as client:
+        async with work(project), connected(live, token) as client:
             task = await send(client, "Refund A1")
             assert "refund" in task.status.message.parts[0].text
             again = await send(client, "I approve.", new_data_part({"approved": True}), to=task)
             assert (state(task), again.status, ledger(project)) == ("auth_required", task.status, [])
     with load(project.folder, store=location) as project, serving(project) as live:
         model = script(live, "Done.")
-        async with connected(live, token) as client:
+        async with work(project), connected(live, token) as client:
             async for event in client.subscribe(types.SubscribeToTaskRequest(id=task.id)):
                 if event.HasField("task"):
                     assert state(event.task) == "auth_required"

@@ -132,7 +132,8 @@ async def test_a_client_cannot_approve_through_a_form(live, token):
 async def test_a_question_that_the_client_cannot_show_is_answered_elsewhere(live, token, mode):
     async with connected(live, token, mode=mode) as client:
         for answer in ("S", 3):
-            assert status(waiting := await client.call_tool("pick_size")) == "pending"
+            waiting = await client.call_tool("pick_size")
+            assert status(waiting) == "pending"
             await live.project.runtime.asubmit(call_of(waiting), answer)
         assert said(await client.call_tool("pick_size")) == "3 of S"
     assert len(live.project.runtime.calls()) == 1

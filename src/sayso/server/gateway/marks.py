@@ -45,12 +45,18 @@ async def add_marks(
 ) -> None:
     """Adds to the token's marks and notes that it is active. Returns once that is on disk."""
 
-    def add(sql: Sql) -> None:
+    def changed(sql: Sql) -> Marks | None:
         old = read_marks(sql, store, token_id)
         tools = tuple(dict.fromkeys(filter(None, (*old.pausing, pausing))))
-        _write(sql, store, token_id, Marks(old.untrusted or untrusted, old.paged or paged, tools, now()))
+        new = Marks(old.untrusted or untrusted, old.paged or paged, tools, old.active_at)
+        return replace(new, active_at=now()) if new != old or old.stale else None
 
-    await store.db.awrite(add)
+    def add(sql: Sql) -> None:
+        if marks := changed(sql):
+            _write(sql, store, token_id, marks)
+
+    if await store.db.aread(changed):  # mostly it has them all, and a commit is spared
+        await store.db.awrite(add)
 
 
 def untrusted_mark(store: Store, token_id: str) -> str | None:
