@@ -105,7 +105,8 @@ class Bridge:
     def _first(self, attempt: Attempt, sql: Sql) -> str | None:
         """Frameworks do not store the user. Resuming without one must not make the call anew, as nobody's."""
         key = self._key(attempt)
-        for user in marks.users(sql, self._thread(attempt)) if attempt.user is None else [attempt.user]:
+        unnamed = attempt.user is None and attempt.thread is not None
+        for user in marks.users(sql, self._thread(attempt)) if unnamed else [attempt.user]:
             if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(sql, own)):
                 return run
         return None

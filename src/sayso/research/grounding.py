@@ -15,6 +15,7 @@ from sayso.core.status import CallStatus
 SHORTEST_QUOTE = 4
 """In bytes of letters and digits, so that one short Latin word is too little, and two Chinese characters are enough."""
 
+_MOST_PLACES = 1000  # a page of one repeated letter holds a quote at millions of places, all inside a word
 _ADDRESS_KEYS = ("url", "source", "source_url", "uri", "link")
 _TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2011\u2013\u2014", "''\"\"----", "\u00ad\u200b\ufeff")
 _LETTER = r"[^\W\u0e00-\U0010ffff]"  # of the scripts that put spaces between words
@@ -113,6 +114,8 @@ def _holds(passage: str, quote: str) -> bool:
     start = passage.find(quote)
     if start < 0 or len("".join(filter(str.isalnum, quote)).encode()) < SHORTEST_QUOTE:
         return passage == quote
-    while start >= 0 and any(_INSIDE_A_WORD.match(passage, edge) for edge in (start, start + len(quote))):
+    for _ in range(_MOST_PLACES):
+        if start < 0 or not any(_INSIDE_A_WORD.match(passage, edge) for edge in (start, start + len(quote))):
+            return start >= 0
         start = passage.find(quote, start + 1)
-    return start >= 0
+    return False
