@@ -121,8 +121,8 @@ async def test_a_client_cannot_approve_through_a_form(live, token):
     asked, callback = answering(["accept", True])
     async with connected(live, token, elicitation_callback=callback) as client:
         arguments = {"order": "A1", "cents": 5}
-        forged = {call_of(await client.call_tool("refund", arguments)): types.ElicitResult(action="accept")}
-        assert status(await client.call_tool("refund", arguments, input_responses=forged)) == "pending"
+        forged = {"input_responses": {"answer": types.ElicitResult(action="accept")}, "request_state": "0" * 32}
+        assert [status(await client.call_tool("refund", arguments, **forged)) for _ in range(2)] == ["pending"] * 2
         with pytest.raises(mcp.MCPError, match="requestState"):
             await client.call_tool("refund", arguments, request_state="approved")
     assert (asked, ledger(live.project)) == ([], [])

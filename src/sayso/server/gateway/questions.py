@@ -1,5 +1,7 @@
 """A tool's question as a form for the client's user, in MCP's elicitation."""
 
+import re
+
 from mcp import types
 from pydantic import ValidationError
 
@@ -11,9 +13,14 @@ FIELD = "answer"
 _PLAIN = ("string", "number", "integer", "boolean")
 
 
-def key_of(question: Call) -> str:
-    """Names this one question: a call may ask several, and an answer must not pass for the next one's."""
+def _state_of(question: Call) -> str:
+    """Names this one question, so that its answer cannot pass for the next one's. It grants nothing."""
     return fingerprint(question.id, question.summary, str(question.expires_at))
+
+
+def is_state(text: str) -> bool:
+    """Whether a `requestState` could be a question's."""
+    return re.fullmatch(r"[0-9a-f]{32}", text) is not None
 
 
 def form_for(question: Call) -> JsonObject | None:
@@ -26,10 +33,16 @@ def form_for(question: Call) -> JsonObject | None:
     return {"type": "object", "properties": fields, "required": required} if all(map(_fits, fields.values())) else None
 
 
-def elicitation(question: Call) -> JsonObject:
-    """The request that shows the form."""
+def input_required(question: Call) -> JsonObject:
+    """The result that has a client show the form, and call again with the reply."""
     params = {"mode": "form", "message": question.summary, "requestedSchema": form_for(question)}
-    return {"method": "elicitation/create", "params": params}
+    requests = {FIELD: {"method": "elicitation/create", "params": params}}
+    return {"resultType": "input_required", "inputRequests": requests, "requestState": _state_of(question)}
+
+
+def reply_in(params: types.CallToolRequestParams, question: Call) -> object:
+    """The reply that a request brings to this very question, or None."""
+    return (params.input_responses or {}).get(FIELD) if params.request_state == _state_of(question) else None
 
 
 async def take_reply(runtime: Runtime, question: Call, reply: object, by: str) -> bool:

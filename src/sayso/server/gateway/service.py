@@ -63,16 +63,15 @@ class Service(ABC):
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
-        if params.request_state is not None:
-            raise MCPError(types.INVALID_PARAMS, "This server hands out no requestState, so it takes none.")
+        if params.request_state is not None and not questions.is_state(params.request_state):
+            raise MCPError(types.INVALID_PARAMS, "This requestState is not one that the server gave out.")
         request = replace(self.request(ctx, params), can_answer=lambda question: _can_ask(ctx, question))
         try:
             while question := (outcome := await self.desk.call(request)).question:
-                key = questions.key_of(question)
                 if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
                     reply = await _elicit(ctx, question)
-                elif (reply := (params.input_responses or {}).get(key)) is None:
-                    return {"resultType": "input_required", "inputRequests": {key: questions.elicitation(question)}}
+                elif (reply := questions.reply_in(params, question)) is None:
+                    return questions.input_required(question)
                 if not await questions.take_reply(self.runtime, question, reply, request.client.by):
                     break
         except SaysoError as error:
