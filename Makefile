@@ -1,28 +1,55 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 MODEL ?= local:smollm2-360m
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: setup test lint pins
+.PHONY: setup demo serve test quick lint bench soak pins
 
 setup: .venv/.all
 
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet uv
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 .venv/.all: pyproject.toml requirements.txt | $(BIN)/uv
-	$(INSTALL) --compile-bytecode --requirements requirements.txt --editable .
+	$(INSTALL) --requirements requirements.txt --editable .
+	touch $@ .venv/.local .venv/.server
+
+# The demo and the server install only the extras that they use.
+.venv/.local: EXTRAS = local
+.venv/.server: EXTRAS = local,server,mcp,a2a
+.venv/.local .venv/.server: pyproject.toml requirements.txt | $(BIN)/uv
+	$(INSTALL) --constraints requirements.txt --editable '.[$(EXTRAS)]'
 	touch $@
+
+demo: .venv/.local
+	$(BIN)/python examples/hello/demo.py '$(MODEL)'
+
+serve: .venv/.server
+	cd examples/support && $(BIN)/sayso serve
 
 test: setup
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+quick: setup
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m 'not slow'
 
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: setup
+	PATH='$(BIN)':"$$PATH" $(BIN)/python benchmarks/run.py --setup
+	$(BIN)/python benchmarks/run.py
+	for name in interfaces mcp_call gateway replay search server_load postgres; do \
+		echo; $(BIN)/python benchmarks/$$name.py || exit 1; done
+
+soak: setup
+	$(BIN)/python -m tests.soak.kills
+	$(BIN)/python -m tests.soak.cluster
 
 pins: | $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -79,7 +79,7 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         event = event.but(caller=caller, parent=call.id, root=root, depth=start.depth + 1, background=start.background)
         journal, opening = store.start(event, run_id=child), prompt
     tiers = outer.caller.tiers
-    scope = replace(outer, journal=journal, profile=lambda: agent.profile, earlier=(), ceiling=tiers)
+    scope = replace(outer, journal=journal, agent=agent, earlier=(), ceiling=tiers)
     if not journal.state.status.ended:
         scope.mark(outer.state.untrusted, None if opening is None else outer.state.doubted)
     try:

@@ -1,7 +1,7 @@
 """The one loop. Running, streaming and resuming all go through it."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -94,11 +94,12 @@ class Loop:
             if state.reply and not state.turn and self._accepts(state.reply):
                 return RunStatus.COMPLETED
             self._check_budget()
-            await scope.journal.commit()
+            revision = await scope.journal.commit()
             if self.outbox:
                 await self.outbox.drained()
+                revision = None
             scope.stop_if_draining()
-            await self._take_turn()
+            await self._take_turn(await scope.toolbox(revision))
         return RunStatus.PAUSED
 
     async def _hear(self, prompt: str) -> None:
@@ -149,10 +150,9 @@ class Loop:
         state, budget = self.scope.state, self.agent.budget.seconds
         return None if budget is None else seconds(budget) - (state.busy_ms + now() - state.last_at) / 1000
 
-    async def _take_turn(self) -> None:
+    async def _take_turn(self, toolbox: Toolbox) -> None:
         """Asks the model, records its reply, and takes its calls through the pipeline."""
         scope, state = self.scope, self.scope.state
-        toolbox = await scope.toolbox()
         shelf = await scope.visible(toolbox)
         first = state.steps == 0 or state.start.tool_choice == "none"
         choice = choice_for(state.start.tool_choice if first else "auto", toolbox, shelf)
@@ -202,16 +202,21 @@ class Loop:
         )
         model = agent.open_model(toolbox.config.reveal)
         with tracing.chat_span(model.name, asked, conversation.thread_of(state.start)) as span:
-            try:
-                async with asyncio.timeout(self._seconds_left()) as deadline:
-                    reply = await model.reply(asked, self.outbox.text if self.outbox and live else None)
-            except TimeoutError:
-                if not deadline.expired():
-                    raise
-                raise Failure("The run used up its time budget while it waited for the model.") from None
+            reply = await self._in_time(model.reply(asked, self.outbox.text if self.outbox and live else None))
             if span:
                 tracing.note(span, tracing.of_reply(asked, reply, toolbox.config.scrubbed))
         return reply
+
+    async def _in_time(self, reply: Awaitable[Reply]) -> Reply:
+        if (left := self._seconds_left()) is None:
+            return await reply
+        try:
+            async with asyncio.timeout(left) as deadline:
+                return await reply
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            raise Failure("The run used up its time budget while it waited for the model.") from None
 
 
 def _obeys(reply: Reply, choice: Choice) -> bool:

@@ -14,6 +14,7 @@ from sayso.core.values import Caller, Severity, moment, now, run_id_of
 PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
 
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _DECIDED = {
     Decision.REJECTED: "A person rejected this call.",
     Decision.EXPIRED: "This call was rejected, as nobody decided on it in time.",
@@ -48,6 +49,8 @@ def preview(text: str, shown: int, call_id: str) -> str:
 class CallState:
     """A call, with the latest event of each kind."""
 
+    id: str
+    tool: str
     requested: Requested
     sent: Json
     """The arguments to validate: the caller's, or the approver's. Text, if they are no JSON."""
@@ -74,20 +77,12 @@ class CallState:
             sent = loads(requested.raw.strip() or "{}")
         except ValueError:
             sent = requested.raw
-        return cls(requested, sent, sent)
-
-    @property
-    def id(self) -> str:
-        return self.requested.call
+        return cls(requested.call, requested.tool, requested, sent, sent)
 
     @property
     def number(self) -> int:
         """Its place in the run, from 1."""
         return int(self.id[28:], 16)
-
-    @property
-    def tool(self) -> str:
-        return self.requested.tool
 
     @property
     def waits_for(self) -> Wait | None:
@@ -167,7 +162,7 @@ class CallState:
         """The request, in a form that every provider accepts in a history."""
         raw = self.requested.raw
         usable = raw.strip() and isinstance(self.sent, dict)
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", self.requested.name)[:64] or "unnamed"
+        name = _ILLEGAL.sub("_", self.requested.name)[:64] or "unnamed"
         return ToolCall(self.requested.wire_id, name, raw if usable else "{}")
 
     def as_message(self, name: str) -> ToolMessage:

@@ -111,12 +111,17 @@ class Catalog:
             config = self._config = load_config(self.store, self.rules, sql)
         return config
 
-    async def toolbox(self, profile: Profile) -> Toolbox:
-        """The profile's tools as they are now. A source that is down leaves the others working."""
-        config = await self.config()
+    async def toolbox(self, profile: Profile, revision: str | None = None) -> Toolbox:
+        """The profile's tools as they are now, given the `revision` if it has just been read.
+
+        A source that is down leaves the others working.
+        """
+        config = self._config if self._config and self._config.revision == revision else await self.config()
         sources, cached = self._toolboxes.get(profile, ([], None))
         if cached is None or cached.config is not config:
             sources, cached = self._sources_of(profile, config), None
+        if cached and not sources:
+            return cached
         listings = await _list_all(sources, config)
         if cached and all(
             a is b or (isinstance(a, str) and a == b) for a, b in zip(listings, cached.listings, strict=True)

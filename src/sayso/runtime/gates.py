@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.errors import ConfigError, InvalidArguments, nearest
@@ -22,8 +22,7 @@ from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
 
 
-@dataclass(frozen=True)
-class Cleared:
+class Cleared(NamedTuple):
     """A call that has passed every stage."""
 
     call: CallState
@@ -89,7 +88,7 @@ async def _authorize(scope: Scope, tool: Governed, call: CallState) -> None:
         raise Stop(CallStatus.DENIED, text, "enabled", traceback.format_exc()) from None
     if not enabled:
         raise Stop(CallStatus.DENIED, f"{call.tool} is not enabled here.", "enabled")
-    if (most := scope.profile().max_calls) and call.number > most:
+    if (most := scope.profile.max_calls) and call.number > most:
         raise Stop(CallStatus.LIMITED, f"This run has used its budget of {most} calls. Answer without more.", "budget")
 
 

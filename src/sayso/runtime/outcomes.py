@@ -22,7 +22,8 @@ def as_result(value: object, limits: Limits) -> Result:
     sources = [result.sources] if isinstance(result.sources, str) else result.sources
     try:
         content, audit = plain(result.content), None if result.audit is None else plain(result.audit)
-        result = replace(result, content=content, audit=audit, sources=tuple(plain(str(each)) for each in sources))
+        if content is not result.content or audit is not None or sources:
+            result = replace(result, content=content, audit=audit, sources=tuple(plain(str(each)) for each in sources))
         size = len(as_text(content).encode()) + sum(len(image.data) for image in result.images)
     except Exception as error:
         raise ValueError(f"it is not JSON ({type(result.content).__name__}: {type(error).__name__})") from None

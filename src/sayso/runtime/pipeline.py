@@ -22,7 +22,7 @@ def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = 
     """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
     state, limits = scope.state, scope.limits
     own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
-    name, sent = "".join(filter(str.isprintable, name[:200])), raw
+    name, sent = name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200])), raw
     if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
         stop = Stop(CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits")
         sent = raw = scope.journal.store.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
@@ -55,8 +55,7 @@ async def settle(scope: Scope, toolbox: Toolbox) -> None:
     held_up = False
     for group in groups:
         if group is not groups[0] and not held_up:
-            await scope.journal.commit()
-            toolbox = await scope.toolbox()
+            toolbox = await scope.toolbox(await scope.journal.commit())
         if queued := [call for call in group if call.status is CallStatus.QUEUED]:
             await _together(scope, toolbox, queued, held_up)
         held_up = held_up or not all(call.status.settled for call in group)

@@ -30,6 +30,11 @@ class Profile:
     shields: tuple[Shield, ...] = ()
     max_calls: int | None = None
 
+    @property
+    def profile(self) -> "Profile":
+        """A profile stands for an agent that never changes."""
+        return self
+
     def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
         """This profile acting for a user, with no more than `tiers` allow too."""
         if not isinstance(user, str | None):

@@ -56,10 +56,9 @@ class Runtime:
         """The agent that was last made under each name."""
         self._source_profiles: dict[Supply, Profile] = {}
 
-    def scope(self, journal: Journal, agent: HasProfile | Profile) -> Scope:
+    def scope(self, journal: Journal, agent: HasProfile) -> Scope:
         """What the pipeline needs to work on a run for an agent."""
-        profile = (lambda: agent) if isinstance(agent, Profile) else (lambda: agent.profile)
-        return Scope(journal, self.catalog, self.limits, profile, self.shields)
+        return Scope(journal, self.catalog, self.limits, agent, self.shields)
 
     def _profile(self, agent: HasProfile | str | None, tool: str) -> Profile:
         """An agent's profile, or with no agent of that name, one that has just the tool."""

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from sayso.core.calls import CallState
 from sayso.core.events import Ended, Flagged, Marked
@@ -14,9 +15,9 @@ from sayso.core.operation import Operation
 from sayso.core.shield import Content, Shield, Stage
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
-from sayso.core.values import Answer, Caller, Context, Tier, seconds
+from sayso.core.values import Answer, Context, Tier, seconds
 from sayso.runtime.catalog import Catalog
-from sayso.runtime.profile import Profile
+from sayso.runtime.profile import HasProfile
 from sayso.runtime.toolbox import Shelf, Toolbox
 from sayso.store import Journal
 
@@ -40,8 +41,7 @@ class Drained(BaseException):
     """Leaves a background run, between two of its steps, for another process."""
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(NamedTuple):
     """Content after the shields."""
 
     value: Json
@@ -57,8 +57,8 @@ class Scope:
     journal: Journal
     catalog: Catalog
     limits: Limits
-    profile: Callable[[], Profile]
-    """Asked each time, as an agent's tools may change between steps."""
+    agent: HasProfile
+    """Its profile is read again with each toolbox, as an agent's tools may change between steps."""
     shields: Sequence[Shield] = ()
     """The runtime's, which come before the profile's."""
     earlier: Sequence[RunState] = ()
@@ -66,28 +66,25 @@ class Scope:
     ceiling: tuple[Tier, ...] = ()
     """The tiers that a calling agent has now."""
 
-    @property
-    def state(self) -> RunState:
-        return self.journal.state
+    def __post_init__(self) -> None:
+        self.state = self.journal.state
+        self._adopt_profile()
 
-    @property
-    def caller(self) -> Caller:
+    def _adopt_profile(self) -> None:
+        self.profile, caller = self.agent.profile, self.state.start.caller
+        self.all_shields = (*self.shields, *self.profile.shields)
+        self.caller = replace(caller, tiers=tuple(dict.fromkeys(caller.tiers + self.profile.tiers + self.ceiling)))
         """Who started the run, with no more than the agent has now."""
-        caller = self.state.start.caller
-        tiers = tuple(dict.fromkeys(caller.tiers + self.profile().tiers + self.ceiling))
-        return caller if tiers == caller.tiers else replace(caller, tiers=tiers)
-
-    @property
-    def all_shields(self) -> Sequence[Shield]:
-        return (*self.shields, *self.profile().shields)
 
     def stop_if_draining(self) -> None:
         """Called before each model request and each tool."""
         if self.journal.store.draining and self.state.start.background:
             raise Drained
 
-    async def toolbox(self) -> Toolbox:
-        return await self.catalog.toolbox(self.profile())
+    async def toolbox(self, revision: str | None = None) -> Toolbox:
+        if self.agent.profile is not self.profile:
+            self._adopt_profile()
+        return await self.catalog.toolbox(self.profile, revision)
 
     def context(self, call: CallState | None = None) -> Context:
         """A tool's own copy of what it may know."""

@@ -1,4 +1,8 @@
-"""Connections to the store: a pool for reading, and one thread that writes, many callers' work in each commit."""
+"""Connections to the store, and writing to it with many callers' work in each commit.
+
+One thread writes, so that no event loop waits for a lock or a slow disk. While an embedded store is free and syncs
+within QUICK seconds, a loop commits by itself: to wake the thread would cost it more than that wait.
+"""
 
 import asyncio
 import os
@@ -17,6 +21,8 @@ from sayso.store.driver import Driver, Sql
 T = TypeVar("T")
 TICK = 1.0
 BATCH = 256
+QUICK = 0.002
+SLOW_IN_A_ROW = 3
 
 
 class Written(asyncio.Future[T]):
@@ -38,7 +44,7 @@ class Database:
     """Opens on first use, and again after `close` or a fork.
 
     `prepare` gets the first connection. `tick` is called on the writing thread each second, and says whether that
-    thread is still needed. `committed` is called there after each commit.
+    thread is still needed. `committed` is called after each commit.
     """
 
     def __init__(
@@ -53,25 +59,34 @@ class Database:
         self._pid = os.getpid()
         self._lock = threading.RLock()
         self._idle: list[Sql] = []
+        self._impatient: list[Sql] = []
+        self._gathering: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+        self._slow_commits = SLOW_IN_A_ROW
+        self._used = False
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._writer: threading.Thread | None = None
         self._prepared = False
 
     def _leave_parent(self) -> None:
         if self._pid != os.getpid():
-            self._inherited.append(self._idle)  # to close a parent's connections would end them for it too
+            self._inherited += [
+                self._idle,
+                self._impatient,
+            ]  # to close a parent's connections would end them for it too
             self._reset()
 
     @contextmanager
-    def connection(self, verb: str = "read") -> Iterator[Sql]:
+    def connection(self, verb: str = "read", *, patient: bool = True) -> Iterator[Sql]:
         """A connection from the pool. The database's errors come out as StoreError."""
         self._leave_parent()
-        sql = None
+        sql, pool = None, self._idle if patient else self._impatient
         try:
             try:
-                sql = self._idle.pop()
+                sql = pool.pop()
             except IndexError:
                 sql = self._connect()
+                if not patient:
+                    sql.execute("PRAGMA busy_timeout = 0").fetchall()
             yield sql
         except BaseException as error:
             if sql is not None:
@@ -81,7 +96,7 @@ class Database:
                 cause = " ".join(str(error).split())
                 raise StoreError(f"The store {self.driver.location} cannot be {verb}: {cause}") from error
             raise
-        self._idle.append(sql)
+        pool.append(sql)
 
     def _connect(self) -> Sql:
         with self._lock:
@@ -96,9 +111,10 @@ class Database:
             return sql
 
     def _drop_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().close()
+        for pool in (self._idle, self._impatient):
+            with suppress(IndexError):
+                while True:
+                    pool.pop().close()
 
     def read(self, query: Callable[[Sql], T]) -> T:
         """Runs a query here and now."""
@@ -126,21 +142,37 @@ class Database:
             sql.execute("COMMIT")
 
     def write(self, work: Callable[[Sql], T]) -> T:
-        """Does the work whole or not at all, and returns once it is on disk."""
+        """Does the work whole or not at all, and returns once it is on disk. It may be undone and done again."""
         future: Future[T] = Future()
-        self._submit(_Job(work, future))
+        self._submit([_Job(work, future)])
         return future.result()
 
     def awrite(self, work: Callable[[Sql], T]) -> Written[T]:
         """The same, for an event loop."""
-        future: Written[T] = Written()
-        self._submit(_Job(work, future))
+        self._leave_parent()
+        loop = asyncio.get_running_loop()
+        if (jobs := self._gathering.get(loop)) is None:
+            jobs = self._gathering[loop] = []
+            loop.call_soon(self._flush, loop)
+        future: Written[T] = Written(loop=loop)
+        jobs.append(_Job(work, future))
         return future
 
-    def _submit(self, job: _Job) -> None:
+    def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Commits what one round of a loop's tasks has asked for."""
+        jobs = self._gathering.pop(loop)
+        if self.driver.embedded and self._slow_commits < SLOW_IN_A_ROW and self._commit(jobs, patient=False):
+            _answer(jobs)
+            jobs = []
+        self._submit(jobs)
+
+    def _submit(self, jobs: list[_Job]) -> None:
+        """Hands jobs to the thread. With none, it only makes sure that the thread ticks."""
         self._leave_parent()
         with self._lock:
-            self._jobs.put(job)
+            self._used = True
+            for job in jobs:
+                self._jobs.put(job)
             if self._writer is None:
                 self._writer = threading.Thread(target=self._serve, name="sayso store", daemon=True)
                 self._writer.start()
@@ -155,46 +187,61 @@ class Database:
                 jobs.append(self._jobs.get())
             if work := [job for job in jobs if job]:
                 self._commit(work)
+                _answer_from_afar(work)
             if time.monotonic() >= next_tick:
+                self._used = False
                 next_tick, needed = time.monotonic() + TICK, self._tick()
-            if None in jobs or not needed:
-                with self._lock:
-                    if self._jobs.empty():
-                        self._writer = None
-                        return
-                    if None in jobs:
-                        self._jobs.put(None)
+            with self._lock:
+                if self._jobs.empty() and (None in jobs or not (needed or self._used)):
+                    self._writer = None
+                    return
+                if None in jobs:
+                    self._jobs.put(None)
 
-    def _commit(self, jobs: list[_Job]) -> None:
+    def _commit(self, jobs: list[_Job], *, patient: bool = True) -> bool:
+        """Leaves each job with its outcome. False, with nothing done, if it is not `patient` and would have to wait."""
         try:
-            with self.transaction() as sql:
-                for job in jobs:
-                    self._attempt(sql, job)
+            with self.connection("written", patient=patient) as sql:
+                try:
+                    self.driver.begin_writing(sql)
+                except self.driver.errors:
+                    if patient:
+                        raise
+                    return False
+                if all(self._attempt(sql, job) for job in jobs):
+                    began = time.monotonic()
+                    sql.execute("COMMIT")
+                    self._slow_commits = 0 if time.monotonic() - began < QUICK else self._slow_commits + 1
+                else:
+                    sql.execute("ROLLBACK")
+                    if len(jobs) > 1 and not patient:
+                        return False
+                    self._again_apart(sql, jobs)
             self._committed()
         except Exception as error:
             for job in jobs:
                 job.error = error
-        loops: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
-        for job in jobs:
-            if isinstance(job.future, Written):
-                loops.setdefault(job.future.get_loop(), []).append(job)
-            else:
-                _answer([job])
-        for loop, waiting in loops.items():
-            with suppress(RuntimeError):  # the loop is closed, so nobody is waiting
-                loop.call_soon_threadsafe(_answer, waiting)
+        return True
 
-    def _attempt(self, sql: Sql, job: _Job) -> None:
-        """One caller's refusal must not undo the others' work."""
-        sql.execute("SAVEPOINT job")
+    def _again_apart(self, sql: Sql, jobs: list[_Job]) -> None:
+        """One caller's refusal must not undo the others' work. Refusals are rare, so only now are savepoints set."""
+        if len(jobs) > 1:
+            self.driver.begin_writing(sql)
+            for job in jobs:
+                sql.execute("SAVEPOINT job")
+                if not self._attempt(sql, job):
+                    sql.execute("ROLLBACK TO job")
+                sql.execute("RELEASE job")
+            sql.execute("COMMIT")
+
+    def _attempt(self, sql: Sql, job: _Job) -> bool:
         try:
-            job.result = job.work(sql)
+            job.result, job.error = job.work(sql), None
         except self.driver.errors:
             raise
         except Exception as error:
             job.error = error
-            sql.execute("ROLLBACK TO job")
-        sql.execute("RELEASE job")
+        return job.error is None
 
     def close(self) -> None:
         """Finishes the writes that are waiting, and closes every connection that is not in use."""
@@ -206,6 +253,18 @@ class Database:
             writer.join()
         self._drop_idle()
         self.driver.close()
+
+
+def _answer_from_afar(jobs: list[_Job]) -> None:
+    loops: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
+    for job in jobs:
+        if isinstance(job.future, Written):
+            loops.setdefault(job.future.get_loop(), []).append(job)
+        else:
+            _answer([job])
+    for loop, waiting in loops.items():
+        with suppress(RuntimeError):  # the loop is closed, so nobody is waiting
+            loop.call_soon_threadsafe(_answer, waiting)
 
 
 def _answer(jobs: list[_Job]) -> None:

@@ -34,7 +34,9 @@ class Driver(Protocol):
     """In this process: a small read is quicker than a change of thread, and the key may be a file on this machine."""
     errors: tuple[type[Exception], ...]
     column_types: dict[str, str]
-    """The database's names for `{id}` (text that sorts by its bytes) and `{bytes}`."""
+    """The database's names for `{id}` (text that sorts by its bytes) and `{bytes}`, and `{clustered}` if it can keep
+    a table in its primary key.
+    """
 
     def connect(self) -> Sql: ...
 

@@ -61,7 +61,9 @@ class Entry(NamedTuple):
 
 def encode(event: Event) -> str:
     """The event's `data`. The salt keeps a guess at erased content from being tested against its digest."""
-    return dumps(event.details() | {"salt": os.urandom(12).hex()})
+    details = event.details()
+    details["salt"] = os.urandom(12).hex()
+    return dumps(details)
 
 
 def digest_of(data: str) -> bytes:

@@ -79,16 +79,17 @@ class Journal:
         await self.commit()
         return proposal
 
-    async def commit(self, *, release: bool = False, retry_ms: int = 0) -> None:
+    async def commit(self, *, release: bool = False, retry_ms: int = 0) -> str | None:
         """Stores what was added, and takes in what outsiders stored.
 
         `release` also gives up the run; with `retry_ms`, a background run is taken up again after that long.
+        Returns the configuration's revision, if the store was reached.
         """
         async with self._lock:
             if self._failure:
                 raise self._failure  # the state is ahead of the store, and only a new journal can go on
             if not self._staged and not release:
-                return
+                return None
             staged, self._staged = self._staged, []
             status = self.state.status if release else None
             written = self.store.db.awrite(partial(self._write, staged, status, retry_ms))
@@ -99,7 +100,8 @@ class Journal:
                 if release or self._failure:
                     self.drop()
                 if not self._failure:
-                    self._take_in(staged, *written.result())
+                    self._take_in(staged, *written.result()[:2])
+            return written.result()[2]
 
     def drop(self) -> None:
         """Stops renewing the lease."""
@@ -110,7 +112,7 @@ class Journal:
 
     def _write(
         self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, sql: Sql
-    ) -> tuple[int, list[Event]]:
+    ) -> tuple[int, list[Event], str]:
         run = self.state.id
         if self._create:
             self._create(sql)
@@ -127,7 +129,7 @@ class Journal:
         if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
             worklog.make_due(sql, run, now() + retry_ms)
         self.store.touch(sql, run, self.state.start.root)
-        return seq, news
+        return seq, news, head.revision or ""
 
     def _admits(self, sql: Sql, proposal: Proposal, news: list[Event]) -> bool:
         event = proposal.event

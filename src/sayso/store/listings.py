@@ -23,6 +23,8 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None
     thread: str | None = None
+    marked: bool = False
+    """Only runs that read untrusted content, or have had a write in doubt."""
     changes: bool = False
     """List the changes to rules, settings and the like, instead of the work."""
     before: str | None = None
@@ -70,7 +72,10 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
         return _runs_by_calls(sql, wanted, wanted.status if of_calls else None, status)
     first, past = _span(wanted)
     conditions = {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past), "r.status = ?": status}
-    query = f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
+    query = (
+        f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
+        + " AND r.marked = 1" * wanted.marked
+    )
     return _select(sql, query, conditions | _of_runs(wanted), "r.id", wanted.limit)
 
 

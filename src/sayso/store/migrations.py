@@ -20,13 +20,14 @@ MIGRATIONS = [
         id {id} PRIMARY KEY, at BIGINT NOT NULL, kind TEXT NOT NULL, agent TEXT, user_id TEXT, status TEXT NOT NULL,
         root {id}, thread {id}, key {id}, background INTEGER NOT NULL, erased INTEGER NOT NULL DEFAULT 0,
         seq INTEGER NOT NULL, head {bytes} NOT NULL, sealed INTEGER NOT NULL DEFAULT 0,
-        counted INTEGER NOT NULL DEFAULT 0,
+        counted INTEGER NOT NULL DEFAULT 0, marked INTEGER NOT NULL DEFAULT 0,
         holder TEXT, lease BIGINT NOT NULL DEFAULT 0, due BIGINT
     );
     CREATE INDEX runs_by_status ON runs (status, id);
     CREATE INDEX runs_by_agent ON runs (agent, id) WHERE agent IS NOT NULL;
     CREATE INDEX runs_by_user ON runs (user_id, id) WHERE user_id IS NOT NULL;
     CREATE INDEX runs_by_thread ON runs (thread, id) WHERE thread IS NOT NULL;
+    CREATE INDEX runs_marked ON runs (thread, id) WHERE marked = 1 AND thread IS NOT NULL;
     CREATE UNIQUE INDEX runs_by_key ON runs (key) WHERE key IS NOT NULL;
     CREATE INDEX runs_that_are_changes ON runs (id) WHERE kind = 'change';
     CREATE INDEX runs_with_content ON runs (id) WHERE erased = 0 AND kind <> 'change';
@@ -36,7 +37,7 @@ MIGRATIONS = [
 
     CREATE TABLE calls (
         id {id} PRIMARY KEY, run {id} NOT NULL, tool TEXT NOT NULL, status TEXT NOT NULL, expires BIGINT
-    );
+    ) {clustered};
     CREATE INDEX calls_by_tool ON calls (tool, id);
     CREATE INDEX calls_not_ok ON calls (status, id) WHERE status NOT IN ('ok', 'running');
     CREATE INDEX calls_expiring ON calls (expires) WHERE expires IS NOT NULL;
@@ -92,6 +93,6 @@ def format_of(driver: Driver, sql: Sql) -> int:
 def migrate(driver: Driver, sql: Sql) -> None:
     """Brings the tables up to date, inside a writing transaction."""
     for migration in MIGRATIONS[format_of(driver, sql) :]:
-        for statement in migration.format(**driver.column_types).split(";"):
+        for statement in migration.format_map({"clustered": "", **driver.column_types}).split(";"):
             sql.execute(statement)
     write_meta(sql, "format", str(len(MIGRATIONS)))

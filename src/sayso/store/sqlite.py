@@ -23,7 +23,7 @@ class Sqlite:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
         self.location = str(self.path)
-        self.column_types = {"id": "TEXT", "bytes": "BLOB"}
+        self.column_types = {"id": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
         for suffix in ("", "-wal", "-shm", "-journal"):
             protect(Path(self.location + suffix))
 

@@ -208,7 +208,7 @@ class Store:
 
     def _committed(self) -> None:
         touched, self._touched = self._touched, set()
-        for run in touched:
+        for run in list(touched):  # a copy: another thread may be in its next transaction
             self.news.tell(run)
 
     def _tick(self) -> bool:

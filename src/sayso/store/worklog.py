@@ -1,10 +1,11 @@
 """Writing and reading runs' events. `runs` and `calls` only index what the events say."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from itertools import chain
+from typing import NamedTuple
 
 from sayso.core.errors import Conflict, NotFound
-from sayso.core.events import Asked, Decided, Ended, Event, RunMoved, RunStarted
+from sayso.core.events import Asked, Decided, Ended, Event, Marked, RunMoved, RunStarted
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import now
 from sayso.store import counters
@@ -12,15 +13,18 @@ from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
 
+_ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
 
-@dataclass(frozen=True)
-class Head:
+
+class Head(NamedTuple):
     """Where a run's chain ends."""
 
     seq: int = 0
     hash: bytes = b""
     holder: str | None = None
     sealed: bool = False
+    revision: str | None = None
+    """The configuration's. It is read along, which spares a step one query."""
 
 
 def create(
@@ -58,7 +62,8 @@ def find(sql: Sql, key: str) -> str | None:
 
 
 def head_of(sql: Sql, run: str) -> Head:
-    rows = sql.execute("SELECT seq, head, holder, sealed FROM runs WHERE id = ?", (run,)).fetchall()
+    query = "SELECT seq, head, holder, sealed, (SELECT value FROM meta WHERE name = 'revision') FROM runs WHERE id = ?"
+    rows = sql.execute(query, (run,)).fetchall()
     if not rows:
         raise NotFound(f"There is no run {run!r}. `sayso log list` shows the runs.")
     return Head(*rows[0])
@@ -85,7 +90,9 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
         if event.call and event.status:
             calls[event.call] = event
         _index(sql, run, event)
-    sql.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    for first in range(0, len(rows), _ROWS_AT_ONCE):  # one statement waits for Python's global lock once, not per row
+        some = rows[first : first + _ROWS_AT_ONCE]
+        sql.execute(f"INSERT INTO events VALUES {', '.join([_ROW] * len(some))}", [*chain.from_iterable(some)])
     sql.execute("UPDATE runs SET seq = ?, head = ? WHERE id = ?", (seq, last, run))
     if head.sealed:
         sql.execute("UPDATE runs SET sealed = 0 WHERE id = ?", (run,))
@@ -101,6 +108,8 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
 def _index(sql: Sql, run: str, event: Event) -> None:
     if isinstance(event, RunMoved):
         sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
+    elif isinstance(event, Marked) or event.status is CallStatus.UNKNOWN or (isinstance(event, Ended) and event.doubt):
+        sql.execute("UPDATE runs SET marked = 1 WHERE id = ?", (run,))
     elif _changed_nothing(event):
         counters.give_back(sql, event.call)
 
