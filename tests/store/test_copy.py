@@ -13,7 +13,7 @@ from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store.copy import copy
 from sayso.store.keys import Key
 from sayso.store.verify import verify
-from tests.postgres import PASSWORD, postgres_cluster, postgres_url  # noqa: F401
+from tests.postgres import PASSWORD
 
 pytestmark = pytest.mark.slow
 
@@ -38,10 +38,9 @@ def opened(location=SOURCE):
 
 
 @pytest.fixture
-def url(request, monkeypatch):
-    url = request.getfixturevalue("postgres_url")
+def url(postgres_url, monkeypatch):
     monkeypatch.delenv("SAYSO_KEY")
-    return url
+    return postgres_url
 
 
 @pytest.fixture
@@ -109,12 +108,12 @@ def test_a_source_that_an_idle_process_has_open_is_refused(url, waiting):
     assert copy(SOURCE, url).report.ok
 
 
-def test_a_copy_that_fails_midway_leaves_nothing(url, waiting, request):
+def test_a_copy_that_fails_midway_leaves_nothing(url, waiting, postgres_cluster):
     with closing(sqlite3.connect(SOURCE)) as sql, sql:
         sql.execute("INSERT INTO records VALUES ('kind', 'name', '1', 'no number')")
     with pytest.raises(StoreError, match="Nothing was copied"):
         copy(SOURCE, url)
-    with request.getfixturevalue("postgres_cluster").connect(url) as admin:
+    with postgres_cluster.connect(url) as admin:
         assert admin.execute("SELECT * FROM pg_tables WHERE schemaname = 'public'").fetchall() == []
 
 

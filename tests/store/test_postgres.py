@@ -18,7 +18,7 @@ from sayso.core.errors import ConfigError, StoreError
 from sayso.store import Store, migrations
 from sayso.store.store import driver_for
 from sayso.store.verify import verify
-from tests.postgres import PASSWORD, free_port, postgres_cluster, postgres_url  # noqa: F401
+from tests.postgres import PASSWORD, free_port
 
 pytestmark = pytest.mark.slow
 
@@ -30,13 +30,13 @@ def echo(text: str) -> str:
 
 
 @pytest.fixture
-def url(request):
-    return request.getfixturevalue("postgres_url")
+def url(postgres_url):
+    return postgres_url
 
 
 @pytest.fixture
-def cluster(request):
-    return request.getfixturevalue("postgres_cluster")
+def cluster(postgres_cluster):
+    return postgres_cluster
 
 
 @pytest.fixture

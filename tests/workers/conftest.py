@@ -4,7 +4,6 @@ import inspect
 import pytest
 
 from sayso import load
-from tests.postgres import postgres_cluster, postgres_url  # noqa: F401
 from tests.workers import shop
 
 

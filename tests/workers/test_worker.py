@@ -1,14 +1,18 @@
 """Workers on PostgreSQL, and the ways in which they and their jobs get lost."""
 
 import asyncio
+import os
 import signal
+import subprocess
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 
 from sayso import load
+from sayso.store.verify import verify
 from sayso.workers import background, work, worker
+from tests.postgres import binaries
 from tests.workers.shop import call, ledger, names
 
 pytestmark = pytest.mark.slow
@@ -121,3 +125,33 @@ async def test_a_second_signal_does_not_wait(start, spawn, until, query):
     process.terminate()
     assert await asyncio.to_thread(process.wait) == 130
     assert query("SELECT id FROM runs WHERE holder IS NOT NULL") == []
+
+
+async def test_a_worker_stops_while_the_database_is_away(spawn, project, until, postgres_cluster):
+    process = spawn()
+    async with background(project) as server:
+        await until(server.workers_alive)
+    postgres_cluster.stop()
+    try:
+        await until(lambda: "lost the queue" in Path("log").read_text())
+        process.terminate()
+        assert await asyncio.to_thread(process.wait, 60) == 0
+    finally:
+        postgres_cluster.start()
+    assert "Traceback" not in Path("log").read_text()
+
+
+async def test_a_dump_restores_to_a_store_that_verifies_and_queues(project, start, reaches, postgres_cluster):
+    async with work(project):
+        run = await reaches(await start(call("gated", name="a")), "paused")
+    await project.runtime.amaintain()
+    url = postgres_cluster.create_database()
+    subprocess.run([binaries() / "pg_dump", "-Fc", "--file=dump", os.environ["SAYSO_DATABASE_URL"]], check=True)
+    subprocess.run([binaries() / "pg_restore", "--no-owner", f"--dbname={url}", "dump"], check=True)
+    async with load(store=url) as restored, work(restored):
+        assert verify(restored.runtime.store).ok
+        await restored.runtime.aapprove(run.pending[0].id, by="dana")
+        async with asyncio.timeout(60):
+            while restored.runtime.get_run(run.id).status != "completed":
+                await asyncio.sleep(0.02)
+    assert names() == ["a"]

@@ -23,10 +23,16 @@ def worker(
 
     SIGTERM or Ctrl-C lets running calls finish, and leaves their runs for another worker. A second one does not wait.
     """
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # an outage is told once, not for each attempt
+    (handler := logging.StreamHandler()).addFilter(_is_worth_telling)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     with opened() as project:
         asyncio.run(_work(project, concurrency, grace))
+
+
+def _is_worth_telling(record: logging.LogRecord) -> bool:
+    """The worker tells of an outage in one line. The queue's libraries would for each attempt, with tracebacks."""
+    kind = record.exc_info and record.exc_info[0]
+    return record.name != "psycopg.pool" and not (kind and kind.__name__ == "ConnectorException")
 
 
 async def _work(project: Project, concurrency: int, grace: float) -> None:

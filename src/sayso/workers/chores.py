@@ -22,6 +22,8 @@ async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
             await chore()
             trouble = None
         except Exception as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                return  # it failed as it was being stopped
             if trouble != (trouble := str(error)):
                 _log.warning("%s", trouble, exc_info=not isinstance(error, SaysoError))
         await asyncio.sleep(seconds)

@@ -10,6 +10,7 @@ import procrastinate
 import psycopg
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Status
+from psycopg_pool import AsyncConnectionPool
 
 from sayso.core.errors import StoreError
 from sayso.project import Project
@@ -40,13 +41,17 @@ async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIt
                 every(SWEEP_EVERY, partial(_sweep, store, set())),
                 every(EXPIRE_EVERY, partial(decisions.expire, store)),
             ):
-                yield
+                try:
+                    yield
+                finally:
+                    store.draining = True  # at once: to leave the queue takes a while if the database is away
         finally:
             await advancer.close(grace)
 
 
 async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> None:
     """Procrastinate's worker ends when the database restarts, or when it wakes to find itself pruned."""
+    cause = "Its connection ended."
     try:
         async with _app(project, advancer).open_async() as app:
             await app.run_worker_async(
@@ -60,16 +65,13 @@ async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> 
                 install_signal_handlers=False,
             )
     except (ConnectorException, psycopg.Error) as error:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise asyncio.CancelledError from error  # it failed as it was being stopped
         cause = " ".join(str(error.__cause__ or error).split())
-        raise StoreError(f"The worker lost the queue, and joins it again: {cause}") from error
+    raise StoreError(f"The worker lost the queue, and joins it again. {cause}")
 
 
 def _app(project: Project, advancer: Advancer) -> procrastinate.App:
     conninfo = cast(Postgres, project.runtime.store.db.driver).conninfo
-    connector = procrastinate.PsycopgConnector(conninfo=conninfo, min_size=1, max_size=2, timeout=3, configure=_set_up)
-    app = procrastinate.App(connector=connector)
+    app = procrastinate.App(connector=procrastinate.PsycopgConnector(pool_factory=partial(_pool, conninfo)))
 
     @app.task(name=jobs.ADVANCE, queue=jobs.QUEUE)
     async def advance(run_id: str) -> None:
@@ -86,6 +88,11 @@ def _app(project: Project, advancer: Advancer) -> procrastinate.App:
                 await app.job_manager.finish_job(job, Status.ABORTED, delete_job=True)
 
     return app
+
+
+def _pool(conninfo: str, **_: object) -> AsyncConnectionPool:
+    """Without the usual round trip to check a connection: one that has failed ends the worker, and with it the pool."""
+    return AsyncConnectionPool(conninfo, open=False, min_size=1, max_size=2, timeout=3, configure=_set_up)
 
 
 async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
