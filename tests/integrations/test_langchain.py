@@ -39,12 +39,24 @@ def test_killed_after_the_tool_and_before_the_checkpoint(shop):
     assert done() == ["once"]
 
 
-@pytest.mark.slow
-def test_killed_inside_the_tool(shop):
+def kill_inside_the_tool():
     with graph_process("start", "hang") as process:
         while not done() and process.poll() is None:
             time.sleep(0.01)
         process.kill()
+
+
+@pytest.mark.slow
+def test_killed_inside_the_tool_with_the_checkpoint_lost(shop):
+    kill_inside_the_tool()
+    paused = one_node(ToolNode(sayso_tools(shop)), InMemorySaver()).invoke(asking(NOTE), THREAD)
+    assert "may have taken effect" in shop.runtime.get_call(paused["__interrupt__"][0].value["call_id"]).reason
+    assert done() == ["hang"]
+
+
+@pytest.mark.slow
+def test_killed_inside_the_tool(shop):
+    kill_inside_the_tool()
     [notice] = resumed("hang")["waiting"]
     assert notice["status"] == "unknown"
     shop.runtime.resolve(notice["call_id"], happened=True, by="dana")
