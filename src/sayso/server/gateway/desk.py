@@ -18,7 +18,7 @@ from sayso.core.results import Call, Run
 from sayso.core.status import RunStatus, Wait
 from sayso.core.values import moment, now
 from sayso.runtime import Runtime
-from sayso.runtime.toolbox import OWN, Governed
+from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.server.gateway import matching
 from sayso.server.gateway.marks import Marks, add_marks, read_marks
 from sayso.server.gateway.matching import Client, Latest
@@ -45,6 +45,8 @@ class Request:
     """Ends when the client has gone, on a transport that does not cancel the request then."""
     can_answer: Callable[[Call], bool] = lambda _: False
     """Whether a question can be put to the client's user."""
+    toolbox: Toolbox | None = None
+    """The agent's tools, if the transport has just looked at them."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class Desk:
     async def call(self, request: Request) -> Outcome:
         """Makes the call, or goes on with the one that it repeats. Its marks are on disk before this returns."""
         client = request.client
-        tool = (await self._runtime.catalog.toolbox(client.agent.profile)).find(request.name)
+        tool = (request.toolbox or await self._runtime.catalog.toolbox(client.agent.profile)).find(request.name)
         name = tool.operation.wire_name if tool else request.name
         thread, marks = client.thread(name, request.arguments), await self._marks(client)
         if marks.stale:
@@ -91,10 +93,9 @@ class Desk:
             if not outcome.call.status.settled:
                 await add_marks(self._store, client.token, pausing=name)
                 outcome = await self._apart(request, thread)
-        if not (tool and tool.operation.source == OWN):
-            most = self._runtime.limits.result_characters
-            cut_at = most if len(as_text(outcome.call.content)) > most else None
-            outcome = replace(outcome, remote=bool(tool and tool.operation.remote), cut_at=cut_at)
+        most = self._runtime.limits.result_characters
+        too_long = len(as_text(outcome.call.content)) > most and not (tool and tool.operation.source == OWN)
+        outcome = replace(outcome, remote=bool(tool and tool.operation.remote), cut_at=most if too_long else None)
         if outcome.call.untrusted or outcome.cut_at:
             await add_marks(self._store, client.token, untrusted=outcome.call.untrusted, paged=bool(outcome.cut_at))
         return outcome
@@ -157,6 +158,9 @@ class Desk:
                     key = matching.key_after(thread, found.run.id if found else None)
                     doubted = found.run.in_doubt if found else ()
                     call = await self._make(request, thread, await self._marks(request.client), key, doubted)
+                    visit.require_client()
+                    if call.status.settled and not call.summary and await self._collect(call.run_id):  # never waited
+                        return Outcome(call)
                     outcome = await self._follow(visit, call.run_id, made_here=True)
                 if outcome:
                     return outcome
@@ -187,10 +191,12 @@ class Desk:
         outcome = Outcome(call, edited=found.call is not None and found.call.edited)
         if found.open:
             return outcome
-        collect = partial(matching.collect, store=self._store, run_id=found.run.id)
-        if not found.collected and await self._store.db.awrite(collect):
+        if not found.collected and await self._collect(found.run.id):
             return replace(outcome, repeat=not (made_here or found.waited))
         return replace(outcome, repeat=True) if found.gated else None
+
+    async def _collect(self, run_id: str) -> bool:
+        return await self._store.db.awrite(partial(matching.collect, store=self._store, run_id=run_id))
 
 
 @dataclass

@@ -1,20 +1,27 @@
 """The gateway at `/mcp/AGENT`. It keeps no sessions, so any server on the same store can take any request."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 from mcp import types
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from starlette.types import Receive, Scope, Send
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
 
 from sayso.agent import Agent
-from sayso.core.json import JsonObject
+from sayso.core.errors import SaysoError
+from sayso.core.json import JsonObject, dumps
 from sayso.project import Project
+from sayso.runtime import tracing
 from sayso.runtime.toolbox import Toolbox
+from sayso.server.gateway import questions, shortcut
 from sayso.server.gateway.desk import Request
 from sayso.server.gateway.matching import Client
 from sayso.server.gateway.service import Context, Service
@@ -35,7 +42,7 @@ class Gateway(Service):
         self._sessions = StreamableHTTPSessionManager(
             self.server, json_response=True, stateless=True, max_request_body_size=project.runtime.limits.request_bytes
         )
-        self._stack = AsyncExitStack()
+        self._stack, self._stamp = AsyncExitStack(), self.server.server_info_stamp
         self._watchers: dict[asyncio.Task[object] | None, tuple[str, object]] = {}
         """The tasks that wait for a client to leave, each with its token and request id."""
 
@@ -49,22 +56,43 @@ class Gateway(Service):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: "Token") -> None:
         """Answers an HTTP request whose token is known to be good for this agent."""
-        calling = (b"mcp-method", b"tools/call") in scope["headers"]
-        _toolbox.set(await self.runtime.catalog.toolbox(agent.profile) if calling else None)
-        client = Client(agent, token.id, f"token {token.name}", token.user)
-        await self._sessions.handle_request({**scope, _CLIENT: client}, receive, send)
+        client, toolbox = Client(agent, token.id, f"token {token.name}", token.user), None
+        try:
+            body = await HttpRequest(scope, receive).body()
+        except ClientDisconnect:
+            return
+        call = shortcut.plain_call(scope, body) if scope["method"] == "POST" and not tracing.in_use() else None
+        if call or (b"mcp-method", b"tools/call") in scope["headers"]:
+            with suppress(SaysoError):  # the desk meets it again, and has words for it
+                toolbox = await self.runtime.catalog.toolbox(agent.profile)
+        if call and toolbox and (tool := toolbox.find(call.name)) and not shortcut.mirrors_arguments(tool.spec):
+            until_gone = partial(self._until_gone, receive, client, call.id)
+            can_answer = partial(questions.can_show, call.capabilities)
+            request = Request(client, call.name, call.arguments, until_gone, can_answer, toolbox)
+            await self._reply(call, await self.answer(request, call.version))(scope, receive, send)
+        else:
+            _toolbox.set(toolbox)
+            await self._sessions.handle_request({**scope, _CLIENT: client}, partial(_reread, [body], receive), send)
+
+    def _reply(self, call: shortcut.PlainCall, result: JsonObject) -> Response:
+        if call.version in MODERN_PROTOCOL_VERSIONS:
+            result["_meta"] = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: self._stamp}
+        else:
+            del result["resultType"]
+        return Response(dumps({"jsonrpc": "2.0", "id": call.id, "result": result}), media_type="application/json")
 
     def client(self, ctx: Context) -> Client:
-        client: Client = (ctx.request or {})[_CLIENT]
+        client: Client = _http(ctx)[_CLIENT]
         return client
 
     def request(self, ctx: Context, params: types.CallToolRequestParams) -> Request:
-        return replace(super().request(ctx, params), until_gone=partial(self._until_gone, ctx))
+        until_gone = partial(self._until_gone, _http(ctx).receive, self.client(ctx), ctx.request_id)
+        return replace(super().request(ctx, params), until_gone=until_gone)
 
-    async def _until_gone(self, ctx: Context) -> None:
-        self._watchers[task := asyncio.current_task()] = self.client(ctx).token, ctx.request_id
+    async def _until_gone(self, receive: Receive, client: Client, request_id: object) -> None:
+        self._watchers[task := asyncio.current_task()] = client.token, request_id
         try:
-            while ctx.request and (await ctx.request.receive())["type"] != "http.disconnect":
+            while (await receive())["type"] != "http.disconnect":
                 pass
         finally:
             del self._watchers[task]
@@ -75,6 +103,14 @@ class Gateway(Service):
         for task, request in self._watchers.items():
             if task and request == cancelled:
                 task.cancel()
+
+
+def _http(ctx: Context) -> HttpRequest:
+    return cast(HttpRequest, ctx.request)
+
+
+async def _reread(body: list[bytes], receive: Receive) -> Message:
+    return {"type": "http.request", "body": body.pop()} if body else await receive()
 
 
 def _input_schema(name: str) -> JsonObject | None:

@@ -33,6 +33,12 @@ def form_for(question: Call) -> JsonObject | None:
     return {"type": "object", "properties": fields, "required": required} if all(map(_fits, fields.values())) else None
 
 
+def can_show(capabilities: JsonObject, question: Call) -> bool:
+    """Whether a client that declares these capabilities can put the question to its user."""
+    modes = capabilities.get("elicitation")
+    return modes is not None and ("form" in modes or "url" not in modes) and form_for(question) is not None
+
+
 def input_required(question: Call) -> JsonObject:
     """The result that has a client show the form, and call again with the reply."""
     params = {"mode": "form", "message": question.summary, "requestedSchema": form_for(question)}

@@ -2,7 +2,9 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeAlias
 
@@ -19,6 +21,7 @@ from sayso.server.gateway.desk import Desk, Request
 from sayso.server.gateway.matching import Client
 
 Context: TypeAlias = ServerRequestContext[Any, Any]
+Ask: TypeAlias = Callable[[Call], Awaitable[object]]
 
 INSTRUCTIONS = (
     "These tools are governed by Sayso. A call that is pending waits for a person: tell the user, and later call the "
@@ -62,21 +65,25 @@ class Service(ABC):
             raise MCPError(types.INTERNAL_ERROR, self._told(error)) from None
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
-    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
-        if params.request_state is not None and not questions.is_state(params.request_state):
-            raise MCPError(types.INVALID_PARAMS, "This requestState is not one that the server gave out.")
-        request = replace(self.request(ctx, params), can_answer=lambda question: _can_ask(ctx, question))
+    async def answer(self, request: Request, version: str, ask: Ask | None = None) -> JsonObject:
+        """The result of a call. `ask` gives the user's reply to a question, or None if there is none yet."""
         try:
             while question := (outcome := await self.desk.call(request)).question:
-                if ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-                    reply = await _elicit(ctx, question)
-                elif (reply := questions.reply_in(params, question)) is None:
+                reply = ask and await ask(question)
+                if reply is None and version in MODERN_PROTOCOL_VERSIONS:
                     return questions.input_required(question)
                 if not await questions.take_reply(self.runtime, question, reply, request.client.by):
                     break
+                request = replace(request, toolbox=None)
         except SaysoError as error:
             return wire.failure(self._told(error))
-        return wire.result(outcome, ctx.protocol_version)
+        return wire.result(outcome, version)
+
+    async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
+        if params.request_state is not None and not questions.is_state(params.request_state):
+            raise MCPError(types.INVALID_PARAMS, "This requestState is not one that the server gave out.")
+        request = replace(self.request(ctx, params), can_answer=partial(_can_ask, ctx))
+        return await self.answer(request, ctx.protocol_version, partial(_ask, ctx, params))
 
     def _told(self, error: SaysoError) -> str:
         """What a client may know of an error. Where the store is, and why it fails, is for the operator."""
@@ -89,14 +96,14 @@ class Service(ABC):
 
 def _can_ask(ctx: Context, question: Call) -> bool:
     offers = ctx.session.client_capabilities
-    if not offers or (shows := offers.elicitation) is None or (shows.url is not None and shows.form is None):
-        return False
     reachable = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or ctx.session.can_send_request
-    return reachable and questions.form_for(question) is not None
+    return reachable and offers is not None and questions.can_show(offers.model_dump(exclude_none=True), question)
 
 
-async def _elicit(ctx: Context, question: Call) -> object:
-    """The user's reply in the handshake era, or None if the client could not ask."""
+async def _ask(ctx: Context, params: types.CallToolRequestParams, question: Call) -> object:
+    """Since 2026-07-28 the reply comes with a repeated request. Before, the client is asked in mid-call."""
+    if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS:
+        return questions.reply_in(params, question)
     try:
         return await ctx.session.elicit_form(question.summary, questions.form_for(question) or {}, ctx.request_id)
     except MCPError:
