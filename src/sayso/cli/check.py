@@ -20,6 +20,10 @@ def check(as_json: AsJson = False) -> None:
     there are only warnings.
     """
     with opened(create=False, lists=True) as project:
+        if "server" in project.tables:
+            from sayso.server.config import ServerConfig
+
+            ServerConfig.of(project)
         problems = block(checks.check(project))
         has = f"{count(len(project.agents), 'agent')}, {count(len(project.runtime.admin.tools().tools), 'tool')}"
     errors = sum(problem.level is checks.Level.ERROR for problem in problems)

@@ -77,6 +77,8 @@ def _of_tools(everything: Toolbox) -> Iterator[Problem]:
     for name, tool in everything.tools.items():
         if tool.held:
             yield Problem(Level.WARNING, tool.held.reason)
+        if "unusableSchema" in tool.operation.hints:
+            yield Problem(Level.WARNING, f"{name} cannot be called, as its server gives a wrong schema for it.")
         if tool.ruling.fault:
             yield Problem(Level.ERROR, tool.ruling.fault.reason)
         if tool.ruling.severity is None:

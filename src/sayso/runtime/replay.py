@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from operator import attrgetter, itemgetter
 from typing import Any
@@ -115,6 +115,7 @@ class _Run:
     """The rules' view of one run, event by event."""
 
     policy: Policy
+    present: Policy
     find: Callable[[str], Operation | str]
     caller: Caller
     untrusted: bool
@@ -126,10 +127,12 @@ class _Run:
         if kind == "requested":
             self.trials[call] = _Trial(call, tool, data)
         elif kind == "marked":
-            self.untrusted = self.untrusted or self._still_marks(loads(data).get("untrusted"))
+            cause = loads(data).get("untrusted")
+            self.untrusted = self.untrusted or bool(cause and self._still_marks(cause))
         elif status == "ok":
             self.done.append((self.trials[call], data))
-            self.untrusted = self.untrusted or bool((ruling := self._ruling(tool)) and ruling.untrusted)
+            if not self.untrusted and not isinstance(operation := self.find(tool), str):
+                self.untrusted = self.policy.ruling(operation).untrusted
         elif kind == "started":
             self._judge(self.trials[call], Effect.ALLOW, at, loads(data))
         elif kind == "asked" and (details := loads(data)).get("waits_for", "approval") == "approval":
@@ -139,13 +142,12 @@ class _Run:
         elif status == "failed":
             self.trials[call].changed_nothing = not loads(data).get("doubt")
 
-    def _ruling(self, tool: str) -> Ruling | None:
-        return None if isinstance(operation := self.find(tool), str) else self.policy.ruling(operation)
-
-    def _still_marks(self, cause: str | None) -> bool:
-        ruling = self._ruling(cause.removeprefix("the result of ")) if cause else None
-        waived = ruling and not ruling.untrusted and any(rule.untrusted is False for rule in ruling.matching)
-        return bool(cause) and not waived
+    def _still_marks(self, cause: str) -> bool:
+        """A mark stays, unless a rule or the tool's declaration explains it and the proposal waives that."""
+        operation = self.find(cause.removeprefix("the result of "))
+        if isinstance(operation, str) or self.policy.ruling(operation).untrusted:
+            return True
+        return not (operation.untrusted or self.present.ruling(operation).untrusted)
 
     def _judge(self, trial: _Trial, recorded: Effect, at: int, details: JsonObject) -> None:
         """A call is judged wherever the pipeline judged it. After the first time, only a refusal is news."""
@@ -165,7 +167,8 @@ class _Run:
                 return
             facts = Facts(arguments, self.caller, self._results() if ruling.reads_results else ())
             verdict = self._with_marks(ruling.judge(facts), ruling, details.get("rule"))
-            goes_ahead = recorded in (Effect.ALLOW, Effect.LIMIT) or verdict.effect == "allow"
+            # A call that would newly ask is taken as approved. One that did ask counts only once it starts.
+            goes_ahead = recorded is not Effect.ASK or verdict.effect == "allow"
             shares = ruling.shares(facts) if verdict.effect != "deny" and goes_ahead else ()
         if trial.verdict is None or verdict.effect == "deny":
             trial.verdict = verdict
@@ -212,7 +215,7 @@ def _events(sql: Sql) -> Iterator[Any]:
         last = page[-1][:2]
 
 
-def _trials(sql: Sql, policy: Policy, find: Callable[[str], Operation | str]) -> Iterator[_Trial]:
+def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]:
     marked: set[object] = set()
     for _, (first, *rows) in groupby(_events(sql), itemgetter(0)):
         if (data := first[-1]) is None:
@@ -222,7 +225,7 @@ def _trials(sql: Sql, policy: Policy, find: Callable[[str], Operation | str]) ->
         who = start.get("caller", {})
         caller = Caller(**who | {"tiers": tuple(who.get("tiers", Caller().tiers))})
         thread = (key := start.get("conversation")) and (caller.owner, caller.agent, caller.user, key)
-        run = _Run(policy, find, caller, thread in marked)
+        run = begin(caller, thread in marked)
         for row in rows:
             run.apply(*row[2:])
         if thread and run.untrusted:
@@ -275,7 +278,7 @@ def _replay(runtime: Runtime, policy: Policy, toolbox: Toolbox, progress: Progre
     judged, changes, metered, skipped = 0, list[Shift](), [], Counter[str]()
     with runtime.store.db.snapshot() as sql:
         total = sql.execute("SELECT count(*) FROM calls").fetchall()[0][0]
-        for number, trial in enumerate(_trials(sql, policy, find), 1):
+        for number, trial in enumerate(_trials(sql, partial(_Run, policy, toolbox.config.policy, find)), 1):
             if progress and (number % 500 == 0 or number == total):
                 progress(number, total)
             if trial.verdict is None:
