@@ -5,8 +5,9 @@ with load(folder) as project, serving(project) as live:
 """
 
 import itertools
+import ssl
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import httpx
@@ -16,6 +17,7 @@ from sayso.server.running import Server, address_of, listen
 from sayso.server.site import Site
 
 _numbers = itertools.count(1)
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and quicker to make than httpx's own
 
 
 def bearer(token):
@@ -26,6 +28,7 @@ def bearer(token):
 class Live:
     url: str
     site: Site
+    clients: ExitStack
 
     @property
     def project(self):
@@ -40,7 +43,15 @@ class Live:
         return self.accounts.create_token(name or f"test {next(_numbers)}", by="test", **scope)[1]
 
     def client(self, token=None):
-        return httpx.Client(base_url=self.url, headers=bearer(token) if token else {}, timeout=30, trust_env=False)
+        """A client that is closed with the server."""
+        headers = bearer(token) if token else {}
+        client = httpx.Client(base_url=self.url, headers=headers, timeout=30, trust_env=False, verify=_TLS)
+        self.clients.callback(client.close)
+        return client
+
+    def acting(self, **scope):
+        """A client with a new token."""
+        return self.client(self.token(**scope))
 
 
 @contextmanager
@@ -55,7 +66,8 @@ def serving(project):
         try:
             while not ready.wait(0.05):
                 assert thread.is_alive(), "the server did not start"
-            yield Live(url, app.site)
+            with ExitStack() as clients:
+                yield Live(url, app.site, clients)
         finally:
             server.should_exit = True
             thread.join(30)

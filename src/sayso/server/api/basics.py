@@ -115,7 +115,7 @@ Limit = Annotated[int, Query(ge=1, le=200)]
 Name = Annotated[str | None, Query(max_length=300)]
 
 
-async def _wanted(
+async def wanted_by(
     agent: Name = None,
     user: Name = None,
     tool: Name = None,
@@ -132,7 +132,7 @@ async def _wanted(
     )
 
 
-Wanted = Annotated[Filter, Depends(_wanted)]
+Wanted = Annotated[Filter, Depends(wanted_by)]
 
 
 async def paged(

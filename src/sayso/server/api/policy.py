@@ -12,6 +12,7 @@ from sayso.server.site import Site
 
 router = api_router("policy")
 MOST_SHIFTS = 100
+Rule.model_rebuild()  # it is built on first use, and FastAPI warns of a body that is not built yet
 
 
 class Proposal(Body):

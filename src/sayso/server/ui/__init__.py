@@ -1,12 +1,8 @@
-"""The admin UI."""
+"""The admin UI. Pages only read; their forms post JSON to the API, so the two cannot drift apart."""
 
-from fastapi import APIRouter, Request, Response
-from starlette.exceptions import HTTPException
+from sayso.server.ui import pages, signin, worklog
+from sayso.server.ui.rendering import error_page
 
-from sayso.server.refusals import as_json
+ROUTERS = [signin.router, pages.router, worklog.router]
 
-ROUTERS: list[APIRouter] = []
-
-
-def error_page(request: Request, refusal: HTTPException) -> Response:
-    return as_json(refusal)
+__all__ = ["ROUTERS", "error_page"]

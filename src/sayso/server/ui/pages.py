@@ -1,0 +1,125 @@
+"""The pages that show and change how things are set up."""
+
+from asyncio import to_thread
+
+from fastapi import Response
+from fastapi.responses import RedirectResponse
+
+from sayso.core.errors import NotFound, SourceError
+from sayso.policy import Rule
+from sayso.server.api import agents, calls, overview, people, policy, settings, tools
+from sayso.server.api.basics import Admin, Before, Name
+from sayso.server.confinement import known_models
+from sayso.server.ui import charts
+from sayso.server.ui.rendering import TheScreen, page_router
+
+router = page_router()
+
+
+@router.get("/")
+async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> Response:
+    if not screen.visitor.admin:
+        return RedirectResponse("/agents", 303)
+    found = await overview.get_overview(screen.site, screen.visitor, period)
+    waiting = await calls.inbox(screen.site, screen.visitor, limit=5)
+    drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
+    return await screen.page("overview", overview=found, waiting=waiting, **drawn)
+
+
+@router.get("/approvals")
+async def approvals_page(screen: TheScreen, before: Before = None) -> Response:
+    return await screen.page("approvals", waiting=await calls.inbox(screen.site, screen.visitor, before, 25))
+
+
+@router.get("/agents")
+async def agents_page(screen: TheScreen) -> Response:
+    found = await to_thread(agents.list_agents, screen.site, screen.visitor)
+    return await screen.page("agents", agents=found, models=known_models(screen.site.project))
+
+
+@router.get("/agents/{agent}/tools")
+async def agent_tools_page(screen: TheScreen, admin: Admin, agent: str) -> Response:
+    site = screen.site
+    view, found = await to_thread(agents.get_agent, site, admin, agent), await agents.agent_tools(site, admin, agent)
+    return await screen.page("agent_tools", agent=view, tools=found, sources=await tools.list_sources(site, admin))
+
+
+@router.get("/agents/{agent}/settings")
+async def agent_settings_page(screen: TheScreen, admin: Admin, agent: str) -> Response:
+    site = screen.site
+    view, found = await to_thread(agents.get_agent, site, admin, agent), await agents.agent_tools(site, admin, agent)
+    names = [each.tool.name for each in found if each.on and each.tool.has_settings]
+    forms = {name: await settings.get_settings(site, admin, name, agent=agent) for name in names}
+    return await screen.page("agent_settings", agent=view, settings=forms, models=known_models(site.project))
+
+
+@router.get("/tools")
+async def tools_page(screen: TheScreen) -> Response:
+    site, visitor = screen.site, screen.visitor
+    sources = await tools.list_sources(site, visitor) if visitor.admin else []
+    return await screen.page("tools", tools=await tools.list_tools(site, visitor), sources=sources)
+
+
+@router.get("/tools/{tool:path}")
+async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
+    site, visitor = screen.site, screen.visitor
+    view, known = await tools.get_tool(site, visitor, tool), await to_thread(agents.list_agents, site, visitor)
+    found = await settings.get_settings(site, visitor, tool, owner, agent) if visitor.admin else []
+    return await screen.page("tool", tool=view, settings=found, agents=known, owner=owner, agent=agent)
+
+
+@router.get("/sources/{source}")
+async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
+    try:
+        review = await tools.review_source(screen.site, admin, source)
+    except SourceError:  # the page says why it is down
+        review = None
+    view = next(each for each in await tools.list_sources(screen.site, admin) if each.name == source)
+    own = [tool for tool in await tools.list_tools(screen.site, admin) if tool.source == source]
+    return await screen.page("source", source=view, review=review, tools=own)
+
+
+@router.get("/policy")
+async def policy_page(screen: TheScreen, admin: Admin) -> Response:
+    found = await policy.get_policy(screen.site, admin)
+    return await screen.page("policy", policy=found, tools=await tools.list_tools(screen.site, admin))
+
+
+@router.get("/policy/rule")
+async def rule_page(screen: TheScreen, admin: Admin, label: str = "") -> Response:
+    """The stored rule with this label, or else a new one that starts from it."""
+    rules, (source, _, operation) = (await policy.get_policy(screen.site, admin)).rules, label.partition(".")
+    stored = next((each.rule for each in rules if each.stored and each.label == label), None)
+    values = {"rule": stored or {"source": source, "operation": operation}, "label": label if stored else None}
+    if not (sources := sorted(screen.site.runtime.catalog.names)):
+        raise NotFound("A rule is about a source's tools, and there is no source yet. Declare one in sayso.toml.")
+    return await screen.page("rule", sources=sources, tools=await tools.list_tools(screen.site, admin), **values)
+
+
+@router.post("/policy/replay")
+async def replay_part(screen: TheScreen, admin: Admin, rule: Rule | None = None, unset: str = "") -> Response:
+    proposal = policy.Proposal(set=[rule] if rule else [], unset=[unset])
+    return await screen.part("replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset)
+
+
+@router.get("/users")
+async def users_page(screen: TheScreen, admin: Admin) -> Response:
+    users = await to_thread(people.list_users, screen.site, admin)
+    return await screen.page("users", users=users, agents=await to_thread(sorted, screen.site.project.agents))
+
+
+@router.get("/tokens")
+async def tokens_page(screen: TheScreen, admin: Admin) -> Response:
+    site = screen.site
+    tokens, users = await to_thread(people.list_tokens, site, admin), await to_thread(people.list_users, site, admin)
+    return await screen.page("tokens", tokens=tokens, users=users, agents=await to_thread(sorted, site.project.agents))
+
+
+@router.get("/secrets")
+async def secrets_page(screen: TheScreen, admin: Admin) -> Response:
+    return await screen.page("secrets", secrets=await settings.list_secrets(screen.site, admin))
+
+
+@router.get("/account")
+async def account_page(screen: TheScreen) -> Response:
+    return await screen.page("account")

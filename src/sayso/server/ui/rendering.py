@@ -1,0 +1,96 @@
+"""Templates, and the frame that every page has."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import HTMLResponse, RedirectResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
+
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import Severity, Tier
+from sayso.server.api.basics import Person, Route, TheSite
+from sayso.server.api.calls import inbox
+from sayso.server.sessions import csrf_of
+from sayso.server.site import Site
+from sayso.server.ui import fields, words
+from sayso.server.visitors import Visitor
+
+BADGE_MOST = 20
+
+_templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= words.FILTERS
+_templates.globals |= {"fields": fields.fields, "field": fields.field, "setting_field": fields.setting_field}
+_templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity)}
+_templates.globals |= {"CALL_STATUSES": list(CallStatus), "RUN_STATUSES": list(RunStatus)}
+
+
+def page_router() -> APIRouter:
+    return APIRouter(include_in_schema=False, route_class=Route)
+
+
+def html(request: Request, template: str, status: int = 200, **values: object) -> Response:
+    """A template's text as an answer."""
+    visitor: Visitor | None = request.scope.get("sayso.visitor")
+
+    def link(**changes: object) -> str:
+        """This page's address with other parameters."""
+        query = {key: value for key, value in {**request.query_params, **changes}.items() if value}
+        return f"?{urlencode(query)}"
+
+    frame = {
+        "me": visitor and visitor.user,
+        "csrf": csrf_of(visitor.credentials.cookie) if visitor and not visitor.token else "",
+        "theme": theme if (theme := request.cookies.get("sayso_theme")) in ("light", "dark") else None,
+        "project": request.app.state.site.project.folder.name,
+        "query": request.query_params,
+        "link": link,
+        "badge": "",
+        "workers": None,
+    }
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(frame | values), status)
+
+
+@dataclass(frozen=True)
+class Screen:
+    """A signed-in user's request for a page."""
+
+    request: Request
+    site: Site
+    visitor: Visitor
+
+    async def page(self, template: str, **values: object) -> Response:
+        waiting = await inbox(self.site, self.visitor, limit=BADGE_MOST)
+        badge = f"{len(waiting.items)}{'+' * bool(waiting.next)}" if waiting.items else ""
+        return await self.part(template, badge=badge, workers=await self.site.background.workers_alive(), **values)
+
+    async def part(self, template: str, **values: object) -> Response:
+        """Without the frame."""
+        return await asyncio.to_thread(lambda: html(self.request, template, 200, **values))
+
+
+async def _screen(request: Request, site: TheSite, visitor: Person) -> Screen:
+    return Screen(request, site, visitor)
+
+
+TheScreen = Annotated[Screen, Depends(_screen)]
+
+
+def error_page(request: Request, refusal: HTTPException) -> Response:
+    """A refusal for a person. One who is not signed in is sent to do that, and then back."""
+    if refusal.status_code == 401 and not request.headers.get("authorization", "").lower().startswith("bearer"):
+        back = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if (query := request.url.query) else "")
+        return RedirectResponse("/sign-in" + (f"?{urlencode({'next': back})}" if back != "/" else ""), 303)
+    response = html(request, "error", refusal.status_code, refusal=refusal)
+    response.headers.update(refusal.headers or {})
+    return response

@@ -1,0 +1,87 @@
+// Putting fresh HTML from the server into the page.
+
+const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+const STYLES = {
+  hour: CLOCK,
+  clock: { ...CLOCK, second: "2-digit" },
+  full: { month: "short", day: "numeric", ...CLOCK, second: "2-digit" },
+};
+const FORMATS = Object.fromEntries(Object.entries(STYLES).map(([name, style]) => [name, new Intl.DateTimeFormat([], style)]));
+let toastTimer;
+
+export function toast(text, isProblem = false) {
+  const box = document.getElementById("toast");
+  box.textContent = text;
+  box.className = isProblem ? "bad" : "";
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => (box.textContent = ""), isProblem ? 10000 : 3500);
+}
+
+export function applyFilter() {
+  const wanted = document.querySelector("[data-filter]")?.value.trim().toLowerCase() ?? "";
+  for (const row of document.querySelectorAll("[data-row]")) row.hidden = !row.textContent.toLowerCase().includes(wanted);
+}
+
+// What new content needs: the reader's time zone, the filter, and streams for its runs.
+export function settle(root) {
+  for (const element of root.querySelectorAll("[datetime]")) {
+    const at = new Date(element.getAttribute("datetime"));
+    if (element.dataset.style in FORMATS) element.textContent = FORMATS[element.dataset.style].format(at);
+    element.title = at.toLocaleString();
+  }
+  applyFilter();
+  document.dispatchEvent(new Event("settled"));
+}
+
+export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+
+export async function load(address) {
+  const response = await fetch(address);
+  if (response.redirected) location.reload(); // signed out meanwhile
+  if (!response.ok) throw new Error("The page could not be brought up to date. Reload it.");
+  return parse(await response.text());
+}
+
+// Keeps a chat at its end, unless the reader has scrolled up.
+export function keepingEnd(change) {
+  const turns = document.getElementById("turns");
+  const atEnd = turns && turns.scrollHeight - turns.scrollTop - turns.clientHeight < 80;
+  change();
+  if (atEnd) turns.scrollTop = turns.scrollHeight;
+}
+
+// Replaces an element. The focus, the filter, and a card that someone may be typing in all stay.
+export function swap(old, fresh) {
+  const focused = document.activeElement;
+  const hadFocus = old.contains(focused);
+  for (const card of old.querySelectorAll("[data-keep]")) {
+    const twin = fresh.querySelector(`#${card.id}`);
+    if (twin?.dataset.keep === card.dataset.keep) twin.replaceWith(card);
+  }
+  const filter = old.querySelector("[data-filter]");
+  if (filter) fresh.querySelector("[data-filter]")?.replaceWith(filter);
+  keepingEnd(() => old.replaceWith(fresh));
+  for (const dialog of fresh.querySelectorAll("dialog[open]")) {
+    dialog.close(); // one that was moved is no longer modal
+    dialog.showModal();
+  }
+  const again = focused.isConnected ? focused : document.getElementById(focused.id) ?? document.getElementById("main");
+  if (hadFocus) again.focus({ preventScroll: true });
+  settle(fresh);
+}
+
+const latest = new Map();
+
+// Fetches an element again, by its id. Of two requests that overlap, the later one counts.
+export async function refresh(id, isNews = () => true) {
+  const address = document.getElementById(id)?.dataset.src ?? location.href;
+  const request = load(address);
+  latest.set(id, request);
+  const page = await request;
+  const [old, fresh] = [document, page].map((each) => each.getElementById(id));
+  if (latest.get(id) !== request || !old || !fresh) return;
+  const [badge, csrf] = [page.getElementById("badge"), page.querySelector("meta[name=csrf]")];
+  if (badge) document.getElementById("badge").textContent = badge.textContent;
+  if (csrf) document.querySelector("meta[name=csrf]").content = csrf.content;
+  if (isNews(old, fresh)) swap(old, fresh);
+}

@@ -1,0 +1,103 @@
+"""The project that the server's tests serve, its people, and shorthands."""
+
+import json
+import re
+import shutil
+import sys
+import time
+from functools import cache
+from pathlib import Path
+
+from sayso.server.accounts import User
+from sayso.server.passwords import hash_password
+from sayso.testing import ScriptedModel
+
+PASSWORD = "correct horse battery"
+USERS = (
+    User(name="dana", tier="operator", admin=True),
+    User(name="omar", tier="operator", agents=("support",)),
+    User(name="edith", tier="editor"),
+    User(name="rita", tier="reader", agents=("support",)),
+)
+CRM = f"""
+[sources.crm]
+kind = "mcp"
+command = {json.dumps(sys.executable)}
+args = ["crm.py"]
+"""
+
+hashed = cache(hash_password)
+
+
+def write_project(folder, more=""):
+    shutil.copytree(Path(__file__).with_name("project"), folder, ignore=shutil.ignore_patterns("__pycache__"))
+    with (folder / "sayso.toml").open("a") as file:
+        file.write(more)
+    return folder
+
+
+def add_users(accounts):
+    accounts.store.db.write(lambda sql: [accounts.insert_user(sql, user, hashed(PASSWORD), "test") for user in USERS])
+
+
+def script(project, *turns, agent="support"):
+    project.agents[agent].model = model = ScriptedModel(*turns)
+    return model
+
+
+def done(project):
+    """The writes that really happened."""
+    file = project.folder / "done.txt"
+    return file.read_text("utf-8").splitlines() if file.exists() else []
+
+
+def ok(response, status=None):
+    assert response.status_code == status if status else response.is_success, (response.status_code, response.text)
+    return response.json() if response.content else None
+
+
+def refused(response, status):
+    """The sentence that a request was refused with."""
+    return ok(response, status)["detail"]
+
+
+def eventually(found, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (value := found()):
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.02)
+    return value
+
+
+def reaches(client, run_id, status):
+    """The run, once it has this status."""
+    return eventually(lambda: (run := ok(client.get(f"/api/v1/runs/{run_id}")))["status"] == status and run)
+
+
+def ask(client, until, prompt="Go", agent="support", **body):
+    started = ok(client.post(f"/api/v1/agents/{agent}/runs", json={"prompt": prompt, **body}), 202)
+    return reaches(client, started["id"], until)
+
+
+def try_tool(client, tool, **arguments):
+    return ok(client.post(f"/api/v1/tools/{tool}/calls", json={"arguments": arguments}))
+
+
+def sign_in(client, name, password=PASSWORD):
+    """Gives the client a session, and the header that a page's script sends."""
+    response = client.post("/sign-in", data={"name": name, "password": password})
+    assert response.status_code == 303, response.text
+    client.headers["X-CSRF-Token"] = re.search(r'name="csrf" content="(\w+)"', client.get("/account").text)[1]
+    return client
+
+
+def frames(lines):
+    """Server-sent events, each as its id, its name and its data."""
+    frame = {}
+    for line in lines:
+        if line:
+            frame.update([line.split(": ", 1)])
+        else:
+            if "event" in frame:
+                yield frame.get("id") and int(frame["id"]), frame["event"], json.loads(frame["data"])
+            frame = {}
