@@ -116,20 +116,16 @@ async def step(folder: Path, cluster: Cluster, base_url: str) -> None:
 
 
 async def throughput(folder: Path, url: str, count: int) -> None:
-    """From the first step of a queue of runs to the last. Meanwhile it samples whether a writer has the lock."""
+    """From the first step of a queue of runs to the last."""
     async with load(folder, store=url) as project, background(project):
         prompts = (Script(steps=5, latency_ms=50, seed=seed).prompt() for seed in range(RUNS))
         await asyncio.gather(*map(project.agents["bench"].astart, prompts))
         with workers(folder, url, count):
-            locked, done = [], asyncio.create_task(finished(project, 0.25))
-            while not (await asyncio.wait([done], timeout=0.03))[0]:
-                if value(project, "SELECT count(*) FROM procrastinate_workers"):
-                    locked.append(value(project, "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") > 0)
-            done.result()
+            await finished(project, 0.25)
         took = value(project, "SELECT max(at) - min(at) FROM events WHERE type = 'run_moved'") / 1000
     row(
         f"Runs a second (5 writes each, 50 ms a model request) with {count} worker{'s' * (count > 1)}",
-        f"{RUNS / took:.0f}, with the writers' lock held {statistics.mean(locked):.0%} of the time",
+        f"{RUNS / took:.0f}",
     )
 
 

@@ -12,8 +12,8 @@ import pytest
 from sayso import load
 from sayso.store.verify import verify
 from sayso.workers import background, work, worker
-from tests.postgres import binaries
-from tests.workers.shop import call, ledger, names
+from tests.postgres import PASSWORD, binaries
+from tests.workers.shop import call, ledger, names, prompt
 
 pytestmark = pytest.mark.slow
 
@@ -155,3 +155,12 @@ async def test_a_dump_restores_to_a_store_that_verifies_and_queues(project, star
             while restored.runtime.get_run(run.id).status != "completed":
                 await asyncio.sleep(0.02)
     assert names() == ["a"]
+
+
+async def test_the_owner_of_a_database_needs_no_other_right(model, postgres_cluster, until):
+    with postgres_cluster.connect() as admin:
+        admin.execute(f"CREATE ROLE plain LOGIN PASSWORD '{PASSWORD}'")
+    url = postgres_cluster.create_database("OWNER plain").replace("//sayso:", "//plain:")
+    async with load(store=url) as project, work(project):
+        run = await project.agents["clerk"].astart(prompt(call("write", name="a")))
+        await until(lambda: project.runtime.get_run(run.id).status == "completed")
