@@ -25,7 +25,12 @@ from pathlib import Path
 HERE = Path(__file__).absolute()
 BENCH = HERE.parent.parent / ".bench"
 FASTMCP = BENCH / "venvs" / "fastmcp" / "bin" / "python"
-QUIET = {"FASTMCP_LOG_LEVEL": "ERROR", "FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off", "DO_NOT_TRACK": "1"}
+QUIET = {
+    "FASTMCP_LOG_LEVEL": "ERROR",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+    "FASTMCP_TELEMETRY_MODE": "off",
+    "DO_NOT_TRACK": "1",
+}
 MODERN, HANDSHAKE = "2026-07-28", "2025-11-25"
 PROJECT = """
 [sources.up]

@@ -13,6 +13,7 @@ from a2a.utils import errors
 
 from sayso import Agent, Rule, Runtime, load
 from sayso.core.errors import ModelError
+from sayso.core.shield import Alarm
 from sayso.sources import A2ASource
 from sayso.testing import ScriptedModel, call
 from sayso.workers import work
@@ -210,6 +211,29 @@ async def test_a_token_has_only_its_own_tasks(live):
         assert await listed(client, page_token=ids[1]) == ([0], "")
         assert await listed(client, context_id="c") == ([2, 1], "")
         assert await listed(client, status=types.TaskState.TASK_STATE_INPUT_REQUIRED) == ([0], "")
+
+
+async def test_a_subscription_ends_with_its_token(live):
+    script(live, REFUND)
+    async with connected(live, live.token("partner", agent="support")) as client:
+        events = client.subscribe(types.SubscribeToTaskRequest(id=(await send(client, "Refund A1")).id))
+        await anext(events)
+        live.accounts.revoke_token("partner", by="dana")
+        with pytest.raises(errors.TaskNotFoundError, match="revoked"):
+            await anext(events)
+
+
+async def test_a_prompt_that_a_shield_blocks_is_rejected(live):
+    class Closed:
+        name = "closed"
+
+        def check(self, content):
+            return Alarm("block", "We are closed.")
+
+    model = script(live)
+    live.project.agents["support"].shields = [Closed()]
+    async with connected(live) as client:
+        assert (state(await send(client, "Hello")), model.requests) == ("rejected", [])
 
 
 async def test_what_cannot_be_a_prompt_is_refused_before_any_run(live):

@@ -6,8 +6,8 @@ import mcp
 import pytest
 from mcp import types
 
-from sayso import Rule
-from sayso.core.errors import StoreError
+from sayso import Rule, Tool
+from sayso.core.errors import Question, StoreError
 from tests.server.gateway.kit import ERAS, answering, call_of, connected, ledger, said, status
 
 
@@ -145,3 +145,30 @@ async def test_an_external_result_is_collected(live, token):
         assert "another system" in said(waiting)
         await live.project.runtime.asubmit(call_of(waiting), 7)
         assert (await client.call_tool("count_stock", {"item": "hats"})).structured_content == {"result": 7}
+
+
+@pytest.mark.parametrize("schema", [{"type": "array"}, {"type": "object", "properties": {"at": {"type": "object"}}}])
+async def test_a_question_that_fits_no_form_is_pending(live, token, schema):
+    def ask():
+        raise Question("Where?", schema=schema)
+
+    live.project.agents["support"].add_tool(
+        Tool.from_schema("ask", "Ask.", {"type": "object"}, ask, severity="read-only")
+    )
+    asked, callback = answering()
+    async with connected(live, token, elicitation_callback=callback) as client:
+        assert (status(await client.call_tool("ask")), asked) == ("pending", [])
+
+
+@pytest.mark.parametrize("mode", ERAS)
+async def test_unusual_schemas_and_values_come_through_unchanged(live, token, mode):
+    schema = {"type": "object", "properties": {"any": True, "none": False, "n": {"default": None, "const": None}}}
+    echo = Tool.from_schema("echo", "Echo.", schema, lambda **sent: sent["any"], severity="read-only")
+    live.project.agents["support"].add_tool(echo)
+    async with connected(live, token, mode=mode) as client:
+        [listed] = [tool for tool in (await client.list_tools()).tools if tool.name == "echo"]
+        assert listed.input_schema["properties"]["n"] == schema["properties"]["n"]
+        for value in [{"a": None, "b": 2**70, "c": "\0 é 😀"}, [], 0, None]:
+            result = await client.call_tool("echo", {"any": value})
+            assert result.structured_content == (value if isinstance(value, dict) else {"result": value})
+        assert (await client.call_tool("echo", {"any": ""})).is_error is False

@@ -1,7 +1,6 @@
 """One token's dealings with one agent: starting, reading, answering and following its own tasks."""
 
-import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,10 +13,11 @@ from sayso.core.errors import Conflict, NotFound
 from sayso.core.json import fingerprint
 from sayso.core.results import Run
 from sayso.core.state import RunState
-from sayso.core.values import seconds
+from sayso.core.values import moment, now, seconds
 from sayso.server.a2a import tasks
 from sayso.server.accounts import Token
-from sayso.store import Store
+from sayso.store import Store, worklog
+from sayso.store.driver import Sql
 from sayso.workers import Background
 
 Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
@@ -110,30 +110,42 @@ class Caller:
     async def updates(self, task_id: str, *, through_pauses: bool = False) -> AsyncGenerator[Update, None]:
         """The task, then its model's text and its changes, until it ends or, by default, waits for a person."""
         chunks: list[str] = []
-        loop, streamed = asyncio.get_running_loop(), ""
+        streamed, seen = "", 0
         with self._store.news.watch(task_id) as watch:
 
             def hear(chunk: str) -> None:
-                loop.call_soon_threadsafe(chunks.append, chunk)
+                chunks.append(chunk)
                 watch.wake()
 
             with self.background.on_text(task_id, hear):
                 yield (task := await self.task(task_id))
                 while task.status.state in (tasks.OPEN if through_pauses else tasks.BUSY):
                     await watch.wait()
-                    before, task = task.status, await self.task(task_id)
+                    before, head = task.status, await self._store.db.aread(partial(self._head, task_id))
+                    if head != seen:  # a chunk of text is no reason to read the whole run again
+                        seen, task = head, await self.task(task_id)
                     text, chunks[:] = "".join(chunks), []
                     if text:
                         yield _piece(task, text, append=bool(streamed))
                         streamed += text
-                    for answer in (artifact.parts[0].text for artifact in task.artifacts):
-                        # The stored answer is the truth: the stream may have missed text, or held earlier turns'.
-                        whole = bool(streamed) and answer.startswith(streamed)
-                        yield _piece(task, answer[len(streamed) :] if whole else answer, append=whole, last=True)
-                    if (task.status.state, task.status.message.parts) != (before.state, before.message.parts):
-                        yield types.TaskStatusUpdateEvent(
-                            task_id=task.id, context_id=task.context_id, status=task.status
-                        )
+                    for update in _changes(task, before, streamed):
+                        yield update
+
+    def _head(self, task_id: str, sql: Sql) -> int:
+        """How many events the run has. A stream can last for days, so it must not outlast its token."""
+        expired = self.token.expires_at is not None and self.token.expires_at <= moment(now())
+        if expired or not self._store.read_records(sql, "token", self.token.id):
+            raise TaskNotFoundError("The token has been revoked, or has expired.")
+        return worklog.head_of(sql, task_id).seq
+
+
+def _changes(task: types.Task, before: types.TaskStatus, streamed: str) -> Iterator[Update]:
+    for answer in (artifact.parts[0].text for artifact in task.artifacts):
+        # The stored answer is the truth: the stream may have missed text, or held earlier turns'.
+        whole = bool(streamed) and answer.startswith(streamed)
+        yield _piece(task, answer[len(streamed) :] if whole else answer, append=whole, last=True)
+    if (task.status.state, task.status.message.parts) != (before.state, before.message.parts):
+        yield types.TaskStatusUpdateEvent(task_id=task.id, context_id=task.context_id, status=task.status)
 
 
 def _piece(task: types.Task, text: str, *, append: bool, last: bool = False) -> types.TaskArtifactUpdateEvent:

@@ -158,8 +158,7 @@ class Desk:
                     key = matching.key_after(thread, found.run.id if found else None)
                     doubted = found.run.in_doubt if found else ()
                     call = await self._make(request, thread, await self._marks(request.client), key, doubted)
-                    visit.require_client()
-                    if call.status.settled and not call.summary and await self._collect(call.run_id):  # never waited
+                    if call.status.settled and not call.summary and await self._collect(visit, call):  # never waited
                         return Outcome(call)
                     outcome = await self._follow(visit, call.run_id, made_here=True)
                 if outcome:
@@ -177,7 +176,7 @@ class Desk:
                 run = await self._runtime.aview(found.run)
                 if run.status.ended:
                     if made_here or found.waited or found.collected or found.age_ms >= FIRST_CLAIM_MS:
-                        return await self._hand_over(found, run.calls[0], made_here)
+                        return await self._hand_over(visit, found, run.calls[0], made_here)
                 elif _can_go_on(run) or (run.unknown and not tried):
                     with suppress(Conflict):  # its owner is at work
                         await self._runtime.aresume(run_id, agent=visit.request.client.agent)
@@ -186,17 +185,24 @@ class Desk:
                     return outcome
                 await watch.wait()
 
-    async def _hand_over(self, found: Latest, call: Call, made_here: bool) -> Outcome | None:
+    async def _hand_over(self, visit: "_Visit", found: Latest, call: Call, made_here: bool) -> Outcome | None:
         """An ungated call answers one request only, so the next gets None, and a call of its own."""
         outcome = Outcome(call, edited=found.call is not None and found.call.edited)
         if found.open:
             return outcome
-        if not found.collected and await self._collect(found.run.id):
+        if not found.collected and await self._collect(visit, call):
             return replace(outcome, repeat=not (made_here or found.waited))
         return replace(outcome, repeat=True) if found.gated else None
 
-    async def _collect(self, run_id: str) -> bool:
-        return await self._store.db.awrite(partial(matching.collect, store=self._store, run_id=run_id))
+    async def _collect(self, visit: "_Visit", call: Call) -> bool:
+        """Takes the outcome for this request, as its last step. False if another request has had it."""
+        if call.untrusted:
+            await add_marks(self._store, visit.request.client.token, untrusted=call.untrusted)
+        visit.require_client()
+        taken = await self._store.db.awrite(partial(matching.collect, store=self._store, run_id=call.run_id))
+        if taken and visit.gone:
+            await self._store.db.awrite(partial(matching.put_back, store=self._store, run_id=call.run_id))
+        return taken
 
 
 @dataclass

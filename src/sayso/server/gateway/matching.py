@@ -121,3 +121,8 @@ def collect(sql: Sql, store: Store, run_id: str) -> bool:
         return False
     store.write_record(sql, COLLECTED, run_id, True, 2 * UNCOLLECTED_MS / 1000)
     return True
+
+
+def put_back(sql: Sql, store: Store, run_id: str) -> None:
+    """Undoes `collect`, for a client that left at the last moment."""
+    store.write_record(sql, COLLECTED, run_id, None)
