@@ -38,7 +38,8 @@ from `sayso check`. |
 - **With no terminal**, nothing prompts. A secret is then read from standard input.
 - **Text stays text.** Escape sequences and characters that reorder text are shown as `\\u001b` and the like. `--json`
   has the exact values. Times are local, and ids are never cut.
-- **Reading creates no store**, except that the first listing of a remote source has to store its pins.
+- **Reading creates no store**, except that the first listing of a remote source has to store its pins. `log`,
+  `secrets`, `calls list` and `calls show` import none of the project's code.
 """
 
 CONFIGURATION = """\

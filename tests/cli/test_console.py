@@ -43,6 +43,10 @@ def test_prose_keeps_other_scripts_and_a_line_shows_what_is_invisible():
     assert text.line("a\u200bb\u3164c\n日本") == "a\\u200bb\\u3164c\\n日本"
 
 
+def test_a_message_does_not_pass_off_a_no_break_space_as_a_space():
+    assert text.joined(" a\n  b\xa0c\n") == "a b\\u00a0c"
+
+
 def test_hostile_text_stays_text_in_every_view(model):
     model.say(call("hello", name=HOSTILE), HOSTILE)
     ran = sayso("run", "clerk", HOSTILE, "--user", HOSTILE).ok()
@@ -95,6 +99,7 @@ def test_json_is_one_value_whatever_tools_print(project):
         ("calls show run_1", "There is no call"),
         ("calls resolve call_1", "--not-happened"),
         ("calls list --status waiting", "pending"),
+        ("call shop.hello --user Zo\udceb", "argument 4 is not valid text"),
         ("resume run_1", "There is no run"),
         ("cancel run_1", "There is no run"),
         ("log show 1", "There is no run"),
@@ -108,6 +113,7 @@ def test_json_is_one_value_whatever_tools_print(project):
         ("tools inspect shp", "Did you mean 'shop'"),
         ("tools inspect shop --for-tool helo", "Did you mean 'hello'"),
         ("policy replay gone.toml", "gone.toml"),
+        ("tools set-operation shop refund --deny-when args.cents>\u200b1", "\\u200b"),
         ("secrets unset nothing", "There is no secret"),
     ],
 )
@@ -171,6 +177,10 @@ def test_a_closed_pipe_ends_it_quietly(project):
         done = subprocess.run([*COMMAND, "tools", "list", *more], stdout=writing, stderr=subprocess.PIPE)
         assert (done.returncode, done.stderr) == (141, b"")
     os.close(writing)
+
+
+def test_closed_streams_are_no_error(project):
+    assert spawn(*COMMAND, "tools", "list", "--json", command=["sh", "-c", '"$@" <&- >&-', "sh"]).ok().err == ""
 
 
 def test_tables_keep_ids_whole_and_columns_aligned(project, monkeypatch):

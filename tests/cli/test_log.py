@@ -61,18 +61,26 @@ def test_an_export_verifies_elsewhere_with_the_public_key_alone(runs, tmp_path_f
 
 
 def test_a_changed_store_fails_and_its_export_replaces_nothing(runs):
+    sayso("log", "export", "log.jsonl").ok()
+    sayso("log", "export", "log.jsonl").ok()
+    earlier = Path("log.jsonl").read_bytes()
     with closing(sqlite3.connect(".sayso/sayso.db")) as store, store:
         store.execute("UPDATE events SET data = replace(data, 'Hello', 'Howdy')")
     ran = sayso("log", "verify", "--json")
     assert (ran.status, ran.json["ok"]) == (1, False) and runs[0] in ran.json["problems"][0]
-    Path("log.jsonl").write_text("an earlier export")
     sayso("log", "export", "log.jsonl").refused(1, "does not verify")
-    assert [path.read_text() for path in Path().glob("*log.jsonl*")] == ["an earlier export"]
+    assert [path.read_bytes() for path in Path().glob("*log.jsonl*")] == [earlier]
 
 
 @pytest.mark.parametrize("file", ["sayso.toml", "shop.py", ".sayso/sayso.db", ".sayso", "no/folder.jsonl"])
 def test_an_export_does_not_go_just_anywhere(runs, file):
     sayso("log", "export", file).refused(2, file)
+
+
+def test_the_worklog_can_be_read_while_the_projects_code_is_broken(runs):
+    Path("shop.py").write_text("raise RuntimeError")
+    assert len(found()) == len(sayso("calls", "list", "--json").ok().json) == 3
+    sayso("log", "verify").ok()
 
 
 def test_erasing(runs):

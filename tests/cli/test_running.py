@@ -67,6 +67,21 @@ def test_an_unknown_outcome_that_happened_is_not_repeated(model, ledger):
     assert ledger() == ["sent"]
 
 
+def test_a_called_agents_approval_is_resumed_through_the_outer_run(project, model, ledger):
+    with (project / "sayso.toml").open("a") as file:
+        file.write("[sources.desk]\nkind = 'agent'\nagent = 'clerk'\n")
+        file.write("[agents.boss]\nmodel = 'openai-chat:test'\nrole = 'operator'\ntools = ['desk.*']\n")
+
+    def delegate(request):
+        tool = request["tools"][0]["function"]
+        return call(tool["name"], **dict.fromkeys(tool["parameters"]["required"], "Refund"))
+
+    model.say(delegate, call("refund", order="A1", cents=900), "Refunded.", "Delegated.")
+    run = sayso("run", "boss", "Go", "--json").json
+    assert f"sayso resume {run['id']}" in sayso("calls", "approve", run["pending"][0]["id"]).ok().err
+    assert (sayso("resume", run["id"]).ok().out, ledger()) == ("Delegated.\n", ["A1 900"])
+
+
 def test_cancel(model, ledger):
     run, (waiting,) = paused(model, call("refund", order="A1", cents=1))
     assert sayso("cancel", run, "--json").ok().json["calls"][0]["status"] == "cancelled"

@@ -96,18 +96,28 @@ def _top(
     """Sayso runs the tools of LLM agents: only as policy allows, never twice by accident, and all on record."""
 
 
+def _require_text(arguments: Sequence[str]) -> None:
+    """Bytes that the locale cannot decode would reach a tool as question marks."""
+    for number, argument in enumerate(arguments, 1):
+        try:
+            argument.encode()
+        except UnicodeEncodeError:
+            raise typer.BadParameter(f"argument {number} is not valid text. Use UTF-8, and a UTF-8 locale.") from None
+
+
 def execute(arguments: Sequence[str]) -> int:
     """Carries out a command line, and returns its exit status. Whatever goes wrong is one line on standard error."""
     command = typer.main.get_command(app)
     try:
         try:
+            _require_text(arguments)
             with command.make_context("sayso", list(arguments)) as ctx:
                 command.invoke(ctx)
         finally:
             sys.stdout.flush()
     except typer.Exit as done:
         return done.exit_code
-    except (KeyboardInterrupt, typer.Abort):
+    except (KeyboardInterrupt, EOFError, typer.Abort):
         print("\nInterrupted.", file=sys.stderr)
         return INTERRUPTED
     except BrokenPipeError:
@@ -121,6 +131,9 @@ def execute(arguments: Sequence[str]) -> int:
 
 def main() -> int:
     """The program's entry point."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it is closed, and the next file to be opened would take its number
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

@@ -8,7 +8,7 @@ from sayso.cli import views
 from sayso.cli.console import AsJson, emit, note, opened, out, parse_arguments
 from sayso.cli.following import leave
 from sayso.cli.options import ForUser, ToolName, named
-from sayso.cli.text import line
+from sayso.cli.text import joined
 from sayso.core.json import as_text
 from sayso.core.results import Call, Run
 from sayso.core.status import CallStatus
@@ -49,9 +49,9 @@ def _show(made: Call, run: Run, *, as_reader: bool) -> None:
     elif not made.status.settled:
         views.note_waiting(run)
     else:
-        text = " ".join(as_text(made.content).split())
+        text = joined(as_text(made.content))
         if as_reader and text.endswith("not to reader."):
             text += " Name a tier with --role."
         elif made.error:
             text += f" For the cause: sayso calls show {made.id}"
-        note(f"{made.status.capitalize()}: {line(text)}")
+        note(f"{made.status.capitalize()}: {text}")

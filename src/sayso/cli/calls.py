@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from sayso.cli import options, views
-from sayso.cli.console import AsJson, emit, fields, note, opened, out, parse_arguments, parse_json, table
+from sayso.cli.console import AsJson, emit, fields, note, opened, out, parse_arguments, parse_json, records, table
 from sayso.cli.options import CallId, named
 from sayso.cli.text import line, literal
 from sayso.core.errors import ConfigError
@@ -32,8 +32,8 @@ def list_calls(
     """List calls, newest first."""
     wanted = {"status": status, "agent": agent, "tool": tool, "user": user, "before": before}
     period = {"since": options.moment(since), "until": options.moment(until)}
-    with opened(create=False) as project:
-        calls = options.page(project.runtime.calls, limit, as_json, **wanted, **period)
+    with records() as runtime:
+        calls = options.page(runtime.calls, limit, as_json, **wanted, **period)
     if as_json:
         emit(calls)
         return
@@ -44,8 +44,8 @@ def list_calls(
 @app.command()
 def show(call_id: CallId, as_json: AsJson = False) -> None:
     """Show a call, its result, and what decided it."""
-    with opened(create=False) as project:
-        call = project.runtime.get_call(call_id)
+    with records() as runtime:
+        call = runtime.get_call(call_id)
     if as_json:
         emit(call)
         return

@@ -18,13 +18,13 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from sayso.cli.text import cell, line, prose
+from sayso.cli.text import cell, joined, line, prose
 from sayso.core.errors import ConfigError, NotFound, SaysoError, StoreError
 from sayso.core.json import Json, JsonObject, loads, plain
 
 if TYPE_CHECKING:
     from sayso.project import Project
-    from sayso.store import Store
+    from sayso.runtime import Runtime
 
 DONE, FAILED, WRONG, WAITING = range(4)
 LARGEST_INPUT = 16 << 20
@@ -93,38 +93,58 @@ def opened(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
 
     with ExitStack() as stack:
         project = load()
-        if not (create or _has_store(project) or (lists and project.runtime.catalog.sources)):
-            project = _on_empty_store(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        if not (create or _exists(project.runtime) or (lists and project.runtime.catalog.sources)):
+            project = load(store=_scratch(stack))
+            _open_without_key_file(project.runtime)
         _process.scrub = project.runtime.store.secrets.scrub
         yield stack.enter_context(project)
 
 
-def _has_store(project: "Project") -> bool:
-    """False if opening the project's store would create a file."""
-    driver = project.runtime.store.db.driver
+@contextmanager
+def records(*, create: bool = False, missing: str | None = None) -> Iterator["Runtime"]:
+    """The project's store, in a runtime with no tools: none of the project's code runs, and none has to work.
+
+    Without `create`, a store that does not exist reads as an empty one, or is an error that ends in `missing`.
+    """
+    from sayso.runtime import Runtime
+
+    with ExitStack() as stack:
+        runtime = Runtime(retention=project_tables().get("retention"))
+        if not (create or _exists(runtime)):
+            if missing is not None:
+                raise StoreError(f"There is no store at {runtime.store.location}. {missing}")
+            _open_without_key_file(runtime := Runtime(_scratch(stack)))
+        _process.scrub = runtime.store.secrets.scrub
+        yield stack.enter_context(runtime)
+
+
+def project_tables() -> JsonObject:
+    """The content of `sayso.toml`, with nothing that it names loaded."""
+    from sayso.project.project import KEYS
+    from sayso.project.tables import checked, read_toml, within
+    from sayso.store.store import PROJECT_FILE, project_folder
+
+    with within(file := project_folder() / PROJECT_FILE):
+        return checked(read_toml(file), KEYS) if file.exists() else {}
+
+
+def _exists(runtime: "Runtime") -> bool:
+    driver = runtime.store.db.driver
     return not driver.embedded or Path(driver.location).exists()
 
 
-def require_store(project: "Project", advice: str = "") -> "Store":
-    """The project's store, for a command to which a missing one must not look like an empty one."""
-    from sayso.store.store import default_location, driver_for
-
-    if (location := driver_for(default_location(project.folder)).location) != project.runtime.store.location:
-        raise StoreError(f"There is no store at {location}. {advice}")
-    return project.runtime.store
+def _scratch(stack: ExitStack) -> Path:
+    return Path(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
 
 
-def _on_empty_store(folder: Path) -> "Project":
-    from sayso.project import load
+def _open_without_key_file(runtime: "Runtime") -> None:
     from sayso.store.keys import Key
 
-    project = load(store=folder / "empty.db")
     with ExitStack() as stack:
-        if not os.environ.get("SAYSO_KEY"):  # or else the store would leave a key file behind
+        if not os.environ.get("SAYSO_KEY"):
             os.environ["SAYSO_KEY"] = Key().text
             stack.callback(os.environ.pop, "SAYSO_KEY")
-        project.runtime.store.db.read(project.runtime.store.key)
-    return project
+        runtime.store.db.read(runtime.store.key)
 
 
 def stdout() -> TextIO:
@@ -206,22 +226,19 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 def interactive() -> bool:
     """Whether there is someone to ask."""
-    return bool(sys.stdin) and sys.stdin.isatty() and sys.stderr.isatty()
+    return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def read_secret(label: str) -> str:
     """A value that must not be on a command line: from a prompt that does not echo, or else all of standard input."""
-    if sys.stdin and sys.stdin.isatty():
-        try:
-            return getpass.getpass(f"{line(label)}: ")
-        except EOFError:
-            raise typer.Abort from None
+    if sys.stdin.isatty():
+        return getpass.getpass(f"{line(label)}: ")
     return read_input().rstrip("\r\n")
 
 
 def read_input() -> str:
     """All of standard input."""
-    data = sys.stdin.buffer.read(LARGEST_INPUT + 1) if sys.stdin else b""
+    data = sys.stdin.buffer.read(LARGEST_INPUT + 1)
     if len(data) > LARGEST_INPUT:
         raise ConfigError(f"Standard input holds more than {LARGEST_INPUT:,} bytes.")
     try:
@@ -265,5 +282,5 @@ def report(error: Exception) -> int:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     elif not isinstance(error, SaysoError):
         message = f"Unexpected {type(error).__name__}: {error} (SAYSO_DEBUG=1 shows where)."
-    note(f"Error: {line(' '.join(_process.scrub(message).split()))}")
+    note(f"Error: {joined(_process.scrub(message))}")
     return status

@@ -8,7 +8,7 @@ import typer
 
 from sayso.cli import asking, views
 from sayso.cli.console import emit, interactive, note, out, stdout
-from sayso.cli.text import line
+from sayso.cli.text import joined
 from sayso.core.results import CallUpdate, Run, TextUpdate, Update
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.threads import block
@@ -26,6 +26,7 @@ class Follower:
     as_json: bool = False
     chatting: bool = False
     _told: set[tuple[str, CallStatus]] = field(default_factory=set)
+    _background: bool = False
     _streamed: bool = False
     _mid_line: bool = False
 
@@ -50,7 +51,9 @@ class Follower:
 
     def resume(self, run_id: str) -> Run:
         """`follow`, for a run that exists."""
-        self._told.update((call.id, call.status) for call in self.project.runtime.get_run(run_id).calls)
+        state = self.project.runtime.store.state(run_id)
+        self._told.update((call.id, call.status) for call in state.calls.values())
+        self._background = state.start.background
         return self.follow(lambda: self.project.resume(run_id), lambda: self.project.astream_resume(run_id))
 
     def _resume(self, run_id: str) -> Run:
@@ -70,7 +73,8 @@ class Follower:
         try:
             run = block(self._watch(updates())) if self.live else whole()
         except KeyboardInterrupt:
-            note("\nThe run is cancelled. A write that was under way is in: sayso calls list --status unknown", end="")
+            fate = "left for a server or worker" if self._background else "cancelled"
+            note(f"\nThe run is {fate}. A write that was under way is in: sayso calls list --status unknown", end="")
             raise
         finally:
             self._end_line()
@@ -110,7 +114,7 @@ class Follower:
         elif run.status is RunStatus.COMPLETED and not self._streamed and not run.erased:
             out(views.as_result(run.answer))
         if run.status is RunStatus.FAILED:
-            note(f"Error: {line(' '.join((run.error or 'The run failed.').split()))} (sayso log show {run.id})")
+            note(f"Error: {joined(run.error or 'The run failed.')} (sayso log show {run.id})")
         elif run.status is RunStatus.CANCELLED:
             note(f"The run {run.id} was cancelled.")
         if not self.as_json:

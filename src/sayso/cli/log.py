@@ -9,7 +9,7 @@ import typer
 
 from sayso.cli import options, timeline
 from sayso.cli.asking import confirm
-from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, opened, out, require_store, table
+from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, out, records, table
 from sayso.cli.options import RunId, named
 from sayso.cli.text import brief, cell, count, line
 from sayso.core.errors import ConfigError
@@ -41,9 +41,9 @@ def list_runs(
     period = {"since": options.moment(since), "until": options.moment(until), "before": before}
     if changes and any(wanted.values()):
         raise ConfigError("Changes are filtered only by --since and --until.")
-    with opened(create=False) as project:
-        runs = options.page(project.runtime.runs, limit, as_json, changes=changes, **wanted, **period)
-        made = [each for run in runs for each in timeline.changes(project.runtime.store, run.id)] if changes else []
+    with records() as runtime:
+        runs = options.page(runtime.runs, limit, as_json, changes=changes, **wanted, **period)
+        made = [each for run in runs for each in timeline.changes(runtime.store, run.id)] if changes else []
     if as_json:
         emit(made if changes else runs)
     elif changes:
@@ -62,8 +62,8 @@ def _about(run: Run) -> str:
 @app.command()
 def show(run_id: RunId, as_json: AsJson = False) -> None:
     """Show a run, event by event."""
-    with opened(create=False) as project:
-        run, entries = project.runtime.get_run(run_id), project.runtime.store.events(run_id)
+    with records() as runtime:
+        run, entries = runtime.get_run(run_id), runtime.store.events(run_id)
     if as_json:
         emit(run.to_json() | {"events": [entry.to_json() for entry in entries]})
     else:
@@ -83,8 +83,8 @@ def verify(
     if file and public_key:
         report = _verify_file(file, [verifying.public_key(public_key)])
     else:
-        with opened(create=False) as project:
-            store = require_store(project, "Give the key to check the export with as --public-key." if file else "")
+        with records(missing="Give the key to check the export with as --public-key." if file else "") as runtime:
+            store = runtime.store
             report = _verify_file(file, exports.public_keys(store)) if file else verifying.verify(store, public_key)
     if as_json:
         emit({"ok": report.ok, **vars(report)})
@@ -119,21 +119,26 @@ def export(
 ) -> None:
     """Write the worklog as JSON Lines that end in a signed seal.
 
-    The file appears whole or not at all, and only you can read it.
+    The file appears whole or not at all, and only you can read it. It replaces no file but an earlier export.
     """
-    with opened(create=False) as project:
-        report = _export(require_store(project), file.expanduser().resolve())
+    with records(missing="") as runtime:
+        report = _export(runtime.store, file.expanduser().resolve())
     key = report.public_keys[0]
     done(as_json, {"file": str(file), **vars(report)}, f"Wrote {_size(report)} to {file}.")
     if not as_json:
         note(f"Anyone can check it with: sayso log verify {file} --public-key {key}")
 
 
+def _is_export(file: Path) -> bool:
+    with file.open(encoding="utf-8-sig", errors="replace") as stream:
+        return stream.read(20).startswith(('{"run":"run_', '{"type":"seal"'))
+
+
 def _export(store: Store, file: Path) -> verifying.Report:
-    if not protected().isdisjoint((file, *file.parents)):
-        raise ConfigError(f"{file} is one of the project's own files. Name another.")
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise ConfigError(f"{file} cannot be written. Name a plain file in a folder that exists.")
+    if file in protected() or (file.exists() and file.stat().st_size and not _is_export(file)):
+        raise ConfigError(f"{file} is no export, so it is not replaced. Name another file.")
     number, draft = tempfile.mkstemp(prefix=f".{file.name[:100]}.", dir=file.parent)
     try:
         with os.fdopen(number, "w", encoding="utf-8", newline="\n") as stream:
@@ -157,10 +162,9 @@ def erase(
     if (user is None) == (older_than is None):
         raise ConfigError("Say what to erase with one of --user and --older-than.")
     age = options.span(older_than) if older_than else 0
-    with opened(create=False) as project:
+    with records() as runtime:
         which = f"of the user {user!r}" if user else f"older than {older_than}"
         confirm(f"Erase the content of all runs {which}? This cannot be undone.", yes=yes or as_json)
-        runtime = project.runtime
         erased = runtime.erase(user) if user else erasure.erase_older(runtime.store, age, system_user())
     done(as_json, {"erased": erased}, f"Erased the content of {count(erased, 'run')}.")
 
@@ -168,6 +172,6 @@ def erase(
 @app.command("public-key")
 def show_public_key(as_json: AsJson = False) -> None:
     """Print the public key that the worklog and its exports verify with."""
-    with opened() as project:
-        key, *earlier = exports.public_keys(project.runtime.store)
+    with records(create=True) as runtime:
+        key, *earlier = exports.public_keys(runtime.store)
     done(as_json, {"public_key": key, "earlier": earlier}, key)

@@ -2,11 +2,9 @@
 
 import typer
 
-from sayso.cli.console import AsJson, emit, note, table
+from sayso.cli.console import AsJson, emit, note, project_tables, table
 from sayso.project import plugins
-from sayso.project.project import KEYS
-from sayso.project.tables import checked, read_toml, within
-from sayso.store.store import PROJECT_FILE, project_folder
+from sayso.store.store import PROJECT_FILE
 
 app = typer.Typer()
 
@@ -14,9 +12,7 @@ app = typer.Typer()
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
     """List the installed plugins, and whether this project has them on. None is imported."""
-    file = project_folder() / PROJECT_FILE
-    with within(file):  # the project is not loaded, as a missing or broken plugin would stop that
-        on = checked(read_toml(file), KEYS).get("plugins", ()) if file.exists() else ()
+    on = project_tables().get("plugins", ())
     installed = plugins.installed()
     for name in sorted(set(on) - {plugin.name for plugin in installed}):
         note(f"{PROJECT_FILE} names the plugin {name!r}, which is not installed.")

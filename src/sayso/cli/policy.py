@@ -57,7 +57,7 @@ def _rules_in(file: Path, project: Project) -> list[Rule]:
         for rule in rules:
             if rule.source not in sources and rule.source not in tables.get("plugins", ()):
                 raise ConfigError(
-                    f"The rule {rule.label} names no source of this project.{nearest(rule.source, sources)}"
+                    f"The rule {rule.label} names no source of this project.{nearest(rule.source.lower(), sources)}"
                 )
     return rules
 

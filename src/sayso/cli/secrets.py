@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, opened, out, read_secret, require_store
+from sayso.cli.console import AsJson, done, emit, note, out, read_secret, records
 from sayso.core.errors import ConfigError
 from sayso.runtime.admin import system_user
 from sayso.store.keys import Key
@@ -19,16 +19,16 @@ def set_secret(ctx: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Store a secret, encrypted. Its value comes from a prompt, or else from standard input."""
     if ctx.args:
         raise ConfigError("A secret is not taken from the command line, where others can see it. Leave the value out.")
-    with opened() as project:
-        project.runtime.admin.set_secret(name, read_secret(f"Value of {name}"))
+    with records(create=True) as runtime:
+        runtime.admin.set_secret(name, read_secret(f"Value of {name}"))
     done(as_json, {"name": name}, f"Stored the secret {name}.")
 
 
 @app.command("list")
 def list_secrets(as_json: AsJson = False) -> None:
     """List the secrets' names. No command shows a value."""
-    with opened(create=False) as project:
-        names = sorted(project.runtime.admin.secret_names())
+    with records() as runtime:
+        names = sorted(runtime.admin.secret_names())
     if as_json:
         emit(names)
     elif names:
@@ -40,8 +40,8 @@ def list_secrets(as_json: AsJson = False) -> None:
 @app.command()
 def unset(name: Name, as_json: AsJson = False) -> None:
     """Remove a secret."""
-    with opened(create=False) as project:
-        project.runtime.admin.unset_secret(name)
+    with records() as runtime:
+        runtime.admin.unset_secret(name)
     done(as_json, {"name": name}, f"Removed the secret {name}.")
 
 
@@ -52,8 +52,8 @@ def rotate_key(as_json: AsJson = False) -> None:
     A key that is kept in a file gets a new file. If the key is SAYSO_KEY, give the next one as SAYSO_NEW_KEY. What was
     signed with the old key still verifies.
     """
-    with opened(create=False) as project:
-        key = require_store(project).rotate_key(system_user())
+    with records(missing="") as runtime:
+        key = runtime.store.rotate_key(system_user())
     done(as_json, {"public_key": key.public}, f"The key is rotated. The public key is now {key.public}")
     if os.environ.get("SAYSO_KEY"):
         note("Now set SAYSO_KEY to the value of SAYSO_NEW_KEY, for every process that uses this store.")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, opened, read_secret, table
+from sayso.cli.asking import read
+from sayso.cli.console import AsJson, done, emit, interactive, note, opened, read_secret, table
 from sayso.cli.options import ToolName, named
 from sayso.cli.text import literal
 from sayso.cli.views import level
@@ -34,7 +35,7 @@ def set_setting(
 ) -> None:
     """Store a setting: for everyone, for an owner, or for an agent.
 
-    With no VALUE, it comes from a prompt that does not echo, or else from standard input. Give secrets that way.
+    With no VALUE, it comes from a prompt, or else from standard input. Give secrets that way.
     """
     if value and value.startswith("--"):
         raise ConfigError(f"There is no option {value.partition('=')[0]}. Give such a value on standard input.")
@@ -45,8 +46,8 @@ def set_setting(
         references.append({found[1]: found[2]})
     with opened() as project:
         admin = project.runtime.admin
-        label = _one(admin.get_settings(tool), tool, key).label
-        if value is None and not references and not (value := read_secret(label)):
+        declared = _one(admin.get_settings(tool), tool, key)
+        if value is None and not references and not (value := _asked_for(declared)):
             raise ConfigError(f"No value was given for {key}.")
         admin.set_setting(tool, key, references[0] if references else value, owner=owner, agent=agent)
         stored = _one(admin.get_settings(tool, owner=owner, agent=agent), tool, key)
@@ -83,6 +84,10 @@ def unset(tool: ToolName, key: Key, owner: Owner = None, agent: Agent = None, as
         project.runtime.admin.unset_setting(tool, key, owner=owner, agent=agent)
     removed = {"tool": tool, "key": key, "owner": owner, "agent": agent}
     done(as_json, removed, f"Removed the value of {key} that was set {level(owner, agent)}.")
+
+
+def _asked_for(setting: Setting) -> str:
+    return read(f"{setting.label}: ") if interactive() and not setting.secret else read_secret(setting.label)
 
 
 def _one(settings: list[Setting], tool: str, key: str) -> Setting:

@@ -29,6 +29,11 @@ def line(text: str) -> str:
     return text if text.isascii() else _BLANKS.sub(lambda found: _escaped(found[0]), text)
 
 
+def joined(text: str) -> str:
+    """A message of several lines as one. A no-break space is spelled out, as it may be the very fault."""
+    return line(re.sub(r"\s+", " ", text, flags=re.ASCII).strip(" "))
+
+
 def literal(value: object) -> str:
     """A JSON value on one line, which reads back as the same value."""
     return line(json.dumps(value, ensure_ascii=False))
