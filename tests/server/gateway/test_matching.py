@@ -100,7 +100,10 @@ async def test_racing_on_two_servers_gated_calls_are_one_and_ungated_ones_are_ma
 
 @pytest.mark.parametrize("finished", [False, True])
 @pytest.mark.parametrize("mode", ERAS)
-async def test_a_write_whose_client_left_is_finished_and_collected_not_repeated(live, token, mode, finished):
+async def test_a_write_whose_client_left_is_finished_and_collected_not_repeated(
+    live, token, mode, finished, monkeypatch
+):
+    monkeypatch.setattr(desk, "FIRST_CLAIM_MS", 0)
     runtime, go = live.project.runtime, live.project.folder / "go"
     async with connected(live, token, mode=mode) as client:
         request = asyncio.create_task(client.call_tool(*SHIP))

@@ -33,6 +33,7 @@ def started(project, **options):
     return mcp.Client(mcp.StdioServerParameters(command=program, args=arguments, env=dict(os.environ)), **options)
 
 
+@pytest.mark.slow
 async def test_matching_and_the_mark_outlast_a_restart_and_a_change_of_era(project):
     async with started(project) as client:
         assert (await client.call_tool("get_order", {"order": "A1"})).structured_content["user"] == "u1"
@@ -48,6 +49,7 @@ async def test_matching_and_the_mark_outlast_a_restart_and_a_change_of_era(proje
     assert ledger(project) == ["refund A1 500", "note b"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ERAS)
 async def test_questions_cancelling_and_a_changed_list(project, mode):
     notices, (_, callback) = [], answering(["accept", "S"], ["accept", 3])
@@ -94,6 +96,7 @@ class Child:
         return json.loads(self.process.stdout.readline())["result"]
 
 
+@pytest.mark.slow
 async def test_stdout_is_only_the_protocol_and_a_killed_write_is_never_run_again(project):
     ship = {"name": "ship", "arguments": {"order": "A1"}}
     with (project.folder / "shop.py").open("a") as module:
