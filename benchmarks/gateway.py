@@ -3,7 +3,7 @@
     python benchmarks/gateway.py [--calls 480] [--rounds 4] [--connections 16]
 
 Sayso is `sayso serve` as it comes: it checks a token, applies a rule with a condition, and puts every call on disk
-before it runs. FastMCP's proxy governs nothing and shares one upstream session, which is its fastest set-up; it runs in
+before it runs. FastMCP's proxy governs nothing and shares one upstream session, unlike its slow default; it runs in
 .bench/venvs/fastmcp, made on first use. The figure is the CPU of the proxy's process, all threads, for each call whose
 sum came back right. Subjects take turns, and each figure is the median of the rounds after one that warms up.
 """
