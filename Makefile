@@ -1,32 +1,33 @@
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
 MODEL ?= local:smollm2-360m
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
 .PHONY: setup demo serve test quick lint bench soak pins
 
-setup: .venv/.all
+setup: $(VENV)/.all
 
 $(BIN)/uv:
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
-.venv/.all: pyproject.toml requirements.txt | $(BIN)/uv
+$(VENV)/.all: pyproject.toml requirements.txt | $(BIN)/uv
 	$(INSTALL) --requirements requirements.txt --editable .
-	touch $@ .venv/.local .venv/.server
+	touch $@ $(VENV)/.local $(VENV)/.server
 
 # The demo and the server install only the extras that they use.
-.venv/.local: EXTRAS = local
-.venv/.server: EXTRAS = local,server,mcp,a2a
-.venv/.local .venv/.server: pyproject.toml requirements.txt | $(BIN)/uv
+$(VENV)/.local: EXTRAS = local
+$(VENV)/.server: EXTRAS = local,server,mcp,a2a
+$(VENV)/.local $(VENV)/.server: pyproject.toml requirements.txt | $(BIN)/uv
 	$(INSTALL) --constraints requirements.txt --editable '.[$(EXTRAS)]'
 	touch $@
 
-demo: .venv/.local
+demo: $(VENV)/.local
 	$(BIN)/python examples/hello/demo.py '$(MODEL)'
 
-serve: .venv/.server
+serve: $(VENV)/.server
 	cd examples/support && $(BIN)/sayso serve
 
 test: setup

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from sayso.core.json import Json
 from sayso.core.messages import ToolSpec
 
-_WEIGHTS = "3.0, 1.5, 0.5"
+_WEIGHTS = "2, 1, 1"
 """For a tool's name, its description and its parameters."""
 _QUERY_WORDS = 200
 _KEPT = 16

@@ -68,8 +68,9 @@ class Question(Exception):
 
 def nearest(name: str, known: Iterable[str]) -> str:
     """A sentence, with a space before it, that offers the closest known name; empty if none is close."""
-    close = difflib.get_close_matches(name[:200], list(known), n=1)
-    return f" Did you mean {close[0]!r}?" if close else ""
+    spellings = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name[:200].lower(), spellings, n=1)
+    return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 @contextmanager

@@ -1,7 +1,9 @@
 """Reading TOML as people write it, and turning its tables into keywords that have been checked."""
 
 import inspect
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,18 +33,27 @@ def read_toml(file: Path) -> dict[str, Any]:
     try:
         if file.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"The file is larger than {LARGEST_FILE:,} bytes.")
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        text = file.read_text("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError("The file is not UTF-8 text. Save it with that encoding.") from None
     except OSError as error:
         raise ConfigError(f"The file cannot be read: {error.strerror}.") from None
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        if isinstance(error, ConfigError):
-            raise
-        hint = (
-            " Write a Windows path in 'single quotes', or with /." if "\\" in str(error) or "hex" in str(error) else ""
-        )
-        raise ConfigError(f"The file is not valid TOML: {error}.{hint}") from None
+        raise ConfigError(f"The file is not valid TOML: {error}.{_culprit(text, str(error))}") from None
+
+
+def _culprit(text: str, problem: str) -> str:
+    """The character at fault, which may be invisible. The line is not quoted, as it may hold a key."""
+    if "\\" in problem or "hex" in problem:
+        return " Write a Windows path in 'single quotes', or with /."
+    if not (place := re.search(r"line (\d+), column (\d+)", problem)):
+        return ""
+    character = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    if character and (character == "`" or not character.isascii()):
+        return f" The character there is {unicodedata.name(character, ascii(character)).lower()}: remove or retype it."
+    return ' Text needs "quotes" around it.' if "Invalid value" in problem and character.isalpha() else ""
 
 
 def require_known(table: Table, known: Collection[str]) -> None:

@@ -149,17 +149,15 @@ class Catalog:
     def _chosen(self, profile: Profile, listed: dict[str, Listing], switches: dict[str, bool]) -> list[Operation]:
         remote = {name: ops for name, ops in listed.items() if not isinstance(ops, str)}
         chosen: list[Operation] = []
-        pool: list[Operation] | None = None
+        pool: dict[str, Operation] | None = None
         for supply in profile.tools:
             if isinstance(supply, Operation):
                 chosen.append(supply)
             elif isinstance(supply, str):
-                pool = pool or [
-                    *self.operations.values(),
-                    *(op for name in self.sources for op in remote.get(name, ())),
-                ]
-                source, name = _split(supply)
-                chosen += [op for op in pool if fnmatchcase(op.source, source) and _is_named(op, name)]
+                pool = pool or self.operations | {
+                    op.full_name: op for name in self.sources for op in remote.get(name, ())
+                }
+                chosen += _matching(pool, supply)
             else:
                 chosen += remote.get(supply.name, ())
         if any(switches.values()):
@@ -194,8 +192,12 @@ def _split(pattern: str) -> tuple[str, str]:
     return source, name or "*"
 
 
-def _is_named(operation: Operation, pattern: str) -> bool:
-    return fnmatchcase(operation.name, pattern.replace("[", "[[]"))
+def _matching(operations: dict[str, Operation], pattern: str) -> list[Operation]:
+    source, name = _split(pattern)
+    if not {"*", "?"} & {*source, *name}:
+        return [operations[pattern]] if pattern in operations else []
+    name = name.replace("[", "[[]")
+    return [op for op in operations.values() if fnmatchcase(op.source, source) and fnmatchcase(op.name, name)]
 
 
 def _code_of(operation: Operation) -> object:
