@@ -1,13 +1,16 @@
 """The project that the server's tests serve, its people, and shorthands."""
 
+import asyncio
 import json
 import re
 import shutil
 import sys
+import threading
 import time
 from functools import cache
 from pathlib import Path
 
+from sayso.core.messages import Reply
 from sayso.server.accounts import User
 from sayso.server.passwords import hash_password
 from sayso.testing import ScriptedModel
@@ -43,6 +46,21 @@ def add_users(accounts):
 def script(project, *turns, agent="support"):
     project.agents[agent].model = model = ScriptedModel(*turns)
     return model
+
+
+class Halting:
+    """A model that stops in mid-sentence until it is let go."""
+
+    name = "halting:test"
+
+    def __init__(self):
+        self.begin, self.finish = threading.Event(), threading.Event()
+
+    async def reply(self, request, on_text=None):
+        await asyncio.to_thread(self.begin.wait, 20)
+        on_text("Half a ")
+        await asyncio.to_thread(self.finish.wait, 20)
+        return Reply("Half a\n\nsentence.")
 
 
 def done(project):

@@ -226,7 +226,8 @@ class Accounts:
                 raise Conflict(f"There is a token named {token.name!r} already. Revoke it, or choose another name.")
             if token.scope == "user":
                 self._existing(sql, values["user"])
-            self.store.write_changes(sql, [Change("token", token.id, values | {"digest": digest(bearer)}, values)], by)
+            shown = {key: value for key, value in values.items() if value and key != "id" and "created" not in key}
+            self.store.write_changes(sql, [Change("token", token.id, values | {"digest": digest(bearer)}, shown)], by)
 
         self.store.db.write(create)
         return token, bearer

@@ -32,16 +32,15 @@ def known_models(project: Project) -> list[str]:
 
 def check_model(project: Project, model: str | None, stored: JsonObject) -> None:
     """A name after `local:`, or a plugin's prefix, can be a file or an address."""
-    if model is None or model == stored.get("model"):
+    if model == stored.get("model"):
         return
-    if not (_HOSTED.fullmatch(model) or model in known_models(project)):
+    if model and not (_HOSTED.fullmatch(model) or model in known_models(project)):
         raise Forbidden(
             "Here a model is openai:, openai-chat:, anthropic:, gemini: or ollama: and its name, or one of "
             f"{', '.join(known_models(project))}. Declare any other in sayso.toml."
         )
-    if stored.keys() & {"base_url", "api_key", "headers"} and not str(stored.get("model")).startswith(
-        f"{model.partition(':')[0]}:"
-    ):
+    before, after = (str(each).partition(":")[0] for each in (stored.get("model"), model))
+    if before != after and stored.keys() & {"base_url", "api_key", "headers"}:
         raise Forbidden("This agent has an address or a key of its own, so its provider cannot be changed here.")
 
 

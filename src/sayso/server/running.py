@@ -1,5 +1,6 @@
 """Running the app on Uvicorn."""
 
+import signal
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -71,6 +72,8 @@ def serve(folder: Path, listener: socket.socket, host: str) -> None:
             link = f"{app.site.config.origin or address}/setup?code={code}"
             lines.append(f"Create the first admin with this link, which works once: {link}")
         server = Server(app, lambda: print(*lines, sep="\n", flush=True))
+        # Uvicorn raises the signal again once it has stopped. Left to kill, it would leave the worklog unsealed.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             server.run([listener])
 

@@ -25,6 +25,7 @@ from sayso.store.driver import Sql
 from sayso.store.entries import fold
 
 TIMEOUT = 10.0
+LOOK_EVERY = 0.5
 RETRIES = (5, 30, 120, 600, 3600)
 """Seconds before each further attempt. The last repeats for as long as the call waits."""
 REMEMBERED = 30 * 86400
@@ -74,7 +75,7 @@ class Webhook:
                 except SaysoError as error:
                     _log.warning("The webhook cannot be sent. %s", error)
                     due, took = [], 1
-                await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(0.5, 20 * took), 20))
+                await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(LOOK_EVERY, 20 * took), 20))
 
     def _due(self, sql: Sql) -> list[tuple[str, str]]:
         return list(sql.execute(_DUE, (now(), _AT_ONCE)).fetchall())

@@ -53,6 +53,8 @@ class Waiting:
     """The run's user, or else who started it."""
     needs_someone_else: bool
     """The caller asked for it, and its rule wants a separate approver. They may still reject it."""
+    goes_on: bool
+    """Whether the run goes on by itself once this is decided. Otherwise the program that began it resumes it."""
 
 
 def _find(site: Site, call_id: str) -> tuple[RunState, CallState]:
@@ -76,6 +78,7 @@ def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | No
         call=visitor.call(call.view(state.start.caller)),
         asked_by=state.start.caller.user or state.start.by,
         needs_someone_else=separate and state.was_requested_by(visitor.name),
+        goes_on=state.start.background,
     )
 
 

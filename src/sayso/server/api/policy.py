@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pydantic import ConfigDict
+
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import JsonObject
 from sayso.policy import Rule
@@ -12,13 +14,23 @@ from sayso.server.site import Site
 
 router = api_router("policy")
 MOST_SHIFTS = 100
-Rule.model_rebuild()  # it is built on first use, and FastAPI warns of a body that is not built yet
+
+
+def _as_written(schema: JsonObject) -> None:
+    del schema["properties"]["origin"]
+    schema["required"].remove("match")
+
+
+class RuleBody(Rule):
+    """The keys of `[[rules]]` in `sayso.toml`."""
+
+    model_config = ConfigDict(defer_build=False, json_schema_extra=_as_written)
 
 
 class Proposal(Body):
-    set: list[Rule] = []  # noqa: RUF012  Pydantic copies it
+    set: tuple[RuleBody, ...] = ()
     """Rules to store, each in place of a stored one with its source and pattern."""
-    unset: list[str] = []  # noqa: RUF012
+    unset: tuple[str, ...] = ()
     """The labels of stored rules to remove, such as `shop.refund`."""
 
 
@@ -79,8 +91,8 @@ async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
 
 
 @router.put("/policy/rules", status_code=204)
-async def set_rule(site: TheSite, visitor: Admin, rule: Rule) -> None:
-    """Stores a rule, in place of a stored one with the same source and pattern. `match` may be left out."""
+async def set_rule(site: TheSite, visitor: Admin, rule: RuleBody) -> None:
+    """Stores a rule, in place of a stored one with the same source and pattern."""
     _require_usable(site, rule)
     await site.runtime.admin.aset_rule(rule, by=visitor.name)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import Header, Response
+from fastapi import Depends, Header, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
@@ -117,12 +117,15 @@ def _options(visitor: Visitor, body: NewRun) -> RunOptions:
     )
 
 
-@router.post("/agents/{agent}/runs", status_code=202)
+async def _opened(visitor: Client, agent: str) -> None:
+    visitor.require_agent(agent)
+
+
+@router.post("/agents/{agent}/runs", status_code=202, dependencies=[Depends(_opened)])
 async def start_run(
     site: TheSite, visitor: Client, agent: str, body: NewRun, response: Response, idempotency_key: IdempotencyKey = None
 ) -> RunView:
     """Queues a run. It goes on in the background, also after a decision or a restart."""
-    visitor.require_agent(agent)
     run = await site.project.agents[agent].astart(body.prompt, key=idempotency_key, **_options(visitor, body))
 
     def first_request(sql: Sql) -> Json:

@@ -6,7 +6,6 @@ from fastapi import Response
 from fastapi.responses import RedirectResponse
 
 from sayso.core.errors import NotFound, SourceError
-from sayso.policy import Rule
 from sayso.server.api import agents, calls, overview, people, policy, settings, tools
 from sayso.server.api.basics import Admin, Before, Name
 from sayso.server.confinement import known_models
@@ -97,8 +96,10 @@ async def rule_page(screen: TheScreen, admin: Admin, label: str = "") -> Respons
 
 
 @router.post("/policy/replay")
-async def replay_part(screen: TheScreen, admin: Admin, rule: Rule | None = None, unset: str = "") -> Response:
-    proposal = policy.Proposal(set=[rule] if rule else [], unset=[unset])
+async def replay_part(
+    screen: TheScreen, admin: Admin, rule: policy.RuleBody | None = None, unset: str = ""
+) -> Response:
+    proposal = policy.Proposal(set=(rule,) if rule else (), unset=(unset,))
     return await screen.part("replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset)
 
 

@@ -12,6 +12,7 @@ from sayso.core.values import moment
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 )
+_LINE = 72
 _TONES = {
     "good": "ok completed allow approved answered happened low",
     "wait": "pending paused unknown ask held medium mutating-recoverable changed",
@@ -22,7 +23,9 @@ _TONES = {
 
 def shown(value: Json, most: int | None = None) -> str:
     """Text as it is and anything else as JSON, with hidden characters spelled out: an approver must see them."""
-    text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if len(text) > _LINE and not isinstance(value, str):
+        text = json.dumps(value, indent=2, ensure_ascii=False)
     if most is not None and len(text) > most:
         text = f"{text[:most]}… ({len(text) - most:,} more characters)"
     return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)

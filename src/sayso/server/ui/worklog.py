@@ -67,7 +67,7 @@ async def chat_page(screen: TheScreen, agent: str, conversation: Name = None, be
 
 @router.get("/runs/{run_id}/turn")
 async def turn_part(screen: TheScreen, run_id: str) -> Response:
-    return await screen.part("turn", story=await to_thread(_story, screen.site, screen.visitor, run_id))
+    return await screen.page("turn", story=await to_thread(_story, screen.site, screen.visitor, run_id))
 
 
 @router.get("/runs/{run_id}")

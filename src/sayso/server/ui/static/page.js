@@ -39,7 +39,11 @@ export async function load(address) {
   const response = await fetch(address);
   if (response.redirected) location.reload(); // signed out meanwhile
   if (!response.ok) throw new Error("The page could not be brought up to date. Reload it.");
-  return parse(await response.text());
+  const page = parse(await response.text());
+  const csrf = page.querySelector("meta[name=csrf]");
+  if (csrf) document.querySelector("meta[name=csrf]").content = csrf.content;
+  document.getElementById("badge").textContent = page.querySelector("meta[name=waiting]").content;
+  return page;
 }
 
 // Keeps a chat at its end, unless the reader has scrolled up.
@@ -80,8 +84,5 @@ export async function refresh(id, isNews = () => true) {
   const page = await request;
   const [old, fresh] = [document, page].map((each) => each.getElementById(id));
   if (latest.get(id) !== request || !old || !fresh) return;
-  const [badge, csrf] = [page.getElementById("badge"), page.querySelector("meta[name=csrf]")];
-  if (badge) document.getElementById("badge").textContent = badge.textContent;
-  if (csrf) document.querySelector("meta[name=csrf]").content = csrf.content;
   if (isNews(old, fresh)) swap(old, fresh);
 }

@@ -1,0 +1,66 @@
+"""The webhook, against a real receiver on loopback."""
+
+import base64
+import hashlib
+import hmac
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from sayso.server import webhook
+from tests.server.kit import eventually
+
+KEY = b"a key of twenty-four byt"
+
+
+class Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.server.seen.append((self.path, self.headers, self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.send_header("Location", "/elsewhere")
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setattr(webhook, "RETRIES", (0.01,))
+    monkeypatch.setattr(webhook, "LOOK_EVERY", 0.02)
+    monkeypatch.setenv("HOOK_SECRET", f"whsec_{base64.b64encode(KEY).decode()}")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Receiver) as server:
+        server.seen, server.statuses = [], []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_each_wait_is_signed_retried_and_told_once_by_two_servers(receiver, start_server, location):
+    table = f"""[server]
+    public_url = "https://sayso.example.com"
+    webhook_url = "http://127.0.0.1:{receiver.server_port}/hook"
+    webhook_secret = {{ env = "HOOK_SECRET" }}"""
+    receiver.statuses += [500, 307]
+    runtime = start_server(table, store=location).project.runtime
+    start_server(store=location)
+    refund = runtime.call("shop.refund", {"order": "A1", "cents": 100}, role="operator", user="u1")
+    eventually(lambda: len(receiver.seen) == 3)
+    for path, headers, body in receiver.seen:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        expected = base64.b64encode(hmac.new(KEY, signed, hashlib.sha256).digest()).decode()
+        assert (path, headers["webhook-signature"]) == ("/hook", f"v1,{expected}")
+    assert len({headers["webhook-id"] for _, headers, _ in receiver.seen}) == 1
+    told = json.loads(body)["data"]
+    assert (told["summary"], told["url"]) == (refund.summary, f"https://sayso.example.com/approvals#{refund.id}")
+
+    runtime.resume(refund.run_id)  # which adds events to the run, and no new wait
+    runtime.call("shop.book_courier", {"order": "A1"}, role="operator")
+    eventually(lambda: len(receiver.seen) > 3)
+    runtime.call("basics.ask_user", {"question": "Which?"})
+    eventually(lambda: len(receiver.seen) > 4)
+    later = [json.loads(body)["data"] for _, _, body in receiver.seen[3:]]
+    assert [(each["status"], each["waits_for"]) for each in later] == [("unknown", None), ("pending", "question")]
