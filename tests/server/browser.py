@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.server.kit import PASSWORD
 
 FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-DESK, PHONE = {"width": 1320, "height": 860}, {"width": 390, "height": 800}
+DESK, PHONE = {"width": 1320, "height": 880}, {"width": 390, "height": 800}
 
 expect.set_options(timeout=15_000)
 

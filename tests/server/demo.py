@@ -163,7 +163,7 @@ def take_screenshots(target, folder):
             with tab(browser, live.url, "dana", **options) as page:
                 for name, address in pages.items():
                     page.goto(address)
-                    page.screenshot(path=target / f"{name}{suffix}.png", full_page=name != "approvals" or bool(suffix))
+                    page.screenshot(path=target / f"{name}{suffix}.png", full_page=suffix == "-phone")
 
 
 if __name__ == "__main__":

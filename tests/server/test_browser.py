@@ -123,6 +123,20 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     assert (refund.endswith("Not ours"), answer, "took effect" in courier) == (True, "Grey", True)
 
 
+def test_a_double_click_approves_one_call(page, site, dana):
+    for order in ("A1", "B2"):
+        try_tool(dana, "shop.refund", order=order, cents=1)
+    page.goto("/approvals")
+    page.get_by_role("button", name="Approve", exact=True).first.click()
+    expect(page.locator(".decision")).to_have_count(1)
+    with page.expect_request("**/api/v1/calls/**") as sent:
+        page.mouse.down(click_count=2)
+        page.mouse.up(click_count=2)
+        press(page, "Reject")
+        press(page, "Reject the call")
+    assert sent.value.url.endswith("/reject")
+
+
 def test_a_rule_is_tried_replayed_saved_and_removed(page, site, dana):
     def stored():
         return [each["rule"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["stored"]]
@@ -188,7 +202,9 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, site, dana,
     with tab(browser, site.url, viewport=PHONE) as phone:
         phone.goto("/agents")
         expect(phone.get_by_label("Name")).to_be_focused()
-        phone.keyboard.type(f"bo\t{PASSWORD}\n")
+        phone.keyboard.type("bo")
+        phone.keyboard.press("Tab")
+        phone.keyboard.type(f"{PASSWORD}\n")
         expect(phone.locator("main").get_by_role("heading", level=2)).to_contain_text(["helper"])
         press(phone, "Menu")
         press(phone, "Sign out")
@@ -208,7 +224,8 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, site, dana,
 
     page.goto("/secrets")
     press(page, "Add secret")
-    page.keyboard.type("crm\tthe value")
+    page.keyboard.type("crm")
+    dialog.get_by_label("Value").fill("the value")
     press(dialog, "Save secret")
     expect(page.get_by_role("rowheader")).to_have_text("crm")
     press(page, "Switch between light and dark")

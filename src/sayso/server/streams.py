@@ -26,6 +26,11 @@ def _news(sql: Sql, run_id: str, after: int) -> tuple[bool, list[Entry]]:
     return RunStatus(status).ended, worklog.entries(sql, run_id, after) if last > after else []
 
 
+async def is_over(site: Site, run_id: str, after: int) -> bool:
+    """Whether the run has ended, and has no event past this one."""
+    return await site.store.db.aread(partial(_news, run_id=run_id, after=after)) == (True, [])
+
+
 async def follow(site: Site, visitor: Visitor, run_id: str, after: int) -> AsyncIterator[str]:
     """The events past `after`, and live text between them. It ends with the run, or with the visitor's access."""
     chunks: deque[str] = deque()

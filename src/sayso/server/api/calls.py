@@ -15,7 +15,7 @@ from sayso.core.state import RunState
 from sayso.core.status import Wait
 from sayso.core.values import run_id_of
 from sayso.server.api.basics import Before, Body, Client, Limit, Page, Person, TheSite, Wanted, api_router, paged
-from sayso.server.api.runs import within_reach
+from sayso.server.api.runs import is_readable, within_reach
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
 from sayso.store import listings
@@ -98,11 +98,14 @@ async def inbox(site: TheSite, visitor: Person, before: Before = None, limit: Li
 @router.get("/calls")
 async def list_calls(site: TheSite, visitor: Client, wanted: Wanted) -> Page[Call]:
     """The calls in the runs that the caller may read."""
-    state_of = cache(site.store.state)
+
+    @cache
+    def state_of(run_id: str) -> RunState | None:
+        return site.store.state(run_id) if is_readable(site, visitor, run_id) else None
 
     def show(call_id: str) -> Call | None:
         state = state_of(run_id_of(call_id))
-        return visitor.call(state.calls[call_id].view(state.start.caller)) if visitor.may_read(state.start) else None
+        return visitor.call(state.calls[call_id].view(state.start.caller)) if state else None
 
     return await paged(site, listings.calls, within_reach(visitor, wanted), show)
 

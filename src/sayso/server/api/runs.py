@@ -25,6 +25,7 @@ from sayso.server.site import Site
 from sayso.server.visitors import Visitor
 from sayso.store import listings
 from sayso.store.driver import Sql
+from sayso.store.entries import COLUMNS, Entry, fold
 from sayso.store.listings import Filter
 from sayso.workers.advancing import STALLED
 
@@ -81,14 +82,17 @@ def view_of(site: Site, visitor: Visitor, state: RunState) -> RunView:
     return RunView(output=run.answer, **values)  # type: ignore[arg-type]
 
 
-def readable(site: Site, visitor: Visitor, run_id: str) -> RunState:
-    """A run's state. One that is not the visitor's is as absent as one that does not exist."""
-    try:
-        if visitor.may_read((state := site.store.state(run_id)).start):
-            return state
-    except NotFound:
-        pass
-    raise NotFound(f"There is no run {run_id[:64]!r}, or it is not yours.")
+def is_readable(site: Site, visitor: Visitor, run_id: str) -> bool:
+    """Its first event says whose a run is."""
+    query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq = 1"
+    first = site.store.db.read(lambda sql: sql.execute(query, (run_id,)).fetchall())
+    return bool(first) and visitor.may_read(fold(map(Entry._make, first)).start)
+
+
+def require_readable(site: Site, visitor: Visitor, run_id: str) -> None:
+    """A run that is not the visitor's is as absent as one that does not exist."""
+    if not is_readable(site, visitor, run_id):
+        raise NotFound(f"There is no run {run_id[:64]!r}, or it is not yours.")
 
 
 def _user_of(visitor: Visitor, named: str | None) -> str | None:
@@ -165,8 +169,7 @@ async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation
         wanted = replace(wanted, thread=thread, agent=None, user=None)
 
     def show(run_id: str) -> RunView | None:
-        state = site.store.state(run_id)
-        return view_of(site, visitor, state) if visitor.may_read(state.start) else None
+        return view_of(site, visitor, site.store.state(run_id)) if is_readable(site, visitor, run_id) else None
 
     return await paged(site, listings.runs, wanted, show)
 
@@ -174,13 +177,18 @@ async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation
 @router.get("/runs/{run_id}")
 async def get_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
     """A run as it stands."""
-    return await asyncio.to_thread(lambda: view_of(site, visitor, readable(site, visitor, run_id)))
+
+    def read() -> RunView:
+        require_readable(site, visitor, run_id)
+        return view_of(site, visitor, site.store.state(run_id))
+
+    return await asyncio.to_thread(read)
 
 
 @router.post("/runs/{run_id}/cancel")
 async def cancel_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
     """Stops a run, whichever process has it."""
-    await asyncio.to_thread(readable, site, visitor, run_id)
+    await asyncio.to_thread(require_readable, site, visitor, run_id)
     await site.runtime.acancel(run_id, by=visitor.name)
     return await get_run(site, visitor, run_id)
 
@@ -188,7 +196,7 @@ async def cancel_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
 @router.get("/runs/{run_id}/log")
 async def run_log(site: TheSite, visitor: Client, run_id: str) -> list[JsonObject]:
     """A run's events so far."""
-    await asyncio.to_thread(readable, site, visitor, run_id)
+    await asyncio.to_thread(require_readable, site, visitor, run_id)
     return await asyncio.to_thread(lambda: [visitor.event(entry) for entry in site.store.events(run_id)])
 
 
@@ -201,8 +209,8 @@ async def follow_run(
     site: TheSite, visitor: Client, run_id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
 ) -> Response:
     """A run's events as they happen, until it ends. Each has its number as `id`, but for live `text`."""
-    state = await asyncio.to_thread(readable, site, visitor, run_id)
-    if state.status.ended and not await asyncio.to_thread(site.store.events, run_id, last_event_id):
+    await asyncio.to_thread(require_readable, site, visitor, run_id)
+    if await streams.is_over(site, run_id, last_event_id):
         return Response(status_code=204)
     events = streams.follow(site, visitor, run_id, last_event_id)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

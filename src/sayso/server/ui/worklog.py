@@ -37,7 +37,7 @@ class Story:
 
 
 def _story(site: Site, visitor: Visitor, run_id: str) -> Story:
-    runs.readable(site, visitor, run_id)
+    runs.require_readable(site, visitor, run_id)
     state = fold(entries := site.store.events(run_id))
     run = runs.view_of(site, visitor, state)
     waiting = {

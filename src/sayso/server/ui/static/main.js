@@ -25,8 +25,9 @@ const CLICKS = {
   },
 };
 
-document.addEventListener("click", ({ target }) => {
+document.addEventListener("click", ({ target, detail }) => {
   const button = target.closest("button");
+  if (detail > 1 && button?.closest(".decision")) return; // by a double click's second half, the next call is there
   for (const [selector, act] of Object.entries(CLICKS)) if (button?.matches(selector)) act(button);
 });
 
