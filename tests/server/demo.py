@@ -71,21 +71,26 @@ def history(project, hours):
 
 def conversations(project):
     support, runtime, found = project.agents["support"], project.runtime, {}
+
+    def ask(prompt, **options):
+        project.resume(support.start(prompt, **options).id)
+
     with minutes_ago(95):
         script(project, call("book_courier", order="C41"))
-        support.run("Collect the return of order C41", user="kwame@example.com")
+        ask("Collect the return of order C41", user="kwame@example.com")
     with minutes_ago(41):
         script(project, call("ask_user", question="Should the new chair be black or grey?", choices=["Black", "Grey"]))
-        support.run("Order a replacement for A19", user="dana", conversation="replacement")
+        ask("Order a replacement for A19", user="dana", conversation="replacement")
     with minutes_ago(26):
-        runtime.call("shop.close_account", {"customer": 20417, "tags": ["duplicate"]}, agent="support", user="omar")
+        script(project, call("close_account", customer=20417, tags=["duplicate"], farewell="Merged with 20311"))
+        ask("Close the duplicate account", user="omar")
     with minutes_ago(4):
         answer = "Order A18 is an office chair, for 180.00 EUR."
         script(
             project, call("find_order", order="A18"), answer, call("refund", order="A18", cents=18000, reason="damaged")
         )
-        support.run("What was in order A18?", user="dana", conversation="chair")
-        support.run("It arrived broken. Refund it.", user="dana", conversation="chair")
+        ask("What was in order A18?", user="dana", conversation="chair")
+        ask("It arrived broken. Refund it.", user="dana", conversation="chair")
     script(project, call("find_order", order="Z0"), call("refund", order="A17", cents=9000), "I refunded 40.00 EUR.")
     run = support.run("My desk lamp flickers. Can I have my money back?", user="ingrid@example.com")
     runtime.approve(run.pending[0].id, by="omar", arguments={"order": "A17", "cents": 4000})

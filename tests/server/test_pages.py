@@ -70,6 +70,27 @@ def test_text_from_models_tools_and_users_stays_text(site, dana):
     assert "\\u202e" in dana.get("/approvals").text
 
 
+def test_odd_values_in_the_worklog_break_no_page(start_server, location):
+    site = start_server(store=location)
+    dana, runtime = site.acting(user="dana"), site.project.runtime
+    deep = "[" * 190 + "]" * 190
+    raws = [deep, f'{{"order": {deep}}}', '{"order": 1e999}', "null", '{"": {"": []}}', '{"order": "\\u0000"}', "\0"]
+    calls = [runtime.call("shop.find_order", raw, user="dana") for raw in raws]
+    calls += [runtime.call(name, {}, user="dana") for name in ("", "x" * 3000, "a/../b?c#d")]
+    places = [
+        "/",
+        "/worklog",
+        "/worklog?show=runs",
+        "/api/v1/calls",
+        "/api/v1/runs",
+        "/api/v1/log/export.csv",
+        "/metrics",
+    ]
+    places += [f"{base}/{each.run_id}" for each in calls for base in ("/runs", "/api/v1/runs")]
+    places += [f"/api/v1/runs/{each.run_id}/{more}" for each in calls for more in ("log", "events")]
+    assert [place for place in places if dana.get(place).status_code != 200] == []
+
+
 def test_an_empty_project_and_an_erased_run_have_pages(site, dana):
     for path in ("/", "/approvals", "/worklog", "/secrets", "/agents/support", "/agents/desktop"):
         assert 'class="empty"' in dana.get(path).text, path

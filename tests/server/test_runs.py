@@ -86,6 +86,34 @@ def test_questions_results_and_unknown_outcomes_go_to_the_right_people(site, dan
     reaches(token, run["id"], "completed")
 
 
+def test_a_called_agents_approval_shows_in_the_outer_chat(start_server):
+    site = start_server(
+        '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
+    )
+    dana = site.acting(user="dana")
+    script(site.project, call("support", prompt="Refund A1"), "It is refunded.", agent="front")
+    script(site.project, call("refund", order="A1", cents=1), "Done.")
+    run = ask(dana, "paused", agent="front", conversation="c")
+    approve = f"/api/v1/calls/{run['pending'][0]['id']}/approve"
+    assert inbox(dana) == ["shop.refund"]
+    for page in ("/agents/front?conversation=c", f"/runs/{run['id']}"):
+        assert approve in dana.get(page).text
+    ok(dana.post(approve))
+    assert reaches(dana, run["id"], "completed")["output"] == "It is refunded."
+
+
+def test_a_run_that_cannot_be_advanced_says_why(site, dana):
+    ok(dana.post("/api/v1/agents", json={"name": "brief", "role": "operator"}))
+    ok(dana.put("/api/v1/agents/brief/tools/shop.refund", json={"on": True}))
+    script(site.project, call("refund", order="A1", cents=1), agent="brief")
+    run = ask(dana, "paused", agent="brief")
+    ok(dana.delete("/api/v1/agents/brief"))
+    ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
+    assert "no agent 'brief'" in eventually(lambda: ok(dana.get(f"/api/v1/runs/{run['id']}"))["stalled"])
+    assert "cannot go on just now" in dana.get(f"/runs/{run['id']}/turn").text
+    assert ok(dana.post(f"/api/v1/runs/{run['id']}/cancel"))["stalled"] is None
+
+
 def test_an_idempotency_key_starts_one_run_for_each_caller(site):
     one, other = site.acting(agent="support"), site.acting(agent="support")
     script(site.project, "One.", "Two.")

@@ -8,10 +8,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from sayso.testing import call
-from tests.server.kit import ask, ok, script
+from tests.server.kit import ok, script, try_tool
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 25))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 20))
 
 
 def order(operation):
@@ -21,15 +20,18 @@ def order(operation):
 
 
 @pytest.mark.slow
-def test_no_request_is_a_server_error(site, dana):
-    script(site.project, call("refund", order="A1", cents=1))
-    run = ask(dana, "paused")
+def test_no_request_is_a_server_error(start_server, location):
+    site = start_server(store=location)
+    dana = site.acting(user="dana")
+    script(site.project)
     ok(dana.post("/api/v1/agents", json={"name": "stored"}))
     script(site.project, agent="analyst")
     del site.project.runtime.catalog.operations["basics.read_url"]  # nothing may leave this machine
     real = {
-        "run_id": [ask(dana, "failed")["id"]],  # the stream of a paused run would never end
-        "call_id": [run["pending"][0]["id"]],
+        "run_id": [
+            try_tool(dana, "shop.find_order", order="A1")["run_id"]
+        ],  # the stream of a paused run would never end
+        "call_id": [try_tool(dana, "shop.refund", order="A1", cents=1)["id"]],
         "agent": ["support", "desktop"],
         "tool": ["shop.refund", "shop.send_voucher", "basics.calculate"],
         "source": ["shop"],

@@ -11,7 +11,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import Severity, Tier
+from sayso.core.values import Severity, Tier, run_id_of
 from sayso.server.api.basics import Person, Route, TheSite
 from sayso.server.api.calls import inbox
 from sayso.server.sessions import csrf_of
@@ -31,7 +31,7 @@ _templates = Environment(
 )
 _templates.filters |= words.FILTERS
 _templates.globals |= {"fields": fields.fields, "field": fields.field, "setting_field": fields.setting_field}
-_templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity)}
+_templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity), "run_id_of": run_id_of}
 _templates.globals |= {"CALL_STATUSES": list(CallStatus), "RUN_STATUSES": list(RunStatus)}
 
 
