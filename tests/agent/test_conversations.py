@@ -56,3 +56,18 @@ def test_a_window_never_parts_a_call_from_its_result(runs, window):
     assert asked == [message.call_id for message in kept if isinstance(message, ToolMessage)]
     assert isinstance(kept[0], UserMessage) and own[0] in kept and kept[-1] is own[-1]
     assert len(kept) <= max(window, 2 + (runs[-1] or [0])[-1])
+
+
+def test_a_run_that_is_resumed_late_repeats_no_id_on_the_wire(runtime, shop):
+    look = ToolCall("call_1", "get_order", '{"order": "A"}')
+    agent = scripted(runtime, [shop], call("refund", order="A", cents=1), look, "Shipped", look, "Refunded", "Bye")
+    first = agent.run("Refund", conversation="c")
+    agent.run("Where is it?", conversation="c")
+    runtime.approve(first.pending[0].id, by="dana")
+    agent.resume(first.id)
+    agent.run("Thanks", conversation="c")
+    messages = agent.model.requests[-1].messages
+    asked = [each.id for message in messages if isinstance(message, Reply) for each in message.calls]
+    assert len(set(asked)) == 3 and asked == [
+        message.call_id for message in messages if isinstance(message, ToolMessage)
+    ]

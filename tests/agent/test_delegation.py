@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso import tool
+from sayso import ConfigError, tool
 from sayso.testing import call
 from tests.kit import scripted, statuses
 
@@ -65,3 +65,20 @@ def test_cancelling_the_outer_run_cancels_the_inner(runtime, shop):
     desk.cancel(run.id)
     assert [each.status for each in runtime.runs()] == ["cancelled", "cancelled"]
     assert runtime.calls(status="pending") == []
+
+
+def test_a_called_agent_that_lacks_the_tool_leaves_both_runs_paused(runtime, shop):
+    run = pair(runtime, shop, [ASK], [REFUND]).run("Go")
+    runtime.approve(run.pending[0].id, by="dana")
+    with pytest.raises(ConfigError, match=r"needs the tool local\.refund"):
+        scripted(runtime, [scripted(runtime, [], name="billing")], name="desk").resume(run.id)
+    assert [each.status for each in runtime.runs()] == ["paused", "paused"]
+    assert pair(runtime, shop, ["Done"], ["Refunded"]).resume(run.id).output == "Done"
+
+
+def test_a_called_agents_own_rules_are_never_skipped(open_runtime, shop):
+    strict = scripted(open_runtime(), [shop], NOTE, "Noted", name="billing")
+    run = scripted(open_runtime(), [strict], ASK, "Done").run("Go")
+    assert shop.done == [] and "another runtime" in run.calls[0].content
+    with_none = scripted(None, [shop], NOTE, "Noted", name="billing")
+    assert scripted(open_runtime(), [with_none], ASK, "Done").run("Go").calls[0].content == "Noted"

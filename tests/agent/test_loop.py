@@ -1,8 +1,10 @@
 """The loop: order, limits, streaming and answers."""
 
 import asyncio
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 from pydantic import BaseModel
@@ -11,7 +13,7 @@ import sayso
 from sayso import Agent, Budget, ConfigError, Context, Limits, Result, RunError, tool
 from sayso.core.errors import ModelError
 from sayso.core.messages import Reply, ToolCall
-from sayso.testing import call
+from sayso.testing import ScriptedModel, call
 from tests.kit import scripted, statuses, whole_log
 
 LOOK = call("get_order", order="A")
@@ -98,6 +100,7 @@ def test_a_reply_that_was_cut_off_runs_nothing(runtime, shop):
         ({"budget": Budget(calls=2), "max_steps": 4}, LOOK, "4 steps", 2),
         ({}, [LOOK] * 129, "129 calls", 0),
         ({}, ModelError("HTTP 400: the provider's words"), "the provider's words", 0),
+        ({}, RuntimeError("a fault in a model of the user's"), "a fault in a model", 0),
     ],
 )
 def test_a_run_that_cannot_finish_fails_with_the_reason(runtime, shop, options, turn, told, ran):
@@ -229,3 +232,34 @@ def test_the_public_names_stay_and_need_no_extra():
     extras = {"mcp", "a2a", "fastapi", "psycopg", "procrastinate", "xllamacpp", "opentelemetry", "cryptography"}
     code = f"import sys; from sayso import *; print({extras} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_an_error_in_taking_a_run_up_does_not_hold_it(runtime, shop):
+    agent = scripted(runtime, [shop], call("refund", order="A", cents=1), "Done")
+    run = agent.run("Go")
+    runtime.approve(run.pending[0].id, by="dana")
+    agent.role = "opertor"
+    with pytest.raises(ConfigError):
+        agent.resume(run.id)
+    agent.role = "operator"
+    assert agent.resume(run.id).output == "Done"
+
+
+def test_a_variant_that_has_run_is_freed(runtime):
+    class Desk(Agent):
+        @tool(severity="read-only")
+        def ping(self) -> None:
+            """Ping."""
+
+    variant = Desk(ScriptedModel(call("ping"), "Done"), runtime=runtime).variant()
+    asyncio.run(variant.arun("Go"))
+    alive = weakref.ref(variant)
+    del variant
+    gc.collect()
+    assert alive() is None
+
+
+def test_sources_are_capped_for_the_model(runtime):
+    many = tool(severity="read-only", name="many", description="Cite.")(lambda: Result("a", sources=["db://1"] * 999))
+    (agent := scripted(runtime, [many], call("many"), "Done")).run("Go")
+    assert agent.model.results[0].count("db://1") == 50 and agent.model.results[0].endswith("949 more")

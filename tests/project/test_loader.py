@@ -149,3 +149,17 @@ def test_paths_are_relative_to_the_file(tmp_path, tmp_path_factory, monkeypatch)
         runtime = load(place).runtime
         assert "shop.credit" in runtime.catalog.operations
         assert runtime.store.location == str(tmp_path / ".sayso" / "sayso.db")
+
+
+@pytest.mark.parametrize("value", ['"6M"', '"6m"', "90", "true"])
+def test_a_retention_that_may_be_misread_is_refused(value):
+    Path("sayso.toml").write_text(f"retention = {value}")
+    with pytest.raises(ConfigError, match=r"days|switch"):
+        load()
+
+
+@pytest.mark.parametrize(("line", "told"), [("plugins =\u00a0[]", "no-break space"), ("```toml", "grave accent")])
+def test_a_stray_character_is_named(line, told):
+    Path("sayso.toml").write_text(line, "utf-8")
+    with pytest.raises(ConfigError, match=told):
+        load()

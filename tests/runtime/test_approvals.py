@@ -114,7 +114,7 @@ def test_who_may_approve(open_runtime, shop):
         runtime.approve(waiting, by="boss", tier="editor")
     with pytest.raises(Forbidden, match="someone else"):
         runtime.approve(waiting, by=" U1")
-    with pytest.raises(ConfigError, match="who made it"):
+    with pytest.raises(ConfigError, match="whoever decides"):
         runtime.approve(waiting, by="")
     with pytest.raises(NotFound):
         runtime.approve("call_nothing", by="boss")

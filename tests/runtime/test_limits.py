@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from sayso import Context, Rule, ToolError, tool
+from sayso import ConfigError, Context, Rule, ToolError, tool
 from sayso.testing import call
 from tests.kit import scripted, statuses
 
@@ -89,3 +89,18 @@ def test_a_condition_sees_the_results_of_the_same_turn(open_runtime, shop):
     ]
     run = scripted(open_runtime(rules=[rule]), [shop], turn, "Done").run("Refund")
     assert statuses(run) == ["ok", "denied", "denied", "ok"]
+
+
+def test_an_idempotent_write_that_raises_keeps_its_sum(open_runtime):
+    rule = Rule(
+        source="local", operation="credit", idempotent=True, limits=[{"max": 1, "sum": "args.amount", "per": "1d"}]
+    )
+    runtime = open_runtime(tools=[credit], rules=[rule])
+    made = [runtime.call("credit", {"amount": 1, "how": "broken"}, role="editor") for _ in range(2)]
+    assert [each.status for each in made] == ["failed", "limited"]
+
+
+@pytest.mark.parametrize("per", ["1M", "9999999d", float("inf"), 0])
+def test_a_doubtful_duration_is_refused(per):
+    with pytest.raises(ConfigError, match=r"30d|1d"):
+        Rule(source="local", operation="credit", limits=[{"max": 1, "per": per}])

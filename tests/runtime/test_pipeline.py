@@ -4,11 +4,14 @@ import asyncio
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
 
 import pytest
 
-from sayso import ConfigError, Conflict, Context, Image, Limits, Result, Rule, Runtime, ToolError, tool
-from tests.kit import kinds, scripted, whole_log
+from sayso import ConfigError, Conflict, Context, Image, Limits, Question, Result, Rule, Runtime, ToolError, tool
+from sayso.store import Change
+from sayso.testing import call
+from tests.kit import Shop, kinds, scripted, statuses, whole_log
 
 
 def test_an_allowed_call_is_recorded_whole(open_runtime, shop):
@@ -232,3 +235,93 @@ def test_the_default_store_is_in_a_folder_that_git_ignores(tmp_path, shop, monke
         runtime.call("get_order", {"order": "A"})
     assert (tmp_path / ".sayso" / ".gitignore").read_text() == "*\n"
     assert sys.platform == "win32" or (tmp_path / ".sayso" / "sayso.db").stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("before", "after", "status"), [("false", "true", "denied"), ("true", "false", "ok")])
+def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(open_runtime, shop, before, after, status, count):
+    def deny_when(condition):
+        rule = Rule(source="local", operation="get_order", deny_when=condition)
+        with ThreadPoolExecutor(1) as elsewhere:
+            elsewhere.submit(open_runtime().store.change, Change("rule", "r", rule.model_dump()), by="dana").result()
+
+    deny_when(before)
+    agent = scripted(
+        open_runtime(), [shop], lambda _: deny_when(after) or [call("get_order", order="A")] * count, "Done"
+    )
+    assert statuses(agent.run("Go")) == [status] * count
+
+
+def test_a_direct_call_goes_on_only_with_its_own_agent(open_runtime):
+    runtime, shops = open_runtime(), {"acme": Shop(), "globex": Shop()}
+    agents = [scripted(runtime, [shop], name="desk", owner=owner) for owner, shop in shops.items()]
+    waiting = runtime.call("refund", {"order": "A", "cents": 1}, agent=agents[0])
+    runtime.approve(waiting.id, by="dana")
+    with pytest.raises(ConfigError, match="Make that agent first"):
+        open_runtime(tools=[Shop()]).resume(waiting.run_id)
+    for ambiguous in ("desk", None):
+        with pytest.raises(ConfigError, match="Several"):
+            runtime.call("get_order", {"order": "A"}, agent=ambiguous)
+    runtime.resume(waiting.run_id)
+    assert [len(shop.done) for shop in shops.values()] == [1, 0]
+
+
+def nested(depth):
+    return reduce(lambda value, _: [value], range(depth - 1), [])
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [
+        *map(nested, (191, 192, 193, 200, 300)),
+        Result("a", images=[Image(b"png")]),
+        Result("a", images=[Image("aGk=", None)]),
+        Result("a", sources=None, audit=nested(199)),
+        Result("a", sources=None),
+        Question("Which?", state=object()),
+        Question("Which?", schema=int),
+        2**80,
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_whatever_a_tool_gives_the_run_can_be_read_back(runtime, outcome):
+    @tool(severity="mutating-recoverable")
+    def odd():
+        """Be odd."""
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    run = scripted(runtime, [odd], call("odd"), "Done").run("Go")
+    assert run.status == "completed" and runtime.get_run(run.id).to_json() == run.to_json()
+
+
+def test_a_name_of_the_wrong_type_is_refused_before_it_is_stored(open_runtime, shop):
+    runtime = open_runtime(tools=[shop])
+    waiting = runtime.call("refund", {"order": "A", "cents": 1}, role="operator")
+    for mistake in (
+        lambda: scripted(runtime, [], owner=42).run("Go"),
+        lambda: runtime.call(shop.refund),
+        lambda: runtime.approve(waiting, by="dana"),
+        lambda: runtime.reject(waiting.id, by="dana", reason=["no"]),
+        lambda: runtime.resolve(waiting.id, happened=True, by=None),
+        lambda: runtime.cancel(waiting.run_id, by=7),
+        lambda: runtime.erase(None),
+    ):
+        with pytest.raises(ConfigError, match="must be text"):
+            mistake()
+    assert [run.status for run in runtime.runs()] == ["paused"]
+
+
+def test_a_kept_result_is_not_another_instances(runtime):
+    class Crm:
+        def __init__(self, tenant):
+            self.tenant = tenant
+
+        @tool(severity="read-only", cache_for="1h")
+        def whose(self) -> str:
+            """Say."""
+            return self.tenant
+
+    base = scripted(runtime, [])
+    assert [runtime.call("whose", agent=base.variant(add=[Crm(name)])).content for name in "ab"] == ["a", "b"]

@@ -9,7 +9,7 @@ from typing import Literal
 from urllib.parse import quote
 
 import pytest
-from pydantic import SecretStr
+from pydantic import SecretStr, field_validator
 
 from sayso import ConfigError, Context, NotFound, Result, Runtime, Settings, StoreError, ToolError, setting, tool
 from sayso.store.keys import Key
@@ -196,3 +196,41 @@ def test_a_key_from_the_environment_is_rotated_to_another(keyed, monkeypatch):
         keyed().call("greet")
     monkeypatch.setenv("SAYSO_KEY", new)
     assert keyed().call("greet").status == "ok" and len(key_files()) == 1
+
+
+def test_classes_that_share_a_name_do_not_share_values(open_runtime):
+    def tool_with(name, settings_class):
+        def function(settings: settings_class) -> str:
+            return settings.greeting
+
+        return tool(severity="read-only", name=name, description="Greet.")(function)
+
+    first, second = (type("Config", (Mail,), {"__qualname__": f"{outer}.Config"}) for outer in ("Stripe", "Weather"))
+    runtime = open_runtime(tools=[tool_with("stripe", first), tool_with("weather", second)])
+    runtime.set_setting("stripe", "key", SECRET)
+    assert [runtime.call(name).status for name in ("stripe", "weather")] == ["ok", "failed"]
+    with pytest.raises(ConfigError, match="would share their values"):
+        open_runtime(tools=[greet, tool_with("other", type("Mail", (Mail,), {"__module__": "elsewhere"}))])
+
+
+@pytest.mark.parametrize("error", [ValueError, KeyError])
+def test_a_validator_does_not_leak_a_secret(open_runtime, error):
+    class Picky(Settings):
+        key: SecretStr
+
+        @field_validator("key")
+        @classmethod
+        def refuse(cls, key):
+            raise error(key.get_secret_value())
+
+    @tool(severity="read-only")
+    def use(settings: Picky) -> None:
+        """Use."""
+
+    runtime = open_runtime(tools=[use])
+    with pytest.raises(ConfigError, match=r"\[secret\]"):
+        runtime.set_setting("use", "key", "hunter2hunter2")
+    runtime.admin.set_secret("key", "hunter3hunter3")
+    runtime.set_setting("use", "key", {"secret": "key"})
+    made = runtime.call("use")
+    assert made.status == "failed" and "hunter" not in made.content

@@ -8,11 +8,14 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import anyio
 import pytest
 
 from sayso import Conflict, Context, Rule, Runtime, StoreError, ToolError, tool
+from sayso.shields import Patterns
 from sayso.testing import call
 from tests.kit import ROOT, scripted, statuses
 
@@ -92,7 +95,7 @@ def test_reconcile_settles_a_killed_write(open_runtime, location, when):
     assert [line[0] for line in lines()] == ["A", "B"]
 
 
-@pytest.mark.parametrize("reconcile", [lambda: None, lambda: 1 / 0])
+@pytest.mark.parametrize("reconcile", [lambda: None, lambda: 0, lambda: 1 / 0])
 def test_a_reconcile_that_cannot_tell_leaves_it_unknown(open_runtime, location, reconcile):
     run = killed(location, runtime := open_runtime())
     assert statuses(scripted(runtime, [ledger_tool(reconcile=reconcile)]).resume(run.id)) == ["ok", "unknown"]
@@ -254,3 +257,117 @@ def test_counters_survive_a_kill(open_runtime, location):
     agent = scripted(runtime, [ledger_tool()], call("pay", order="C"), "Done")
     runtime.resolve(agent.resume(run.id).unknown[0].id, happened=False, by="dana")
     assert statuses(agent.resume(run.id)) == ["ok", "ok", "limited"]
+
+
+@pytest.mark.parametrize("how", ["task", "runtime", "anyio"])
+async def test_a_tool_that_swallows_its_cancellation_does_not_keep_the_run_going(runtime, how):
+    started = asyncio.Event()
+
+    @tool(severity="read-only")
+    async def stubborn() -> str:
+        """Refuse to stop."""
+        started.set()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(60)
+        return "Carried on"
+
+    @tool(severity="read-only", requires_approval=True)
+    def gated() -> None:
+        """Wait."""
+
+    async def work():
+        with scope:
+            await agent.arun("Go")
+
+    agent = scripted(
+        runtime, [stubborn, gated, ledger_tool()], [call("gated"), call("stubborn")], call("pay", order="A")
+    )
+    scope, task = anyio.CancelScope(), asyncio.ensure_future(work())
+    await started.wait()
+    await runtime.acancel(runtime.runs()[0].id) if how == "runtime" else {"task": task, "anyio": scope}[how].cancel()
+    await asyncio.wait([task])
+    run = runtime.runs()[0]
+    assert (run.status, statuses(run), lines()) == ("cancelled", ["cancelled", "ok"], [])
+
+
+def test_reconcile_waits_for_the_thread_that_an_async_tool_awaits(runtime):
+    release, asked = threading.Event(), []
+
+    @tool(severity="mutating-recoverable", timeout=0.05, reconcile=lambda: asked.append(1) or bool(lines()))
+    async def pay() -> None:
+        """Pay through a blocking client."""
+        await asyncio.to_thread(lambda: release.wait() and LEDGER.write_text("paid"))
+
+    run = (agent := scripted(runtime, [pay], call("pay"), "Done")).run("Pay")
+    assert (statuses(agent.resume(run.id)), asked) == (["unknown"], [])
+    release.set()
+    while (run := agent.resume(run.id)).status == "paused":
+        time.sleep(0.01)
+    assert (statuses(run), lines()) == (["ok"], ["paid"])
+
+
+def broken_once():
+    errors = [OSError()]
+
+    def fail():
+        if errors:
+            raise errors.pop()
+
+    return fail
+
+
+def test_doubt_lasts_through_a_conversation_until_a_call_is_approved(runtime):
+    pay = call("pay", order="A")
+    agent = scripted(runtime, [ledger_tool(broken_once())], pay, "Sorry", pay, "Paid", pay, "Paid")
+    agent.run("Pay", conversation="c")
+    blocked = agent.variant(shields=[Patterns(patterns=["."])]).run("Hello", conversation="c")
+    run = agent.run("Try again", conversation="c")
+    assert (blocked.status, statuses(run)) == ("failed", ["pending"])
+    runtime.approve(run.pending[0].id, by="dana")
+    agent.resume(run.id)
+    assert statuses(agent.run("Once more", conversation="c")) == ["ok"]
+
+
+def test_an_approval_from_before_the_doubt_is_asked_for_again(runtime):
+    pay = ledger_tool(broken_once(), requires_approval=True)
+    agent = scripted(runtime, [pay], [call("pay", order="A"), call("pay", order="B")])
+    run = agent.run("Pay")
+    for waiting in run.pending:
+        runtime.approve(waiting.id, by="dana")
+    assert "may have taken effect" in agent.resume(run.id).pending[0].reason
+
+
+def test_a_called_agents_unknown_write_is_in_doubt_after_a_cancel(runtime):
+    release = threading.Event()
+    pay = ledger_tool(release.wait, timeout=0.05)
+    inner = scripted(runtime, [pay], call("pay", order="A"), call("pay", order="A"), name="billing")
+    outer = scripted(runtime, [inner], *[call("billing", prompt="Pay")] * 2)
+    outer.cancel(outer.run("Pay", conversation="c").id)
+    release.set()
+    assert "may have taken effect" in outer.run("Again", conversation="c").pending[0].reason
+
+
+def test_cancelling_does_not_forget_an_external_write(runtime):
+    agent = scripted(runtime, [ledger_tool(external=True)], [call("pay", order=order) for order in "AB"])
+    run = agent.run("Pay")
+    runtime.submit(run.pending[0].id, "Paid")
+    assert statuses(agent.cancel(run.id)) == ["ok", "unknown"]
+
+
+@pytest.mark.parametrize("noticed_by", ["maintain", "resolve"])
+def test_a_killed_write_shows_as_unknown_without_a_resume(open_runtime, location, noticed_by):
+    run = killed(location, runtime := open_runtime())
+    if noticed_by == "maintain":
+        runtime.maintain()
+        assert runtime.calls(status="unknown")[0].id == run.calls[1].id
+    runtime.resolve(run.calls[1].id, happened=True, by="dana")
+    assert (scripted(runtime, [ledger_tool()], "Done").resume(run.id).output, len(lines())) == ("Done", 2)
+
+
+def test_a_store_that_fails_after_the_tool_ran_says_so(monkeypatch):
+    monkeypatch.setattr("sayso.store.sqlite.LOCK_WAIT", 0.05)
+    other = sqlite3.connect("locked.db", isolation_level=None, check_same_thread=False)
+    with Runtime("locked.db", tools=[ledger_tool(lambda: other.execute("BEGIN IMMEDIATE"))]) as runtime:
+        with pytest.raises(StoreError, match=r"local\.pay had been started: resume the run run_"):
+            runtime.call("pay", {"order": "A"}, role="editor")
+        other.close()

@@ -56,6 +56,8 @@ def test_every_kind_of_block_is_kept():
     ]
     assert result.sources == ["shop://link", "shop://note", "shop://photo"]
     assert result.images == [Image("BBBB", "image/gif")]
+    start, end = result.audit["blocks"][1].pop("span")
+    assert result.content[start:end] == "Note"
     assert result.audit["blocks"][:2] == [audio, {"uri": "shop://note", "annotations": {"priority": 1}}]
 
 

@@ -191,7 +191,8 @@ def test_a_source_that_is_down_leaves_the_others_working(tmp_path, serve):
     model = ScriptedModel([call("down__ask", message="hi"), call("far__echo", message="hi")], "Done")
     with runtime_of(up, down, rule=READ) as runtime:
         run = Agent(model, tools=["far.*", "down.*"], runtime=runtime).run("Go")
-    assert [made.status for made in run.calls] == ["failed", "ok"] and "cannot connect" in model.results[0]
+    assert [made.status for made in run.calls] == ["failed", "ok"] and "unavailable" in model.results[0]
+    assert "cannot connect" in run.calls[0].error
 
 
 def test_a_projects_child_gets_its_secret_and_the_worklog_does_not():

@@ -135,3 +135,27 @@ def test_totals_are_the_same_before_and_after_sealing(busy):
     busy.reject(busy.calls(status="pending")[0].id, by="dana")
     busy.store.seal()
     assert totals() == before | {("local.refund", "rejected"): 1}
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_forked_childs_writes_outlast_its_parents_close(open_runtime, shop):
+    runtime, (waits, closed) = open_runtime(tools=[shop]), os.pipe()
+    runtime.call("get_order", {"order": "parent"})
+    opened, says = os.pipe()
+    if (pid := os.fork()) == 0:
+        runtime.call("get_order", {"order": "before"})
+        os.write(says, b".")
+        os.read(waits, 1)
+        os._exit(runtime.call("get_order", {"order": "after"}).status != "ok")
+    os.read(opened, 1)
+    runtime.close()
+    os.write(closed, b".")
+    assert os.waitpid(pid, 0)[1] == 0
+    assert [each.arguments["order"] for each in open_runtime().calls()] == ["after", "before", "parent"]
+
+
+def test_filters_take_what_the_command_line_does(busy):
+    assert busy.calls(tool="refund", since="1h") == busy.calls(tool="local.refund") != []
+    assert busy.runs(until="1h") == []
+    with pytest.raises(ConfigError, match="'user'"):
+        busy.runs(usr="u1")

@@ -5,7 +5,7 @@ import re
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, Self, Unpack
 
 from sayso.agent import answers, conversation, outbox, own_tools
@@ -13,7 +13,7 @@ from sayso.agent.delegation import agent_tool
 from sayso.agent.loop import Loop, choice_for
 from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
 from sayso.agent.outbox import Outbox
-from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
+from sayso.core.errors import ConfigError, Conflict, NotFound, nearest, require_known
 from sayso.core.events import RunStarted
 from sayso.core.json import plain
 from sayso.core.messages import Model
@@ -24,7 +24,7 @@ from sayso.core.shield import Shield
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.threads import blocking
-from sayso.core.values import Caller, Context, Tier
+from sayso.core.values import Caller, Context, Tier, require_text
 from sayso.models import open_model, provider_of
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.direct import run_key
@@ -35,11 +35,13 @@ from sayso.store import worklog
 from sayso.store.store import default_location
 from sayso.tools import declared_methods
 
+_default_runtimes: dict[str, Runtime] = {}
 
-@cache
-def _default_runtime(location: str) -> Runtime:
+
+def _default_runtime() -> Runtime:
     """Agents that name no runtime share one for each store."""
-    return Runtime(location)
+    location = default_location()
+    return _default_runtimes.get(location) or _default_runtimes.setdefault(location, Runtime(location))
 
 
 class Agent:
@@ -82,20 +84,20 @@ class Agent:
 
     def __init__(self, model: str | Model | None = None, **options: Unpack[AgentOptions]) -> None:
         self.model = model or self.model
-        self.runtime = (
-            options.pop("runtime", None) or getattr(self, "runtime", None) or _default_runtime(default_location())
-        )
+        self.runtime = options.pop("runtime", None) or getattr(self, "runtime", None) or _default_runtime()
         self._configure(options)
-        self.runtime.agents[self.name] = self
+        self.runtime.agents.setdefault(self.name, {})[self.owner] = self
 
     def _configure(self, options: AgentOptions) -> None:
-        _require_known(options, AgentOptions, "Agent")
+        require_known(options, AgentOptions.__annotations__, "option")
         vars(self).update(options)
         self.name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
         self.tools, self.shields = _supplies(self.tools), tuple(self.shields)
         if isinstance(self.model, str):
             provider_of(self.model)
         checked_choice(self.tool_choice)
+        if not isinstance(self.budget, Budget):
+            raise ConfigError("`budget` takes a Budget, such as Budget(calls=20).")
         require_count("max_steps", self.max_steps)
         require_count("window", 1 if self.window is None else self.window)
         if self.output is not None:
@@ -131,6 +133,11 @@ class Agent:
             self.runtime.catalog.meet(profile)
             self._profile = tuple(copy.copy(part) if isinstance(part, list) else part for part in key), profile
         return self._profile[1]
+
+    @property
+    def has_own_runtime(self) -> bool:
+        """False if it was given none. As another agent's tool it then works in that one's."""
+        return self.runtime not in _default_runtimes.values()
 
     def open_model(self, reveal: Reveal) -> Model:
         """The model, with its credentials as they are now."""
@@ -199,8 +206,9 @@ class Agent:
 
     async def opening(self, options: RunOptions, within: Scope | None = None) -> RunStarted:
         """A run's first event. What is wrong with the options is raised here, before anything is stored."""
-        _require_known(options, RunOptions, "A run")
+        require_known(options, RunOptions.__annotations__, "option")
         catalog, profile = (within or self.runtime).catalog, self.profile
+        require_text("`by`", options.get("by"), optional=True)
         role, choice = options.get("role"), checked_choice(options.get("tool_choice") or self.tool_choice)
         caller = profile.caller(options.get("user"), options.get("token"), [Tier(role)] if role else [])
         try:
@@ -234,7 +242,7 @@ class Agent:
 
     async def _go_on(self, run_id: str, updates: Outbox | None = None) -> Run:
         state = (await self.runtime.store.open(run_id)).state
-        if state.start.caller.agent != self.name or state.start.caller.owner not in (self.owner, None):
+        if state.start.caller.agent != self.name or state.start.caller.owner != self.owner:
             whose = f"the agent {state.start.caller.agent!r}" if state.start.caller.agent else "no agent"
             if not state.erased:
                 raise ConfigError(f"The run {run_id} belongs to {whose}; this is {self.name!r}, or has another owner.")
@@ -310,11 +318,6 @@ def _names(supply: Supply) -> tuple[str, ...]:
 
 def _is_of(origin: object, cls: type) -> bool:
     return origin is cls or isinstance(getattr(origin, "__self__", origin), cls)
-
-
-def _require_known(options: Mapping[str, object], known: type, what: str) -> None:
-    for key in options.keys() - known.__annotations__.keys():
-        raise ConfigError(f"{what} has no option {key!r}.{nearest(key, known.__annotations__)}")
 
 
 def _require_prompt(prompt: object) -> None:

@@ -31,6 +31,8 @@ class Shape:
         except ValidationError as error:
             faults = (f"{'.'.join(map(str, each['loc'])) or 'answer'}: {each['msg']}" for each in error.errors()[:10])
             raise ValueError("; ".join(faults)) from None
+        except Exception as error:  # from a validator of the user's, on a value that the model chose
+            raise ValueError(f"it could not be checked ({type(error).__name__})") from error
 
 
 shape_of = lru_cache(maxsize=128)(Shape)

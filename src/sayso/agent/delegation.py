@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from sayso.agent.loop import Loop
-from sayso.core.errors import ConfigError, NotFound, ToolError
+from sayso.core.errors import ConfigError, NotFound, SourceError, ToolError
 from sayso.core.events import Linked
 from sayso.core.operation import LOCAL, Invocation, Operation
 from sayso.core.state import RunState
@@ -38,7 +38,7 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
     async def run(invocation: Invocation) -> object:
         scope = current_scope.get()
         state = await _advance(agent(), scope, invocation.ctx.call_id, invocation.arguments["prompt"])
-        scope.mark(state.untrusted, state.in_doubt if state.status.ended else None)
+        scope.mark(state.untrusted, state.in_doubt)
         if state.status is RunStatus.PAUSED:
             raise Delegated(f"The agent {name} is waiting for someone.")
         if state.status is not RunStatus.COMPLETED:
@@ -65,6 +65,8 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
 async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> RunState:
     """Starts or resumes the call's run, in the caller's runtime."""
     store, call, start = outer.journal.store, outer.state.calls[call_id], outer.state.start
+    if agent.has_own_runtime and agent.runtime.catalog is not outer.catalog:
+        raise ToolError(f"The agent {agent.name} has another runtime than its caller, whose rules would be skipped.")
     if start.depth >= outer.limits.agent_depth:
         raise ToolError(f"Agents may call agents only {outer.limits.agent_depth} deep.")
     if call.child is None:
@@ -78,12 +80,14 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         root = start.root or outer.state.id
         event = event.but(caller=caller, parent=call.id, root=root, depth=start.depth + 1, background=start.background)
         journal, opening = store.start(event, run_id=child), prompt
-    tiers = outer.caller.tiers
-    scope = replace(outer, journal=journal, agent=agent, earlier=(), ceiling=tiers)
+    scope = replace(outer, journal=journal, agent=agent, earlier=(), outer=outer, trouble=None)
     if not journal.state.status.ended:
-        scope.mark(outer.state.untrusted, None if opening is None else outer.state.doubted)
+        scope.mark(outer.state.untrusted, () if opening is None else outer.state.doubted)
     try:
         await Loop(agent, scope).run(opening)
-    except ConfigError as error:
-        raise ToolError(str(error)) from None
+    except (ConfigError, SourceError) as error:
+        if journal.state.status.ended:
+            raise ToolError(str(error)) from None
+        outer.trouble = error
+        raise Delegated(f"The agent {agent.name} cannot go on.") from None
     return journal.state

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from sayso.agent import answers, conversation, own_tools
 from sayso.agent.outbox import Outbox
-from sayso.core.errors import ConfigError, ModelError, nearest
+from sayso.core.errors import ConfigError, ModelError, SaysoError, nearest
 from sayso.core.events import Prompted, Replied, RunMoved
 from sayso.core.json import Json
 from sayso.core.messages import Message, Reply, Request, ToolSpec
@@ -70,13 +70,14 @@ class Loop:
     async def _work(self, prompt: str | None, queue_only: bool) -> None:
         journal = self.scope.journal
         try:
+            self.scope.adopt_profile()
             if prompt is not None:
                 await self._hear(prompt)
             if queue_only:
                 return
             await self._remember()
             if prompt is not None or await take_up(self.scope):
-                journal.add(RunMoved(status=await self._steps()))
+                self.scope.move(await self._steps())
         except (Failure, ModelError) as error:
             journal.add(RunMoved(status=RunStatus.FAILED, error=str(error)))
         except ConfigError as error:
@@ -117,10 +118,9 @@ class Loop:
             scope.earlier = await scope.journal.store.db.aread(
                 partial(conversation.earlier_runs, thread=thread, before=state.id)
             )
-            self._earlier = [message for run in scope.earlier for message in run.history()]
-        if scope.earlier:
-            doubted = set() if state.calls else scope.earlier[-1].in_doubt
-            scope.mark(next((run.untrusted for run in scope.earlier if run.untrusted), None), doubted)
+            self._earlier = conversation.history_of(scope.earlier)
+            untrusted = next((run.untrusted for run in scope.earlier if run.untrusted), None)
+            scope.mark(untrusted, conversation.still_in_doubt(scope.earlier, state))
 
     def _accepts(self, reply: Replied) -> bool:
         """Whether an answer ends the run. One that does not fit `output` is sent back for correction."""
@@ -175,7 +175,8 @@ class Loop:
         if self.outbox and checked and state.reply:
             self.outbox.text(state.reply.text)
         if reply.calls:
-            toolbox = await scope.toolbox()  # a rule may have changed while the model thought
+            # A rule may have changed while the model thought. Each call finds out; only their order must know now.
+            toolbox = await scope.toolbox(toolbox.config.revision if len(reply.calls) == 1 else None)
             for call in reply.calls:
                 request(scope, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
             await settle(scope, toolbox)
@@ -202,7 +203,12 @@ class Loop:
         )
         model = agent.open_model(toolbox.config.reveal)
         with tracing.chat_span(model.name, asked, conversation.thread_of(state.start)) as span:
-            reply = await self._in_time(model.reply(asked, self.outbox.text if self.outbox and live else None))
+            try:
+                reply = await self._in_time(model.reply(asked, self.outbox.text if self.outbox and live else None))
+            except (Failure, SaysoError):
+                raise
+            except Exception as error:
+                raise ModelError(f"The model {model.name} failed: {error!r}") from error
             if span:
                 tracing.note(span, tracing.of_reply(asked, reply, toolbox.config.scrubbed))
         return reply

@@ -13,6 +13,7 @@ from sayso.core.values import Caller, Severity, moment, now, run_id_of
 
 PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
+SOURCES_SHOWN = 50
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _DECIDED = {
@@ -66,6 +67,8 @@ class CallState:
     """The answer to `asked`."""
     answers: list[tuple[Asked, Json]] = field(default_factory=list)
     """Every question that was answered, for an attempt that starts over."""
+    was_lost: bool = False
+    """An earlier attempt's outcome is still not known."""
     edited: bool = False
     started: Started | None = None
     ended: Ended | None = None
@@ -110,6 +113,7 @@ class CallState:
             if event.status not in CHANGES.get(self.status, ()):
                 raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
             self.status = event.status
+            self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
         if isinstance(event, Started | Asked) and event.given is not None:
             self.sent = event.given
         match event:
@@ -129,6 +133,7 @@ class CallState:
 
     def _decide(self, event: Decided) -> None:
         self.decided, self.ended = event, None
+        self.was_lost = self.was_lost and event.decision is not Decision.NOT_HAPPENED
         if event.decision is Decision.APPROVED:
             self.approval = event
         self.answered = event if event.decision is Decision.ANSWERED else None
@@ -174,7 +179,8 @@ class CallState:
         if self.edited:
             text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
         if ended.sources:
-            text += "\n\nSources:\n" + "\n".join(ended.sources)
+            text += "\n\nSources:\n" + "\n".join(source[:2000] for source in ended.sources[:SOURCES_SHOWN])
+            text += f"\nand {more} more" if (more := len(ended.sources) - SOURCES_SHOWN) > 0 else ""
         return ToolMessage(self.requested.wire_id, name, text, self.status is not CallStatus.OK, ended.images)
 
     def view(self, caller: Caller) -> Call:

@@ -1,7 +1,7 @@
 """What can go wrong, sorted by whose move it is next."""
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -71,6 +71,14 @@ def nearest(name: str, known: Iterable[str]) -> str:
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name[:200].lower(), spellings, n=1)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""
+
+
+def require_known(given: Iterable[str], known: Collection[str], what: str = "key") -> None:
+    """An unknown key or option is an error that offers the nearest right one."""
+    for name in given:
+        if name not in known:
+            hint = nearest(name, known) or f" The {what}s are {', '.join(known)}."
+            raise ConfigError(f"There is no {what} {name!r}.{hint}")
 
 
 @contextmanager

@@ -28,7 +28,8 @@ class _Sparse:
         dataclass(frozen=True, kw_only=True, init=False)(cls)
 
     def __init__(self, **given: Any) -> None:
-        vars(self).update({"at": now(), **given})
+        given.setdefault("at", now())
+        object.__setattr__(self, "__dict__", given)
 
 
 class Event(_Sparse):
@@ -79,6 +80,8 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     by: str | None = None
     """Who started it, if that is not the caller's user."""
     model: str | None = None
+    of_agent: bool = False
+    """For a call outside a loop: an agent's tools and shields applied, so only that agent may go on with it."""
     subject: Json = None
     state: JsonObject | None = None
     conversation: str | None = None
@@ -204,6 +207,8 @@ class Ended(Event, kind="ended", free_text="content sources audit error state"):
     untrusted: str | None = None
     """Why this result is untrusted, if it is."""
     cached: bool = False
+    unchanged: bool = False
+    """It failed, and certainly changed nothing, so its sums are given back."""
     doubt: bool = False
     """It failed, but may have changed something."""
     stopped: bool = False

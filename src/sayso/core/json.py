@@ -24,8 +24,13 @@ def loads(text: str | bytes) -> Json:
 
 
 def plain(value: object) -> Json:
-    """A copy made of JSON types only: the value as it will be after a trip through the store."""
-    return well_formed(value) if type(value) is str else loads(dumps(value))
+    """A copy made of JSON types only: the value as it will be after a trip through the store. Raises ValueError.
+
+    It must be shallow enough to be read back from inside an event, and the parser takes 200 levels in all.
+    """
+    if value is None or type(value) is str:
+        return value and well_formed(value)
+    return loads(f"[[[[[[[[{dumps(value)}]]]]]]]]")[0][0][0][0][0][0][0][0]
 
 
 def as_text(value: Json) -> str:

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from sayso.core.errors import RunError
-from sayso.core.json import Json, JsonObject, plain
+from sayso.core.json import Json, JsonObject, dumps, loads
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import Image, Tier, Usage
 
@@ -53,7 +53,7 @@ class Call:
 
     def to_json(self) -> JsonObject:
         """The call as JSON values."""
-        return dict(plain(self))
+        return dict(loads(dumps(self)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ class Run:
     def to_json(self) -> JsonObject:
         """The run as JSON values."""
         names = (each.name for each in fields(self))
-        return dict(plain({"output" if name == "answer" else name: getattr(self, name) for name in names}))
+        return dict(loads(dumps({"output" if name == "answer" else name: getattr(self, name) for name in names})))
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,6 +20,11 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, defer_build=True)
 
+    @classmethod
+    def stored_name(cls) -> str:
+        """What its values are kept under, within a source. It leaves out the module, so that the class can move."""
+        return cls.__qualname__.rpartition("<locals>.")[2]
+
 
 def setting(
     default: Any = ...,

@@ -50,8 +50,10 @@ class RunState:
     notes: dict[str, Json] = field(default_factory=dict)
     tool_state: JsonObject = field(default_factory=dict)
     untrusted: str | None = None
-    doubted: set[str] = field(default_factory=set)
-    """Tools whose last call may have taken effect, though it did not succeed."""
+    doubted: dict[str, int] = field(default_factory=dict)
+    """Tools whose last call may have taken effect though it did not succeed, each with when that was noted."""
+    cleared: dict[str, int] = field(default_factory=dict)
+    """For each tool, when the last approval that was used had been asked for. It ends any doubt from before."""
     paged: bool = False
     wire_ids: set[str] = field(default_factory=set)
     _messages: list[Message] = field(default_factory=list)
@@ -95,19 +97,20 @@ class RunState:
                 self.cancelling = True
             case Marked():
                 self.untrusted = self.untrusted or event.untrusted
-                self.doubted.update(event.doubted)
+                self.doubted |= dict.fromkeys(event.doubted, event.at)
             case Noted():
                 self.notes[event.topic] = event.value
 
     def _apply_to_call(self, call: CallState, event: Event) -> None:
         call.apply(event)
         if isinstance(event, Started) and call.approval:
-            self.doubted.discard(call.tool)
+            self.doubted.pop(call.tool, None)
+            self.cleared[call.tool] = call.request.at if call.request else 0
         if isinstance(event, Ended):
             self.paged = self.paged or event.preview is not None
             self.tool_state = self.tool_state if event.state is None else event.state
             if event.doubt:
-                self.doubted.add(call.tool)
+                self.doubted[call.tool] = event.at
 
     def _next_turn(self, reply: Replied | None) -> None:
         self._messages = self.history()
@@ -150,8 +153,7 @@ class RunState:
     @property
     def in_doubt(self) -> set[str]:
         """What a run that goes on from this one must not repeat without asking."""
-        unsure = (CallStatus.UNKNOWN, CallStatus.RUNNING)
-        return self.doubted | {call.tool for call in self.turn if call.status in unsure and not call.repeatable}
+        return {*self.doubted, *(call.tool for call in self.open_calls if call.may_have_acted and not call.repeatable)}
 
     @property
     def children(self) -> list[str]:

@@ -70,8 +70,8 @@ def _statuses(words: str) -> frozenset[CallStatus]:
 
 
 CHANGES = {
-    CallStatus.QUEUED: _statuses("running pending ok failed invalid denied blocked limited rejected cancelled"),
+    CallStatus.QUEUED: _statuses("running pending unknown ok failed invalid denied blocked limited rejected cancelled"),
     CallStatus.RUNNING: _statuses("ok failed blocked unknown pending"),
-    CallStatus.PENDING: _statuses("queued rejected cancelled"),
+    CallStatus.PENDING: _statuses("queued rejected cancelled unknown"),
     CallStatus.UNKNOWN: _statuses("queued ok failed"),
 }

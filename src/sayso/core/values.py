@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Self
 
 from sayso.core.errors import ConfigError, nearest
-from sayso.core.json import Json, JsonObject
+from sayso.core.json import Json, JsonObject, plain
 
 
 class Word(StrEnum):
@@ -161,6 +161,19 @@ class Share:
     """The limit in words, such as "30 calls per 1m"."""
 
 
+LONGEST_NAME = 256
+
+
+def require_text(what: str, value: object, *, optional: bool = False, longest: int | None = LONGEST_NAME) -> None:
+    """Names and ids go into the worklog, where a value of another type could not be read back."""
+    if value is None and optional:
+        return
+    if not isinstance(value, str):
+        raise ConfigError(f"{what} must be text, not {type(value).__name__}.")
+    if longest and (not (optional or value.strip()) or len(value) > longest or "\0" in value or plain(value) != value):
+        raise ConfigError(f"{what} must be 1 to {longest} characters of ordinary text.")
+
+
 def new_id(kind: str) -> str:
     """A unique id that starts with the time, so that indexes grow at their end."""
     return f"{kind}_{time.time_ns() // 1000:013x}{os.urandom(5).hex()}"
@@ -192,6 +205,7 @@ def moment(milliseconds: int) -> datetime:
 
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_LONGEST = 200 * 365 * 86400
 _SPELLED = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?"
 
 
@@ -201,8 +215,10 @@ def seconds(duration: float | str) -> float:
     if isinstance(duration, str) and (
         found := re.fullmatch(rf"\s*(\d+(?:\.\d+)?)?\s*({_SPELLED})?\s*", duration, re.IGNORECASE)
     ):
+        if found[2] == "M":
+            raise ConfigError(f"{duration!r} could be months or minutes. Write days, such as 30d, or min.")
         unit = (found[2] or "s").lower()
         length = float(found[1] or bool(found[2])) * _UNITS[unit if unit == "ms" else unit[0]]
-    if isinstance(length, bool) or not isinstance(length, int | float) or not length > 0:
+    if isinstance(length, bool) or not isinstance(length, int | float) or not 0 < length < _LONGEST:
         raise ConfigError(f"{duration!r} is not a duration. Write seconds above 0, or text such as 30s, 5m, 12h or 1d.")
     return float(length)

@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from sayso.core.errors import ConfigError
@@ -28,9 +29,7 @@ class Endpoint:
 
     def url(self, path: str) -> str:
         """The path, which may have a query, under the base. The base's own query is kept."""
-        path, _, query = path.partition("?")
-        query = "&".join(filter(None, (self.base.query, query)))
-        return self.base._replace(path=self.base.path + path, query=query).geturl()
+        return _joined(self.base, path)
 
     def quote(self, text: str) -> str:
         """A server's words as one short line, without the credentials that it may have echoed."""
@@ -38,6 +37,12 @@ class Endpoint:
             text = text.replace(secret, "[hidden]")
         line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: LONGEST_QUOTE * 20]).split())
         return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
+
+
+@lru_cache(maxsize=64)
+def _joined(base: SplitResult, path: str) -> str:
+    path, _, query = path.partition("?")
+    return base._replace(path=base.path + path, query="&".join(filter(None, (base.query, query)))).geturl()
 
 
 def find_endpoint(

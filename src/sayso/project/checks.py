@@ -95,7 +95,7 @@ def _of_rules(everything: Toolbox) -> Iterator[Problem]:
 
 def _of_stored_values(project: Project, everything: Toolbox) -> Iterator[Problem]:
     declared = {
-        (tool.operation.source, cls.__name__, key)
+        (tool.operation.source, cls.stored_name(), key)
         for tool in everything.tools.values()
         for cls in tool.operation.settings
         for key in cls.model_fields

@@ -18,6 +18,7 @@ from sayso.core.protected import protect
 from sayso.core.results import Run, RunUpdate, Update
 from sayso.core.settings import Reveal
 from sayso.core.threads import blocking
+from sayso.core.values import seconds
 from sayso.models import PROVIDERS
 from sayso.policy import Rule
 from sayso.project import plugins
@@ -36,6 +37,9 @@ KEYS: dict[str, Any] = {
     "rules": Sequence[dict[str, Any]],
 }
 """What the top of `sayso.toml` takes."""
+
+SHORTEST_RETENTION = 3600
+"""Erasing cannot be undone, and `6m` or `90` is likelier to mean months or days."""
 
 SOURCE_CLASSES = {
     "python": "PythonSource",
@@ -84,6 +88,8 @@ class Project:
             with within("[limits]"):
                 limits = build(Limits, self.tables.get("limits", {}))
             rules, retention = read_rules(self.tables, file.name), self.tables.get("retention")
+            if retention is not None and seconds(retention) < SHORTEST_RETENTION:
+                raise ConfigError(f'A retention of {retention!r} would erase runs within the hour. Write days: "90d".')
             self.runtime = Runtime(
                 store or default_location(self.folder), rules=rules, limits=limits, retention=retention
             )

@@ -4,14 +4,14 @@ import inspect
 import re
 import tomllib
 import unicodedata
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, get_origin, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from sayso.core.errors import ConfigError, nearest
+from sayso.core.errors import ConfigError, nearest, require_known
 from sayso.core.limits import MIB
 
 T = TypeVar("T")
@@ -56,14 +56,6 @@ def _culprit(text: str, problem: str) -> str:
     return ' Text needs "quotes" around it.' if "Invalid value" in problem and character.isalpha() else ""
 
 
-def require_known(table: Table, known: Collection[str]) -> None:
-    """An unknown key is an error that offers the nearest right one."""
-    for key in table:
-        if key not in known:
-            hint = nearest(key.lower(), known) or f" The keys are {', '.join(known)}."
-            raise ConfigError(f"There is no key {key!r}.{hint}")
-
-
 def checked(table: Table, types: Mapping[str, Any]) -> dict[str, Any]:
     """The table's values, each as its type. Where a list is wanted, one item stands for a list of one."""
     require_known(table, types)
@@ -72,6 +64,8 @@ def checked(table: Table, types: Mapping[str, Any]) -> dict[str, Any]:
         wants_list = any(
             get_origin(each) in (list, Sequence) for each in (types[key], *getattr(types[key], "__args__", ()))
         )
+        if isinstance(value, bool) and not {bool, Any} & {types[key], *getattr(types[key], "__args__", ())}:
+            raise ConfigError(f"The key {key!r} has a wrong value. It is no switch.")
         adapter: TypeAdapter[Any] = TypeAdapter(list[types[key]], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
         try:
             values[key] = adapter.validate_python([[value] if wants_list and not isinstance(value, list) else value])[0]

@@ -135,7 +135,7 @@ class Admin:
             changes = [settings.removal(await self._catalog.operation(tool), key, owner or None, agent or None)]
         except (NotFound, ConfigError):
             tools = (op for op in self._catalog.operations.values() if op.source == source)
-            live = {(cls.__name__, name) for op in tools for cls in op.settings for name in cls.model_fields}
+            live = {(cls.stored_name(), name) for op in tools for cls in op.settings for name in cls.model_fields}
             places = [p for p in stored if (p[0], *p[2:]) == (source, key, owner, agent) and p[1:3] not in live]
             if not places:
                 raise

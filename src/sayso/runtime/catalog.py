@@ -35,7 +35,9 @@ class Catalog:
         self._brought: dict[str, weakref.WeakSet[Operation]] = {}
         self._declared = Policy(self.rules)
         self._config: Config | None = None
-        self._toolboxes: weakref.WeakKeyDictionary[Profile, tuple[list[Source], Toolbox]] = weakref.WeakKeyDictionary()
+        self._settings: dict[tuple[str, str], str] = {}
+        self._generation = object()
+        """What a profile keeps its toolbox under, until the runtime's own tools change."""
 
     def add(self, things: Iterable[object]) -> None:
         """Adds tools and sources of the runtime's own."""
@@ -52,10 +54,14 @@ class Catalog:
         self.names |= {getattr(thing, "name", LOCAL): None for thing in things if is_source(thing)}
         if OWN in self.names:
             raise ConfigError(f"The source name {OWN!r} is kept for Sayso's own tools. Rename the source.")
-        self._toolboxes.clear()
+        self._generation = object()
 
     def check(self, operation: Operation) -> None:
-        """Raises ConfigError if a condition in the rules from code or a file does not fit the tool."""
+        """Raises ConfigError if a condition from code or a file does not fit the tool, or its settings clash."""
+        for cls in operation.settings:
+            name = f"{cls.__module__}.{cls.__qualname__}"
+            if (other := self._settings.setdefault((operation.source, cls.stored_name()), name)) != name:
+                raise ConfigError(f"{other} and {name} would share their values in {operation.source!r}. Rename one.")
         if self.rules:
             self._declared.check(operation)
 
@@ -75,8 +81,11 @@ class Catalog:
                 )
         by_wire_name(self._chosen(profile, {}, {}))
 
-    def locate(self, name: str) -> Supply | None:
-        """Where a tool is that is named with no agent, by `source.operation` or by its own name if that is unique."""
+    def locate(self, name: str, *, to_call: bool = False) -> Supply | None:
+        """Where a tool is that is named with no agent, by `source.operation` or by its own name if that is unique.
+
+        Instances of one class are alike for settings and rules, but not `to_call`: each may be another tenant's.
+        """
         if found := self.operations.get(name):
             return found
         for source in (*self.sources.values(), *self.brought_sources):
@@ -84,8 +93,8 @@ class Catalog:
                 return source
         matches = list(self._brought.get(name, ())) or [op for op in self.operations.values() if op.name == name]
         matches = matches or [op for known in list(self._brought.values()) for op in known if op.name == name]
-        if len({(op.version, _code_of(op)) for op in matches}) > 1:
-            raise ConfigError(f"Several different tools are named {name!r}. Write SOURCE.TOOL, or name the agent.")
+        if len({op if to_call else (op.version, _code_of(op)) for op in matches}) > 1:
+            raise ConfigError(f"Several different tools are named {name!r}. Write SOURCE.TOOL, or pass the agent.")
         return matches[0] if matches else None
 
     def knows(self, name: str) -> bool:
@@ -117,7 +126,8 @@ class Catalog:
         A source that is down leaves the others working.
         """
         config = self._config if self._config and self._config.revision == revision else await self.config()
-        sources, cached = self._toolboxes.get(profile, ([], None))
+        kept: tuple[list[Source], Toolbox | None] = profile.kept.get(self._generation, ([], None))
+        sources, cached = kept
         if cached is None or cached.config is not config:
             sources, cached = self._sources_of(profile, config), None
         if cached and not sources:
@@ -132,7 +142,7 @@ class Catalog:
             await self.store.db.awrite(partial(self._pin_first, new))
             config = await self.config()
         toolbox = self._fill(profile, config, listed)
-        self._toolboxes[profile] = sources, toolbox
+        profile.kept[self._generation] = sources, toolbox
         return toolbox
 
     def _pin_first(self, listed: dict[str, Sequence[Operation]], sql: Sql) -> None:

@@ -12,8 +12,9 @@ from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Decision, Wait
-from sayso.core.values import Tier, run_id_of
+from sayso.core.values import Caller, Tier, require_text, run_id_of
 from sayso.policy import Facts
+from sayso.runtime import owning
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.gates import earlier_results
 from sayso.runtime.outcomes import as_result
@@ -32,11 +33,14 @@ class Waiting:
     @classmethod
     async def find(cls, store: Store, call_id: str, *kinds: Wait | None) -> "Waiting":
         """The call, if it waits for one of these; None stands for an unknown outcome."""
+        require_text("A call's id", call_id, longest=None)
         try:
             journal = await store.open(run_id_of(call_id))
             waiting = cls(journal, call := journal.state.calls[call_id])
         except LookupError:
             raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None
+        if call.status is CallStatus.RUNNING and await owning.mark_if_orphaned(store, journal.state.id):
+            return await cls.find(store, call_id, *kinds)
         if call.expired:
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
         if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN):
@@ -56,8 +60,7 @@ class Waiting:
 
     def tier_of(self, by: str, tier: str | None) -> Tier:
         """The tier that the person decides with. An admin, with None, has whichever the operation grants."""
-        if not isinstance(by, str) or not by.strip():
-            raise ConfigError("A decision is recorded with who made it. Pass their name as `by`.")
+        require_text("`by`, the name of whoever decides,", by)
         grants = self.asked.grants
         if tier is not None and Tier(tier) not in grants:
             raise Forbidden(f"Deciding on {self.call.tool} needs the tier {' or '.join(grants)}; {by} has {tier}.")
@@ -81,7 +84,7 @@ _NEEDS = {
 async def approve(
     catalog: Catalog,
     limits: Limits,
-    tool_of: Callable[[str | None, str], Operation | None],
+    tool_of: Callable[[Caller, str], Operation | None],
     call_id: str,
     by: str,
     edit: JsonObject | None,
@@ -97,7 +100,7 @@ async def approve(
     edit = _bounded(catalog.store, edit, limits)
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
-    operation = tool_of(state.start.caller.agent, call.tool)
+    operation = tool_of(state.start.caller, call.tool)
     arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}))(edit)
     if operation:
         ruling = (await catalog.config()).policy.ruling(operation)
@@ -120,12 +123,14 @@ def _bounded(store: Store, value: Json, limits: Limits) -> Json:
 
 
 async def reject(store: Store, call_id: str, by: str, reason: str, tier: str | None) -> Call:
+    require_text("The reason", reason, optional=True, longest=None)
     waiting = await Waiting.find(store, call_id, Wait.APPROVAL, Wait.EXTERNAL, Wait.QUESTION)
     event = decided(waiting.call, Decision.REJECTED, CallStatus.REJECTED)
     return await waiting.decide(event.but(by=by, tier=waiting.tier_of(by, tier), reason=reason or ""))
 
 
 async def submit(store: Store, limits: Limits, call_id: str, value: object, by: str | None) -> Call:
+    require_text("`by`", by, optional=True)
     waiting = await Waiting.find(store, call_id, Wait.EXTERNAL, Wait.QUESTION)
     if waiting.asked.waits_for is Wait.EXTERNAL:
         try:
@@ -144,6 +149,7 @@ async def submit(store: Store, limits: Limits, call_id: str, value: object, by: 
 async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
     if not isinstance(happened, bool):
         raise ConfigError(f"`happened` is True or False, not {happened!r}.")
+    require_text("`by`, the name of whoever decides,", by)
     waiting = await Waiting.find(store, call_id, None)
     if happened:
         event = decided(waiting.call, Decision.HAPPENED, CallStatus.OK)

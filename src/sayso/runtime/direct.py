@@ -5,7 +5,7 @@ from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Conflict
-from sayso.core.events import Marked, Requested, RunMoved, RunStarted
+from sayso.core.events import Marked, Requested, RunStarted
 from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
@@ -26,7 +26,8 @@ async def begin(scope: Scope, toolbox: Toolbox, name: str, raw: str, marks: Mark
     """Makes the call of a new run."""
 
     async def work() -> None:
-        scope.mark(marks.untrusted, set(marks.doubted))
+        scope.adopt_profile()
+        scope.mark(marks.untrusted, marks.doubted)
         request(scope, toolbox, name, raw)
         await _finish(scope, toolbox)
 
@@ -47,13 +48,11 @@ async def _finish(scope: Scope, toolbox: Toolbox) -> None:
     await settle(scope, toolbox)
     call = scope.state.turn[0]
     if not call.status.settled:
-        scope.journal.add(RunMoved(status=RunStatus.PAUSED))
+        scope.move(RunStatus.PAUSED)
     elif call.status is CallStatus.OK:
-        scope.journal.add(RunMoved(status=RunStatus.COMPLETED))
+        scope.move(RunStatus.COMPLETED)
     else:
-        scope.journal.add(
-            RunMoved(status=RunStatus.FAILED, error=f"The call is {call.status}. {str(call.content)[:500]}")
-        )
+        scope.move(RunStatus.FAILED, f"The call is {call.status}. {str(call.content)[:500]}")
 
 
 async def call_once(

@@ -148,15 +148,23 @@ def _was_given(scope: Scope, address: str) -> bool:
     """An address that the model made up could carry data out. Part of a longer one does not count."""
     bare = re.sub(r"^https?://", "", address).removesuffix("/")
     whole = re.compile(rf"(?:(?<=://)|(?<![\w./@=?&-])){re.escape(bare)}/?(?![\w/=&%-]|[.?#:@]\w)")
-    return bool(bare) and any(bare in text and whole.search(text) for text in _texts(scope))
+    for by_model, value in _heard(scope) if bare else ():
+        if any(bare in text and (by_model or whole.search(text)) for text in leaves(value)):
+            return not by_model  # what the model said first stays its own, whichever tool says it back
+    return False
 
 
-def _texts(scope: Scope) -> Iterator[str]:
+def _heard(scope: Scope) -> Iterator[tuple[bool, Json]]:
+    """All that was said, in order, each with whether a model said it."""
+    if scope.outer:
+        yield from _heard(scope.outer)
     for state in (*scope.earlier, scope.state):
-        yield state.prompt or ""
+        yield bool(state.start.parent), state.prompt
         for call in state.calls.values():
-            if call.status is CallStatus.OK and call.ended:
-                yield from leaves([call.ended.content, call.ended.sources])
+            if call.status is not CallStatus.QUEUED:
+                yield True, call.sent
+            if call.status is CallStatus.OK and call.ended and not call.child:
+                yield False, [call.ended.content, call.ended.sources]
 
 
 def _is_approved(scope: Scope, cleared: Cleared) -> bool:
@@ -169,6 +177,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
     return (
         call.request.definition == cleared.tool.operation.version
         and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
+        and call.request.at >= scope.state.doubted.get(call.tool, 0)
         and call.approval.tier in ruling.grants
         and not (ruling.separate_approver and scope.state.was_requested_by(call.approval.by))
     )

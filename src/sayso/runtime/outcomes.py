@@ -19,14 +19,17 @@ from sayso.runtime.toolbox import OWN, Governed
 def as_result(value: object, limits: Limits) -> Result:
     """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept."""
     result = value if isinstance(value, Result) else Result(value)
-    sources = [result.sources] if isinstance(result.sources, str) else result.sources
+    sources = [result.sources] if isinstance(result.sources, str) else result.sources or ()
     try:
-        content, audit = plain(result.content), None if result.audit is None else plain(result.audit)
-        if content is not result.content or audit is not None or sources:
+        content, audit = plain(result.content), plain(result.audit)
+        if content is not result.content or audit is not None or result.sources != ():
             result = replace(result, content=content, audit=audit, sources=tuple(plain(str(each)) for each in sources))
+        if not all(type(image.data) is type(image.media_type) is str for image in result.images):
+            raise TypeError("an Image takes base64 text and a media type")
         size = len(as_text(content).encode()) + sum(len(image.data) for image in result.images)
     except Exception as error:
-        raise ValueError(f"it is not JSON ({type(result.content).__name__}: {type(error).__name__})") from None
+        cause = error if type(error) is TypeError else type(error).__name__
+        raise ValueError(f"it is not JSON ({type(result.content).__name__}: {cause})") from None
     if size + sum(map(len, result.sources)) + (0 if audit is None else len(dumps(audit))) > limits.result_bytes:
         raise ValueError(f"it is larger than {limits.result_bytes:,} bytes")
     return result
@@ -45,7 +48,9 @@ def stored_result(values: Json) -> Result:
 async def conclude(scope: Scope, call: CallState, tool: Governed, value: object) -> Ended:
     """The outcome of a call that returned. A write whose result cannot be passed on is still reported as done."""
     failed = isinstance(value, Result) and value.failed
-    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.FAILED if failed else CallStatus.OK)
+    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.OK)
+    if failed:
+        ended = ended.but(status=CallStatus.FAILED, unchanged=not call.was_lost)
 
     def withheld(why: str, status: CallStatus) -> Ended:
         if tool.reads or failed:

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from sayso.core.errors import Conflict, NotFound
-from sayso.core.events import CancelRequested, Ended, RunMoved
-from sayso.core.status import CallStatus, Decision, RunStatus
-from sayso.core.values import Severity
-from sayso.runtime.execution import UNKNOWN
-from sayso.runtime.recovery import decided, recover, require_tools
+from sayso.core.calls import CallState
+from sayso.core.errors import Conflict, NotFound, StoreError
+from sayso.core.events import CancelRequested, Ended, Event, Marked, RunMoved
+from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.values import require_text
+from sayso.runtime.recovery import decided, lost, recover, require_tools
 from sayso.runtime.scope import Drained, Scope
 from sayso.store import Journal, Store
 
@@ -22,10 +22,20 @@ async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
 
     Cancelling the task cancels the run, unless it is a background run: that is left for another worker.
     """
+    try:
+        await _work_and_release(journal, work)
+    except StoreError as error:
+        if not (begun := [call.tool for call in journal.state.calls.values() if call.may_have_acted]):
+            raise
+        tools, run = ", ".join(dict.fromkeys(begun)), journal.state.id
+        raise StoreError(f"{error}. {tools} had been started: resume the run {run}, and do not call again.") from error
+
+
+async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
     state, retry_ms = journal.state, 0
     try:
         if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
-            await _wind_up(journal)
+            await _to_its_end(_wind_up(journal))
     except Drained:
         if state.start.root:
             raise
@@ -36,10 +46,23 @@ async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
         if state.start.background:
             retry_ms = 1
         else:
-            await _wind_up(journal)
+            await _to_its_end(_wind_up(journal))
         raise
     finally:
         await journal.commit(release=True, retry_ms=retry_ms)
+
+
+async def _to_its_end(work: Awaitable[None]) -> None:
+    """Some frameworks cancel a task again at each of its waits. That is passed on once the work is done."""
+    task, cancelled = asyncio.ensure_future(work), False
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            cancelled = True
+    task.result()
+    if cancelled:
+        raise asyncio.CancelledError
 
 
 async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]]) -> bool:
@@ -80,21 +103,48 @@ async def _wind_up(journal: Journal) -> None:
         return
     for child in state.children:
         with suppress(NotFound):
-            await cancel(journal.store, child)
+            inner = (await cancel(journal.store, child)).state
+            if inner.untrusted or inner.in_doubt:
+                journal.add(Marked(untrusted=inner.untrusted, doubted=tuple(sorted(inner.in_doubt))))
     for call in state.open_calls:
         while call.status is CallStatus.PENDING:
-            await journal.propose(decided(call, Decision.CANCELLED, CallStatus.CANCELLED))
-        if call.status is CallStatus.QUEUED:
-            told = "An attempt at it may have taken effect." if call.may_have_acted else "It was not carried out."
-            status, text = CallStatus.CANCELLED, f"The run was cancelled before this call's turn. {told}"
-        elif call.status is not CallStatus.RUNNING:
-            continue
-        elif call.started and call.started.severity is Severity.READ_ONLY:
-            status, text = CallStatus.FAILED, "The run was cancelled before this call finished."
-        else:
-            status, text = CallStatus.UNKNOWN, f"The run was cancelled while this call was running. {UNKNOWN}"
-        journal.add(Ended(call=call.id, tool=call.tool, status=status, content=text))
+            await journal.propose(_cut_short(call))
+        if call.status in (CallStatus.QUEUED, CallStatus.RUNNING):
+            journal.add(_cut_short(call))
     journal.add(RunMoved(status=RunStatus.CANCELLED))
+
+
+def _cut_short(call: CallState) -> Event:
+    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.CANCELLED)
+    if call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:  # no shield has seen that result
+        status = CallStatus.FAILED if call.answered.value["failed"] else CallStatus.OK
+        return ended.but(status=status, content="The run was cancelled before this call's result was passed on.")
+    if call.may_have_acted:
+        return lost(call, "The run was cancelled after this call had begun")
+    if call.status is CallStatus.PENDING:
+        return decided(call, Decision.CANCELLED, CallStatus.CANCELLED)
+    if call.status is CallStatus.RUNNING:
+        acted = " What the agent had done by then stands." * bool(call.child)
+        return ended.but(status=CallStatus.FAILED, content=f"The run was cancelled before this call finished.{acted}")
+    return ended.but(content="The run was cancelled before this call's turn, and it was not carried out.")
+
+
+async def mark_if_orphaned(store: Store, run_id: str) -> bool:
+    """Records the writes of a run whose owner has died as unknown, so that people see them. False if it had none."""
+    try:
+        journal = await store.claim(run_id)
+    except Conflict:
+        return False
+    cut = [call for call in journal.state.open_calls if call.status is CallStatus.RUNNING and not call.repeatable]
+
+    async def mark() -> None:
+        for call in cut:
+            journal.add(lost(call, "The call was interrupted"))
+        if cut and not journal.state.start.background:
+            journal.add(RunMoved(status=RunStatus.PAUSED))
+
+    await own(journal, mark)
+    return bool(cut)
 
 
 async def claim_when_free(store: Store, run_id: str) -> Journal:
@@ -108,6 +158,7 @@ async def claim_when_free(store: Store, run_id: str) -> Journal:
 
 async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
     """Stops a run, whichever process has it, and returns once it has ended."""
+    require_text("`by`", by, optional=True)
     outsider = await store.open(run_id)
     if outsider.state.status.ended:
         return outsider

@@ -10,7 +10,7 @@ from sayso.core.status import CallStatus, Wait
 from sayso.core.values import call_id
 from sayso.runtime import tracing
 from sayso.runtime.execution import execute
-from sayso.runtime.gates import clear
+from sayso.runtime.gates import Cleared, clear
 from sayso.runtime.outcomes import conclude, stored_result
 from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Toolbox
@@ -87,17 +87,29 @@ async def _together(scope: Scope, toolbox: Toolbox, calls: list[CallState], held
 
 async def _advance(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
     """One call, from its request or decision to its outcome or its next wait."""
-    tool = toolbox.find(call.tool)
-    with tracing.call_span(scope.state, call, known=tool is not None) as span:
-        try:
-            if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
-                scope.journal.add(await conclude(scope, call, tool, stored_result(call.answered.value)))
-            elif isinstance(cleared := await clear(scope, toolbox, call), Asked):
-                scope.journal.add(cleared)
-            elif not held_up:
-                await execute(scope, cleared)
-        except Stop as stop:
-            if not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
-                scope.stop(call, stop, toolbox.config.policy.version)
+    with tracing.call_span(scope.state, call, known=toolbox.find(call.tool) is not None) as span:
+        while not await _pass_through(scope, toolbox, call, held_up):
+            toolbox = await scope.toolbox()
         if span:
             tracing.note_call(span, call, scope.journal.store.secrets)
+
+
+async def _pass_through(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> bool:
+    """False if the configuration has changed since the toolbox was made, so that the call must be judged again."""
+    tool = toolbox.find(call.tool)
+    if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
+        scope.journal.add(await conclude(scope, call, tool, stored_result(call.answered.value)))
+        return True
+    try:
+        verdict: Cleared | Asked | Stop = await clear(scope, toolbox, call)
+    except Stop as stop:
+        verdict = stop
+    if isinstance(verdict, Cleared):
+        return held_up or await execute(scope, verdict)
+    if await scope.catalog.config() is not toolbox.config:
+        return False
+    if isinstance(verdict, Asked):
+        scope.journal.add(verdict)
+    elif not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
+        scope.stop(call, verdict, toolbox.config.policy.version)
+    return True

@@ -1,17 +1,14 @@
 """What an agent is to the pipeline."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeAlias
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import plain
 from sayso.core.operation import Operation, Source
 from sayso.core.shield import Shield
-from sayso.core.values import Caller, Tier
+from sayso.core.values import Caller, Tier, require_text
 from sayso.tools import operations_of
-
-LONGEST_NAME = 256
 
 Supply: TypeAlias = Operation | Source | str
 """A tool, a source that must be asked for its tools, or a pattern such as `shop.*` over the runtime's own."""
@@ -29,6 +26,8 @@ class Profile:
     """Names that are left out of what patterns and sources supply."""
     shields: tuple[Shield, ...] = ()
     max_calls: int | None = None
+    kept: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+    """What a catalog has worked out for it, which lives no longer than it does."""
 
     @property
     def profile(self) -> "Profile":
@@ -37,10 +36,13 @@ class Profile:
 
     def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
         """This profile acting for a user, with no more than `tiers` allow too."""
-        if not isinstance(user, str | None):
-            raise ConfigError(f"A user is named by text, not by {type(user).__name__}. Pass str(user).")
-        if user and (len(user) > LONGEST_NAME or "\0" in user or plain(user) != user):
-            raise ConfigError(f"A user is named by at most {LONGEST_NAME} characters of ordinary text.")
+        for what, name in (
+            ("A user", user),
+            ("A token's id", token),
+            ("An owner", self.owner),
+            ("An agent", self.name),
+        ):
+            require_text(what, name, optional=True)
         return Caller(tuple(dict.fromkeys((*self.tiers, *tiers))), self.name, self.owner, user, token)
 
 

@@ -7,10 +7,10 @@ from sayso.core.calls import CallState
 from sayso.core.errors import ConfigError, SourceError
 from sayso.core.events import Decided, Ended
 from sayso.core.status import CallStatus, Decision, Wait
-from sayso.core.threads import still_running
 from sayso.core.values import Severity, seconds
-from sayso.runtime.execution import UNKNOWN, executing
+from sayso.runtime.execution import UNKNOWN
 from sayso.runtime.gates import invoke
+from sayso.runtime.invoking import may_be_running
 from sayso.runtime.outcomes import conclude
 from sayso.runtime.scope import Scope
 from sayso.runtime.toolbox import Governed, Toolbox
@@ -22,6 +22,12 @@ _log = logging.getLogger("sayso")
 def decided(call: CallState, decision: Decision, status: CallStatus) -> Decided:
     """A decision of Sayso's own."""
     return Decided(call=call.id, tool=call.tool, decision=decision, status=status)
+
+
+def lost(call: CallState, how: str) -> Ended:
+    """The outcome of a call that nobody saw end."""
+    content = f"{how}, and its outcome is unknown. {UNKNOWN}"
+    return Ended(call=call.id, tool=call.tool, status=CallStatus.UNKNOWN, content=content)
 
 
 def require_tools(scope: Scope, toolbox: Toolbox) -> None:
@@ -40,8 +46,7 @@ async def recover(scope: Scope, toolbox: Toolbox) -> None:
     journal = scope.journal
     for call in scope.state.open_calls:
         if call.status is CallStatus.RUNNING:
-            content = f"The call was interrupted, and its outcome is unknown. {UNKNOWN}"
-            journal.add(Ended(call=call.id, tool=call.tool, status=CallStatus.UNKNOWN, content=content))
+            journal.add(lost(call, "The call was interrupted"))
         if call.expired:
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
         elif call.waits_for is Wait.AGENT:
@@ -56,7 +61,7 @@ async def recover(scope: Scope, toolbox: Toolbox) -> None:
 def _is_over(call: CallState, process: str) -> bool:
     """Whether the first attempt has certainly stopped. Until then, "it did not happen" could still become untrue."""
     if process == this_process():
-        return call.id not in executing and not still_running(call.id)
+        return not may_be_running(call.id)
     return bool(call.ended and call.ended.stopped) or is_dead(process)
 
 
@@ -69,10 +74,10 @@ async def _reconcile(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallS
     except Exception as error:
         _log.warning("%s stays unknown, as `reconcile` failed: %s", call.id, toolbox.config.scrubbed.scrub(repr(error)))
         return None
-    if answer is None:
-        return None
     if answer is False:
         return decided(call, Decision.NOT_HAPPENED, CallStatus.QUEUED)
+    if not answer:  # such as a count of 0, which is neither a clear no nor a result
+        return None
     if answer is True:
         return decided(call, Decision.HAPPENED, CallStatus.OK)
     return await conclude(scope, call, tool, answer)

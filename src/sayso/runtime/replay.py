@@ -140,7 +140,7 @@ class _Run:
         elif status in ("denied", "limited") and _is_of_policy(loads(data).get("rule", "")):
             self._judge(self.trials[call], Effect.DENY if status == "denied" else Effect.LIMIT, at, {})
         elif status == "failed":
-            self.trials[call].changed_nothing = not loads(data).get("doubt")
+            self.trials[call].changed_nothing = bool(loads(data).get("unchanged"))
 
     def _still_marks(self, cause: str) -> bool:
         """A mark stays, unless a rule or the tool's declaration explains it and the proposal waives that."""

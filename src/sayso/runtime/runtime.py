@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from sayso.core.errors import ConfigError, InvalidArguments
+from sayso.core.errors import ConfigError, InvalidArguments, require_known
 from sayso.core.events import Marked, RunStarted
 from sayso.core.json import Json, JsonObject, dumps, plain
 from sayso.core.limits import Limits
@@ -16,7 +16,7 @@ from sayso.core.results import Call, Run
 from sayso.core.shield import Shield
 from sayso.core.state import RunState
 from sayso.core.threads import block, blocking
-from sayso.core.values import Context, Tier, run_id_of, seconds
+from sayso.core.values import Caller, Context, Tier, moment, now, require_text, run_id_of, seconds
 from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
@@ -24,7 +24,7 @@ from sayso.runtime.catalog import Catalog
 from sayso.runtime.profile import HasProfile, Profile, Supply
 from sayso.runtime.scope import Scope, visible
 from sayso.runtime.toolbox import Governed
-from sayso.store import Journal, Store, erasure, listings
+from sayso.store import Journal, Store, erasure, listings, worklog
 from sayso.store.listings import Filter
 from sayso.store.store import default_location, driver_for
 
@@ -49,11 +49,12 @@ class Runtime:
         self.store = Store(driver_for(store or default_location()), None if retention is None else seconds(retention))
         self.limits = limits or Limits()
         self.shields = tuple(shields)
+        rules = [rules] if isinstance(rules, Rule) else rules
         self.catalog = Catalog(self.store, [rule if isinstance(rule, Rule) else Rule(**rule) for rule in rules])
         self.catalog.add(tools)
         self.admin = Admin(self.catalog)
-        self.agents: dict[str, HasProfile] = {}
-        """The agent that was last made under each name."""
+        self.agents: dict[str, dict[str | None, HasProfile]] = {}
+        """The agent that was last made under each name, for each owner."""
         self._source_profiles: dict[Supply, Profile] = {}
 
     def scope(self, journal: Journal, agent: HasProfile) -> Scope:
@@ -62,9 +63,13 @@ class Runtime:
 
     def _profile(self, agent: HasProfile | str | None, tool: str) -> Profile:
         """An agent's profile, or with no agent of that name, one that has just the tool."""
-        if known := self.agents.get(agent) if isinstance(agent, str) else agent:
-            return known.profile
-        supply = self.catalog.locate(tool) or "*"
+        if isinstance(agent, str) and (owners := self.agents.get(agent)):
+            if len(owners) > 1:
+                raise ConfigError(f"Several owners have an agent named {agent!r}. Pass the agent itself.")
+            return next(iter(owners.values())).profile
+        if agent is not None and not isinstance(agent, str):
+            return agent.profile
+        supply = self.catalog.locate(tool, to_call=True) or "*"
         if isinstance(supply, Operation) and supply.full_name not in self.catalog.operations:
             return Profile(name=agent if isinstance(agent, str) else None, tools=(supply,))
         if isinstance(agent, str):
@@ -95,6 +100,8 @@ class Runtime:
         `untrusted` names untrusted content that the caller has read, and `doubted` the tools whose last calls may have
         taken effect: both can make a call need approval. `thread` is a mark to list the run by.
         """
+        require_text("A tool's name", tool, longest=None)
+        require_text("`by`", by, optional=True)
         profile = self._profile(agent, tool)
         tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
         try:
@@ -104,8 +111,8 @@ class Runtime:
         if not profile.tiers and isinstance(only := profile.tools[0], Operation):
             tool = only.full_name
         toolbox = await self.catalog.toolbox(profile)
-        caller, subject = profile.caller(user, token, tiers), None if subject is None else plain(subject)
-        start = RunStarted(caller=caller, by=by, subject=subject, background=background)
+        caller, subject = profile.caller(user, token, tiers), plain(subject)
+        start = RunStarted(caller=caller, by=by, subject=subject, background=background, of_agent=bool(profile.tiers))
         scope_of = partial(self.scope, agent=profile)
         state = await direct.call_once(
             self.store,
@@ -128,7 +135,11 @@ class Runtime:
                 f"The run {run_id} is the agent {state.start.caller.agent!r}'s. Resume it with that agent."
             )
         if not state.status.ended:
-            profile = self._profile(agent or state.start.caller.agent, next((call.tool for call in state.turn), ""))
+            caller, tool = state.start.caller, state.turn[0].tool
+            agent = agent or self.agents.get(caller.agent or "", {}).get(caller.owner)
+            if state.start.of_agent and agent is None:
+                raise ConfigError(f"The run {run_id} is a call for the agent {caller.agent!r}. Make that agent first.")
+            profile = self._profile(agent or caller.agent, tool)
             journal = await self.store.claim(run_id)
             await direct.go_on(self.scope(journal, profile))
             state = journal.state
@@ -161,8 +172,9 @@ class Runtime:
         await self.catalog.config()
         return await decisions.approve(self.catalog, self.limits, self._loaded, call_id, by, arguments, tier)
 
-    def _loaded(self, agent: str | None, tool: str) -> Operation | None:
-        own = self.agents[agent].profile.tools if agent in self.agents else ()
+    def _loaded(self, caller: Caller, tool: str) -> Operation | None:
+        agent = self.agents.get(caller.agent or "", {}).get(caller.owner)
+        own = agent.profile.tools if agent else ()
         with suppress(ConfigError):
             found = next((op for op in own if isinstance(op, Operation) and op.full_name == tool), None)
             return found or (located if isinstance(located := self.catalog.locate(tool), Operation) else None)
@@ -198,13 +210,22 @@ class Runtime:
 
     def runs(self, **wanted: Any) -> list[Run]:
         """Runs, newest first, by `agent`, `user`, `tool`, `status`, `since`, `until`. Page with `limit`, `before`."""
-        return [self.store.run(run) for run in self.store.db.read(partial(listings.runs, wanted=Filter(**wanted)))]
+        return [self.store.run(run) for run in self.store.db.read(partial(listings.runs, wanted=self._filter(wanted)))]
 
     def calls(self, **wanted: Any) -> list[Call]:
         """Calls, newest first, with the filters of `runs`."""
-        found = self.store.db.read(partial(listings.calls, wanted=Filter(**wanted)))
+        found = self.store.db.read(partial(listings.calls, wanted=self._filter(wanted)))
         states = {run: self.store.state(run) for run in dict.fromkeys(map(run_id_of, found))}
         return [(state := states[run_id_of(call)]).calls[call].view(state.start.caller) for call in found]
+
+    def _filter(self, wanted: dict[str, Any]) -> Filter:
+        require_known(wanted, Filter.__annotations__, "filter")
+        for key in ("since", "until"):
+            if isinstance(wanted.get(key), str):
+                wanted[key] = moment(now() - round(seconds(wanted[key]) * 1000))
+        if (tool := wanted.get("tool")) and isinstance(found := self.catalog.locate(tool), Operation):
+            wanted["tool"] = found.full_name
+        return Filter(**wanted)
 
     async def aget_run(self, run_id: str) -> Run:
         return await asyncio.to_thread(self.get_run, run_id)
@@ -220,6 +241,7 @@ class Runtime:
 
     async def aerase(self, user: str, *, by: str | None = None) -> int:
         """Removes the content of all a user's runs, cancelling those that are open. Returns how many there were."""
+        require_text("The user", user)
         for status in ("paused", "running"):
             while open_runs := await self.store.db.aread(
                 partial(listings.runs, wanted=Filter(user=user, status=status))
@@ -229,7 +251,9 @@ class Runtime:
         return await asyncio.to_thread(erasure.erase_user, self.store, user, by or system_user())
 
     async def amaintain(self) -> None:
-        """Expires approvals that have waited too long, applies the retention period and seals the log."""
+        """Expires approvals, marks crashed writes as unknown, applies the retention period and seals the log."""
+        for run_id in await self.store.db.aread(partial(worklog.orphans, background=False)):
+            await owning.mark_if_orphaned(self.store, run_id)
         await decisions.expire(self.store)
         await asyncio.to_thread(self.store.tidy)
 

@@ -2,22 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sayso.core.calls import CallState
-from sayso.core.events import Ended, Flagged, Marked
+from sayso.core.errors import SaysoError
+from sayso.core.events import Ended, Flagged, Marked, RunMoved
 from sayso.core.json import Json, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.shield import Content, Shield, Stage
 from sayso.core.state import RunState
-from sayso.core.status import CallStatus
-from sayso.core.values import Answer, Context, Tier, seconds
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import Answer, Caller, Context, Tier, seconds
 from sayso.runtime.catalog import Catalog
-from sayso.runtime.profile import HasProfile
+from sayso.runtime.profile import HasProfile, Profile
 from sayso.runtime.toolbox import Shelf, Toolbox
 from sayso.store import Journal
 
@@ -63,18 +64,30 @@ class Scope:
     """The runtime's, which come before the profile's."""
     earlier: Sequence[RunState] = ()
     """The runs before this one in its conversation."""
-    ceiling: tuple[Tier, ...] = ()
-    """The tiers that a calling agent has now."""
+    outer: "Scope | None" = None
+    """That of the agent which called this one."""
+    trouble: SaysoError | None = None
+    """Why an agent that this one called cannot go on. It is raised once the run has paused."""
 
     def __post_init__(self) -> None:
         self.state = self.journal.state
-        self._adopt_profile()
+        self._adopted: Profile | None = None
 
-    def _adopt_profile(self) -> None:
-        self.profile, caller = self.agent.profile, self.state.start.caller
-        self.all_shields = (*self.shields, *self.profile.shields)
-        self.caller = replace(caller, tiers=tuple(dict.fromkeys(caller.tiers + self.profile.tiers + self.ceiling)))
-        """Who started the run, with no more than the agent has now."""
+    def adopt_profile(self) -> None:
+        """Reads the agent as it is now. That can fail, so it is first done once the run is sure to be given up."""
+        if (profile := self.agent.profile) is self._adopted:
+            return
+        caller, ceiling = self.state.start.caller, self.outer.caller.tiers if self.outer else ()
+        self.profile = self._adopted = profile
+        self.all_shields = (*self.shields, *profile.shields)
+        self.caller: Caller = replace(caller, tiers=tuple(dict.fromkeys(caller.tiers + profile.tiers + ceiling)))
+        """Who started the run, with no more than the agent and its callers have now."""
+
+    def move(self, status: RunStatus, error: str | None = None) -> None:
+        """Pauses or ends the run."""
+        self.journal.add(RunMoved(status=status, error=error))
+        if self.trouble:
+            raise self.trouble
 
     def stop_if_draining(self) -> None:
         """Called before each model request and each tool."""
@@ -82,8 +95,7 @@ class Scope:
             raise Drained
 
     async def toolbox(self, revision: str | None = None) -> Toolbox:
-        if self.agent.profile is not self.profile:
-            self._adopt_profile()
+        self.adopt_profile()
         return await self.catalog.toolbox(self.profile, revision)
 
     def context(self, call: CallState | None = None) -> Context:
@@ -97,7 +109,7 @@ class Scope:
             run_id=self.state.id,
             call_id=call_id,
             idempotency_key=call_id,
-            subject=None if start.subject is None else plain(start.subject),
+            subject=plain(start.subject),
             state=plain(self.state.tool_state) if self.state.tool_state else {},
             answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
         )
@@ -127,10 +139,10 @@ class Scope:
             )
         return Checked(screening.value, screening.blocked, screening.changed, screening.flagged)
 
-    def mark(self, untrusted: str | None, doubted: set[str] | None = None) -> None:
+    def mark(self, untrusted: str | None, doubted: Iterable[str] = ()) -> None:
         """Records that the run has read untrusted content, or inherits doubt, unless that is known already."""
         untrusted = None if self.state.untrusted else untrusted
-        new = sorted((doubted or set()) - self.state.doubted)
+        new = sorted(set(doubted).difference(self.state.doubted))
         if untrusted or new:
             self.journal.add(Marked(untrusted=untrusted, doubted=tuple(new)))
 

@@ -49,7 +49,7 @@ def _stored(
         key: (level, config.settings[place])
         for level, *who in levels
         for key in cls.model_fields
-        if (place := (source, cls.__name__, key, *who)) in config.settings
+        if (place := (source, cls.stored_name(), key, *who)) in config.settings
     }
 
 
@@ -57,6 +57,7 @@ def resolve(
     config: Config, operation: Operation, owner: str | None, agent: str | None
 ) -> dict[type[Settings], Settings]:
     """The objects that the tool is handed. Raises ConfigError, naming the setting and the command that sets it."""
+    scrub = config.scrubbed.scrub
     for cls in operation.settings:
         if (place := (operation.source, cls, owner, agent)) in config.resolved:
             continue
@@ -67,10 +68,14 @@ def resolve(
         except ValidationError as error:
             first = error.errors()[0]
             key = str(first["loc"][0]) if first["loc"] else "KEY"
-            fault = "is not set" if first["type"] == "missing" else f"is not valid ({first['msg']})"
+            fault = "is not set" if first["type"] == "missing" else f"is not valid ({scrub(first['msg'])})"
             raise ConfigError(
                 f"The setting {key!r} of {operation.full_name} {fault}. "
                 f"Set it with: sayso settings set {operation.full_name} {key}"
+            ) from None
+        except Exception as error:
+            raise ConfigError(
+                f"The settings of {operation.full_name} cannot be checked: {scrub(repr(error))}"
             ) from None
         for _, value in settings:
             if isinstance(value, SecretStr):
@@ -130,7 +135,7 @@ def _declaring(operation: Operation, key: str) -> type[Settings]:
 
 def removal(operation: Operation, key: str, owner: str | None, agent: str | None) -> Change:
     """The change that unsets a value at one level."""
-    return Change("setting", dumps([operation.source, _declaring(operation, key).__name__, key, owner, agent]))
+    return Change("setting", dumps([operation.source, _declaring(operation, key).stored_name(), key, owner, agent]))
 
 
 def assignment(
@@ -145,8 +150,16 @@ def assignment(
     if _is_secret(field) and given == "":
         raise ConfigError(f"The setting {key!r} of {operation.full_name} cannot be empty. Unset it instead.")
     if not is_reference(given):
-        others = _stored(config, operation.source, cls, owner, agent)
-        given = _checked(cls, key, given, {k: v for k, (_, v) in others.items() if not is_reference(v)}, operation)
+        if _is_secret(field):
+            config.scrubbed.learn(str(given))
+        stored = _stored(config, operation.source, cls, owner, agent)
+        others = {name: value for name, (_, value) in stored.items() if not is_reference(value)}
+        if fault := _fault(cls, key, others | {key: given}):
+            raise ConfigError(
+                f"The setting {key!r} of {operation.full_name} is not valid: {config.scrubbed.scrub(fault)}."
+            )
+        if isinstance(given, str) and not _holds(field.annotation, (str, SecretStr, SecretBytes)):
+            given = plain(TypeAdapter(field.annotation or str).validate_python(given))
     return Change("setting", removal(operation, key, owner, agent).name, {"value": given, "secret": _is_secret(field)})
 
 
@@ -159,17 +172,12 @@ def _several(text: str) -> Json:
         return text
 
 
-def _checked(cls: type[Settings], key: str, given: Json, others: Mapping[str, Json], operation: Operation) -> Json:
-    """The value as it is stored. Other keys may still be missing, so only this one's errors count."""
+def _fault(cls: type[Settings], key: str, values: Mapping[str, Json]) -> str | None:
+    """What is wrong with one value. Other keys may still be missing, so their errors do not count."""
     try:
-        cls.model_validate({**others, key: given}, by_name=True)
+        cls.model_validate(values, by_name=True)
     except ValidationError as error:
-        for each in error.errors():
-            if each["loc"][:1] in ((), (key,)):
-                raise ConfigError(
-                    f"The setting {key!r} of {operation.full_name} is not valid: {each['msg']}."
-                ) from None
-    field = cls.model_fields[key]
-    if isinstance(given, str) and not _holds(field.annotation, (str, SecretStr, SecretBytes)):
-        return plain(TypeAdapter(field.annotation or str).validate_python(given))
-    return given
+        return next((each["msg"] for each in error.errors() if each["loc"][:1] in ((), (key,))), None)
+    except Exception as error:
+        return repr(error)
+    return None

@@ -5,7 +5,6 @@ within QUICK seconds, a loop commits by itself: to wake the thread would cost it
 """
 
 import asyncio
-import os
 import queue
 import threading
 import time
@@ -21,6 +20,8 @@ from sayso.store.driver import Driver, Sql
 T = TypeVar("T")
 TICK = 1.0
 BATCH = 256
+FORK_WAIT = 10.0
+FEW = 16
 QUICK = 0.002
 SLOW_IN_A_ROW = 3
 
@@ -52,12 +53,12 @@ class Database:
     ) -> None:
         self.driver = driver
         self._prepare, self._tick, self._committed = prepare, tick, committed
-        self._inherited: list[object] = []
+        self._inherited: list[Sql] = []
         self._reset()
 
     def _reset(self) -> None:
-        self._pid = os.getpid()
         self._lock = threading.RLock()
+        self._open: set[Sql] = set()
         self._idle: list[Sql] = []
         self._impatient: list[Sql] = []
         self._gathering: dict[asyncio.AbstractEventLoop, list[_Job]] = {}
@@ -67,18 +68,24 @@ class Database:
         self._writer: threading.Thread | None = None
         self._prepared = False
 
-    def _leave_parent(self) -> None:
-        if self._pid != os.getpid():
-            self._inherited += [
-                self._idle,
-                self._impatient,
-            ]  # to close a parent's connections would end them for it too
+    def before_fork(self) -> None:
+        """SQLite's locks do not pass to a child, which would believe that it had them. So no connection may."""
+        self._lock.acquire()
+        deadline = time.monotonic() + FORK_WAIT
+        while self.driver.embedded and self._open and time.monotonic() < deadline:
+            self._drop_idle()
+            time.sleep(0.001 if self._open else 0)
+
+    def after_fork(self, *, in_child: bool) -> None:
+        if in_child:
+            self._inherited += self._open  # to close them would end them for the parent too
             self._reset()
+        else:
+            self._lock.release()
 
     @contextmanager
     def connection(self, verb: str = "read", *, patient: bool = True) -> Iterator[Sql]:
         """A connection from the pool. The database's errors come out as StoreError."""
-        self._leave_parent()
         sql, pool = None, self._idle if patient else self._impatient
         try:
             try:
@@ -90,7 +97,7 @@ class Database:
             yield sql
         except BaseException as error:
             if sql is not None:
-                sql.close()  # which ends its transaction
+                self._discard(sql)  # which ends its transaction
             if isinstance(error, self.driver.errors):
                 self._drop_idle()
                 cause = " ".join(str(error).split())
@@ -99,22 +106,28 @@ class Database:
         pool.append(sql)
 
     def _connect(self) -> Sql:
+        if self._inherited and self.driver.embedded:
+            raise StoreError(f"This process was forked while {self.driver.location} was in use, so it cannot use it.")
         with self._lock:
-            sql = self.driver.connect()
+            self._open.add(sql := self.driver.connect())
             try:
                 if not self._prepared:
                     self._prepare(sql)
                     self._prepared = True
             except BaseException:
-                sql.close()
+                self._discard(sql)
                 raise
             return sql
+
+    def _discard(self, sql: Sql) -> None:
+        sql.close()
+        self._open.discard(sql)
 
     def _drop_idle(self) -> None:
         for pool in (self._idle, self._impatient):
             with suppress(IndexError):
                 while True:
-                    pool.pop().close()
+                    self._discard(pool.pop())
 
     def read(self, query: Callable[[Sql], T]) -> T:
         """Runs a query here and now."""
@@ -149,7 +162,6 @@ class Database:
 
     def awrite(self, work: Callable[[Sql], T]) -> Written[T]:
         """The same, for an event loop."""
-        self._leave_parent()
         loop = asyncio.get_running_loop()
         if (jobs := self._gathering.get(loop)) is None:
             jobs = self._gathering[loop] = []
@@ -161,14 +173,18 @@ class Database:
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
         """Commits what one round of a loop's tasks has asked for."""
         jobs = self._gathering.pop(loop)
-        if self.driver.embedded and self._slow_commits < SLOW_IN_A_ROW and self._commit(jobs, patient=False):
+        if (
+            self.driver.embedded
+            and len(jobs) <= FEW
+            and self._slow_commits < SLOW_IN_A_ROW
+            and self._commit(jobs, patient=False)
+        ):
             _answer(jobs)
             jobs = []
         self._submit(jobs)
 
     def _submit(self, jobs: list[_Job]) -> None:
         """Hands jobs to the thread. With none, it only makes sure that the thread ticks."""
-        self._leave_parent()
         with self._lock:
             self._used = True
             for job in jobs:
@@ -245,7 +261,6 @@ class Database:
 
     def close(self) -> None:
         """Finishes the writes that are waiting, and closes every connection that is not in use."""
-        self._leave_parent()
         with self._lock:
             if writer := self._writer:
                 self._jobs.put(None)

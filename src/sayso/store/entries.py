@@ -59,11 +59,19 @@ class Entry(NamedTuple):
         }
 
 
-def encode(event: Event) -> str:
-    """The event's `data`. The salt keeps a guess at erased content from being tested against its digest."""
+def new_salt() -> str:
+    """What keeps a guess at erased content from being tested against its digest. Events of one run may share it."""
+    return os.urandom(12).hex()
+
+
+def encode(event: Event, salt: str) -> str:
+    """The event's `data`."""
     details = event.details()
-    details["salt"] = os.urandom(12).hex()
-    return dumps(details)
+    details["salt"] = salt
+    try:
+        return orjson.dumps(details).decode()
+    except TypeError:  # it is the quicker, but takes no whole number past 64 bits and no lone surrogate
+        return dumps(details)
 
 
 def digest_of(data: str) -> bytes:

@@ -14,14 +14,14 @@ from sayso.core.values import Share, now
 from sayso.store import counters, worklog
 from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
-from sayso.store.entries import encode
+from sayso.store.entries import encode, new_salt
 from sayso.store.holders import held
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
 
 
-@dataclass
+@dataclass(slots=True)
 class Proposal:
     """An event on its way to the store. A tentative one counts only if the store takes it."""
 
@@ -29,6 +29,8 @@ class Proposal:
     data: str
     tentative: bool = False
     shares: Sequence[Share] = ()
+    revision: str | None = None
+    """That of the configuration which it was decided under, if it holds only while that does."""
     taken: bool = False
     exceeded: Exceeded | None = None
 
@@ -52,8 +54,8 @@ class Journal:
         self.on_stored: Callable[[Event], None] | None = None
         self.on_cancel: Callable[[], object] | None = None
         """Called, from any thread, when someone asks for the run to stop."""
-        self._create = create
-        self._staged = [Proposal(state.start, encode(state.start))] if create else []
+        self._create, self._salt = create, new_salt()
+        self._staged = [Proposal(state.start, encode(state.start, self._salt))] if create else []
         self._lock = asyncio.Lock()
         self._failure: BaseException | None = None
         if holder:
@@ -66,15 +68,15 @@ class Journal:
         self._staged.append(proposal)
 
     def _prepare(self, event: Event) -> Proposal:
-        data, secrets = encode(event), self.store.secrets
+        data, secrets = encode(event, self._salt), self.store.secrets
         if secrets.may_be_in(data):
-            data = encode(event := secrets.clean(event))
+            data = encode(event := secrets.clean(event), self._salt)
         return Proposal(event, data)
 
-    async def propose(self, event: Event, shares: Sequence[Share] = ()) -> Proposal:
-        """Commits an event, unless someone else has moved its call meanwhile or a limit has no room for its shares."""
+    async def propose(self, event: Event, shares: Sequence[Share] = (), revision: str | None = None) -> Proposal:
+        """Commits an event, unless its call or the configuration has moved on, or a limit has no room for it."""
         proposal = self._prepare(event)
-        proposal.tentative, proposal.shares = True, shares
+        proposal.tentative, proposal.shares, proposal.revision = True, shares, revision
         self._staged.append(proposal)
         await self.commit()
         return proposal
@@ -121,7 +123,7 @@ class Journal:
             raise Conflict(f"Another process has taken over the run {run}.")
         news = [entry.event for entry in worklog.entries(sql, run, self.seq)] if head.seq > self.seq else []
         for proposal in staged:
-            proposal.taken = not proposal.tentative or self._admits(sql, proposal, news)
+            proposal.taken = not proposal.tentative or self._admits(sql, proposal, news, head.revision or "")
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
         seq = worklog.append(sql, run, head, events) if events else head.seq
         if released:
@@ -131,8 +133,10 @@ class Journal:
         self.store.touch(sql, run, self.state.start.root)
         return seq, news, head.revision or ""
 
-    def _admits(self, sql: Sql, proposal: Proposal, news: list[Event]) -> bool:
+    def _admits(self, sql: Sql, proposal: Proposal, news: list[Event], revision: str) -> bool:
         event = proposal.event
+        if proposal.revision not in (None, revision):
+            return False
         if event.call and any(other.call == event.call for other in news):
             return False
         if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):

@@ -10,10 +10,10 @@ from sayso.core.status import RunStatus
 from sayso.core.values import Caller, new_id, now
 from sayso.store import worklog
 from sayso.store.driver import Sql
-from sayso.store.entries import encode
+from sayso.store.entries import encode, new_salt
 from sayso.store.keys import Key
 
-ENCRYPTED = ("setting", "secret", "cache")
+ENCRYPTED = ("setting", "secret", "cache", "agent")
 LONGEST_NAME = 2000
 """PostgreSQL cannot index much more."""
 
@@ -59,4 +59,4 @@ def log(sql: Sql, changes: Sequence[Changed]) -> None:
     run, start = new_id("run"), RunStarted(caller=Caller(tiers=()))
     events: list[Event] = [start, *changes, RunMoved(status=RunStatus.COMPLETED)]
     worklog.create(sql, run, start, "change", None, None, None)
-    worklog.append(sql, run, worklog.Head(), [(event, encode(event)) for event in events])
+    worklog.append(sql, run, worklog.Head(), [(event, encode(event, new_salt())) for event in events])

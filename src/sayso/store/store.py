@@ -3,6 +3,8 @@
 import atexit
 import logging
 import os
+import sys
+import threading
 import time
 import weakref
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from sayso.core.json import Json
 from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
-from sayso.core.values import new_id, now, run_id_of
+from sayso.core.values import new_id, now, require_text, run_id_of
 from sayso.store import counters, erasure, holders, migrations, records, seals, worklog
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
@@ -137,6 +139,7 @@ class Store:
 
     async def open(self, run_id: str) -> Journal:
         """A run as an outsider has it."""
+        require_text("A run's id", run_id, longest=None)
         found = await self.db.aread(partial(worklog.entries, run=run_id))
         return Journal(self, fold(found), found[-1].seq, None)
 
@@ -181,6 +184,7 @@ class Store:
 
     def write_changes(self, sql: Sql, changes: Sequence[Change], by: str) -> None:
         """Sets records, logs who did, and has every process read its configuration again."""
+        require_text("`by`", by)
         for change in changes:
             self.write_record(sql, change.kind, change.name, change.value)
         self.log(
@@ -282,6 +286,32 @@ class Store:
         finally:
             self.news.close()
             self.db.close()
+
+
+_forking: list[Store] = []
+_one_fork = threading.Lock()
+
+
+def _before_fork() -> None:
+    _one_fork.acquire()
+    for store in list(_stores):
+        store.db.before_fork()
+        _forking.append(store)
+
+
+def _after_fork(in_child: bool) -> None:
+    """A child holds none of its parent's runs."""
+    while _forking:
+        (store := _forking.pop()).db.after_fork(in_child=in_child)
+        if in_child:
+            store.owned.clear()
+            holders.held.clear()
+    _one_fork.release()
+
+
+if sys.platform != "win32":
+    _parent, _child = partial(_after_fork, False), partial(_after_fork, True)
+    os.register_at_fork(before=_before_fork, after_in_parent=_parent, after_in_child=_child)
 
 
 @atexit.register

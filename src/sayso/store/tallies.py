@@ -4,7 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-from sayso.core.json import loads
+import orjson
+
 from sayso.core.values import moment
 from sayso.store.driver import Sql
 
@@ -35,7 +36,7 @@ def _uncounted(sql: Sql, last_run: str) -> dict[tuple[int, str, str], list[float
     )
     for at, kind, tool, status, data, agent in rows:
         try:
-            details = loads(data or "{}")
+            details = orjson.loads(data or "{}")
         except ValueError:  # a damaged event is for `verify` to report, and must not stop the sealing
             continue
         if kind == "replied":

@@ -116,7 +116,7 @@ def _index(sql: Sql, run: str, event: Event) -> None:
 
 def _changed_nothing(event: Event) -> bool:
     if isinstance(event, Ended):
-        return event.status is CallStatus.FAILED and not event.doubt
+        return event.unchanged
     return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
 
 
@@ -143,11 +143,15 @@ def release(sql: Sql, run: str, holder: str | None, ended: bool) -> None:
     sql.execute(f"UPDATE runs SET holder = NULL, lease = 0, due = {due} WHERE id = ? AND holder = ?", (run, holder))
 
 
+def orphans(sql: Sql, *, background: bool) -> list[str]:
+    """Runs whose owner has died, or let its lease lapse."""
+    query = "SELECT id, holder, lease FROM runs WHERE holder IS NOT NULL AND background = ?"
+    held = sql.execute(query + " AND root IS NULL" * background, (int(background),)).fetchall()
+    return [run for run, holder, lease in held if lease < now() or is_gone(holder)]
+
+
 def due(sql: Sql, limit: int) -> list[str]:
     """Background runs that can go on and have no living owner: queued, decided, or left behind by a crash."""
     ready = sql.execute("SELECT id FROM runs WHERE due <= ? AND holder IS NULL ORDER BY due LIMIT ?", (now(), limit))
     found = [run for (run,) in ready.fetchall()]
-    held = sql.execute(
-        "SELECT id, holder, lease FROM runs WHERE holder IS NOT NULL AND background = 1 AND root IS NULL"
-    )
-    return ([run for run, holder, lease in held.fetchall() if lease < now() or is_gone(holder)] + found)[:limit]
+    return (orphans(sql, background=True) + found)[:limit]

@@ -1,0 +1,100 @@
+"""Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
+
+import asyncio
+import inspect
+import os
+import weakref
+from dataclasses import replace
+from functools import partial
+
+from sayso.core.errors import OutcomeUnknown, Question
+from sayso.core.json import plain
+from sayso.core.operation import Operation
+from sayso.core.threads import still_running
+from sayso.core.values import Answer
+from sayso.runtime.gates import Cleared
+from sayso.runtime.outcomes import as_result, stored_result
+from sayso.runtime.scope import Scope
+from sayso.store.erasure import cache_name
+
+_attempts: dict[str, asyncio.Task[object]] = {}
+_marks: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
+
+
+def may_be_running(call_id: str) -> bool:
+    """Whether this process still has an attempt at the call under way, if its tool can reconcile."""
+    return call_id in _attempts or still_running(call_id)
+
+
+async def run_tool(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
+    """The tool's value, and whether it is one that was kept from an earlier call."""
+    operation = cleared.tool.operation
+    if operation.cache_for and cleared.tool.reads:
+        return await _kept_or_run(scope, cleared)
+    if operation.reconcile and not cleared.tool.reads:
+        return await _never_cut_short(cleared), False
+    return await _converse(cleared), False
+
+
+async def _never_cut_short(cleared: Cleared) -> object:
+    """To cancel a tool does not stop the request or thread that it awaits, and `reconcile` must come after those."""
+
+    async def attempt() -> object:
+        try:
+            return await _converse(cleared)
+        except SystemExit as error:  # a task of its own would end the loop with it
+            raise RuntimeError("The tool tried to exit.") from error
+        finally:
+            del _attempts[cleared.call.id]
+
+    task = _attempts[cleared.call.id] = asyncio.ensure_future(attempt())
+    task.add_done_callback(lambda _: task.cancelled() or task.exception())
+    return await asyncio.shield(task)
+
+
+async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
+    operation, store, start = cleared.tool.operation, scope.journal.store, scope.state.start
+    caller, revision = start.caller, cleared.toolbox.config.revision
+    seen = (caller.owner, caller.agent, caller.token, start.subject, cleared.state, cleared.arguments.json)
+    name = cache_name(caller.user, operation.version, _instance_of(scope, operation), revision, seen)
+    if kept := await store.db.aread(partial(store.read_records, kind="cache", name=name)):
+        return stored_result(kept[name]), True
+    value = await _converse(cleared)
+    try:
+        result = as_result(value, scope.limits)
+    except ValueError:
+        return value, False
+    if not result.failed and cleared.invocation.ctx.state == cleared.state:
+        keep = store.secrets.scrub(plain(result))
+        await store.db.awrite(lambda sql: store.write_record(sql, "cache", name, keep, operation.cache_for))
+    return result, False
+
+
+def _instance_of(scope: Scope, operation: Operation) -> str | None:
+    """What tells apart objects and closures that an agent brought: each may hold another tenant's data."""
+    origin = operation.origin
+    stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
+    if stateless or scope.catalog.operations.get(operation.full_name) is operation:
+        return None
+    return _marks.setdefault(operation, os.urandom(8).hex())
+
+
+async def _converse(cleared: Cleared) -> object:
+    """Runs the tool. An attempt that starts over is given the answers that its questions have had already."""
+    call, run, invocation = cleared.call, cleared.tool.operation.run, cleared.invocation
+    if not call.answers:
+        return await run(invocation)
+    if invocation.ctx.answer:
+        try:
+            return await run(invocation)
+        except OutcomeUnknown:  # as when the connection on which a server asked has closed
+            if not call.repeatable:
+                raise
+    answer, earlier = None, list(call.answers)
+    while True:
+        try:
+            return await run(replace(invocation, ctx=replace(invocation.ctx, answer=answer)))
+        except Question as question:
+            if not earlier or (earlier[0][0].summary, earlier[0][0].schema) != (str(question), question.schema):
+                raise
+            answer = Answer(earlier.pop(0)[1], question.state)
