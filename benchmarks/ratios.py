@@ -59,7 +59,8 @@ def chart(found: list[Ratio]) -> str:
     peer = f"{left + scale:.0f}"
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}" font-family="sans-serif" font-size="13">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="740" height="{height}"',
+            '     font-family="sans-serif" font-size="13">',
             '<rect width="100%" height="100%" fill="#fff"/>',
             '<text x="16" y="26" font-size="15" font-weight="bold">Times faster than the fastest peer</text>',
             *bars,

@@ -30,9 +30,7 @@ def main(folder):
     pool = {f["name"]: ToolSpec(f["name"], f["description"], f["parameters"]) for c in cases for f in c["function"]}
     index = Index(list(pool.values()))
     print(f"{len(pool)} tools, {size(pool.values()):,} bytes of definitions.\n")
-    print(
-        "| Cases | Needed tools in the top 5 | Cases with all of theirs | Bytes of definitions sent |\n|---|---|---|---|"
-    )
+    print("| Cases | Needed tools in the top 5 | Cases with all of theirs | Bytes sent |\n|---|---|---|---|")
     for name, some in (("all", cases), ("held out", cases[1::2])):
         hits = needed = whole = sent = 0
         for case in some:

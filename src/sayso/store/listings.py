@@ -8,6 +8,7 @@ from sayso.core.values import call_id, first_id, now, run_id_of
 from sayso.store.driver import Sql
 
 _PAGE = 200
+_NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,21 @@ class Filter:
 
 
 def _of_runs(wanted: Filter) -> dict[str, object]:
-    return {"r.agent = ?": wanted.agent, "r.user_id = ?": wanted.user, "r.thread = ?": wanted.thread}
+    return {"r.agent": wanted.agent, "r.user_id": wanted.user, "r.thread": wanted.thread}
+
+
+def _led_by_sparsest(sql: Sql, columns: dict[str, object]) -> tuple[str, dict[str, object]]:
+    """The column whose index to walk, and conditions that let the database use no other."""
+    used = {column: value for column, value in columns.items() if value is not None}
+
+    def reach(column: str) -> str:
+        """How far back a page of this column's value goes."""
+        table, more = "calls c" if column[0] == "c" else "runs r", _NOT_OK * (column == "c.status")
+        query = f"SELECT id FROM {table} WHERE {column} = ?{more} ORDER BY id DESC LIMIT 1 OFFSET {_PAGE}"
+        return "".join(found.partition("_")[2] for (found,) in sql.execute(query, (used[column],)).fetchall())
+
+    leader = min(used, key=reach) if len(used) > 1 else next(iter(used), "")
+    return leader, {f"{column} = ?" if column == leader else f"{column} || '' = ?": used[column] for column in used}
 
 
 def _span(wanted: Filter) -> tuple[str, str]:
@@ -50,18 +65,24 @@ def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, lim
 def calls(sql: Sql, wanted: Filter) -> list[str]:
     """The ids of the calls that match."""
     first, past = (f"call_{run[4:]}" for run in _span(wanted))
-    conditions = {"c.id >= ?": first, "c.id < ?": min(past, wanted.before or past), "c.tool = ?": wanted.tool}
-    query = "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
-    order = "c.id"
-    status = wanted.status and CallStatus(wanted.status)
-    if rare := status and status not in (CallStatus.OK, CallStatus.RUNNING):
-        query += " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
-    if not rare and not wanted.tool and any(_of_runs(wanted).values()):
+    status = wanted.status and str(CallStatus(wanted.status))
+    indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
+    leader, conditions = _led_by_sparsest(sql, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
+    conditions |= {
+        "c.id >= ?": first,
+        "c.id < ?": min(past, wanted.before or past),
+        "c.status || '' = ?": status or None,
+    }
+    query, order = (
+        "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run" + _NOT_OK * (leader == "c.status"),
+        "c.id",
+    )
+    if leader.startswith("r."):
         prefix = "'call_' || substr(r.id, 5)"
         query = f"SELECT c.id FROM runs r CROSS JOIN calls c WHERE c.id > {prefix} AND c.id < {prefix} || '~'"
-        conditions["r.id <= ?"], order = wanted.before and run_id_of(wanted.before), "r.id DESC, c.id"
-    conditions["c.status = ?"] = status and str(status)
-    return _select(sql, query, conditions | _of_runs(wanted), order, wanted.limit)
+        conditions |= {"r.id >= ?": run_id_of(first), "r.id <= ?": run_id_of(min(past, wanted.before or past))}
+        order = "r.id DESC, c.id"
+    return _select(sql, query, conditions, order, wanted.limit)
 
 
 def runs(sql: Sql, wanted: Filter) -> list[str]:
@@ -71,12 +92,13 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
     if wanted.tool or of_calls:
         return _runs_by_calls(sql, wanted, wanted.status if of_calls else None, status)
     first, past = _span(wanted)
-    conditions = {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past), "r.status = ?": status}
+    _, conditions = _led_by_sparsest(sql, {"r.status": status, **_of_runs(wanted)})
+    conditions |= {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past)}
     query = (
         f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
         + " AND r.marked = 1" * wanted.marked
     )
-    return _select(sql, query, conditions | _of_runs(wanted), "r.id", wanted.limit)
+    return _select(sql, query, conditions, "r.id", wanted.limit)
 
 
 def _is_run_status(word: str) -> bool:
