@@ -137,12 +137,12 @@ def postgres_cluster():
 @pytest.fixture
 def postgres_url(postgres_cluster, monkeypatch):
     """A new, empty database, with SAYSO_KEY set."""
-    from sayso.store.store import _stores
+    from sayso.store.process import stores
 
     monkeypatch.setenv("SAYSO_KEY", Key().text)
     url = postgres_cluster.create_database()
     yield url
-    for store in list(_stores):  # one that a test left open would try to seal its log once the database is gone
+    for store in list(stores):  # one that a test left open would try to seal its log once the database is gone
         if store.location == url.replace(f":{PASSWORD}", ""):
             with suppress(SaysoError):
                 store.close()

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from sayso import Runtime, tool
 from sayso.core.errors import ConfigError, StoreError
 from sayso.store import Store, migrations
-from sayso.store.store import driver_for
+from sayso.store.locations import driver_for
 from sayso.store.verify import verify
 from tests.postgres import PASSWORD, free_port
 
@@ -176,7 +176,7 @@ def test_a_frozen_writer_loses_the_lock_and_its_write(store, url):
     program = """
 import os, signal, sys
 from sayso.store import Store, migrations
-from sayso.store.store import driver_for
+from sayso.store.locations import driver_for
 with Store(driver_for(sys.argv[1])).db.transaction() as sql:
     migrations.write_meta(sql, "writer", "frozen")
     migrations.read_meta(sql, "writer")

@@ -32,7 +32,7 @@ from sayso.runtime.profile import Supply, supplies
 from sayso.runtime.scope import Scope, visible
 from sayso.sources.link import trace_context
 from sayso.store import worklog
-from sayso.store.store import default_location
+from sayso.store.locations import default_location
 from sayso.tools import declared_methods
 
 _default_runtimes: dict[str, Runtime] = {}

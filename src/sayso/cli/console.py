@@ -122,7 +122,7 @@ def project_tables() -> JsonObject:
     """The content of `sayso.toml`, with nothing that it names loaded."""
     from sayso.project.project import KEYS
     from sayso.project.tables import checked, read_toml, within
-    from sayso.store.store import PROJECT_FILE, project_folder
+    from sayso.store.locations import PROJECT_FILE, project_folder
 
     with within(file := project_folder() / PROJECT_FILE):
         return checked(read_toml(file), KEYS) if file.exists() else {}

@@ -9,8 +9,8 @@ import typer
 from sayso.cli.console import FAILED, AsJson, done, note
 from sayso.store.copy import Copied
 from sayso.store.copy import copy as copy_store
+from sayso.store.locations import default_location, driver_for, project_folder
 from sayso.store.sqlite import FOLDER
-from sayso.store.store import default_location, driver_for, project_folder
 
 app = typer.Typer()
 

@@ -6,11 +6,12 @@ from contextlib import aclosing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from sayso import sources
 from sayso.agent import Agent
 from sayso.agent.delegation import agent_tool
+from sayso.core.closing import Closing
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation, Source
@@ -25,7 +26,7 @@ from sayso.project import plugins
 from sayso.project.agents import Agents, require_name
 from sayso.project.tables import Table, build, checked, kind_of, read_toml, within
 from sayso.runtime import Runtime
-from sayso.store.store import PROJECT_FILE, default_location, project_folder
+from sayso.store.locations import PROJECT_FILE, default_location, project_folder
 
 KEYS: dict[str, Any] = {
     "plugins": Sequence[str],
@@ -75,7 +76,7 @@ def read_rules(tables: Table, origin: str) -> list[Rule]:
     return rules
 
 
-class Project:
+class Project(Closing):
     """A runtime and its agents, as a `sayso.toml` describes them. A context manager, plain or async."""
 
     def __init__(self, file: Path, store: str | os.PathLike[str] | None = None) -> None:
@@ -170,18 +171,6 @@ class Project:
 
     async def aclose(self) -> None:
         await self.runtime.aclose()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
 
 def load(path: str | os.PathLike[str] | None = None, *, store: str | os.PathLike[str] | None = None) -> Project:

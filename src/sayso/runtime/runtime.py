@@ -5,8 +5,9 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
+from sayso.core.closing import Closing
 from sayso.core.errors import ConfigError, InvalidArguments, require_known
 from sayso.core.events import Marked, RunStarted
 from sayso.core.json import Json, JsonObject, dumps, plain
@@ -26,10 +27,10 @@ from sayso.runtime.scope import Scope, visible
 from sayso.runtime.toolbox import Governed
 from sayso.store import Journal, Store, erasure, listings, worklog
 from sayso.store.listings import Filter
-from sayso.store.store import default_location, driver_for
+from sayso.store.locations import default_location, driver_for
 
 
-class Runtime:
+class Runtime(Closing):
     """Governs calls and keeps their worklog. One serves any number of agents, threads and event loops.
 
     `store` is a path or a PostgreSQL URL; by default SAYSO_DATABASE_URL, or `.sayso/sayso.db` in the project folder.
@@ -281,15 +282,3 @@ class Runtime:
     approve, reject, submit, resolve = blocking(aapprove), blocking(areject), blocking(asubmit), blocking(aresolve)
     set_setting, visible_tools = blocking(aset_setting), blocking(avisible_tools)
     erase, maintain = blocking(aerase), blocking(amaintain)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()

@@ -12,7 +12,8 @@ from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store import migrations
 from sayso.store.driver import Driver, Sql
 from sayso.store.keys import Key, key_file
-from sayso.store.store import Store, driver_for
+from sayso.store.locations import driver_for
+from sayso.store.store import Store
 from sayso.store.verify import Report, verify
 
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 500, 1 << 20

@@ -21,7 +21,6 @@ T = TypeVar("T")
 TICK = 1.0
 BATCH = 256
 FORK_WAIT = 10.0
-FEW = 16
 QUICK = 0.002
 SLOW_IN_A_ROW = 3
 
@@ -173,12 +172,7 @@ class Database:
     def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
         """Commits what one round of a loop's tasks has asked for."""
         jobs = self._gathering.pop(loop)
-        if (
-            self.driver.embedded
-            and len(jobs) <= FEW
-            and self._slow_commits < SLOW_IN_A_ROW
-            and self._commit(jobs, patient=False)
-        ):
+        if self.driver.embedded and self._slow_commits < SLOW_IN_A_ROW and self._commit(jobs, patient=False):
             _answer(jobs)
             jobs = []
         self._submit(jobs)

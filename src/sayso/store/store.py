@@ -1,24 +1,19 @@
 """The store as the rest of Sayso uses it."""
 
-import atexit
 import logging
 import os
-import sys
-import threading
 import time
-import weakref
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
-from sayso.core.errors import ConfigError, NotFound, SaysoError, extra
+from sayso.core.errors import ConfigError, NotFound
 from sayso.core.events import CancelRequested, Changed, RunStarted
 from sayso.core.json import Json
 from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
-from sayso.store import counters, erasure, holders, migrations, records, seals, worklog
+from sayso.store import counters, erasure, holders, migrations, process, records, seals, worklog
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
 from sayso.store.entries import Entry, fold
@@ -26,41 +21,11 @@ from sayso.store.journal import Journal
 from sayso.store.keys import HOW_TO_MAKE, Key, find_key
 from sayso.store.news import News
 from sayso.store.records import ENCRYPTED, Change
-from sayso.store.sqlite import FOLDER, Sqlite
 
-PROJECT_FILE = "sayso.toml"
 RENEW_EVERY = 3.0
 SEAL_EVERY = 10.0
 
 _log = logging.getLogger("sayso")
-_stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
-
-
-def project_folder(start: Path | None = None) -> Path:
-    """The nearest folder with a `sayso.toml`, or else the current one."""
-    here = (start or Path.cwd()).resolve()
-    return next((folder for folder in (here, *here.parents) if (folder / PROJECT_FILE).is_file()), here)
-
-
-def default_location(folder: Path | None = None) -> str:
-    """SAYSO_DATABASE_URL, or else the embedded store in the project folder."""
-    return os.environ.get("SAYSO_DATABASE_URL", "").strip() or str((folder or project_folder()) / FOLDER / "sayso.db")
-
-
-def driver_for(location: str | os.PathLike[str]) -> Driver:
-    """The database at a path or a URL."""
-    scheme, is_url, rest = os.fspath(location).partition("://")
-    if not is_url:
-        if scheme == ":memory:":
-            raise ConfigError("A store must outlast a crash, so it cannot be in memory. Give it a temporary file.")
-        return Sqlite(Path(location))
-    if scheme == "sqlite":
-        return driver_for(rest.removeprefix("/"))
-    if scheme.partition("+")[0] not in ("postgres", "postgresql"):
-        raise ConfigError(f"A store is a file's path or a postgresql:// URL, not a {scheme}:// one.")
-    with extra("postgres"):
-        from sayso.store.postgres import Postgres
-    return Postgres(f"postgresql://{rest}")
 
 
 class Store:
@@ -83,7 +48,7 @@ class Store:
         self._touched: set[str] = set()
         self._unsealed_since: float | None = None
         self._renewed = 0.0
-        _stores.add(self)
+        process.stores.add(self)
 
     def _prepare(self, sql: Sql) -> None:
         driver = self.db.driver
@@ -286,38 +251,3 @@ class Store:
         finally:
             self.news.close()
             self.db.close()
-
-
-_forking: list[Store] = []
-_one_fork = threading.Lock()
-
-
-def _before_fork() -> None:
-    _one_fork.acquire()
-    for store in list(_stores):
-        store.db.before_fork()
-        _forking.append(store)
-
-
-def _after_fork(in_child: bool) -> None:
-    """A child holds none of its parent's runs."""
-    while _forking:
-        (store := _forking.pop()).db.after_fork(in_child=in_child)
-        if in_child:
-            store.owned.clear()
-            holders.held.clear()
-    _one_fork.release()
-
-
-if sys.platform != "win32":
-    _parent, _child = partial(_after_fork, False), partial(_after_fork, True)
-    os.register_at_fork(before=_before_fork, after_in_parent=_parent, after_in_child=_child)
-
-
-@atexit.register
-def _close_stores() -> None:
-    for store in list(_stores):
-        try:
-            store.close()
-        except SaysoError as error:
-            _log.warning("The worklog was left unsealed. %s", error)
