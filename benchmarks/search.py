@@ -16,6 +16,9 @@ from sayso.agent.search import Index
 from sayso.core.messages import ToolSpec
 
 
+BESIDE = Path(__file__).parents[2] / "shared" / "data"
+
+
 def read(folder):
     return [json.loads(line) for file in sorted(folder.glob("*.json")) for line in file.read_text().splitlines()]
 
@@ -42,5 +45,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
-    data = Path(sys.argv[1] if sys.argv[1:] else os.environ.get("PUBLIC_TEST_DATA", "../shared/data")) / "bfcl"
+    data = Path(sys.argv[1] if sys.argv[1:] else os.environ.get("PUBLIC_TEST_DATA", BESIDE)) / "bfcl"
     main(data) if data.is_dir() else print("Tool search was not measured: the public test data is absent.")

@@ -371,3 +371,16 @@ def test_a_store_that_fails_after_the_tool_ran_says_so(monkeypatch):
         with pytest.raises(StoreError, match=r"local\.pay had been started: resume the run run_"):
             runtime.call("pay", {"order": "A"}, role="editor")
         other.close()
+
+
+async def test_a_cancel_at_any_moment_leaves_a_run_that_reads_back_whole(runtime, shop):
+    turn = [*(call("get_order", order=str(n)) for n in range(10)), call("add_note", text="a")]
+    for rounds in range(40):
+        task = asyncio.ensure_future(scripted(runtime, [shop], turn, "Done").arun("Go"))
+        for _ in range(rounds):
+            await asyncio.sleep(0.0002 if rounds % 2 else 0)
+        task.cancel()
+        await asyncio.wait([task])
+    for run in runtime.runs():
+        assert run.status in ("cancelled", "completed")
+        assert not {"queued", "running"} & set(statuses(run))

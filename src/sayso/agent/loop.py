@@ -54,14 +54,16 @@ class Loop:
     agent: "Agent"
     scope: Scope
     outbox: Outbox | None = None
+    _thread: str | None = None
     _earlier: list[Message] = field(default_factory=list)
 
     async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
         """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
         journal, state = self.scope.journal, self.scope.state
+        self._thread = conversation.thread_of(state.start)
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
-        with nullcontext() if queue_only else tracing.run_span(state, conversation.thread_of(state.start)) as span:
+        with nullcontext() if queue_only else tracing.run_span(state, self._thread) as span:
             await own(journal, partial(self._work, prompt, queue_only))
             if span:
                 outcome = {"sayso.run.status": str(state.status)}
@@ -114,7 +116,7 @@ class Loop:
     async def _remember(self) -> None:
         """Reads the conversation so far, and takes on its marks."""
         scope, state = self.scope, self.scope.state
-        if thread := conversation.thread_of(state.start):
+        if thread := self._thread:
             scope.earlier = await scope.journal.store.db.aread(
                 partial(conversation.earlier_runs, thread=thread, before=state.id)
             )
@@ -202,7 +204,7 @@ class Loop:
             max_bytes=self.scope.limits.reply_bytes,
         )
         model = agent.open_model(toolbox.config.reveal)
-        with tracing.chat_span(model.name, asked, conversation.thread_of(state.start)) as span:
+        with tracing.chat_span(model.name, asked, self._thread) as span:
             try:
                 reply = await self._in_time(model.reply(asked, self.outbox.text if self.outbox and live else None))
             except (Failure, SaysoError):

@@ -1,7 +1,7 @@
 """What a call's events add up to."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Asked, Decided, Ended, Event, Linked, Requested, Started
@@ -46,7 +46,7 @@ def preview(text: str, shown: int, call_id: str) -> str:
     )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class CallState:
     """A call, with the latest event of each kind."""
 
@@ -65,7 +65,7 @@ class CallState:
     approval: Decided | None = None
     answered: Decided | None = None
     """The answer to `asked`."""
-    answers: list[tuple[Asked, Json]] = field(default_factory=list)
+    answers: tuple[tuple[Asked, Json], ...] = ()
     """Every question that was answered, for an attempt that starts over."""
     was_lost: bool = False
     """An earlier attempt's outcome is still not known."""
@@ -114,7 +114,7 @@ class CallState:
                 raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
             self.status = event.status
             self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
-        if isinstance(event, Started | Asked) and event.given is not None:
+        if isinstance(event, (Started, Asked)) and event.given is not None:
             self.sent = event.given
         match event:
             case Started():
@@ -138,7 +138,7 @@ class CallState:
             self.approval = event
         self.answered = event if event.decision is Decision.ANSWERED else None
         if self.answered and self.asked:
-            self.answers.append((self.asked, event.value))
+            self.answers += ((self.asked, event.value),)
         if event.edit is not None:
             self.sent, self.arguments, self.edited = event.edit, event.arguments, True
 

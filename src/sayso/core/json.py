@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any, TypeAlias
 
+import orjson
 import pydantic_core
 
 Json: TypeAlias = Any
@@ -16,6 +17,14 @@ def dumps(value: object) -> str:
         return pydantic_core.to_json(value, inf_nan_mode="strings").decode()
     except ValueError:
         return pydantic_core.to_json(map_strings(value, well_formed), inf_nan_mode="strings").decode()
+
+
+def encoded(value: Json) -> bytes:
+    """`dumps` in UTF-8, and quicker, for what holds only JSON values and dataclasses, and no NaN."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:  # a whole number past 64 bits, or a lone surrogate
+        return dumps(value).encode()
 
 
 def loads(text: str | bytes) -> Json:

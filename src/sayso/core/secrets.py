@@ -41,7 +41,7 @@ class Secrets:
 
     def scrub(self, value: Json) -> Json:
         """A JSON value with every known secret masked, in keys and numbers too."""
-        if isinstance(value, dict | list | tuple) and not self.may_be_in(dumps(value)):
+        if isinstance(value, (dict, list, tuple)) and not self.may_be_in(dumps(value)):
             return value
         return self._masked(value)
 

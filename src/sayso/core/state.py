@@ -24,8 +24,11 @@ from sayso.core.results import Run
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import Usage, moment
 
+_FROM_OUTSIDE = (Decided, CancelRequested, Noted)
+"""These may come at any time, and say nothing of how long the run has worked."""
 
-@dataclass(eq=False)
+
+@dataclass(eq=False, slots=True)
 class RunState:
     """A run so far. Only `apply` changes it, so it is the same whether it was lived through or read back."""
 
@@ -64,18 +67,17 @@ class RunState:
 
     def apply(self, event: Event) -> None:
         """Takes in the run's next event."""
-        if not isinstance(event, Decided | CancelRequested | Noted):  # those may come from outside, at any time
+        if not isinstance(event, _FROM_OUTSIDE):
             self.busy_ms += 0 if event.status is RunStatus.RUNNING else event.at - self.last_at
             self.last_at = event.at
-        match event:
-            case Requested():
-                self.calls[event.call] = call = CallState.of(event)
-                self.turn.append(call)
-                self.wire_ids.add(event.wire_id)
-            case Event(call=""):
-                self._apply_to_run(event)
-            case _:
-                self._apply_to_call(self.calls[event.call], event)
+        if isinstance(event, Requested):
+            self.calls[event.call] = call = CallState.of(event)
+            self.turn.append(call)
+            self.wire_ids.add(event.wire_id)
+        elif event.call:
+            self._apply_to_call(self.calls[event.call], event)
+        else:
+            self._apply_to_run(event)
 
     def _apply_to_run(self, event: Event) -> None:
         match event:

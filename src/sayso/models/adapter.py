@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import orjson
 
 from sayso.core.errors import ConfigError, ModelError
-from sayso.core.json import Json, JsonObject, dumps, fingerprint, plain, well_formed
+from sayso.core.json import Json, JsonObject, encoded, fingerprint, plain, well_formed
 from sayso.core.messages import Message, Reply, Request, ToolSpec
 from sayso.core.values import seconds
 from sayso.models.detours import LASTING, LLAMA_CPP, Detour, Detours, detour_for, instruction_for, rerouted
@@ -196,12 +196,12 @@ class Adapter(ABC):
 
 def encode(*values: Json) -> bytes:
     """The values as JSON, with commas between them."""
-    return dumps(values)[1:-1].encode()
+    return encoded(values)[1:-1]
 
 
-def array(encoded: Iterable[bytes]) -> orjson.Fragment:
+def array(items: Iterable[bytes]) -> orjson.Fragment:
     """An array of values that are already JSON."""
-    return orjson.Fragment(b"[%b]" % b",".join(filter(None, encoded)))
+    return orjson.Fragment(b"[%b]" % b",".join(filter(None, items)))
 
 
 def turns(encoded: Iterable[tuple[bytes, bytes]]) -> orjson.Fragment:
@@ -222,5 +222,7 @@ def legal_id(call_id: str) -> str:
 
 def legal_name(name: str) -> str:
     """A model may call a name that no tool could have. A provider would refuse the history that repeats it."""
+    if name.isascii() and name.isidentifier():
+        return name[:64]
     name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
     return (name if re.match("[A-Za-z_]", name) else f"_{name}")[:64]

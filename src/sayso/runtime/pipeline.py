@@ -1,6 +1,7 @@
 """The one pipeline: a turn's calls, in their order, through the gates and into execution."""
 
 import asyncio
+from functools import partial
 from itertools import groupby
 
 from sayso.core.calls import CallState
@@ -51,7 +52,7 @@ def _is_deeper(value: Json, levels: int) -> bool:
 
 async def settle(scope: Scope, toolbox: Toolbox) -> None:
     """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
-    groups = [list(calls) for _, calls in groupby(scope.state.open_calls, lambda call: _company(toolbox, call))]
+    groups = [list(calls) for _, calls in groupby(scope.state.open_calls, partial(_company, toolbox))]
     held_up = False
     for group in groups:
         if group is not groups[0] and not held_up:

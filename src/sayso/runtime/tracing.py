@@ -25,11 +25,10 @@ _NOTHING = nullcontext(None)
 
 def in_use() -> bool:
     """Whether the program has set up a tracer provider. Some SDKs import OpenTelemetry without one."""
-    if "opentelemetry.trace" not in sys.modules:
+    trace = sys.modules.get("opentelemetry.trace")
+    if trace is None or not hasattr(trace, "get_tracer_provider"):  # another thread may still be importing it
         return False
-    from opentelemetry import trace
-
-    return not isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider | trace.NoOpTracerProvider)
+    return not isinstance(trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider))
 
 
 def span(
@@ -92,6 +91,8 @@ def run_span(state: RunState, thread: str | None) -> Traced:
 
 def chat_span(model: str, request: Request, thread: str | None) -> Traced:
     """The span of one request to a model."""
+    if not in_use():
+        return _NOTHING
     known = _of_model(model)
     more = {"gen_ai.conversation.id": thread, "gen_ai.output.type": None if request.output is None else "json"}
     return span("chat", known["gen_ai.request.model"], known | more)
@@ -104,6 +105,8 @@ def _of_model(model: str) -> dict[str, str]:
 
 def call_span(state: RunState, call: CallState, *, known: bool) -> Traced:
     """The span of one pass of a call through the pipeline. A name that is no tool's is the model's text: content."""
+    if not in_use():
+        return _NOTHING
     name = call.tool if known else "unknown"
     attributes = {
         "gen_ai.tool.name": name,

@@ -9,7 +9,7 @@ import orjson
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Event, RunStarted
-from sayso.core.json import JsonObject, dumps, loads
+from sayso.core.json import JsonObject, encoded, loads
 from sayso.core.state import RunState
 from sayso.core.values import moment
 
@@ -68,10 +68,7 @@ def encode(event: Event, salt: str) -> str:
     """The event's `data`."""
     details = event.details()
     details["salt"] = salt
-    try:
-        return orjson.dumps(details).decode()
-    except TypeError:  # it is the quicker, but takes no whole number past 64 bits and no lone surrogate
-        return dumps(details)
+    return encoded(details).decode()
 
 
 def digest_of(data: str) -> bytes:

@@ -78,7 +78,11 @@ class Journal:
         proposal = self._prepare(event)
         proposal.tentative, proposal.shares, proposal.revision = True, shares, revision
         self._staged.append(proposal)
-        await self.commit()
+        try:
+            await self.commit()
+        except asyncio.CancelledError:  # unless a commit has taken it along, it was never made
+            self._staged = [other for other in self._staged if other is not proposal]
+            raise
         return proposal
 
     async def commit(self, *, release: bool = False, retry_ms: int = 0) -> str | None:

@@ -13,6 +13,7 @@ from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
 
+_INDEXED = (Ended, Decided, Marked, RunMoved)
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
 
 
@@ -89,7 +90,8 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
         rows.append((*kept, data, digest, last))
         if event.call and event.status:
             calls[event.call] = event
-        _index(sql, run, event)
+        if isinstance(event, _INDEXED):
+            _index(sql, run, event)
     for first in range(0, len(rows), _ROWS_AT_ONCE):  # one statement waits for Python's global lock once, not per row
         some = rows[first : first + _ROWS_AT_ONCE]
         sql.execute(f"INSERT INTO events VALUES {', '.join([_ROW] * len(some))}", [*chain.from_iterable(some)])
