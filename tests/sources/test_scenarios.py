@@ -214,3 +214,17 @@ def test_a_projects_child_gets_its_secret_and_the_worklog_does_not():
         runtime.admin.set_secret("token", "hunter22")
         made = runtime.call("far.environment")
         assert '"TOKEN": "[secret]"' in made.content and "hunter22" not in repr(runtime.store.events(made.run_id))
+
+
+@pytest.mark.parametrize("rule", [READ, WRITE])
+def test_a_call_that_starts_over_gets_the_answer_that_it_had(tmp_path, serve, rule):
+    source = McpSource("far", url=serve(shop.app(tmp_path, "handshake")).url + "/mcp")
+    with Runtime(
+        "store.db", tools=[source], rules=[Rule(source="far", operation="charge", after_untrusted="allow", **rule)]
+    ) as runtime:
+        asked = runtime.call("far.charge", {"order": "A17"}, role="editor")
+        runtime.close()
+        runtime.submit(asked.id, {"city": "Oslo"})
+        if rule is WRITE:
+            runtime.resolve(runtime.resume(asked.run_id).unknown[0].id, happened=False, by="dana")
+        assert "Oslo" in str(runtime.resume(asked.run_id).output)
