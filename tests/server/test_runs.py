@@ -124,7 +124,7 @@ def test_an_idempotency_key_starts_one_run_for_each_caller(site):
     with ThreadPoolExecutor() as pool:
         (first,) = {ok(answer, 202)["id"] for answer in pool.map(start, [one] * 5)}
     assert start(one).headers["Location"] == f"/api/v1/runs/{first}"
-    assert first in refused(start(one, "Something else"), 409)
+    assert "another body" in refused(start(one, "Something else"), 409)
     assert ok(start(other), 202)["id"] != first
     assert "no model" in refused(
         site.acting(agent="desktop").post("/api/v1/agents/desktop/runs", json={"prompt": "x"}), 422

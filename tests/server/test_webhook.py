@@ -64,3 +64,21 @@ def test_each_wait_is_signed_retried_and_told_once_by_two_servers(receiver, star
     eventually(lambda: len(receiver.seen) > 4)
     later = [json.loads(body)["data"] for _, _, body in receiver.seen[3:]]
     assert [(each["status"], each["waits_for"]) for each in later] == [("unknown", None), ("pending", "question")]
+
+
+def test_an_erased_call_or_an_unforeseen_error_does_not_end_deliveries(receiver, start_server, monkeypatch):
+    due, faults = webhook.Webhook._due, [RuntimeError("unforeseen")]
+
+    def failing_once(self, sql):
+        if faults:
+            raise faults.pop()
+        return due(self, sql)
+
+    monkeypatch.setattr(webhook.Webhook, "_due", failing_once)
+    monkeypatch.setattr(webhook, "LONGEST_PAUSE", 0.02)
+    table = f'[server]\nwebhook_url = "http://127.0.0.1:{receiver.server_port}"\nwebhook_secret = "a secret of ours"'
+    runtime = start_server(table).project.runtime
+    runtime.call("shop.book_courier", {"order": "A1"}, role="operator", user="u1")
+    runtime.erase("u1")
+    refund = runtime.call("shop.refund", {"order": "A1", "cents": 100}, role="operator")
+    eventually(lambda: any(refund.id.encode() in body for _, _, body in receiver.seen))

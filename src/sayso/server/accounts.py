@@ -238,13 +238,19 @@ class Accounts:
         self.store.change(Change("token", token.id), by=by)
         return token
 
+    def _live_record(self, sql: Sql, token_id: str) -> JsonObject | None:
+        record: JsonObject | None = self.store.read_records(sql, "token", token_id).get(token_id)
+        return None if record and record["expires_at"] and record["expires_at"] <= now() else record
+
+    def is_live(self, sql: Sql, token: Token) -> bool:
+        """Whether a token that was let in has neither been revoked nor expired since."""
+        return self._live_record(sql, token.id) is not None
+
     def read_token(self, sql: Sql, bearer: str) -> Token | None:
         if not (found := _BEARER.fullmatch(bearer)):
             return None
-        record = self.store.read_records(sql, "token", token_id := f"token_{found[1]}").get(token_id)
-        if record is None or not hmac.compare_digest(record["digest"], digest(bearer)):
-            return None
-        return None if record["expires_at"] and record["expires_at"] <= now() else Token.of(record)
+        record = self._live_record(sql, f"token_{found[1]}")
+        return Token.of(record) if record and hmac.compare_digest(record["digest"], digest(bearer)) else None
 
     async def atoken(self, bearer: str) -> Token | None:
         """The live token that a bearer stands for. It costs one small read, and so sees a revocation at once."""

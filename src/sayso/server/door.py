@@ -93,7 +93,7 @@ class Door:
         if token.agent != agent:
             raise Forbidden(f"The agent {agent!r} is not this token's.")
         endpoint = await self._endpoints.get(protocol)
-        return partial(endpoint.handle, agent=self.site.project.agents[agent], token=token)
+        return partial(endpoint.handle, agent=await self.site.aagent(agent), token=token)
 
     async def _identify(self, scope: Scope, headers: Headers, required: bool) -> None:
         cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")

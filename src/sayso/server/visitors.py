@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Forbidden
-from sayso.core.events import RunStarted
+from sayso.core.events import Asked, RunStarted
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
@@ -117,9 +117,17 @@ class Visitor:
 
     def may_decide(self, state: RunState, call: CallState) -> bool:
         """Whether the call's latest wait is one for them. A question is for whoever the run is for."""
-        asked, unknown = call.asked, call.status is CallStatus.UNKNOWN
-        if asked and asked.waits_for is Wait.QUESTION and not unknown:
+        if call.status is CallStatus.UNKNOWN:
+            return self.may_settle(call)
+        if call.asked and call.asked.waits_for is Wait.QUESTION:
             return self.may_read(state.start)
+        return self._is_granted(call.asked)
+
+    def may_settle(self, call: CallState) -> bool:
+        """An unknown outcome is for those who could approve the call, whatever else it has waited for."""
+        return self._is_granted(call.request)
+
+    def _is_granted(self, asked: Asked | None) -> bool:
         grants = asked.grants if asked and asked.grants else (Tier.OPERATOR,)
         return self.user is not None and (self.admin or self.user.tier in grants)
 

@@ -26,6 +26,7 @@ from sayso.store.entries import fold
 
 TIMEOUT = 10.0
 LOOK_EVERY = 0.5
+LONGEST_PAUSE = 20
 RETRIES = (5, 30, 120, 600, 3600)
 """Seconds before each further attempt. The last repeats for as long as the call waits."""
 REMEMBERED = 30 * 86400
@@ -72,10 +73,10 @@ class Webhook:
                     due = await asyncio.to_thread(self._store.db.read, self._due)
                     took = time.monotonic() - began
                     await asyncio.gather(*(self._deliver(session, *each) for each in due))
-                except SaysoError as error:
-                    _log.warning("The webhook cannot be sent. %s", error)
+                except Exception as error:  # nothing starts this loop again
+                    _log.warning("The webhook cannot be sent. %s", error, exc_info=not isinstance(error, SaysoError))
                     due, took = [], 1
-                await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(LOOK_EVERY, 20 * took), 20))
+                await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(LOOK_EVERY, 20 * took), LONGEST_PAUSE))
 
     def _due(self, sql: Sql) -> list[tuple[str, str]]:
         return list(sql.execute(_DUE, (now(), _AT_ONCE)).fetchall())

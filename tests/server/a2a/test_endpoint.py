@@ -18,6 +18,7 @@ from sayso.sources import A2ASource
 from sayso.testing import ScriptedModel, call
 from sayso.workers import work
 from tests.server.gateway.kit import ledger, make_project, until
+from tests.server.kit import Halting
 from tests.server.live import bearer, serving
 
 REFUND = call("refund", order="A1", cents=500)
@@ -221,6 +222,25 @@ async def test_a_subscription_ends_with_its_token(live):
         live.accounts.revoke_token("partner", by="dana")
         with pytest.raises(errors.TaskNotFoundError, match="revoked"):
             await anext(events)
+
+
+async def test_a_request_that_waits_for_its_answer_ends_with_its_token(live):
+    live.project.agents["support"].model = model = Halting()
+    async with connected(live, live.token("partner", agent="support"), streaming=False) as client:
+        waiting = asyncio.create_task(send(client, "Go"))
+        await until(live.project.runtime.runs)
+        live.accounts.revoke_token("partner", by="dana")
+        model.begin.set()
+        model.finish.set()
+        with pytest.raises(errors.TaskNotFoundError, match="revoked"):
+            await waiting
+
+
+@pytest.mark.parametrize("odd", [r'"\ud800"', "NaN"])
+def test_what_is_not_json_is_a_parse_error(live, odd):
+    script(live)
+    body = f'{{"jsonrpc": "2.0", "id": {odd}, "method": "GetTask", "params": {{"id": "x"}}}}'
+    assert live.acting(agent="support").post("/a2a/support", content=body).json()["error"]["code"] == -32700
 
 
 async def test_a_prompt_that_a_shield_blocks_is_rejected(live):

@@ -13,9 +13,9 @@ from sayso.core.errors import Conflict, NotFound
 from sayso.core.json import fingerprint
 from sayso.core.results import Run
 from sayso.core.state import RunState
-from sayso.core.values import moment, now, seconds
+from sayso.core.values import seconds
 from sayso.server.a2a import tasks
-from sayso.server.accounts import Token
+from sayso.server.accounts import Accounts, Token
 from sayso.store import Store, worklog
 from sayso.store.driver import Sql
 from sayso.workers import Background
@@ -121,7 +121,7 @@ class Caller:
                 yield (task := await self.task(task_id))
                 while task.status.state in (tasks.OPEN if through_pauses else tasks.BUSY):
                     await watch.wait()
-                    before, head = task.status, await self._store.db.aread(partial(self._head, task_id))
+                    before, head = task.status, await self.head(task_id)
                     if head != seen:  # a chunk of text is no reason to read the whole run again
                         seen, task = head, await self.task(task_id)
                     text, chunks[:] = "".join(chunks), []
@@ -131,10 +131,12 @@ class Caller:
                     for update in _changes(task, before, streamed):
                         yield update
 
+    async def head(self, task_id: str) -> int:
+        """How many events the run has. A request can wait for days, so it must not outlast its token."""
+        return await self._store.db.aread(partial(self._head, task_id))
+
     def _head(self, task_id: str, sql: Sql) -> int:
-        """How many events the run has. A stream can last for days, so it must not outlast its token."""
-        expired = self.token.expires_at is not None and self.token.expires_at <= moment(now())
-        if expired or not self._store.read_records(sql, "token", self.token.id):
+        if not Accounts(self._store).is_live(sql, self.token):
             raise TaskNotFoundError("The token has been revoked, or has expired.")
         return worklog.head_of(sql, task_id).seq
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from json import JSONDecodeError
 from typing import Self
 
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
@@ -13,6 +14,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from sayso.agent import Agent
+from sayso.core.json import Json, loads
 from sayso.project import Project
 from sayso.server.a2a.caller import Caller
 from sayso.server.a2a.card import card_of
@@ -20,6 +22,15 @@ from sayso.server.a2a.handler import Handler
 from sayso.server.accounts import Token
 from sayso.server.config import ServerConfig
 from sayso.workers import Background
+
+
+class _JsonRequest(Request):
+    async def json(self) -> Json:
+        """As the rest of Sayso reads JSON. The SDK would take NaN and lone surrogates, and then fail to write them."""
+        try:
+            return loads((await self.body()).decode("utf-8-sig"))
+        except ValueError as error:
+            raise JSONDecodeError(f"The body is not JSON ({error})", "", 0) from None
 
 
 class A2AEndpoint:
@@ -36,7 +47,7 @@ class A2AEndpoint:
 
     async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: Token) -> None:
         """Answers an HTTP request whose token is known to be good for this agent."""
-        request = Request(scope, receive)
+        request = _JsonRequest(scope, receive)
         with _in_trace(request.headers):
             response = await self._respond(request, Caller(agent, token, self._background))
             await response(scope, receive, send)

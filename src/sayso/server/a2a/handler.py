@@ -53,10 +53,13 @@ class Handler(RequestHandler):
         with self._errors():
             task_id = await self._send(params)
             with self._caller.agent.runtime.store.news.watch(task_id) as watch:
-                while (task := await self._caller.task(task_id)).status.state in tasks.BUSY:
+                seen, task = await self._caller.head(task_id), await self._caller.task(task_id)
+                while task.status.state in tasks.BUSY:
                     if params.configuration.return_immediately or await self._request.is_disconnected():
                         break
                     await watch.wait()
+                    if (head := await self._caller.head(task_id)) != seen:
+                        seen, task = head, await self._caller.task(task_id)
             return apply_history_length(task, params.configuration)
 
     @validate_request_params

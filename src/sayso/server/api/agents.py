@@ -1,6 +1,5 @@
 """Agents, and which tools each has."""
 
-import asyncio
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -69,7 +68,7 @@ class AgentTool:
 
 
 def _view(site: Site, visitor: Visitor, name: str) -> AgentView:
-    agent = site.project.agents[name]
+    agent = site.agent(name)
     return AgentView(
         name=name,
         declared=name in site.project.agents.declared,
@@ -138,7 +137,7 @@ def remove_agent(site: TheSite, visitor: Admin, agent: str) -> None:
 
 
 async def _declared_tools(site: Site, agent: str) -> set[str]:
-    profile = (await asyncio.to_thread(site.project.agents.__getitem__, agent)).profile
+    profile = (await site.aagent(agent)).profile
     return set((await site.runtime.catalog.toolbox(replace(profile, name=None))).tools)  # no name, so no switches
 
 
@@ -146,7 +145,7 @@ async def _declared_tools(site: Site, agent: str) -> set[str]:
 async def agent_tools(site: TheSite, visitor: Admin, agent: str) -> list[AgentTool]:
     """Every tool of the project: whether the agent has it, and what policy says at the agent's role."""
     declared, everything = await _declared_tools(site, agent), await site.runtime.admin.atools()
-    switches, tiers = everything.config.switches.get(agent, {}), site.project.agents[agent].profile.tiers
+    switches, tiers = everything.config.switches.get(agent, {}), (await site.aagent(agent)).profile.tiers
     return [
         AgentTool(
             tool=ToolView.of(tool),
@@ -163,7 +162,7 @@ async def switch_tool(site: TheSite, visitor: Admin, agent: str, tool: str, body
     """Turns a tool on or off for an agent. Set back to what `sayso.toml` says, it follows the file again."""
     declared, operation = await _declared_tools(site, agent), await site.runtime.catalog.operation(tool)
     if body.on:
-        toolbox = await site.runtime.catalog.toolbox(site.project.agents[agent].profile)
+        toolbox = await site.runtime.catalog.toolbox((await site.aagent(agent)).profile)
         switches = {**toolbox.config.switches.get(agent, {}), operation.full_name: False}
         by_wire_name([*(each.operation for name, each in toolbox.tools.items() if switches.get(name, True)), operation])
     override = None if body.on == (operation.full_name in declared) else body.on

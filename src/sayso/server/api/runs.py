@@ -1,6 +1,8 @@
 """Starting, reading, following and cancelling runs."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Annotated
@@ -11,7 +13,7 @@ from pydantic import Field
 
 from sayso.agent.conversation import thread_of
 from sayso.agent.options import RunOptions
-from sayso.core.errors import Conflict, Forbidden, NotFound
+from sayso.core.errors import ConfigError, Conflict, Forbidden, NotFound
 from sayso.core.events import RunStarted
 from sayso.core.json import Json, JsonObject, fingerprint
 from sayso.core.results import Call
@@ -23,7 +25,7 @@ from sayso.server.accounts import label
 from sayso.server.api.basics import Body, Client, Name, Page, TheSite, Wanted, api_router, paged
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
-from sayso.store import listings
+from sayso.store import Store, listings
 from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, fold
 from sayso.store.listings import Filter
@@ -121,6 +123,26 @@ def _options(visitor: Visitor, body: NewRun) -> RunOptions:
     )
 
 
+@asynccontextmanager
+async def _bound(store: Store, key: str, body: NewRun) -> AsyncIterator[None]:
+    """Binds a key to its body before the run starts, so that of two that race, the one that is accepted runs."""
+    asked = fingerprint(key, body.model_dump())
+
+    def bind(sql: Sql) -> Json:
+        if not (known := store.read_records(sql, "request", key).get(key)):
+            store.write_record(sql, "request", key, asked, KEY_SECONDS)
+        return known
+
+    if (first := await store.db.awrite(bind)) not in (None, asked):
+        raise Conflict("This Idempotency-Key was sent before, with another body. Give each run a key of its own.")
+    try:
+        yield
+    except ConfigError:
+        if first is None:  # no run began, so the corrected request may have the key
+            await store.db.awrite(lambda sql: store.write_record(sql, "request", key, None))
+        raise
+
+
 async def _opened(visitor: Client, agent: str) -> None:
     visitor.require_agent(agent)
 
@@ -130,17 +152,10 @@ async def start_run(
     site: TheSite, visitor: Client, agent: str, body: NewRun, response: Response, idempotency_key: IdempotencyKey = None
 ) -> RunView:
     """Queues a run. It goes on in the background, also after a decision or a restart."""
-    run = await site.project.agents[agent].astart(body.prompt, key=idempotency_key, **_options(visitor, body))
-
-    def first_request(sql: Sql) -> Json:
-        if not (known := site.store.read_records(sql, "request", run.id)):
-            site.store.write_record(sql, "request", run.id, asked, KEY_SECONDS)
-        return known.get(run.id, asked)
-
-    if idempotency_key:
-        asked = fingerprint(idempotency_key, body.model_dump())
-        if await site.store.db.awrite(first_request) != asked:
-            raise Conflict(f"This Idempotency-Key began {run.id}, with another body. Give each run a key of its own.")
+    chosen, options = await site.aagent(agent), _options(visitor, body)
+    key = idempotency_key and fingerprint(agent, options["token"] or visitor.name, idempotency_key)
+    async with _bound(site.store, key, body) if key else nullcontext():
+        run = await chosen.astart(body.prompt, key=idempotency_key, **options)
     response.headers["Location"] = f"/api/v1/runs/{run.id}"
     return await get_run(site, visitor, run.id)
 
@@ -164,7 +179,7 @@ async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation
         token = visitor.agent_token
         visitor.require_agent(wanted.agent or "")
         user = wanted.user if token else wanted.user or visitor.name
-        caller = site.project.agents[wanted.agent or ""].profile.caller(user, token.id if token else None)
+        caller = (await site.aagent(wanted.agent or "")).profile.caller(user, token.id if token else None)
         thread = thread_of(RunStarted(caller=caller, conversation=conversation))
         wanted = replace(wanted, thread=thread, agent=None, user=None)
 

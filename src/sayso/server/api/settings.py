@@ -37,7 +37,7 @@ class SettingView(Setting):
 
 async def _guard(site: Site, tool: str, owner: str | None, agent: str | None) -> SettingsGuard:
     if agent:
-        own = site.project.agents[agent].owner
+        own = (await site.aagent(agent)).owner
         if owner and owner != own:
             raise ConfigError(f"The agent {agent!r} does not belong to {owner!r}. Name the one or the other.")
     operation = await site.runtime.catalog.operation(tool)
@@ -51,7 +51,7 @@ async def get_settings(
 ) -> list[SettingView]:
     """A tool's settings for everyone, an owner or an agent, each with the level that gives its value."""
     guard = await _guard(site, tool, owner, agent)
-    owner = site.project.agents[agent].owner if agent else guard.owner
+    owner = (await site.aagent(agent)).owner if agent else guard.owner
     return [
         SettingView(**vars(each), locked=guard.is_locked(each), needs=sorted(dict(guard.secrets_beside(each))))
         for each in settings.describe(guard.config, guard.operation, owner, guard.agent)
