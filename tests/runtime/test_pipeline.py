@@ -8,7 +8,20 @@ from functools import reduce
 
 import pytest
 
-from sayso import ConfigError, Conflict, Context, Image, Limits, Question, Result, Rule, Runtime, ToolError, tool
+from sayso import (
+    ConfigError,
+    Conflict,
+    Context,
+    Image,
+    InvalidArguments,
+    Limits,
+    Question,
+    Result,
+    Rule,
+    Runtime,
+    ToolError,
+    tool,
+)
 from sayso.store import Change
 from sayso.testing import call
 from tests.kit import Shop, kinds, scripted, statuses, whole_log
@@ -53,7 +66,7 @@ def test_a_denial_names_its_rule_and_runs_nothing(open_runtime, shop):
         ('{"text": 5}', "text"),
         ('{"text": "' + "x" * (1 << 20) + '"}', "larger than 1,048,576 bytes"),
         ('{"text": ' + "[" * 64 + "]" * 64 + "}", "deeper than 64"),
-        ('{"text": ' + "[" * 100_000 + "]" * 100_000 + "}", "valid JSON object"),
+        ('{"text": ' + "[" * 100_000 + "]" * 100_000 + "}", "deeper than 64"),
     ],
     ids=lambda value: value[:24],
 )
@@ -273,7 +286,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     "outcome",
     [
-        *map(nested, (191, 192, 193, 200, 300)),
+        *map(nested, (191, 192, 193, 200, 300, 5000)),
         Result("a", images=[Image(b"png")]),
         Result("a", images=[Image("aGk=", None)]),
         Result("a", sources=None, audit=nested(199)),
@@ -294,6 +307,12 @@ def test_whatever_a_tool_gives_the_run_can_be_read_back(runtime, outcome):
 
     run = scripted(runtime, [odd], call("odd"), "Done").run("Go")
     assert run.status == "completed" and runtime.get_run(run.id).to_json() == run.to_json()
+
+
+def test_arguments_that_cannot_be_written_down_are_refused(open_runtime, shop):
+    for value in (nested(5000), object()):
+        with pytest.raises(InvalidArguments, match="not JSON"):
+            open_runtime(tools=[shop]).call("get_order", {"order": value})
 
 
 def test_a_name_of_the_wrong_type_is_refused_before_it_is_stored(open_runtime, shop):

@@ -15,7 +15,9 @@ def dumps(value: object) -> str:
     """Compact JSON for anything that Pydantic can serialize. Raises ValueError for the rest."""
     try:
         return pydantic_core.to_json(value, inf_nan_mode="strings").decode()
-    except ValueError:
+    except ValueError as error:
+        if "surrogate" not in str(error):
+            raise
         return pydantic_core.to_json(map_strings(value, well_formed), inf_nan_mode="strings").decode()
 
 

@@ -6,7 +6,7 @@ from itertools import groupby
 
 from sayso.core.calls import CallState
 from sayso.core.events import Asked, Requested
-from sayso.core.json import Json
+from sayso.core.json import Json, loads
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import call_id
 from sayso.runtime import tracing
@@ -17,6 +17,8 @@ from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Toolbox
 
 KEPT_OF_OVERSIZED = 2000
+LONGEST_ID = 65_536
+"""Some proxies put a signature in a call's id."""
 
 
 def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = "", stop: Stop | None = None) -> None:
@@ -27,12 +29,16 @@ def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = 
     if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
         stop = Stop(CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits")
         sent = raw = scope.journal.store.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
-    if not wire_id.strip() or any(wire_id in run.wire_ids for run in (state, *scope.earlier)):
+    if (
+        not wire_id.strip()
+        or len(wire_id) > LONGEST_ID
+        or any(wire_id in run.wire_ids for run in (state, *scope.earlier))
+    ):
         wire_id = own_id
     full_name = tool.operation.full_name if tool else name
     scope.journal.add(Requested(call=own_id, tool=full_name, name=name, wire_id=wire_id, raw=raw))
     call = state.calls[own_id]
-    if raw.count("[") + raw.count("{") > limits.argument_depth and _is_deeper(call.sent, limits.argument_depth):
+    if raw.count("[") + raw.count("{") > limits.argument_depth and _is_too_deep(call, limits.argument_depth):
         stop = Stop(
             CallStatus.INVALID, f"The arguments are nested deeper than {limits.argument_depth} levels.", "limits"
         )
@@ -40,6 +46,13 @@ def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = 
         stop = Stop(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
     if stop:
         scope.stop(call, stop, toolbox.config.policy.version)
+
+
+def _is_too_deep(call: CallState, levels: int) -> bool:
+    try:
+        return _is_deeper(loads(call.requested.raw), levels)
+    except ValueError as error:
+        return "recursion limit" in str(error)
 
 
 def _is_deeper(value: Json, levels: int) -> bool:
