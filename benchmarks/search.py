@@ -15,7 +15,6 @@ from sayso.agent.own_tools import FOUND_AT_ONCE, SEARCH
 from sayso.agent.search import Index
 from sayso.core.messages import ToolSpec
 
-
 BESIDE = Path(__file__).parents[2] / "shared" / "data"
 
 

@@ -17,6 +17,7 @@ from sayso import (
     InvalidArguments,
     Limits,
     NotFound,
+    OutcomeUnknown,
     Question,
     Result,
     Rule,
@@ -258,3 +259,18 @@ def test_a_question_is_answered_within_its_schema(open_runtime):
         runtime.submit(waiting.id, "XL")
     runtime.submit(waiting.id, "L")
     assert runtime.resume(waiting.run_id).output == "L for task 7"
+
+
+def test_a_separate_approver_is_needed_to_run_a_lost_call_again(open_runtime):
+    @tool(severity="destructive")
+    def pay() -> None:
+        """Pay."""
+        raise OutcomeUnknown
+
+    runtime = open_runtime(tools=[pay], rules=[Rule(source="local", operation="pay", separate_approver=True)])
+    waiting = runtime.call("pay", role="operator", user="u1")
+    runtime.approve(waiting.id, by="boss")
+    runtime.resume(waiting.run_id)
+    with pytest.raises(Forbidden, match="someone else"):
+        runtime.resolve(waiting.id, happened=False, by="u1")
+    assert runtime.resolve(waiting.id, happened=False, by="boss").status == "queued"

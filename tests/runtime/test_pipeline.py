@@ -62,13 +62,14 @@ def test_a_denial_names_its_rule_and_runs_nothing(open_runtime, shop):
         ('{"text": "a",', "valid JSON object"),
         ('["a"]', "valid JSON object"),
         ('{"text": NaN}', "valid JSON object"),
+        ({"text": float("inf")}, "valid JSON object"),
         ('{"text": "a", "txet": "b"}', "txet"),
         ('{"text": 5}', "text"),
         ('{"text": "' + "x" * (1 << 20) + '"}', "larger than 1,048,576 bytes"),
         ('{"text": ' + "[" * 64 + "]" * 64 + "}", "deeper than 64"),
         ('{"text": ' + "[" * 100_000 + "]" * 100_000 + "}", "deeper than 64"),
     ],
-    ids=lambda value: value[:24],
+    ids=lambda value: str(value)[:24],
 )
 def test_bad_arguments_are_invalid(open_runtime, shop, raw, told):
     made = open_runtime(tools=[shop]).call("add_note", raw, role="editor")

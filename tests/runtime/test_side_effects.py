@@ -48,7 +48,10 @@ from sayso.testing import call
 from tests.kit import scripted
 from tests.runtime.test_side_effects import ledger_tool
 def hit(signals=iter([0, signal.{signal_name}])):
-    os.kill(os.getpid(), number := next(signals))
+    if (number := next(signals)) == signal.SIGSTOP:
+        signal.raise_signal(number)  # to this very thread, or it would run on for a moment
+    else:
+        os.kill(os.getpid(), number)
     time.sleep(60 if number == signal.SIGINT else 0)
 pay = ledger_tool({when}=hit, severity={severity!r})
 runtime = Runtime({str(location)!r})

@@ -1,10 +1,10 @@
 """Real Chromium, found on PATH."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import Error, expect, sync_playwright
 
 from tests.server.kit import PASSWORD
 
@@ -27,12 +27,16 @@ def chromium():
 @contextmanager
 def tab(browser, url, user=None, **options):
     """A page with a profile of its own. A script's error, an alert or a breach of the content policy fails the test."""
-    with browser.new_context(base_url=url, **{"viewport": DESK, "locale": "en-GB"} | options) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        if user:
-            context.request.post("/sign-in", form={"name": user, "password": PASSWORD})
+    context = browser.new_context(base_url=url, **{"viewport": DESK, "locale": "en-GB"} | options)
+    page, faults = context.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    if user:
+        context.request.post("/sign-in", form={"name": user, "password": PASSWORD})
+    try:
         yield page
         assert not faults
+    finally:  # to close a context can hang, with no timeout, so they all go with the browser
+        with suppress(Error):
+            page.goto("about:blank")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from hashlib import sha256
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import orjson
 import pydantic_core
@@ -11,14 +11,17 @@ Json: TypeAlias = Any
 JsonObject: TypeAlias = dict[str, Any]
 
 
-def dumps(value: object) -> str:
-    """Compact JSON for anything that Pydantic can serialize. Raises ValueError for the rest."""
+def dumps(value: object, *, odd_numbers: Literal["strings", "constants"] = "strings") -> str:
+    """Compact JSON for anything that Pydantic can serialize. Raises ValueError for the rest.
+
+    NaN and infinity become text. As `constants` they stay what they are, for `loads` to refuse.
+    """
     try:
-        return pydantic_core.to_json(value, inf_nan_mode="strings").decode()
+        return pydantic_core.to_json(value, inf_nan_mode=odd_numbers).decode()
     except ValueError as error:
         if "surrogate" not in str(error):
             raise
-        return pydantic_core.to_json(map_strings(value, well_formed), inf_nan_mode="strings").decode()
+        return pydantic_core.to_json(map_strings(value, well_formed), inf_nan_mode=odd_numbers).decode()
 
 
 def encoded(value: Json) -> bytes:

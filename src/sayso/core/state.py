@@ -147,6 +147,10 @@ class RunState:
             and not any(call.expired or call.child or (call.decided and call.waits_for is None) for call in calls)
         )
 
+    def needs_someone_else(self, call: CallState, person: str) -> bool:
+        """Whether the call was put to a separate approver, which this person cannot be."""
+        return call.request is not None and call.request.separate_approver and self.was_requested_by(person)
+
     def was_requested_by(self, person: str | None) -> bool:
         """Whether this is who may not approve, where a rule asks for a separate approver."""
         requester = self.start.caller.user or self.start.by

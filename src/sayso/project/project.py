@@ -1,5 +1,6 @@
 """A folder with a `sayso.toml`, loaded."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
@@ -145,8 +146,10 @@ class Project(Closing):
         start = (await self.runtime.store.open(run_id)).state.start
         if start.root:
             return await self._owner_of(start.root)
-        name = start.caller.agent
-        return run_id, self.agents[name] if name and (start.model or name in self.agents) else None, bool(start.model)
+        name, of_agent = start.caller.agent or "", bool(start.model or start.of_agent)
+        if of_agent and name not in self.agents.declared:  # a stored one is read from the store
+            return run_id, await asyncio.to_thread(self.agents.__getitem__, name), bool(start.model)
+        return run_id, self.agents[name] if of_agent else None, bool(start.model)
 
     async def aresume(self, run_id: str) -> Run:
         """Goes on with any run, through the agent that it belongs to. For a called agent's run, that of its caller."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from sayso.core.calls import CallState
 from sayso.core.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, SaysoError
 from sayso.core.events import Asked, Decided
-from sayso.core.json import Json, JsonObject, dumps, plain
+from sayso.core.json import Json, JsonObject, dumps, loads, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call
@@ -93,7 +93,7 @@ async def approve(
     waiting = await Waiting.find(catalog.store, call_id, Wait.APPROVAL)
     call, state = waiting.call, waiting.journal.state
     event = decided(call, Decision.APPROVED, CallStatus.QUEUED).but(by=by, tier=waiting.tier_of(by, tier))
-    if waiting.asked.separate_approver and state.was_requested_by(by):
+    if state.needs_someone_else(call, by):
         raise Forbidden(f"{by} asked for this call, and its rule wants someone else to approve it.")
     if edit is None or edit == call.arguments:
         return await waiting.decide(event)
@@ -112,7 +112,7 @@ async def approve(
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:
     try:
-        value = plain(value)
+        value = plain(loads(dumps(value, odd_numbers="constants")))
     except ValueError as error:
         raise InvalidArguments(f"That is not JSON: {error}") from None
     if len(dumps(value).encode()) > limits.argument_bytes:
@@ -153,6 +153,8 @@ async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
     waiting = await Waiting.find(store, call_id, None)
     if happened:
         event = decided(waiting.call, Decision.HAPPENED, CallStatus.OK)
+    elif waiting.journal.state.needs_someone_else(waiting.call, by):
+        raise Forbidden(f"{by} asked for this call, and its rule wants someone else to let it run again.")
     else:
         over = waiting.journal.state.status.ended
         event = decided(waiting.call, Decision.NOT_HAPPENED, CallStatus.FAILED if over else CallStatus.QUEUED)

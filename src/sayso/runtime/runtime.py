@@ -106,7 +106,11 @@ class Runtime(Closing):
         profile = self._profile(agent, tool)
         tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
         try:
-            raw = arguments if isinstance(arguments, str) else dumps({} if arguments is None else arguments)
+            raw = (
+                arguments
+                if isinstance(arguments, str)
+                else dumps({} if arguments is None else arguments, odd_numbers="constants")
+            )
         except ValueError as error:
             raise InvalidArguments(f"The arguments are not JSON: {error}") from None
         if not profile.tiers and isinstance(only := profile.tools[0], Operation):

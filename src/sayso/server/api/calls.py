@@ -71,10 +71,6 @@ def _absent(call_id: str) -> NotFound:
     return NotFound(f"There is no call {call_id[:64]!r}, or it is not yours.")
 
 
-def _needs_someone_else(visitor: Visitor, state: RunState, call: CallState) -> bool:
-    return call.request is not None and call.request.separate_approver and state.was_requested_by(visitor.name)
-
-
 def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | None:
     """The call, if it belongs in the visitor's inbox."""
     if not visitor.awaited_by(state, call := state.calls[call_id]):
@@ -82,7 +78,7 @@ def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | No
     return Waiting(
         call=visitor.call(call.view(state.start.caller)),
         asked_by=state.start.caller.user or state.start.by,
-        needs_someone_else=call.waits_for in (Wait.APPROVAL, None) and _needs_someone_else(visitor, state, call),
+        needs_someone_else=call.waits_for in (Wait.APPROVAL, None) and state.needs_someone_else(call, visitor.name),
         goes_on=state.start.background,
     )
 
@@ -161,9 +157,7 @@ async def submit(site: TheSite, visitor: Client, call_id: str, body: Submission)
 @router.post("/calls/{call_id}/resolve")
 async def resolve(site: TheSite, visitor: Person, call_id: str, body: Resolution) -> Call:
     """Settles an unknown outcome. A call that did not happen runs again."""
-    state, call = await asyncio.to_thread(_find, site, call_id)
+    _, call = await asyncio.to_thread(_find, site, call_id)
     if not visitor.may_settle(call):  # whatever its status: a call that a crash left running is about to be unknown
         raise Forbidden(f"The tier {visitor.tier} may not settle this call.")
-    if not body.happened and _needs_someone_else(visitor, state, call):
-        raise Forbidden(f"{visitor.name} asked for this call, and its rule wants someone else to let it run again.")
     return visitor.call(await site.runtime.aresolve(call_id, happened=body.happened, by=visitor.name))
