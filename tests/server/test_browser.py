@@ -208,7 +208,7 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, site, dana,
         expect(phone.locator("main").get_by_role("heading", level=2)).to_contain_text(["helper"])
         press(phone, "Menu")
         press(phone, "Sign out")
-        expect(phone.get_by_role("heading")).to_have_text("Sign in")
+        expect(phone.get_by_role("heading", name="Sign in")).to_be_visible()
 
     page.goto("/tokens")
     press(page, "For an agent")
