@@ -206,7 +206,8 @@ class Loop:
         model = agent.open_model(toolbox.config.reveal)
         with tracing.chat_span(model.name, asked, self._thread) as span:
             try:
-                reply = await self._in_time(model.reply(asked, self.outbox.text if self.outbox and live else None))
+                answer = model.reply(asked, self.outbox.text if self.outbox and live else None)
+                reply = await (answer if agent.budget.seconds is None else self._in_time(answer))
             except (Failure, SaysoError):
                 raise
             except Exception as error:
@@ -216,10 +217,8 @@ class Loop:
         return reply
 
     async def _in_time(self, reply: Awaitable[Reply]) -> Reply:
-        if (left := self._seconds_left()) is None:
-            return await reply
         try:
-            async with asyncio.timeout(left) as deadline:
+            async with asyncio.timeout(self._seconds_left()) as deadline:
                 return await reply
         except TimeoutError:
             if not deadline.expired():

@@ -50,7 +50,9 @@ class Event(_Sparse):
 
     def but(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
-        return type(self)(**vars(self) | changes)
+        copy = object.__new__(type(self))
+        object.__setattr__(copy, "__dict__", vars(self) | changes)
+        return copy
 
     def details(self) -> dict[str, Any]:
         """The erasable fields, without those that have their defaults."""

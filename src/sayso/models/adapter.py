@@ -137,7 +137,8 @@ class Adapter(ABC):
             detours |= {Detour.DESCRIBE}
         while True:
             try:
-                reply = await self._in_steps(endpoint, request, on_text, detours)
+                send = self._in_steps if request.output is not None and request.tools else self._send
+                reply = await send(endpoint, request, on_text, detours)
             except _Recognized:
                 detours |= self.detours
             except Failure as failure:
@@ -151,7 +152,7 @@ class Adapter(ABC):
     async def _in_steps(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None, detours: Detours
     ) -> Reply:
-        if request.output is None or not request.tools or Detour.TWO_STEPS not in detours:
+        if Detour.TWO_STEPS not in detours:
             return await self._send(endpoint, request, on_text, detours)
         if request.tool_choice == "none":
             return await self._send(endpoint, replace(request, tools=()), on_text, detours)

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import replace
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import TypeAlias
 
 from sayso.core.json import dumps
@@ -10,7 +10,7 @@ from sayso.core.messages import Message, Request, ToolMessage, ToolSpec, UserMes
 from sayso.models.parts import as_first_sent, own_opaque
 
 
-class Detour(Enum):
+class Detour(StrEnum):
     """What is done differently."""
 
     NARROW = auto()

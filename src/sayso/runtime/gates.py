@@ -5,7 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.errors import ConfigError, InvalidArguments, nearest
@@ -44,16 +44,17 @@ class Cleared(NamedTuple):
 
 async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | Asked:
     """Takes a call through the stages. Raises Stop at the first that refuses it."""
-    tool = await _resolve(scope, toolbox, call)
+    tool = toolbox.find(call.tool) or await _refuse_unknown(scope, toolbox, call)
     await _authorize(scope, tool, call)
     arguments = _validate(tool.operation, call.sent)
     facts, verdict = _judge(scope, tool, arguments)
-    checked = await scope.screen(Stage.ARGUMENTS, arguments.json, call)
-    if checked.blocked:
-        raise Stop(CallStatus.BLOCKED, checked.blocked, "shield")
-    if checked.changed:
-        arguments = _validate(tool.operation, checked.value)
-        facts, verdict = _judge(scope, tool, arguments)
+    if scope.all_shields:
+        checked = await scope.screen(Stage.ARGUMENTS, arguments.json, call)
+        if checked.blocked:
+            raise Stop(CallStatus.BLOCKED, checked.blocked, "shield")
+        if checked.changed:
+            arguments = _validate(tool.operation, checked.value)
+            facts, verdict = _judge(scope, tool, arguments)
     invocation, shares = invoke(scope, toolbox, tool, call, arguments), tool.ruling.shares(facts)
     cleared = Cleared(call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state)
     needs = _need_of_approval(scope, cleared)
@@ -62,9 +63,7 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | As
     return cleared
 
 
-async def _resolve(scope: Scope, toolbox: Toolbox, call: CallState) -> Governed:
-    if tool := toolbox.find(call.tool):
-        return tool
+async def _refuse_unknown(scope: Scope, toolbox: Toolbox, call: CallState) -> NoReturn:
     if outage := toolbox.outage(call.tool):
         if scope.state.start.model or scope.state.start.caller.token:  # the cause may quote the server
             raise Stop(CallStatus.FAILED, f"The source of {call.tool} is unavailable now.", error=outage)

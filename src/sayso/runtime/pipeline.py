@@ -65,7 +65,11 @@ def _is_deeper(value: Json, levels: int) -> bool:
 
 async def settle(scope: Scope, toolbox: Toolbox) -> None:
     """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
-    groups = [list(calls) for _, calls in groupby(scope.state.open_calls, partial(_company, toolbox))]
+    if len(calls := scope.state.open_calls) == 1:  # most turns
+        if calls[0].status is CallStatus.QUEUED:
+            await _advance(scope, toolbox, calls[0], held_up=False)
+        return
+    groups = [list(neighbours) for _, neighbours in groupby(calls, partial(_company, toolbox))]
     held_up = False
     for group in groups:
         if group is not groups[0] and not held_up:
@@ -84,9 +88,6 @@ def _company(toolbox: Toolbox, call: CallState) -> object:
 
 
 async def _together(scope: Scope, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
-    if len(calls) == 1:
-        await _advance(scope, toolbox, calls[0], held_up)
-        return
     slots = asyncio.Semaphore(scope.limits.parallel_calls)
 
     async def advance(call: CallState) -> None:
