@@ -80,17 +80,17 @@ def test_chat_survives_ctrl_c_and_drops_what_was_typed_ahead(model, ledger):
 
     model.say(slowly("Too late."), slowly(call("refund", order="A1", cents=1)), "Left alone.")
     with Terminal("chat", "clerk") as terminal:
-        terminal.expect("> ", "Think\n")
+        terminal.expect("\n> ", "Think\n")
         assert asked.acquire(timeout=30)
         terminal.type("\x03")
-        terminal.expect("> ", "Refund\n")
+        terminal.expect("\n> ", "Refund\n")
         assert asked.acquire(timeout=30)
         terminal.type("yes\n")
         terminal.expect("yes")
         typed.set()
         terminal.expect(MENU, "r\n\n")
         terminal.expect("Left alone.")
-        terminal.expect("> ", "\x04")
+        terminal.expect("\n> ", "\x04")
         assert (terminal.status(), ledger()) == (0, [])
 
 
