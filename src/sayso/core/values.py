@@ -26,6 +26,11 @@ class Word(StrEnum):
         kind = re.sub(r"(?<=.)(?=[A-Z])", " ", cls.__name__).lower()
         raise ConfigError(f"The {kind} {value!r} is none of {', '.join(words)}.{nearest(str(value), words)}")
 
+    @classmethod
+    def of(cls, value: object) -> Self:
+        """The word, as a function of one argument. From Python 3.12 on, the class itself is not one."""
+        return cls(value)  # type: ignore[arg-type]
+
     def __repr__(self) -> str:
         return repr(self.value)
 
