@@ -27,7 +27,7 @@ class Word(StrEnum):
         raise ConfigError(f"The {kind} {value!r} is none of {', '.join(words)}.{nearest(str(value), words)}")
 
     @classmethod
-    def of(cls, value: object) -> Self:
+    def read(cls, value: object) -> Self:
         """The word, as a function of one argument. From Python 3.12 on, the class itself is not one."""
         return cls(value)  # type: ignore[arg-type]
 

@@ -142,15 +142,15 @@ class Rule(_Written):
 
     source: _Name
     operation: _Name
-    match: Annotated[Match, BeforeValidator(Match.of)]
+    match: Annotated[Match, BeforeValidator(Match.read)]
     """Left out, it is `glob` if the operation has a wildcard."""
-    severity: Annotated[Severity, BeforeValidator(Severity.of)] | None = None
+    severity: Annotated[Severity, BeforeValidator(Severity.read)] | None = None
     tier_grants: Annotated[tuple[Tier, ...], BeforeValidator(_tiers)] | None = None
     requires_approval: bool | None = None
     separate_approver: bool = False
     idempotent: bool | None = None
     untrusted: bool | None = None
-    after_untrusted: Annotated[AfterUntrusted, BeforeValidator(AfterUntrusted.of)] | None = None
+    after_untrusted: Annotated[AfterUntrusted, BeforeValidator(AfterUntrusted.read)] | None = None
     timeout: _Duration | None = None
     deny_when: _Expression | None = None
     approve_when: _Expression | None = None

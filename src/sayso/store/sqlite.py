@@ -30,7 +30,7 @@ class Sqlite:
     def connect(self) -> Sql:
         if not self.path.exists():
             self._create()
-        connection = sqlite3.connect(self.path, LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(self.path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
