@@ -31,6 +31,7 @@ def page(browser, site):
 
 
 def press(within, name):
+    getattr(within, "page", within).wait_for_load_state()  # a page shows before its script has run
     within.get_by_role("button", name=name, exact=True).click()
 
 
