@@ -181,6 +181,8 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, site, dana,
     dialog.get_by_label("Name").fill("helper")
     dialog.get_by_label("Role").select_option("editor")
     press(page, "Create agent")
+    expect(page.get_by_label("Filter tools")).to_be_visible()
+    page.wait_for_load_state()
     page.get_by_label("Filter tools").fill("voucher")
     page.get_by_role("switch").press("Space")
     expect(page.get_by_role("switch")).to_be_checked()
