@@ -64,6 +64,10 @@ MIGRATIONS = [
     );
     CREATE INDEX records_expiring ON records (expires) WHERE expires IS NOT NULL
     """,
+    """
+    ALTER TABLE runs ADD COLUMN owner TEXT;
+    CREATE INDEX runs_by_owner ON runs (owner, id) WHERE owner IS NOT NULL
+    """,
 ]
 
 
