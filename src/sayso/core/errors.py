@@ -38,6 +38,29 @@ class ModelError(SaysoError):
     """A model cannot be reached, refused the request, or broke off its reply."""
 
 
+class ContextTooLong(ModelError):
+    """The request does not fit the model's context, or is more bytes than its server takes.
+
+    `limit` and `used` are in tokens, and None where the provider does not say.
+    """
+
+    def __init__(self, text: str, *, limit: int | None = None, used: int | None = None) -> None:
+        super().__init__(text)
+        self.limit = limit
+        self.used = used
+
+
+class ModelUnavailable(ModelError):
+    """The provider is overloaded or cannot be reached. The same request may succeed later.
+
+    `retry_after` is the seconds that the provider asked to wait, if it did.
+    """
+
+    def __init__(self, text: str, *, retry_after: float | None = None) -> None:
+        super().__init__(text)
+        self.retry_after = retry_after
+
+
 class SourceError(SaysoError):
     """A source cannot list its tools."""
 
