@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from sayso.core.errors import NotFound, SourceError
 from sayso.server.api import agents, calls, overview, people, policy, settings, tools
-from sayso.server.api.basics import Admin, Before, Name
+from sayso.server.api.basics import Admin, Name
 from sayso.server.confinement import known_models
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
@@ -23,11 +23,6 @@ async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> R
     waiting = await calls.inbox(screen.site, screen.visitor, limit=5)
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
     return await screen.page("overview", overview=found, waiting=waiting, **drawn)
-
-
-@router.get("/approvals")
-async def approvals_page(screen: TheScreen, before: Before = None) -> Response:
-    return await screen.page("approvals", waiting=await calls.inbox(screen.site, screen.visitor, before, 25))
 
 
 @router.get("/agents")
