@@ -64,6 +64,7 @@ def show(call_id: CallId, as_json: AsJson = False) -> None:
             "Expires": call.expires_at,
             "Rule": call.rule and f"{call.rule} (policy {call.policy})",
             "Decided by": call.decided_by,
+            "Settled by": call.settled_by,
             "Took": None if call.latency_ms is None else f"{call.latency_ms:,.1f} ms",
             "Sources": tuple(call.sources),
             "Images": len(call.images) or None,

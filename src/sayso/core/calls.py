@@ -188,7 +188,8 @@ class CallState:
         ended, asked = self.ended, self.asked
         waiting = asked if self.status is CallStatus.PENDING else None
         judged = next((event for event in (ended, waiting, self.started, asked) if event and event.rule), None)
-        person = next((event.by for event in (self.decided, self.approval) if event and event.by), None)
+        rejection = self.decided if self.decided and self.decided.decision is Decision.REJECTED else None
+        verdict = self.approval or rejection
         return Call(
             id=self.id,
             run_id=run_id_of(self.id),
@@ -210,7 +211,8 @@ class CallState:
             schema=waiting.schema if waiting else None,
             grants=asked.grants if asked else (),
             expires_at=moment(waiting.expires) if waiting and waiting.expires else None,
-            decided_by=person,
+            decided_by=verdict.by if verdict else None,
+            settled_by=self.decided.by if self.decided and self.decided is not verdict else None,
             latency_ms=ended.latency_ms if ended else None,
             error=ended.error if ended else None,
             audit=ended.audit if ended else None,

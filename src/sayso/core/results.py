@@ -44,6 +44,9 @@ class Call:
     """The tiers that may decide it."""
     expires_at: datetime | None = None
     decided_by: str | None = None
+    """Who approved or rejected it."""
+    settled_by: str | None = None
+    """Who ended its wait in another way: gave its result or answer, said whether it happened, or cancelled it."""
     latency_ms: float | None = None
     error: str | None = field(default=None, repr=False)
     """What the model is not told, such as a traceback."""

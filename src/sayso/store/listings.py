@@ -1,13 +1,17 @@
 """Finding runs and calls, newest first. Each filter has an index, and paging goes by id, so size costs nothing."""
 
+import re
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import product
 
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import call_id, first_id, now, run_id_of
+from sayso.store import tool_names
 from sayso.store.driver import Sql
 
 _PAGE = 200
+_ID = re.compile(r"(?:run|call)_([0-9a-f]{6,})…?")
 _NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
 
 
@@ -20,7 +24,10 @@ class Filter:
     tool: str | None = None
     """`source.operation`"""
     status: str | None = None
-    """A run's or a call's. Runs may be listed by a call's status too: those that have such a call."""
+    """A run's or a call's. Runs may be listed by a call's status too: those that have such a call.
+    Several statuses of calls are separated by commas."""
+    search: str | None = None
+    """The id of a run or a call, the start of one, or words from a tool's name."""
     since: datetime | None = None
     until: datetime | None = None
     thread: str | None = None
@@ -50,10 +57,21 @@ def _led_by_sparsest(sql: Sql, columns: dict[str, object]) -> tuple[str, dict[st
     return leader, {f"{column} = ?" if column == leader else f"{column} || '' = ?": used[column] for column in used}
 
 
+def _searched_id(wanted: Filter) -> str:
+    """The digits of the id that is searched for, or "" if the search is not for an id."""
+    found = _ID.fullmatch((wanted.search or "").strip().lower())
+    return found[1] if found else ""
+
+
+def _searched_words(wanted: Filter) -> str | None:
+    return None if _searched_id(wanted) else wanted.search
+
+
 def _span(wanted: Filter) -> tuple[str, str]:
-    """The first run id in the period, and the first past it."""
+    """The first run id that the period and the search allow, and the first past them."""
     since, until = (at and first_id("run", max(0, round(at.timestamp() * 1000))) for at in (wanted.since, wanted.until))
-    return since or "run_", until or "run_~"
+    prefix = run_id_of(f"call_{_searched_id(wanted)}")
+    return max(since or prefix, prefix), min(until or "run_~", prefix + "~")
 
 
 def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, limit: int) -> list[str]:
@@ -65,7 +83,21 @@ def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, lim
 def calls(sql: Sql, wanted: Filter) -> list[str]:
     """The ids of the calls that match."""
     first, past = (f"call_{run[4:]}" for run in _span(wanted))
-    status = wanted.status and str(CallStatus(wanted.status))
+    prefix = f"call_{_searched_id(wanted)}"
+    first, past = max(first, prefix), min(past, prefix + "~")
+    statuses = {str(CallStatus(word)) for word in wanted.status.split(",")} if wanted.status else {""}
+    found: list[str] = []
+    for tool, status in product(tool_names.matching(sql, wanted.tool, _searched_words(wanted)), statuses):
+        found += _calls_between(sql, replace(wanted, tool=tool, status=status), first, past)
+        found = sorted(found, reverse=True)[: wanted.limit]
+        if found and len(found) == wanted.limit:
+            first = found[-1]  # the page is full, so older calls need not be looked at
+    return found
+
+
+def _calls_between(sql: Sql, wanted: Filter, first: str, past: str) -> list[str]:
+    """The calls in a range of ids, for at most one tool and one status."""
+    status = wanted.status
     indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
     leader, conditions = _led_by_sparsest(sql, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
     conditions |= {
@@ -89,7 +121,7 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
     """The ids of the runs that match."""
     of_calls = wanted.status is not None and not _is_run_status(wanted.status)
     status = None if of_calls or not wanted.status else str(RunStatus(wanted.status))
-    if wanted.tool or of_calls:
+    if wanted.tool or of_calls or _searched_words(wanted):
         return _runs_by_calls(sql, wanted, wanted.status if of_calls else None, status)
     first, past = _span(wanted)
     _, conditions = _led_by_sparsest(sql, {"r.status": status, **_of_runs(wanted)})
@@ -102,6 +134,8 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
 
 
 def _is_run_status(word: str) -> bool:
+    if "," in word:
+        return False
     return word.strip().lower() in list(RunStatus) or word.strip().lower() not in list(CallStatus)
 
 

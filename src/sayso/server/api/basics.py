@@ -124,11 +124,20 @@ async def wanted_by(
     until: datetime | None = None,
     before: Before = None,
     limit: Limit = 50,
+    search: Name = None,
 ) -> Filter:
-    agent, user, tool, status = ((text or "").strip() or None for text in (agent, user, tool, status))
+    agent, user, tool, status, search = ((text or "").strip() or None for text in (agent, user, tool, status, search))
     since, until = (at and min(at if at.tzinfo else at.replace(tzinfo=UTC), _LATEST) for at in (since, until))
     return Filter(
-        agent=agent, user=user, tool=tool, status=status, since=since, until=until, before=before or None, limit=limit
+        agent=agent,
+        user=user,
+        tool=tool,
+        status=status,
+        since=since,
+        until=until,
+        before=before or None,
+        limit=limit,
+        search=search,
     )
 
 
