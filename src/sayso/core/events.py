@@ -129,7 +129,7 @@ class Replied(Event, kind="replied", free_text="text"):
     """It ignored a forced tool choice or was blocked. Its tokens count; it is no part of the history."""
 
 
-class Requested(Event, kind="requested", free_text="tool name raw"):
+class Requested(Event, kind="requested", free_text="raw"):
     """A call was asked for. `raw` is the arguments' text as it came."""
 
     status: CallStatus = CallStatus.QUEUED
@@ -155,6 +155,8 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     grants: tuple[Tier, ...] = ()
     separate_approver: bool = False
     definition: str = ""
+    settings: str = ""
+    """A keyed hash of the tool's settings, if it has any. An approval holds only while they stay the same."""
     rule: str = ""
     policy: str = ""
 

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -67,6 +67,8 @@ class Caller:
     user: str | None = None
     token: str | None = None
     """The gateway token's id. Limits that count by agent count by this instead."""
+    via: tuple[str, ...] = ()
+    """The names of the agents that called this one, outermost first. What binds any of them binds this one too."""
 
     @staticmethod
     def tiers_of(role: str, ceiling: str | None = None) -> tuple[Tier, ...]:
@@ -151,6 +153,30 @@ class Usage:
 
 
 @dataclass(frozen=True)
+class PastCall:
+    """A call that has started, as the worklog has it."""
+
+    tool: str
+    caller: Caller
+    arguments: JsonObject | None
+    """None if they were erased."""
+    earlier: Callable[[], Sequence[tuple[str, JsonObject, Json]]]
+    """Reads the tool, arguments and content of each call of its run that had succeeded by then."""
+
+
+@dataclass(frozen=True)
+class LimitHistory:
+    """How to count the calls that started while a limit was not in force."""
+
+    name: str
+    """The same for all of the limit's counters."""
+    tools: str
+    """The `source.operation` that the limit covers. If not `exact`, what their names all begin with."""
+    exact: bool
+    shares: Callable[[PastCall], Sequence["Share"]]
+
+
+@dataclass(frozen=True)
 class Share:
     """What one call takes from one limit's counter."""
 
@@ -164,6 +190,9 @@ class Share:
     rule: str
     limit: str
     """The limit in words, such as "30 calls per 1m"."""
+    common_counter: str = ""
+    """The counter that all owners shared in store format 1. What is still on it counts for each of them."""
+    history: LimitHistory | None = field(default=None, repr=False, compare=False)
 
 
 LONGEST_NAME = 256

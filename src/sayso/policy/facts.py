@@ -1,7 +1,7 @@
 """What a decision is made from, and what it comes to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from sayso.core.json import Json, JsonObject
@@ -27,6 +27,13 @@ class Facts:
     caller: Caller
     results: Sequence[Earlier] = ()
     """Needed only if the ruling `reads_results`."""
+
+    def for_each_agent(self) -> Sequence["Facts"]:
+        """The call as its own agent's, and as that of each agent that called this one."""
+        if not self.caller.via:
+            return (self,)
+        agents = (self.caller.agent, *self.caller.via)
+        return [replace(self, caller=replace(self.caller, agent=agent, via=())) for agent in agents]
 
 
 @dataclass(frozen=True)

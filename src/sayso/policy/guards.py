@@ -40,6 +40,12 @@ class Clause:
             cause = str(error)[:200].rstrip(".")
             raise Refusal(self.rule, f"The call is denied, as {self} cannot be worked out: {cause}.") from None
 
+    def holds(self, facts: Facts) -> bool:
+        """Whether the condition is true for the call's agent, or for any agent that called it. Raises Refusal."""
+        if facts.caller.via and "agent" in self.expression.variables:
+            return True in [self.value(each) for each in facts.for_each_agent()]  # all of them: one may err
+        return bool(self.value(facts))
+
     def __str__(self) -> str:
         return f"{self.key} `{' '.join(self.expression.text.split())}` of the rule {self.rule.label}"
 
@@ -69,8 +75,12 @@ class Meter:
             holder = [caller.token, None] if caller.token else [None, caller.agent]
         return holder, max(0.0, float(self.amount.value(facts))) if self.amount else 1.0
 
-    def share(self, facts: Facts) -> Share:
-        """Raises Refusal."""
+    def shares(self, facts: Facts) -> list[Share]:
+        """One share for each counter of the call's agent and of those that called it. Raises Refusal."""
+        ascending = sorted(map(self._share, facts.for_each_agent()), key=lambda share: share.amount)
+        return list({share.counter: share for share in ascending}.values())
+
+    def _share(self, facts: Facts) -> Share:
         holder, amount = self.measure(facts)
         counter = fingerprint(self.name, holder)
         return Share(counter, amount, self.limit.max, self.seconds, bool(self.amount), self.rule.label, self.words)
@@ -95,11 +105,12 @@ class Guards:
         """A denial or a request for approval. None if no guard objects."""
         try:
             for clause in self.denials:
-                if clause.value(facts):
+                if clause.holds(facts):
                     return Verdict("deny", clause.rule.label, f"This call of {self.tool} is denied by {clause}.")
             for meter in self.meters:
-                meter.measure(facts)
-            asking = [clause for clause in self.approvals if clause.value(facts)]  # all of them: one may err
+                for each in facts.for_each_agent():
+                    meter.measure(each)
+            asking = [clause for clause in self.approvals if clause.holds(facts)]  # all of them: one may err
         except Refusal as refusal:
             return refusal.verdict
         if asking:
@@ -108,7 +119,7 @@ class Guards:
 
     def shares(self, facts: Facts) -> tuple[Share, ...]:
         """One share of each counter."""
-        return tuple(meter.share(facts) for meter in self.meters) if self.meters else ()
+        return tuple(share for meter in self.meters for share in meter.shares(facts)) if self.meters else ()
 
 
 def guards_for(operation: Operation, rules: Sequence[Rule]) -> Guards:

@@ -13,6 +13,7 @@ from sayso.models import KEY_VARIABLES
 from sayso.policy import Policy, Rule
 from sayso.store import Store
 from sayso.store.driver import Sql
+from sayso.store.keys import Key
 from sayso.store.migrations import read_meta
 
 STORED = "the store"
@@ -35,6 +36,7 @@ class Config:
     agents: Mapping[str, JsonObject]
     """Agents that were made in the UI."""
     scrubbed: Secrets
+    key: Key = field(repr=False)
     resolved: dict[object, Any] = field(default_factory=dict, repr=False)
     """Settings objects that were built from these values."""
 
@@ -91,6 +93,7 @@ def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
         switches=switches,
         agents=store.read_records(sql, "agent"),
         scrubbed=store.secrets,
+        key=store.key(sql),
     )
 
 

@@ -41,6 +41,10 @@ class Cleared(NamedTuple):
         given = self.arguments.given
         return given if given != self.call.sent and self.toolbox.config.scrubbed.scrub(given) == given else None
 
+    @property
+    def settings_hash(self) -> str:
+        return settings.keyed_hash(self.toolbox.config, self.call.id, self.invocation.settings)
+
 
 async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | Asked:
     """Takes a call through the stages. Raises Stop at the first that refuses it."""
@@ -175,6 +179,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
         raise Stop(CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule)
     return (
         call.request.definition == cleared.tool.operation.version
+        and call.request.settings == cleared.settings_hash
         and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
         and call.request.at >= scope.state.doubted.get(call.tool, 0)
         and call.approval.tier in ruling.grants
@@ -184,6 +189,8 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
 
 async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
     operation, ruling = cleared.tool.operation, cleared.tool.ruling
+    if (shown := cleared.call.request) and shown.settings not in ("", cleared.settings_hash):
+        needs = [*needs, Verdict("ask", "settings", "A setting of the tool has changed since the last request.")]
     return Asked(
         call=cleared.call.id,
         tool=cleared.call.tool,
@@ -196,6 +203,7 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),
         separate_approver=ruling.separate_approver,
         definition=operation.version,
+        settings=cleared.settings_hash,
         rule=needs[0].rule,
         policy=cleared.toolbox.config.policy.version,
     )

@@ -25,6 +25,7 @@ def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = 
     """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
     state, limits = scope.state, scope.limits
     own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
+    name = name if tool else toolbox.mask_unknown_name(name)
     name, sent = name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200])), raw
     if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
         stop = Stop(CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits")

@@ -223,7 +223,7 @@ def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]
             continue
         start = loads(data)
         who = start.get("caller", {})
-        caller = Caller(**who | {"tiers": tuple(who.get("tiers", Caller().tiers))})
+        caller = Caller(**who | {"tiers": tuple(who.get("tiers", Caller().tiers)), "via": tuple(who.get("via", ()))})
         thread = (key := start.get("conversation")) and (caller.owner, caller.agent, caller.user, key)
         run = begin(caller, thread in marked)
         for row in rows:

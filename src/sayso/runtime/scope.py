@@ -96,7 +96,7 @@ class Scope:
 
     async def toolbox(self, revision: str | None = None) -> Toolbox:
         self.adopt_profile()
-        return await self.catalog.toolbox(self.profile, revision)
+        return (await self.catalog.toolbox(self.profile, revision)).called_by(self.caller.via)
 
     def context(self, call: CallState | None = None) -> Context:
         """A tool's own copy of what it may know."""

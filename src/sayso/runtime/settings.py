@@ -1,11 +1,13 @@
 """A tool's settings: which level gives each value, and checking one before it is stored."""
 
+import hmac
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, get_args, get_origin
 
-from pydantic import SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, SecretBytes, SecretStr, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
@@ -81,6 +83,27 @@ def resolve(
             if isinstance(value, SecretStr):
                 config.scrubbed.learn(value.get_secret_value())
     return {cls: config.resolved[operation.source, cls, owner, agent] for cls in operation.settings}
+
+
+def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], Settings]) -> str:
+    """A hash that changes when any of a call's settings does. Without the store's key, no guess can be tested on it."""
+    if not resolved:
+        return ""
+    values = dumps(_comparable({cls.stored_name(): settings for cls, settings in resolved.items()}))
+    return hmac.digest(config.key.secret, f"sayso settings {call_id} {values}".encode(), "sha256")[:16].hex()
+
+
+def _comparable(value: object) -> Json:
+    """The value as JSON that is the same in every process, with secrets revealed."""
+    if isinstance(value, SecretStr | SecretBytes):
+        return _comparable(value.get_secret_value())
+    if isinstance(value, BaseModel | Mapping):
+        return sorted(([str(key), _comparable(item)] for key, item in dict(value).items()), key=dumps)
+    if isinstance(value, set | frozenset):
+        return sorted(map(_comparable, value), key=dumps)
+    if isinstance(value, list | tuple):
+        return [_comparable(item) for item in value]
+    return to_jsonable_python(value, bytes_mode="hex", fallback=lambda other: type(other).__qualname__)
 
 
 def describe(config: Config, operation: Operation, owner: str | None, agent: str | None) -> Iterator[Setting]:

@@ -1,7 +1,7 @@
 """One profile's tools under one configuration."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from sayso.core.messages import ToolSpec
@@ -61,7 +61,8 @@ class Toolbox:
     down: Mapping[str, str]
     """Why a source could not be listed, by its name."""
     listings: Sequence[object]
-    _shelves: dict[tuple[Tier, ...], Shelf] = field(default_factory=dict)
+    _shelves: dict[tuple[Tier, ...], Shelf] = field(default_factory=dict, init=False)
+    _narrowed: dict[tuple[str, ...], "Toolbox"] = field(default_factory=dict, init=False)
 
     @cached_property
     def _by_wire_name(self) -> dict[str, Governed]:
@@ -74,6 +75,26 @@ class Toolbox:
     def outage(self, name: str) -> str | None:
         """Why the source that a tool of this name would be in is down."""
         return next((why for source, why in self.down.items() if name.startswith((f"{source}.", f"{source}__"))), None)
+
+    def mask_unknown_name(self, name: str) -> str:
+        """A name that is no tool's is the caller's own text, and may hold a secret. A source's name in it stays."""
+        prefixes = (f"{source}{separator}" for source in self.down for separator in (".", "__"))
+        source = next(filter(name.startswith, prefixes), "")
+        return source + str(self.config.scrubbed.scrub(name.removeprefix(source)))
+
+    def called_by(self, agents: tuple[str, ...]) -> "Toolbox":
+        """The toolbox of an agent that these agents called. A tool that is switched off for any of them is held."""
+        if not agents:
+            return self
+        if agents not in self._narrowed:
+            tools = dict(self.tools)
+            for agent in agents:
+                for name, on in self.config.switches.get(agent, {}).items():
+                    if not on and name in tools:
+                        reason = f"{name} is switched off for the agent {agent}, which called this one."
+                        tools[name] = replace(tools[name], held=Verdict("deny", "switch", reason))
+            self._narrowed[agents] = replace(self, tools=tools)
+        return self._narrowed[agents]
 
     def shelf(self, tiers: tuple[Tier, ...]) -> Shelf:
         if tiers not in self._shelves:
