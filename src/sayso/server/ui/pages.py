@@ -3,26 +3,14 @@
 from asyncio import to_thread
 
 from fastapi import Response
-from fastapi.responses import RedirectResponse
 
-from sayso.core.errors import NotFound, SourceError
-from sayso.server.api import agents, calls, overview, people, policy, settings, tools
+from sayso.core.errors import NotFound
+from sayso.server.api import agents, people, policy, settings, tools
 from sayso.server.api.basics import Admin, Name
 from sayso.server.confinement import known_models
-from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
 
 router = page_router()
-
-
-@router.get("/")
-async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> Response:
-    if not screen.visitor.admin:
-        return RedirectResponse("/agents", 303)
-    found = await overview.get_overview(screen.site, screen.visitor, period)
-    waiting = await calls.inbox(screen.site, screen.visitor, limit=5)
-    drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
-    return await screen.page("overview", overview=found, waiting=waiting, **drawn)
 
 
 @router.get("/agents")
@@ -47,36 +35,12 @@ async def agent_settings_page(screen: TheScreen, admin: Admin, agent: str) -> Re
     return await screen.page("agent_settings", agent=view, settings=forms, models=known_models(site.project))
 
 
-@router.get("/tools")
-async def tools_page(screen: TheScreen) -> Response:
-    site, visitor = screen.site, screen.visitor
-    sources = await tools.list_sources(site, visitor) if visitor.admin else []
-    return await screen.page("tools", tools=await tools.list_tools(site, visitor), sources=sources)
-
-
 @router.get("/tools/{tool:path}")
 async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
     site, visitor = screen.site, screen.visitor
     view, known = await tools.get_tool(site, visitor, tool), await to_thread(agents.list_agents, site, visitor)
     found = await settings.get_settings(site, visitor, tool, owner, agent) if visitor.admin else []
     return await screen.page("tool", tool=view, settings=found, agents=known, owner=owner, agent=agent)
-
-
-@router.get("/sources/{source}")
-async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
-    try:
-        review = await tools.review_source(screen.site, admin, source)
-    except SourceError:  # the page says why it is down
-        review = None
-    view = next(each for each in await tools.list_sources(screen.site, admin) if each.name == source)
-    own = [tool for tool in await tools.list_tools(screen.site, admin) if tool.source == source]
-    return await screen.page("source", source=view, review=review, tools=own)
-
-
-@router.get("/policy")
-async def policy_page(screen: TheScreen, admin: Admin) -> Response:
-    found = await policy.get_policy(screen.site, admin)
-    return await screen.page("policy", policy=found, tools=await tools.list_tools(screen.site, admin))
 
 
 @router.get("/policy/rule")
@@ -88,14 +52,6 @@ async def rule_page(screen: TheScreen, admin: Admin, label: str = "") -> Respons
     if not (sources := sorted(screen.site.runtime.catalog.names)):
         raise NotFound("A rule is about a source's tools, and there is no source yet. Declare one in sayso.toml.")
     return await screen.page("rule", sources=sources, tools=await tools.list_tools(screen.site, admin), **values)
-
-
-@router.post("/policy/replay")
-async def replay_part(
-    screen: TheScreen, admin: Admin, rule: policy.RuleBody | None = None, unset: str = ""
-) -> Response:
-    proposal = policy.Proposal(set=(rule,) if rule else (), unset=(unset,))
-    return await screen.part("replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset)
 
 
 @router.get("/users")

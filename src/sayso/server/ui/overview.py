@@ -1,0 +1,20 @@
+"""The Overview page."""
+
+from fastapi import Response
+from fastapi.responses import RedirectResponse
+
+from sayso.server.api import calls, overview
+from sayso.server.ui import charts
+from sayso.server.ui.rendering import TheScreen, page_router
+
+router = page_router()
+
+
+@router.get("/")
+async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> Response:
+    if not screen.visitor.admin:
+        return RedirectResponse("/agents", 303)
+    found = await overview.get_overview(screen.site, screen.visitor, period)
+    waiting = await calls.inbox(screen.site, screen.visitor, limit=5)
+    drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
+    return await screen.page("overview", overview=found, waiting=waiting, **drawn)

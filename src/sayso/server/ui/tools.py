@@ -1,0 +1,28 @@
+"""The pages that list tools and their sources."""
+
+from fastapi import Response
+
+from sayso.core.errors import SourceError
+from sayso.server.api import tools
+from sayso.server.api.basics import Admin
+from sayso.server.ui.rendering import TheScreen, page_router
+
+router = page_router()
+
+
+@router.get("/tools")
+async def tools_page(screen: TheScreen) -> Response:
+    site, visitor = screen.site, screen.visitor
+    sources = await tools.list_sources(site, visitor) if visitor.admin else []
+    return await screen.page("tools", tools=await tools.list_tools(site, visitor), sources=sources)
+
+
+@router.get("/sources/{source}")
+async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
+    try:
+        review = await tools.review_source(screen.site, admin, source)
+    except SourceError:  # the page says why it is down
+        review = None
+    view = next(each for each in await tools.list_sources(screen.site, admin) if each.name == source)
+    own = [tool for tool in await tools.list_tools(screen.site, admin) if tool.source == source]
+    return await screen.page("source", source=view, review=review, tools=own)
