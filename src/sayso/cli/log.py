@@ -54,6 +54,8 @@ def list_runs(
 
 
 def _about(run: Run) -> str:
+    if run.damaged:
+        return "(damaged)"
     if run.erased:
         return "(erased)"
     return brief(run.prompt or " ".join(f"{call.tool} ({call.status})" for call in run.calls), 60)

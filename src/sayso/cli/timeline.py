@@ -8,6 +8,7 @@ from sayso.cli import views
 from sayso.cli.console import fields, out, table
 from sayso.cli.text import brief, cell
 from sayso.core import events
+from sayso.core.errors import DamagedRun
 from sayso.core.json import Json, loads
 from sayso.core.results import Run
 from sayso.core.values import moment
@@ -44,9 +45,8 @@ class Change:
 
 def changes(store: Store, run_id: str) -> list[Change]:
     """What was changed in one run."""
-    return [
-        _change(run_id, event) for entry in store.events(run_id) if isinstance(event := entry.event, events.Changed)
-    ]
+    intact = (entry.event for entry in store.events(run_id) if not entry.damaged)
+    return [_change(run_id, event) for event in intact if isinstance(event, events.Changed)]
 
 
 def _change(run_id: str, event: events.Changed) -> Change:
@@ -66,7 +66,7 @@ def show(run: Run, entries: Sequence[Entry]) -> None:
             "Conversation": run.conversation,
             "Tokens": f"{usage.input_tokens:,} in, {usage.output_tokens:,} out" if usage.total_tokens else None,
             "Untrusted": run.untrusted,
-            "Content": "erased" if run.erased else None,
+            "Content": "damaged: run `sayso log verify`" if run.damaged else "erased" if run.erased else None,
         }
     )
     out()
@@ -77,7 +77,11 @@ def show(run: Run, entries: Sequence[Entry]) -> None:
 
 def _rows(entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
     for entry in entries:
-        event = entry.event
+        try:
+            event = entry.event
+        except DamagedRun:
+            yield "", "damaged", entry.tool, f"event {entry.seq}"
+            continue
         parts = [entry.call] if entry.data is None else _details(entry.run, event)
         moved = isinstance(event, events.Ended | events.RunMoved)
         name = event.status if moved else entry.type.replace("run_started", "began").replace("_", " ")

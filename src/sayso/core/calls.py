@@ -73,6 +73,7 @@ class CallState:
     started: Started | None = None
     ended: Ended | None = None
     child: str | None = None
+    damaged: bool = False
 
     @classmethod
     def of(cls, requested: Requested) -> "CallState":
@@ -89,7 +90,7 @@ class CallState:
 
     @property
     def waits_for(self) -> Wait | None:
-        return self.asked.waits_for if self.asked and self.status is CallStatus.PENDING else None
+        return self.asked.waits_for if self.asked and self.status is CallStatus.PENDING and not self.damaged else None
 
     @property
     def expired(self) -> bool:
@@ -107,11 +108,15 @@ class CallState:
         undone = self.decided is not None and self.decided.decision is Decision.NOT_HAPPENED
         return self.started is not None and self.started.severity is not Severity.READ_ONLY and not undone
 
+    def check(self, event: Event) -> None:
+        """Raises StoreError if the event cannot follow the call's present status."""
+        if event.status and event.status not in CHANGES.get(self.status, ()):
+            raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
+
     def apply(self, event: Event) -> None:
         """Takes in one of this call's events."""
+        self.check(event)
         if isinstance(event.status, CallStatus):
-            if event.status not in CHANGES.get(self.status, ()):
-                raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
             self.status = event.status
             self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
         if isinstance(event, (Started, Asked)) and event.given is not None:
@@ -217,4 +222,5 @@ class CallState:
             error=ended.error if ended else None,
             audit=ended.audit if ended else None,
             child_run=self.child,
+            damaged=self.damaged,
         )

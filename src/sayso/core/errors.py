@@ -34,6 +34,10 @@ class StoreError(SaysoError):
     """The store cannot be opened, read or written, or its key is wrong."""
 
 
+class DamagedRun(StoreError):
+    """A run's stored events cannot be read or do not add up. It can be shown, but not decided on or resumed."""
+
+
 class ModelError(SaysoError):
     """A model cannot be reached, refused the request, or broke off its reply."""
 

@@ -53,6 +53,8 @@ class Call:
     audit: Json = field(default=None, repr=False)
     child_run: str | None = None
     """The run of the agent that this call handed work to."""
+    damaged: bool = False
+    """Its run is damaged, so parts may be missing here, and it cannot be decided."""
 
     def to_json(self) -> JsonObject:
         """The call as JSON values."""
@@ -80,6 +82,8 @@ class Run:
     untrusted: str | None = None
     """What made the run untrusted, if anything did."""
     erased: bool = False
+    damaged: bool = False
+    """Some of its stored events cannot be read. This is what is left, and the run cannot go on."""
     answer: Any = None
     """What `output` gives, but None for a run that failed."""
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sayso.core.calls import CallState
+from sayso.core.errors import StoreError
 from sayso.core.events import (
     CancelRequested,
     Decided,
@@ -35,6 +36,8 @@ class RunState:
     id: str
     start: RunStarted
     erased: bool = False
+    damaged: bool = False
+    """Only some of the run's events could be read, so this state is for showing only."""
     status: RunStatus = RunStatus.RUNNING
     error: str | None = None
     cancelling: bool = False
@@ -64,6 +67,18 @@ class RunState:
 
     def __post_init__(self) -> None:
         self.tool_state, self.last_at = self.start.state or {}, self.start.at
+
+    def check(self, event: Event) -> None:
+        """Raises StoreError if the event cannot come next. It changes nothing, so call it before storing an event."""
+        if isinstance(event, Requested):
+            if event.call in self.calls:
+                raise StoreError(f"The call {event.call} was requested already.")
+        elif event.call:
+            if event.call not in self.calls:
+                raise StoreError(f"The run {self.id} has no call {event.call}.")
+            self.calls[event.call].check(event)
+        elif event.status and (self.status.ended or not isinstance(event, RunMoved)):
+            raise StoreError(f"The run {self.id} cannot go from {self.status} to {event.status}.")
 
     def apply(self, event: Event) -> None:
         """Takes in the run's next event."""
@@ -188,5 +203,6 @@ class RunState:
             started_at=moment(self.start.at),
             untrusted=self.untrusted,
             erased=self.erased,
-            answer=answer if self.status is RunStatus.COMPLETED and not self.erased else None,
+            damaged=self.damaged,
+            answer=answer if self.status is RunStatus.COMPLETED and not (self.erased or self.damaged) else None,
         )

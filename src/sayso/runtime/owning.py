@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from sayso.core.calls import CallState
-from sayso.core.errors import Conflict, NotFound, StoreError
+from sayso.core.errors import Conflict, DamagedRun, NotFound, StoreError
 from sayso.core.events import CancelRequested, Ended, Event, Marked, RunMoved
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.values import require_text
@@ -133,7 +133,7 @@ async def mark_if_orphaned(store: Store, run_id: str) -> bool:
     """Records the writes of a run whose owner has died as unknown, so that people see them. False if it had none."""
     try:
         journal = await store.claim(run_id)
-    except Conflict:
+    except (Conflict, DamagedRun):
         return False
     cut = [call for call in journal.state.open_calls if call.status is CallStatus.RUNNING and not call.repeatable]
 

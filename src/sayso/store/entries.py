@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 from typing import NamedTuple
 
 import orjson
 
-from sayso.core.errors import StoreError
+from sayso.core.errors import DamagedRun, StoreError
 from sayso.core.events import Event, RunStarted
 from sayso.core.json import JsonObject, encoded, loads
 from sayso.core.state import RunState
@@ -31,6 +32,11 @@ class Entry(NamedTuple):
     hash: bytes
 
     @property
+    def damaged(self) -> bool:
+        """Whether the data is no longer what was stored."""
+        return self.data is not None and (not isinstance(self.data, str) or digest_of(self.data) != self.digest)
+
+    @property
     def details(self) -> JsonObject:
         """The event's own fields, which are gone once it is erased."""
         values: JsonObject = loads(self.data or "{}")
@@ -40,21 +46,24 @@ class Entry(NamedTuple):
     @property
     def event(self) -> Event:
         kept = {"at": self.at, "call": self.call, "tool": self.tool, "status": self.status or None}
-        try:
-            return Event.decode(self.type, self.details | kept)
-        except (ValueError, KeyError, TypeError):
-            raise StoreError(f"Event {self.seq} of {self.run} is damaged. Run `sayso log verify`.") from None
+        with suppress(ValueError, KeyError, TypeError):
+            if not self.damaged:
+                return Event.decode(self.type, self.details | kept)
+        raise DamagedRun(f"Event {self.seq} of {self.run} is damaged. Run `sayso log verify`.")
 
     def to_json(self) -> JsonObject:
         """The entry for people and programs to read."""
         kept = {"call": self.call or None, "tool": self.tool or None, "status": self.status or None}
-        data = None if self.data is None else self.details
+        data = None
+        with suppress(ValueError):
+            data = None if self.data is None or self.damaged else self.details
         return {
             "run": self.run,
             "seq": self.seq,
             "at": moment(self.at).isoformat(),
             "type": self.type,
             **kept,
+            **({"damaged": True} if data is None and self.data is not None else {}),
             "data": data,
         }
 
@@ -81,12 +90,16 @@ def link(previous: bytes, kept: tuple[object, ...], digest: bytes) -> bytes:
 
 
 def fold(entries: Iterable[Entry]) -> RunState:
-    """The state that one run's entries add up to."""
+    """The state that one run's entries add up to. Raises DamagedRun if they do not."""
     first, *rest = entries
     start = first.event
     if not isinstance(start, RunStarted) or (rest and rest[-1].seq != len(rest) + 1):
-        raise StoreError(f"Events of {first.run} are missing. Run `sayso log verify`.")
+        raise DamagedRun(f"Events of {first.run} are missing. Run `sayso log verify`.")
     state = RunState(first.run, start, erased=first.data is None)
     for entry in rest:
-        state.apply(entry.event)
+        event = entry.event
+        try:
+            state.apply(event)
+        except (StoreError, KeyError):
+            raise DamagedRun(f"Event {entry.seq} of {entry.run} is damaged. Run `sayso log verify`.") from None
     return state

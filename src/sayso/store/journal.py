@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sayso.core.errors import Conflict
 from sayso.core.events import CancelRequested, Event, Started
 from sayso.core.state import RunState
-from sayso.core.status import RunStatus
+from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Share, now
 from sayso.store import counters, worklog
 from sayso.store.counters import Exceeded
@@ -31,6 +31,8 @@ class Proposal:
     shares: Sequence[Share] = ()
     revision: str | None = None
     """That of the configuration which it was decided under, if it holds only while that does."""
+    follows: CallStatus | None = None
+    """For a tentative event, the status that its call had when the event was checked."""
     taken: bool = False
     exceeded: Exceeded | None = None
 
@@ -68,6 +70,7 @@ class Journal:
         self._staged.append(proposal)
 
     def _prepare(self, event: Event) -> Proposal:
+        self.state.check(event)
         data, secrets = encode(event, self._salt), self.store.secrets
         if secrets.may_be_in(data):
             data = encode(event := secrets.clean(event), self._salt)
@@ -77,6 +80,7 @@ class Journal:
         """Commits an event, unless its call or the configuration has moved on, or a limit has no room for it."""
         proposal = self._prepare(event)
         proposal.tentative, proposal.shares, proposal.revision = True, shares, revision
+        proposal.follows = self._status_of(event)
         self._staged.append(proposal)
         try:
             await self.commit()
@@ -84,6 +88,10 @@ class Journal:
             self._staged = [other for other in self._staged if other is not proposal]
             raise
         return proposal
+
+    def _status_of(self, event: Event) -> CallStatus | None:
+        call = self.state.calls.get(event.call)
+        return call.status if call else None
 
     async def commit(self, *, release: bool = False, retry_ms: int = 0) -> str | None:
         """Stores what was added, and takes in what outsiders stored.
@@ -96,7 +104,11 @@ class Journal:
                 raise self._failure  # the state is ahead of the store, and only a new journal can go on
             if not self._staged and not release:
                 return None
-            staged, self._staged = self._staged, []
+            # A commit that was under way when an event was proposed may have moved its call on since.
+            staged = [
+                each for each in self._staged if not each.tentative or each.follows is self._status_of(each.event)
+            ]
+            self._staged = []
             status = self.state.status if release else None
             written = self.store.db.awrite(partial(self._write, staged, status, retry_ms))
             try:
@@ -126,8 +138,14 @@ class Journal:
         if self.holder and head.holder != self.holder:
             raise Conflict(f"Another process has taken over the run {run}.")
         news = [entry.event for entry in worklog.entries(sql, run, self.seq)] if head.seq > self.seq else []
+        unseen = list(news)  # what the state that the staged events were checked against does not hold
         for proposal in staged:
-            proposal.taken = not proposal.tentative or self._admits(sql, proposal, news, head.revision or "")
+            event = proposal.event
+            if not proposal.tentative and event.call and any(other.call == event.call for other in news):
+                raise Conflict(f"Someone else has just decided the call {event.call}. Resume the run {run}.")
+            proposal.taken = not proposal.tentative or self._admits(sql, proposal, unseen, head.revision or "")
+            if proposal.tentative and proposal.taken:
+                unseen.append(event)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
         seq = worklog.append(sql, run, head, events) if events else head.seq
         if released:

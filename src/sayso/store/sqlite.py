@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from sayso.core.protected import protect
@@ -12,6 +13,8 @@ from sayso.store.driver import Sql
 
 FOLDER = ".sayso"
 LOCK_WAIT = 5.0
+_TEXT = partial(str, encoding="utf-8", errors="replace")
+"""One damaged byte must spoil its own event, not every query that meets it."""
 
 
 class Sqlite:
@@ -31,6 +34,7 @@ class Sqlite:
         if not self.path.exists():
             self._create()
         connection = sqlite3.connect(self.path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        connection.text_factory = _TEXT
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")

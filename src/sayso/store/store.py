@@ -6,14 +6,14 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from sayso.core.errors import ConfigError, NotFound
+from sayso.core.errors import ConfigError, DamagedRun, NotFound
 from sayso.core.events import CancelRequested, Changed, RunStarted
 from sayso.core.json import Json
 from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
-from sayso.store import counters, erasure, holders, migrations, process, records, seals, worklog
+from sayso.store import counters, damage, erasure, holders, migrations, process, records, seals, worklog
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
 from sayso.store.entries import Entry, fold
@@ -98,8 +98,10 @@ class Store:
         try:
             found = await self.db.awrite(take)
             return Journal(self, fold(found), found[-1].seq, holder)
-        except BaseException:
+        except BaseException as error:
             holders.held.discard(holder)
+            if isinstance(error, DamagedRun):  # or else every worker would find it orphaned, again and again
+                await self.db.awrite(partial(worklog.release, run=run_id, holder=holder, ended=True))
             raise
 
     async def open(self, run_id: str) -> Journal:
@@ -113,8 +115,8 @@ class Store:
         return self.db.read(partial(worklog.entries, run=run_id, after=after))
 
     def state(self, run_id: str) -> RunState:
-        """What a run's stored events add up to."""
-        return fold(self.events(run_id))
+        """What a run's stored events add up to, for showing. A damaged run comes with `damaged` set."""
+        return self.db.read(partial(damage.read_state, run_id=run_id))
 
     def view(self, state: RunState) -> Run:
         """The run as users see it, with what waits in the runs that it started."""

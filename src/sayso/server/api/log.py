@@ -47,7 +47,7 @@ async def list_changes(site: TheSite, visitor: Admin, before: Before = None, lim
     """Changes to rules, settings, secrets, agents, users and tokens. Those made together stay on one page."""
 
     def show(run_id: str) -> list[ChangeView]:
-        events = (entry.event for entry in site.store.events(run_id))
+        events = (entry.event for entry in site.store.events(run_id) if not entry.damaged)
         return [
             ChangeView(
                 run_id=run_id, at=moment(e.at), what=e.what, name=e.name, by=e.by, value=e.value, removed=e.removed

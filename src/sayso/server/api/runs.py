@@ -26,8 +26,9 @@ from sayso.server.api.basics import Body, Client, Name, Page, TheSite, Wanted, a
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
 from sayso.store import Store, listings
+from sayso.store.damage import salvage
 from sayso.store.driver import Sql
-from sayso.store.entries import COLUMNS, Entry, fold
+from sayso.store.entries import COLUMNS, Entry
 from sayso.store.listings import Filter
 from sayso.workers.advancing import STALLED
 
@@ -68,6 +69,7 @@ class RunView:
     started_at: datetime
     untrusted: str | None
     erased: bool
+    damaged: bool
     assessment: JsonObject | None
     stalled: str | None
     """Why no worker can advance it just now."""
@@ -88,7 +90,7 @@ def is_readable(site: Site, visitor: Visitor, run_id: str) -> bool:
     """Its first event says whose a run is."""
     query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq = 1"
     first = site.store.db.read(lambda sql: sql.execute(query, (run_id,)).fetchall())
-    return bool(first) and visitor.may_read(fold(map(Entry._make, first)).start)
+    return bool(first) and visitor.may_read(salvage(run_id, [Entry._make(first[0])]).start)
 
 
 def require_readable(site: Site, visitor: Visitor, run_id: str) -> None:
