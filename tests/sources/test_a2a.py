@@ -6,11 +6,11 @@ import pytest
 from opentelemetry import trace
 from starlette.responses import JSONResponse, PlainTextResponse
 
-from sayso.core.errors import OutcomeUnknown, Question, SourceError, ToolError
+from sayso.core.errors import OutcomeUnknown, Question, RemoteError, SourceError, ToolError
 from sayso.core.values import Image
 from sayso.sources import A2ASource
 from tests.sources.servers import agent
-from tests.sources.servers.direct import Ledger, answer_to, call, run, tools, until
+from tests.sources.servers.direct import Ledger, answer_to, call, report_of, run, tools, until
 
 WAYS = {"streaming": {}, "polling": {"streaming": False}, "rest": {"binding": "HTTP+JSON"}}
 every_way = pytest.mark.parametrize("server", WAYS, indirect=True)
@@ -56,9 +56,8 @@ async def test_outcomes(source):
     assert repr(report.content["structured"]["order"]) == "17" and report.content["structured"]["kilos"] == 1.5
     assert (report.images, report.sources) == ([Image("cG5n")], ["shop://orders/17"])
     assert report.audit["task"] and report.audit["artifacts"][0]["name"] == "Report"
-    failure = await ask(source, "fail")
-    assert (failure.failed, failure.content) == (True, "Out of stock")
-    with pytest.raises(OutcomeUnknown, match="was cancelled"):
+    assert str(await report_of(ask(source, "fail"))) == "Out of stock"
+    with pytest.raises(RemoteError, match="was cancelled"):
         await ask(source, "give up")
 
 
@@ -116,8 +115,10 @@ async def test_a_broken_stream_is_followed_by_polling(source, server, ledger):
     [
         (PlainTextResponse("", 401), ToolError, "401"),
         (PlainTextResponse("", 404), ToolError, "nothing answers at /rpc"),
-        (JSONResponse({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Bad"}}), ToolError, "Bad"),
-        (PlainTextResponse("", 502), OutcomeUnknown, "502"),
+        (JSONResponse({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "Bad"}}), RemoteError, "Bad"),
+        (PlainTextResponse("", 502), RemoteError, "502"),
+        (PlainTextResponse("", 422), ToolError, "422"),
+        (PlainTextResponse("", 408), OutcomeUnknown, "408"),
         (PlainTextResponse("<html>"), OutcomeUnknown, "Invalid"),
         (JSONResponse({"jsonrpc": "2.0", "id": 1, "result": {}}), OutcomeUnknown, "names no task"),
         (JSONResponse({"jsonrpc": "2.0", "id": 1, "result": 7}), OutcomeUnknown, "clerk"),

@@ -5,11 +5,11 @@ from starlette.applications import Starlette
 from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.routing import Route
 
-from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
+from sayso.core.errors import RemoteError, SourceError, ToolError
 from sayso.core.values import Image
 from sayso.sources import LlamaStackSource
 from tests.sources.servers import shop
-from tests.sources.servers.direct import call, run, tools
+from tests.sources.servers.direct import call, report_of, run, tools
 from tests.sources.servers.loopback import unused_port
 
 
@@ -38,8 +38,7 @@ async def test_a_tool_group(group):
     )
     assert (await run(echo, {"message": "Grüße"})).content == "Grüße"
     assert (await call(source, "photo")).images == [Image(shop.PIXEL)]
-    missing = await call(source, "find", {"order": "B2"})
-    assert missing.failed and "No order B2" in missing.content
+    assert "No order B2" in str(await report_of(call(source, "find", {"order": "B2"})))
 
 
 @pytest.mark.slow
@@ -87,6 +86,6 @@ async def test_an_invocation_that_fails_may_have_run(serve, closing, status):
     tool = {"name": "pay", "toolgroup_id": "g"}
     replies = {"/v1/toolgroups": {"data": [{"identifier": "g"}]}, "/v1/tools": {"data": [tool]}, "/v1/tools/pay": tool}
     stack = serve(stand_in({**replies, "/v1/tool-runtime/invoke": PlainTextResponse("Unknown content", status)}))
-    with pytest.raises(OutcomeUnknown, match="Unknown content"):
+    with pytest.raises(RemoteError, match="Unknown content"):
         await call(closing(LlamaStackSource("stack", url=stack.url, tool_group="g")), "pay")
     assert [method for method, *_ in stack.requests].count("POST") == 1

@@ -10,7 +10,7 @@ from sayso.core.threads import block
 from sayso.core.values import Image, Result
 from sayso.sources import McpSource
 from tests.sources.servers import shop
-from tests.sources.servers.direct import Ledger, answer_to, call, reveal, tools, until
+from tests.sources.servers.direct import Ledger, answer_to, call, report_of, reveal, tools, until
 from tests.sources.servers.loopback import Served
 
 EVERY_WAY = ["modern stdio", "modern http", "handshake stdio", "handshake http"]
@@ -63,8 +63,7 @@ async def test_results(way):
     assert (await call(source, "find", {"order": "A17"})).content == {"order": "A17", "cents": 4000}
     photo = await call(source, "photo")
     assert (photo.images, photo.audit) == ([Image(shop.PIXEL)], {"_meta": {"n": 1}})
-    missing = await call(source, "find", {"order": "B2"})
-    assert missing.failed and "No order B2" in missing.content
+    assert "No order B2" in str(await report_of(call(source, "find", {"order": "B2"})))
 
 
 async def test_calls_at_once_each_get_their_own_result(way):
@@ -118,8 +117,8 @@ async def test_a_question_is_answered_with_the_forms_defaults(way):
 async def test_a_question_is_declined(way):
     source, ledger = way
     question = await asked(source, "ship", {"order": "A17"})
-    result = await call(source, "ship", {"order": "A17"}, answer_to(question, None))
-    assert result.failed and ledger.lines == []
+    await report_of(call(source, "ship", {"order": "A17"}, answer_to(question, None)))
+    assert ledger.lines == []
 
 
 @handshake_era
@@ -182,6 +181,8 @@ async def test_the_source_has_the_last_word_on_trust(tmp_path, serve, closing, u
         ({"url": "localhost:8000/mcp"}, "must look like"),
         ({"url": "http://h:port"}, "must look like"),
         ({"url": "https://me:password@h"}, "belong in `headers`"),
+        ({"command": "x", "repeats": "always"}, "can only be 'allow'"),
+        ({"command": "x", "errors": True}, "can only be 'certain'"),
         ({"command": "x", "timeout": 0}, "not a duration"),
     ],
 )

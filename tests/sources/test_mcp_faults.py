@@ -12,7 +12,7 @@ import psutil
 import pytest
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
 
-from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, SourceError, ToolError
+from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError
 from sayso.sources import McpSource, remote
 from tests.sources.servers import odd, shop
 from tests.sources.servers.direct import Ledger, alive, call, reveal, run, tools, until
@@ -91,7 +91,7 @@ async def test_an_http_server_that_stops(tmp_path, serve, closing, ledger, era):
     waiting = asyncio.create_task(run(echo, {"message": "wait"}))
     await until(lambda: ledger.lines)
     server.stop()
-    with pytest.raises(OutcomeUnknown):
+    with pytest.raises(RemoteError if era == "modern" else OutcomeUnknown):  # uvicorn answers 500 if it still can
         await waiting
     with pytest.raises(ToolError, match=r"was not run.*cannot connect"):
         await run(echo, {"message": "second"})
@@ -106,10 +106,13 @@ async def test_http_failures_say_whether_the_call_can_have_run(tmp_path, serve, 
         (PlainTextResponse("", 401), ToolError, "check the source's headers"),
         (PlainTextResponse("", 429), ToolError, "429"),
         (error(-32600, 400), ToolError, "No"),
-        (error(-32602), ToolError, "-32602"),
-        (RedirectResponse(elsewhere.url), ToolError, "redirects to"),
+        (error(-32602), RemoteError, "-32602"),
+        (error(-32602, 400), RemoteError, "-32602"),
+        (error(-32601), RemoteError, "-32601"),
+        (PlainTextResponse("", 408), OutcomeUnknown, "408"),
+        (RedirectResponse(elsewhere.url), RemoteError, "redirects to"),
         (error(-32001), OutcomeUnknown, "-32001"),
-        (PlainTextResponse("Bad gateway", 502), OutcomeUnknown, "Bad gateway"),
+        (PlainTextResponse("Bad gateway", 502), RemoteError, "Bad gateway"),
         (PlainTextResponse("<html>"), OutcomeUnknown, "<html>"),
         (JSONResponse({"id": 1, "result": {"content": 7}}), OutcomeUnknown, "not a tool's result"),
         (PlainTextResponse("data: {", media_type="text/event-stream"), OutcomeUnknown, "broke off"),
@@ -120,8 +123,9 @@ async def test_http_failures_say_whether_the_call_can_have_run(tmp_path, serve, 
         server.app = lambda scope, *rest, response=response: (
             response if (b"mcp-method", b"tools/call") in scope["headers"] else inner
         )(scope, *rest)
-        with pytest.raises(kind, match=words):
+        with pytest.raises(kind, match=words) as caught:
             await run(echo, {"message": "hi"})
+        assert ("not run" in str(caught.value)) == (kind is ToolError)
     assert sum(headers.get("mcp-method") == "tools/call" for *_, headers in server.requests) == len(cases)
     assert elsewhere.requests == []
 
@@ -131,9 +135,18 @@ async def test_a_redirect_within_the_origin_is_followed(tmp_path, serve, closing
     assert (await call(source, "echo", {"message": "hi"})).content == "hi"
 
 
-async def test_a_servers_own_error_is_a_failed_result(child):
-    result = await call(child(), "say", {"error": {"code": -32603, "message": "Disk full", "data": {"free": 0}}})
-    assert result.failed and 'Disk full (MCP error -32603, {"free":0})' in result.content
+@pytest.mark.parametrize("code", [-32602, -32603])
+async def test_a_protocol_error_may_come_after_the_tool_ran(child, ledger, code):
+    with pytest.raises(RemoteError) as caught:
+        await call(child(), "say", {"error": {"code": code, "message": "Disk full", "data": {"free": 0}}})
+    assert str(caught.value) == f"""The source 'odd' failed at say: Disk full (MCP error {code}, {{"free":0}})."""
+    assert not caught.value.reported and ledger.lines == ["say"]
+
+
+async def test_a_source_says_how_its_repeats_and_errors_are_meant(child):
+    usual, browser = (await tools(child()))["say"], (await tools(child(repeats="allow", errors="certain")))["say"]
+    assert (usual.allow_repeats, usual.certain_errors) == (False, False)
+    assert (browser.allow_repeats, browser.certain_errors) == (True, True)
 
 
 async def test_a_line_past_the_limit_is_refused(child):

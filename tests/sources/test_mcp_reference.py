@@ -14,7 +14,7 @@ from sayso.core.errors import Question
 from sayso.sources import McpSource
 from tests import node
 from tests.sources.servers import shop
-from tests.sources.servers.direct import alive, answer_to, call, tools, until
+from tests.sources.servers.direct import alive, answer_to, call, report_of, tools, until
 from tests.sources.servers.loopback import unused_port
 
 pytestmark = pytest.mark.slow
@@ -64,8 +64,8 @@ async def test_filesystem(tmp_path, closing):
     (tmp_path / "dot.png").write_bytes(b"png")
     picture = await call(source, "read_media_file", {"path": str(tmp_path / "dot.png")})
     assert (picture.content, picture.images[0].data) == ("", "cG5n")
-    outside = await call(source, "read_text_file", {"path": str(tmp_path.parent / "other.txt")})
-    assert outside.failed and "Access denied" in outside.content
+    outside = await report_of(call(source, "read_text_file", {"path": str(tmp_path.parent / "other.txt")}))
+    assert "Access denied" in str(outside)
 
 
 async def test_everything(closing):

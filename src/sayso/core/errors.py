@@ -3,7 +3,10 @@
 import difflib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sayso.core.values import Result
 
 
 class SaysoError(Exception):
@@ -79,6 +82,19 @@ class ToolError(Exception):
 
 class OutcomeUnknown(Exception):
     """Raised by a tool whose request may have arrived and got no answer. A write then becomes `unknown`."""
+
+
+class RemoteError(Exception):
+    """A request reached a remote source, which answered with an error; a write may have acted all the same.
+
+    The model reads the text. `reported` is True for the tool's own error report, such as MCP's `isError`, and False
+    for a protocol error, such as -32602 or a 5xx. `result` is the whole report, with its structure and images.
+    """
+
+    def __init__(self, text: str, *, reported: bool = False, result: "Result | None" = None) -> None:
+        super().__init__(text)
+        self.reported = reported
+        self.result = result
 
 
 class Question(Exception):

@@ -53,6 +53,10 @@ class Operation:
     """None leaves it to the severity."""
     describe_action: Callable[[Invocation], Awaitable[str]] | None = None
     idempotent: bool = False
+    allow_repeats: bool = False
+    """An equal write straight after a successful one is meant, as in a browser or an editor."""
+    certain_errors: bool = False
+    """The tool's own error reports mean that nothing changed."""
     reconcile: Callable[[Invocation], Awaitable[Any]] | None = None
     """Did an interrupted call take effect? False: no. None: cannot tell. True, or the call's result: yes."""
     concurrent: bool | None = None

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 
-from sayso.core.errors import ConfigError, OutcomeUnknown, ToolError
+from sayso.core.errors import ConfigError, OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject
 from sayso.research.search import MOST_HITS, Hit
 from sayso.runtime.scope import current_scope
@@ -30,7 +30,7 @@ async def get_json(url: str, query: Mapping[str, str | int], headers: Mapping[st
             reply = parsed(await read(response))
     except TimeoutError:
         raise ToolError(f"it did not answer within {SECONDS} s") from None
-    except (OutcomeUnknown, ToolError) as error:  # what follows a semicolon is advice on setting up a source
+    except (OutcomeUnknown, RemoteError, ToolError) as error:  # what follows a semicolon is advice on setting up a source
         raise ToolError(str(error).partition("; ")[0]) from None
     if not isinstance(reply, dict):
         raise ToolError("its answer is no JSON object")

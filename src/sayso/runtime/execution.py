@@ -7,7 +7,7 @@ import traceback
 
 from pydantic_core import to_jsonable_python
 
-from sayso.core.errors import OutcomeUnknown, Question, StoreError, ToolError
+from sayso.core.errors import OutcomeUnknown, Question, RemoteError, StoreError, ToolError
 from sayso.core.events import Asked, Ended, Started
 from sayso.core.json import JsonObject, as_text, plain
 from sayso.core.status import CallStatus, Wait
@@ -87,6 +87,8 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
             value, cached = await run_tool(scope, cleared)
     except ToolError as error:
         value = Result.fail(str(error))
+    except RemoteError as error:
+        value = error.result or Result.fail(str(error))
     except Question as question:
         return _asking(scope, cleared, question)
     except StoreError:  # as in a called agent's run: the call stays open, for whoever next takes the run up

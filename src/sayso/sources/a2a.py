@@ -1,6 +1,7 @@
 """A remote A2A agent, as a tool."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
@@ -23,8 +24,10 @@ class A2ASource(RemoteSource):
         headers: Mapping[str, Credential] | None = None,
         untrusted: bool | None = None,
         timeout: float | str = 30,
+        repeats: Literal["allow"] | None = None,
+        errors: Literal["certain"] | None = None,
     ) -> None:
-        super().__init__(name, headers, untrusted, timeout)
+        super().__init__(name, headers, untrusted, timeout, repeats=repeats, errors=errors)
         self._url = checked_url(name, url)
 
     async def _connect(self, secrets: dict[str, str]) -> Link:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, suppress
+from contextvars import ContextVar
 
 import aiohttp
 import httpx
@@ -14,7 +15,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
 from google.protobuf.json_format import ParseError
 from yarl import URL
 
-from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
+from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError, ToolError
 from sayso.core.operation import Invocation
 from sayso.core.values import Result
 from sayso.sources import web
@@ -29,17 +30,10 @@ SCHEMA = {
 }
 BINDINGS = ["JSONRPC", "HTTP+JSON"]
 FAILED_POLLS = 4
-NOT_RUN = (
-    errors.ContentTypeNotSupportedError,
-    errors.ExtensionSupportRequiredError,
-    errors.InvalidParamsError,
-    errors.InvalidRequestError,
-    errors.JSONParseError,
-    errors.MethodNotFoundError,
-    errors.UnsupportedOperationError,
-    errors.VersionNotSupportedError,
-)
-FAILURES = (errors.A2AError, ToolError, OutcomeUnknown, ParseError, ValueError)
+FAILURES = (errors.A2AError, ToolError, OutcomeUnknown, RemoteError, ParseError, ValueError)
+
+# The HTTP status of this task's latest request, which the SDK's errors leave out.
+_status: ContextVar[int] = ContextVar("status", default=200)
 
 
 class A2ALink(Link):
@@ -106,14 +100,13 @@ class A2ALink(Link):
                 if progress.settled:
                     return
         except FAILURES as error:
+            failure = _failure(error)
             if progress.task.id and isinstance(error, errors.UnsupportedOperationError):
                 await self._poll(client, progress)  # it may have gone on, and even ended, without the answer
                 if progress.task.status.state not in ASKING:
                     progress.heard.set()
             if not progress.heard.is_set():
-                if isinstance(error, ToolError):
-                    raise
-                raise (ToolError if isinstance(error, NOT_RUN) else OutcomeUnknown)(str(error)) from None
+                raise failure from None
         if not progress.task.id:
             raise OutcomeUnknown("its reply names no task")
         pause = 0.05
@@ -141,6 +134,15 @@ class A2ALink(Link):
             work.cancel()
 
 
+def _failure(error: Exception) -> Exception:
+    """What an error in sending a message says about whether the agent took it up."""
+    if isinstance(error, ToolError | OutcomeUnknown | RemoteError):
+        return error
+    if _status.get() == 200 and isinstance(error, errors.A2AError) and error.__cause__ is None:  # a JSON-RPC error
+        return RemoteError(str(error))
+    return web.error_for(_status.get())(str(error))
+
+
 class _Transport(httpx.AsyncBaseTransport):
     """Sends the SDK's requests to the configured origin, whichever host the card names."""
 
@@ -152,6 +154,7 @@ class _Transport(httpx.AsyncBaseTransport):
         wanted = ("accept", "content-type", "a2a-version", "a2a-extensions")
         headers = {name: request.headers[name] for name in wanted if name in request.headers} | trace_context()
         response = await self._web.send(request.method, url, await request.aread() or None, headers)
+        _status.set(response.status)
         if response.status in (404, 405) and "json" not in response.content_type:
             response.release()
             raise ToolError(f"nothing answers at {url.path}, which its card names; only the url's own host is used")

@@ -9,7 +9,7 @@ from a2a.helpers import new_data_part
 from a2a.types import TaskState
 from google.protobuf.json_format import MessageToDict
 
-from sayso.core.errors import OutcomeUnknown, Question
+from sayso.core.errors import Question, RemoteError
 from sayso.core.json import Json, JsonObject, as_text
 from sayso.core.operation import Invocation
 from sayso.core.values import Answer, Result, new_id
@@ -80,7 +80,7 @@ class Progress:
             text = as_text(_result([said], failed=False, audit={}).content) or ASKING[state]
             raise Question(text, state={"task": task.id, "context": task.context_id, "asked": self._status_mark()})
         if state == TaskState.TASK_STATE_CANCELED:
-            raise OutcomeUnknown(f"its task {task.id} was cancelled part of the way")
+            raise RemoteError(f"its task {task.id} was cancelled part of the way")
         artifacts = [MessageToDict(artifact) for artifact in task.artifacts]
         groups = [artifact.pop("parts", []) for artifact in artifacts]
         if state in FAILED:

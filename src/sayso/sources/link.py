@@ -1,6 +1,7 @@
 """One connection to a remote source, whatever its protocol.
 
-A request that fails says what may be assumed: ToolError if it surely did not run, OutcomeUnknown if it may have.
+A request that fails says what may be assumed: ToolError if it was never sent or was turned away with an HTTP 4xx,
+OutcomeUnknown if no usable answer came, and RemoteError if the answer was any other error.
 """
 
 import asyncio

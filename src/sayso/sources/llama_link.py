@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 
 from yarl import URL
 
-from sayso.core.errors import OutcomeUnknown, SourceError, ToolError, nearest
+from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError, ToolError, nearest
 from sayso.core.json import Json, JsonObject, dumps
 from sayso.core.operation import Invocation
 from sayso.core.values import Result
@@ -59,14 +59,14 @@ class ToolGroupLink(Link):
         if response.status == 200 and isinstance(reply := web.parsed(body), dict):
             return _result(reply)
         # Even a 400 can come after the tool has run, when Llama Stack cannot pass on its result.
-        raise (ToolError if response.status in (404, 405) else OutcomeUnknown)(web.described(response, body))
+        raise (RemoteError if response.status == 400 else web.error_for(response.status))(web.described(response, body))
 
     async def _confirm(self, tool: Definition) -> None:
         """An invocation names no group, so the name must lead to this very tool. After a restart it leads nowhere."""
         try:
             async with self._web.request("GET", self._web.url / "v1/tools" / tool.name) as response:
                 found = web.parsed(await web.read(response))
-        except OutcomeUnknown as error:
+        except (OutcomeUnknown, RemoteError) as error:
             raise Gone(str(error)) from None
         if response.status != 200 or not isinstance(found, dict):
             raise Gone(f"Llama Stack does not know it (status {response.status})")

@@ -1,6 +1,7 @@
 """A tool group of a Llama Stack server."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
@@ -23,10 +24,12 @@ class LlamaStackSource(RemoteSource):
         headers: Mapping[str, Credential] | None = None,
         untrusted: bool | None = None,
         timeout: float | str = 30,
+        repeats: Literal["allow"] | None = None,
+        errors: Literal["certain"] | None = None,
     ) -> None:
         if not tool_group.strip():
             raise ConfigError(f"The Llama Stack source {name!r} needs a `tool_group`, such as 'mcp::files'.")
-        super().__init__(name, headers, untrusted, timeout)
+        super().__init__(name, headers, untrusted, timeout, repeats=repeats, errors=errors)
         self._url = checked_url(name, url).rstrip("/").removesuffix("/v1")
         self._group = tool_group.strip()
 

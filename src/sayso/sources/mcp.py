@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
@@ -29,6 +30,8 @@ class McpSource(RemoteSource):
         headers: Mapping[str, Credential] | None = None,
         untrusted: bool | None = None,
         timeout: float | str = 30,
+        repeats: Literal["allow"] | None = None,
+        errors: Literal["certain"] | None = None,
     ) -> None:
         if bool(command) == bool(url):
             raise ConfigError(f"The MCP source {name!r} needs either a `command` or a `url`, and not both.")
@@ -38,7 +41,7 @@ class McpSource(RemoteSource):
             raise ConfigError(f"The MCP source {name!r} has a `url`, which takes no `args`, `env` or `cwd`.")
         if isinstance(args, str):
             raise ConfigError(f"The `args` of the MCP source {name!r} must be a list, such as {args.split()}.")
-        super().__init__(name, env or headers, untrusted, timeout)
+        super().__init__(name, env or headers, untrusted, timeout, repeats=repeats, errors=errors)
         self._url = checked_url(name, url) if url else None
         self._command, self._args, self._cwd = command or "", tuple(args), Path(cwd or "").expanduser().absolute()
 

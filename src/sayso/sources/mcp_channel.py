@@ -20,7 +20,7 @@ from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER
 from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS, INVALID_REQUEST, REQUEST_TIMEOUT
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from sayso.core.errors import OutcomeUnknown, ToolError
+from sayso.core.errors import OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject, dumps
 from sayso.sources import web
 from sayso.sources.child import Child
@@ -31,7 +31,7 @@ OPEN_REQUESTS = 1000
 
 
 class Rejected(MCPError):
-    """An error with an HTTP status of 4xx: the request was not taken up."""
+    """An error with an HTTP status of 4xx."""
 
 
 class Channel(ABC):
@@ -184,7 +184,7 @@ class HttpChannel(Channel):
     async def end_session(self) -> None:
         """Lets the server forget the session, if there is one."""
         if SESSION in self._headers:
-            with suppress(ToolError, OutcomeUnknown, TimeoutError):
+            with suppress(ToolError, OutcomeUnknown, RemoteError, TimeoutError):
                 async with asyncio.timeout(1):
                     (await self._web.send("DELETE", self._web.url, headers=self._headers)).release()
 
@@ -205,7 +205,7 @@ class HttpChannel(Channel):
                 await asyncio.sleep(max(position.retry, 0.05))
                 if found := await self.listen(position):
                     return found
-        except (ToolError, Rejected) as error:
+        except (ToolError, RemoteError, Rejected) as error:
             raise OutcomeUnknown(f"its reply broke off, and then {error}") from None
         raise OutcomeUnknown("its reply broke off")
 
@@ -228,8 +228,8 @@ class HttpChannel(Channel):
                 data = error.get("data")
             case _:
                 code, text, data = INVALID_REQUEST, web.described(response, body), None
-        if not 400 <= response.status < 500 or response.status in (408, 499):  # a proxy's words for a timeout
-            raise OutcomeUnknown(text)
+        if (kind := web.error_for(response.status)) is not ToolError:
+            raise kind(text)
         # The specification says 404 for a forgotten session; the reference server says 400 with this code.
         if SESSION in self._headers and (response.status == 404 or code == CONNECTION_CLOSED):
             raise Gone("it has forgotten the session")

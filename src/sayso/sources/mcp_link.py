@@ -13,7 +13,7 @@ from mcp import ClientSession, MCPError, types
 from mcp.shared import inbound
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from sayso.core.errors import OutcomeUnknown, SourceError, ToolError
+from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError, ToolError
 from sayso.core.json import Json, JsonObject, dumps
 from sayso.core.operation import Invocation
 from sayso.core.values import Answer, Result
@@ -26,15 +26,8 @@ from sayso.sources.web import Position, Web
 
 CLIENT = {"name": "sayso", "version": version("sayso")}
 MAX_PAGES, MAX_TOOLS = 1000, 10_000
-NOT_RUN = {
-    types.PARSE_ERROR,
-    types.METHOD_NOT_FOUND,
-    types.INVALID_PARAMS,
-    types.HEADER_MISMATCH,
-    types.MISSING_REQUIRED_CLIENT_CAPABILITY,
-    types.UNSUPPORTED_PROTOCOL_VERSION,
-    types.URL_ELICITATION_REQUIRED,
-}
+AFTER_HANDLER = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
+"""Errors that the SDKs also send once the tool has run, and then with HTTP 400 all the same."""
 
 
 class McpLink(Link):
@@ -89,7 +82,7 @@ class McpLink(Link):
             else:
                 raw = await (in_rounds(send, answer) if self._modern else self._calls.start(partial(send, {})))
         except MCPError as error:
-            return self._failure(error)
+            raise self._failure(error) from None
         return _result(raw)
 
     async def _start(self, stack: AsyncExitStack, channel: Channel, *, probe: bool = True) -> None:
@@ -99,7 +92,7 @@ class McpLink(Link):
         session = ClientSession(dispatcher=channel, client_info=client, elicitation_callback=self._calls.elicit)
         await stack.enter_async_context(session)
         if probe:
-            with suppress(MCPError, OutcomeUnknown, RuntimeError, ValueError):
+            with suppress(MCPError, OutcomeUnknown, RemoteError, RuntimeError, ValueError):
                 await session.discover()
         if session.protocol_version is None:
             try:
@@ -118,7 +111,7 @@ class McpLink(Link):
         pause = 1
         with suppress(MCPError):  # it has no subscriptions after all
             while True:
-                with suppress(ToolError, OutcomeUnknown):
+                with suppress(ToolError, OutcomeUnknown, RemoteError):
                     await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
                 pause = 1 if self._subscribed else min(pause * 2, 60)
                 self._subscribed = False
@@ -162,14 +155,14 @@ class McpLink(Link):
         params = {**params, "_meta": meta} if meta else params
         return await self._channel.send_raw_request(method, params, {"headers": stamp | (headers or {})})
 
-    def _failure(self, error: MCPError) -> Result:
+    def _failure(self, error: MCPError) -> Exception:
         text = f"{error.message} (MCP error {error.code}{f', {dumps(error.data)}' if error.data else ''})"
-        if isinstance(error, Rejected) or error.code in NOT_RUN:
+        if isinstance(error, Rejected) and error.code not in AFTER_HANDLER:
             self.changed()  # the tool may be gone, or may want other arguments
-            raise ToolError(text)
+            return ToolError(text)
         if error.code in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):  # it is stopping, or is a proxy
-            raise OutcomeUnknown(text)
-        return Result.fail(f"{text}. The server had taken up the call, so part of it may have been done.")
+            return OutcomeUnknown(text)
+        return RemoteError(text)
 
 
 class StdioLink(McpLink):
@@ -220,7 +213,7 @@ class HttpLink(McpLink):
 
     async def _listen(self, channel: HttpChannel) -> None:
         position = Position()
-        with suppress(Rejected, ToolError):  # it has no such stream, or no longer this session
+        with suppress(Rejected, ToolError, RemoteError):  # it has no such stream, or no longer this session
             while True:
                 with suppress(Gone, OutcomeUnknown):
                     await channel.listen(position)

@@ -13,7 +13,7 @@ from mcp import MCPError
 from mcp.client.session import ClientRequestContext
 from mcp.types import INVALID_REQUEST, ElicitRequestParams, ElicitResult
 
-from sayso.core.errors import OutcomeUnknown, Question, ToolError
+from sayso.core.errors import OutcomeUnknown, Question, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject
 from sayso.core.limits import Limits
 from sayso.core.values import Answer, new_id, seconds
@@ -59,7 +59,7 @@ async def in_rounds(send: Callable[[JsonObject], Awaitable[JsonObject]], answer:
             result = await send(more)
         except (ToolError, MCPError) as error:
             if count:  # an earlier round did arrive
-                raise OutcomeUnknown(str(error)) from None
+                raise RemoteError(str(error)) from None
             raise
         if result.get("resultType") != "input_required":
             return result

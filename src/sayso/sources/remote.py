@@ -7,11 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, Literal
 from urllib.parse import urlsplit
 
-from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, SourceError, ToolError, extra
-from sayso.core.json import JsonObject, fingerprint, plain
+from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError, extra
+from sayso.core.json import JsonObject, as_text, fingerprint, plain
 from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.settings import Credential, Reveal
 from sayso.core.threads import at_home, call_any
@@ -49,9 +49,20 @@ class RemoteSource(ABC):
     """The module that speaks its protocol, and the extra which that needs. Importing it is outside the deadline."""
 
     def __init__(
-        self, name: str, credentials: Mapping[str, Credential] | None, untrusted: bool | None, timeout: float | str
+        self,
+        name: str,
+        credentials: Mapping[str, Credential] | None,
+        untrusted: bool | None,
+        timeout: float | str,
+        *,
+        repeats: Literal["allow"] | None = None,
+        errors: Literal["certain"] | None = None,
     ) -> None:
+        for key, value, word in (("repeats", repeats, "allow"), ("errors", errors, "certain")):
+            if value not in (None, word):
+                raise ConfigError(f"`{key}` of the source {name!r} can only be {word!r}, not {value!r}.")
         self.name = name
+        self._allow_repeats, self._certain_errors = bool(repeats), bool(errors)
         self._credentials = dict(credentials or {})
         self._untrusted = untrusted
         self._timeout = seconds(timeout)
@@ -121,7 +132,7 @@ class RemoteSource(ABC):
                 if link and self._listed and self._listed.secrets == secrets and not link.retired:
                     try:
                         return await self._list(link, secrets)
-                    except (Gone, OutcomeUnknown):
+                    except (Gone, OutcomeUnknown, RemoteError):
                         pass  # listing is harmless, so a new connection may try it again
                 if link:
                     link.retire()
@@ -168,10 +179,18 @@ class RemoteSource(ABC):
             parse=parse,
             run=lambda invocation: at_home(self._run(tool, digest, invocation)),
             remote=True,
+            allow_repeats=self._allow_repeats,
+            certain_errors=self._certain_errors,
             untrusted=hints.get("openWorldHint") is not False if self._untrusted is None else self._untrusted,
         )
 
     async def _run(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
+        result = await self._call(tool, digest, invocation)
+        if result.failed:
+            raise RemoteError(as_text(result.content), reported=True, result=result)
+        return result
+
+    async def _call(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
         answer = invocation.ctx.answer
         try:
             if answer and (link := next((link for link in self._links if link.awaits(answer)), None)):
@@ -182,11 +201,13 @@ class RemoteSource(ABC):
                 return await self._send(tool, digest, invocation)
         except OutcomeUnknown as error:
             raise OutcomeUnknown(f"The source {self.name!r} gave no result for {tool.name}: {_said(error)}") from None
-        except (ToolError, SourceError) as error:
+        except (ToolError, SourceError, RemoteError) as error:
             if answer:  # the part before the question did run
                 raise OutcomeUnknown(
                     f"{self.name}.{tool.name} cannot go on after its question: {_said(error)}"
                 ) from None
+            if isinstance(error, RemoteError):
+                raise RemoteError(f"The source {self.name!r} failed at {tool.name}: {_said(error)}") from None
             raise ToolError(f"{self.name}.{tool.name} was not run: {_said(error)}") from None
 
     async def _send(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
@@ -199,8 +220,8 @@ class RemoteSource(ABC):
             except Gone:
                 link.retire()
                 raise
-            except OutcomeUnknown:
-                link.changed()  # whatever answers next may be another server
+            except (OutcomeUnknown, RemoteError):
+                link.changed()  # whatever answers next may be another server, or have other tools
                 raise
 
     def _unavailable(self, cause: object) -> str:

@@ -11,7 +11,7 @@ from typing import Self
 import aiohttp
 from yarl import URL
 
-from sayso.core.errors import OutcomeUnknown, ToolError
+from sayso.core.errors import OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json
 from sayso.sources.link import MAX_MESSAGE, TOO_LARGE, Gone
 
@@ -67,8 +67,8 @@ class Web:
             response.release()
             url = url.join(URL(response.headers.get("Location", "")))
             if url.origin() != self.url.origin():
-                raise ToolError(f"{self._host} redirects to {url.origin()}; if you trust that, make it the url")
-        raise ToolError(f"{self._host} redirects more than {REDIRECTS} times")
+                raise RemoteError(f"{self._host} redirects to {url.origin()}; if you trust that, make it the url")
+        raise RemoteError(f"{self._host} redirects more than {REDIRECTS} times")
 
     @asynccontextmanager
     async def request(
@@ -141,6 +141,13 @@ def parsed(data: bytes) -> Json:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
+
+
+def error_for(status: int) -> type[ToolError | OutcomeUnknown | RemoteError]:
+    """What an unexpected response with this HTTP status says about its request."""
+    if status < 300 or status in (408, 499):  # no usable answer, or a proxy's words for a timeout
+        return OutcomeUnknown
+    return ToolError if 400 <= status < 500 else RemoteError
 
 
 def described(response: aiohttp.ClientResponse, body: bytes) -> str:

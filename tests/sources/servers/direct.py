@@ -6,7 +6,9 @@ import time
 from contextlib import suppress
 
 import psutil
+import pytest
 
+from sayso.core.errors import RemoteError
 from sayso.core.operation import Invocation
 from sayso.core.values import Answer, Context
 
@@ -25,6 +27,14 @@ async def run(operation, arguments=None, answer=None):
 
 async def call(source, name, arguments=None, answer=None):
     return await run((await tools(source))[name], arguments, answer)
+
+
+async def report_of(calling):
+    """The tool's own error report, which the call must end in."""
+    with pytest.raises(RemoteError) as caught:
+        await calling
+    assert caught.value.reported and caught.value.result.failed
+    return caught.value
 
 
 def answer_to(question, value):
