@@ -74,6 +74,8 @@ class CallState:
     ended: Ended | None = None
     child: str | None = None
     damaged: bool = False
+    version: int = 0
+    """How often its status has changed. A call that waits a second time has another version than the first time."""
 
     @classmethod
     def of(cls, requested: Requested) -> "CallState":
@@ -118,6 +120,7 @@ class CallState:
         self.check(event)
         if isinstance(event.status, CallStatus):
             self.status = event.status
+            self.version += 1
             self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
         if isinstance(event, (Started, Asked)) and event.given is not None:
             self.sent = event.given

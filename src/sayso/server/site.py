@@ -9,6 +9,7 @@ from sayso.server.accounts import Accounts
 from sayso.server.config import ServerConfig
 from sayso.server.sessions import Sessions
 from sayso.server.verification import Verifier
+from sayso.server.waiting import WaitingCalls
 from sayso.workers import Background
 
 
@@ -24,6 +25,7 @@ class Site:
         self.accounts = Accounts(self.store)
         self.sessions = Sessions(self.accounts)
         self.verifier = Verifier(self.store)
+        self.waiting = WaitingCalls(self.store)
         self.streams = 0
         """How many event streams are open."""
         self.closing = False

@@ -1,0 +1,55 @@
+"""Every call that waits for a person. All open pages count them every few seconds, so they are kept in memory."""
+
+import threading
+from dataclasses import dataclass
+
+from sayso.core.calls import CallState
+from sayso.core.state import RunState
+from sayso.store import Store
+
+_QUERY = (
+    "SELECT c.id, r.id, r.seq FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
+    " AND c.status IN ('pending', 'unknown') AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
+)
+
+
+@dataclass(frozen=True, slots=True)
+class WaitingCall:
+    """Enough to tell whose inbox a call belongs in, and where. To show the call, read its run."""
+
+    run: RunState
+    """Only the run's start, without its messages and calls."""
+    call: CallState
+    run_seq: int
+    since: int
+    """When the present wait began."""
+    position: str
+    """Sorts by `since`, and is the cursor of a page."""
+
+    @classmethod
+    def of(cls, state: RunState, call_id: str, run_seq: int) -> "WaitingCall":
+        call = state.calls[call_id]
+        since = max(event.at for event in (call.requested, call.asked, call.decided, call.ended) if event)
+        return cls(RunState(state.id, state.start), call, run_seq, since, f"{since:013}{call_id}")
+
+
+class WaitingCalls:
+    """Asks the store which calls wait, and reads only the runs that have changed since the last time."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._known: dict[str, WaitingCall] = {}
+        self._lock = threading.Lock()
+
+    def oldest_first(self) -> list[WaitingCall]:
+        with self._lock:
+            found, states = {}, dict[str, RunState]()
+            for call_id, run_id, seq in self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall()):
+                if (known := self._known.get(call_id)) and known.run_seq == seq:
+                    found[call_id] = known
+                    continue
+                state = states[run_id] = states.get(run_id) or self._store.state(run_id)
+                if call_id in state.calls and not state.damaged:
+                    found[call_id] = WaitingCall.of(state, call_id, seq)
+            self._known = found
+        return sorted(found.values(), key=lambda each: each.position)
