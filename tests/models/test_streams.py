@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sayso.core.messages import ToolCall
 from sayso.models import open_model
 from sayso.models.failures import Failure
-from sayso.models.sse import EventStream
+from sayso.net.sse import EventStream
 from tests.models.formats import FORMATS, Turn, sse
 
 PREFIXES = ["openai-chat", "openai", "anthropic", "gemini"]

@@ -61,7 +61,7 @@ def test_every_kind_of_block_is_kept():
     assert result.audit["blocks"][:2] == [audio, {"uri": "shop://note", "annotations": {"priority": 1}}]
 
 
-@given(st.lists(st.text(), max_size=5), st.integers(1, 40), st.sampled_from(["\n", "\r\n"]))
+@given(st.lists(st.text(), max_size=5), st.integers(1, 40), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_events_survive_being_cut_anywhere(values, size, end):
     lines = [[": ping", f"id: {n}", "data: [", f"data: {dumps(value)}]", "", ""] for n, value in enumerate(values)]
     wire = "".join(map(end.join, lines)).encode()
@@ -72,10 +72,11 @@ def test_events_survive_being_cut_anywhere(values, size, end):
 
     async def read():
         response = SimpleNamespace(content=SimpleNamespace(iter_any=pieces))
-        return [(json.loads(data), position.id) async for data in events(response, position)]
+        return [json.loads(data) async for data in events(response, position)]
 
     position = Position()
-    assert block(read()) == [([value], str(n)) for n, value in enumerate(values)]
+    assert block(read()) == [[value] for value in values]
+    assert position.id == (str(len(values) - 1) if values else "")
 
 
 async def test_several_questions_are_put_one_by_one_and_answered_together():

@@ -8,10 +8,11 @@ from sayso.core.values import Image, Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_name
 from sayso.models.detours import LLAMA_CPP, Detour, Detours
-from sayso.models.endpoint import Endpoint, find_endpoint, split_address
+from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.failures import Failure
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT, Reader, count
+from sayso.net.addresses import split_address
 
 _STRICT_KEYWORDS = frozenset({"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _STRICT_KEYWORDS |= {"minItems", "maxItems"}

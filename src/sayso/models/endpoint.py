@@ -4,13 +4,13 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
 from sayso.core.errors import ConfigError
 from sayso.models.vendors import Vendor
+from sayso.net.addresses import host_of, proxy_for, split_address
 
 LONGEST_QUOTE = 600
 SHORTEST_SECRET = 6
@@ -64,21 +64,12 @@ def find_endpoint(
     if vendor.needs_key and at_vendor and not sent.keys() & {vendor.key_header.lower(), "authorization", "x-api-key"}:
         raise ConfigError(f"{model} needs a key: set {' or '.join(vendor.key_variables)}.")
 
-    proxy = None if direct else _proxy_for(url)
+    proxy = None if direct else proxy_for(url)
     path = url.path.rstrip("/")
     path += "" if path.endswith(vendor.versions) else vendor.versions[0]
-    base = url._replace(netloc=_host(url), path=path, fragment="")
-    shown = base._replace(query="").geturl() + (f" (through the proxy {_host(proxy)})" if proxy else "")
+    base = url._replace(netloc=host_of(url), path=path, fragment="")
+    shown = base._replace(query="").geturl() + (f" (through the proxy {host_of(proxy)})" if proxy else "")
     return Endpoint(shown, base, sent, proxy.geturl() if proxy else None, _secrets(key, sent, url, proxy))
-
-
-def split_address(address: str, owner: str) -> SplitResult:
-    """The parts of an HTTP address. The error does not repeat it, because it may hold a password."""
-    with suppress(ValueError):
-        url = urlsplit(address.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url
-    raise ConfigError(f"The address of {owner} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
 
 
 def _secrets(key: str, headers: Mapping[str, str], *urls: SplitResult | None) -> tuple[str, ...]:
@@ -95,20 +86,5 @@ def _first_set(variables: tuple[str, ...]) -> str:
     return next((value for name in variables if (value := os.environ.get(name, "").strip())), "")
 
 
-def _host(url: SplitResult) -> str:
-    return url.netloc.rpartition("@")[2]
-
-
 def _basic(url: SplitResult) -> str:
     return b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
-
-
-def _proxy_for(url: SplitResult) -> SplitResult | None:
-    from urllib.request import getproxies, proxy_bypass
-
-    proxies = getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or proxy_bypass(_host(url)):
-        return None
-    variable = f"{url.scheme if url.scheme in proxies else 'all'}_proxy".upper()
-    return split_address(proxy if "://" in proxy else f"http://{proxy}", f"the proxy in {variable}")

@@ -6,7 +6,10 @@ from collections.abc import AsyncGenerator
 
 import aiohttp
 
-CONNECT_SECONDS = 10
+from sayso.net.client import new_session
+
+IDLE_SECONDS = 15
+"""Longer than for tools: a model request whose connection was dropped is simply sent again."""
 
 _open: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[aiohttp.ClientSession, None]]] = {}
 
@@ -25,11 +28,7 @@ async def session() -> aiohttp.ClientSession:
 async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohttp.ClientSession, None]:
     """A loop closes its unfinished async generators as it shuts down, which is the only notice that it gives."""
     try:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        ) as opened:
+        async with new_session(idle_seconds=IDLE_SECONDS) as opened:
             yield opened
     finally:
         _open.pop(loop, None)

@@ -14,7 +14,8 @@ from sayso.models.endpoint import Endpoint
 from sayso.models.failures import Failure, failure_of_status
 from sayso.models.reader import Reader
 from sayso.models.sessions import session
-from sayso.models.sse import EventStream
+from sayso.net.client import NOT_SENT, advice_for, cause_of
+from sayso.net.sse import EventStream
 
 LONGEST_ERROR = 64 * 1024
 LINGER_SECONDS = 0.25
@@ -41,15 +42,13 @@ async def exchange(
             else:
                 reader.take_body(await _read(response, reader.max_bytes))
             return reader.reply()
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+    except NOT_SENT as error:
         passing = not isinstance(error, aiohttp.ClientSSLError)
-        raise Failure(
-            f"cannot be reached ({_cause(error)}). Check the address, and that the server is up.", passing=passing
-        ) from None
+        raise Failure(f"cannot be reached ({cause_of(error)}). {advice_for(error)}", passing=passing) from None
     except aiohttp.InvalidURL:
         raise Failure("cannot be reached: the address is not valid.") from None
     except (aiohttp.ClientError, HttpProcessingError) as error:
-        raise Failure(f"broke off its reply ({_cause(error)}).", passing=True) from None
+        raise Failure(f"broke off its reply ({cause_of(error)}).", passing=True) from None
     except TimeoutError:
         raise Failure(f"did not finish within {seconds:g} s. The option `timeout` allows more.") from None
 
@@ -80,14 +79,3 @@ async def _read_events(response: aiohttp.ClientResponse, reader: Reader) -> None
         with suppress(TimeoutError, aiohttp.ClientError):
             async with asyncio.timeout(LINGER_SECONDS):
                 await _read(response, LONGEST_ERROR)
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, aiohttp.ClientConnectorError) and not isinstance(error, aiohttp.ClientSSLError):
-        refused = isinstance(error.os_error, ConnectionRefusedError)
-        return "connection refused" if refused else error.os_error.strerror or str(error.os_error)
-    if isinstance(error, aiohttp.ClientResponseError):
-        return f"{error.status} {error.message}"
-    if isinstance(error, aiohttp.ClientPayloadError | aiohttp.ServerDisconnectedError):
-        return "the connection closed early"
-    return str(error) or type(error).__name__

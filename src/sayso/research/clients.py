@@ -30,8 +30,8 @@ async def get_json(url: str, query: Mapping[str, str | int], headers: Mapping[st
             reply = parsed(await read(response))
     except TimeoutError:
         raise ToolError(f"it did not answer within {SECONDS} s") from None
-    except (OutcomeUnknown, RemoteError, ToolError) as error:  # what follows a semicolon is advice on setting up a source
-        raise ToolError(str(error).partition("; ")[0]) from None
+    except (OutcomeUnknown, RemoteError, ToolError) as error:
+        raise ToolError(str(error).removesuffix("; check the source's headers")) from None
     if not isinstance(reply, dict):
         raise ToolError("its answer is no JSON object")
     return reply

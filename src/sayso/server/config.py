@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from sayso.core.errors import ConfigError
-from sayso.models.endpoint import split_address
+from sayso.net.addresses import split_address
 from sayso.project import Project
 from sayso.project.tables import build, within
 from sayso.runtime.config import is_reference

@@ -19,6 +19,8 @@ from sayso.core.json import dumps, fingerprint
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import moment, now, run_id_of
+from sayso.net.addresses import proxy_for, split_address
+from sayso.net.client import cause_of, new_session
 from sayso.server.site import Site
 from sayso.store import worklog
 from sayso.store.driver import Sql
@@ -66,7 +68,7 @@ class Webhook:
 
     async def run(self) -> None:
         """Looks for waiting calls until it is cancelled. The more there are, the less often it looks."""
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(TIMEOUT), trust_env=True) as session:
+        async with new_session() as session:
             while True:
                 began, due = time.monotonic(), []
                 try:
@@ -123,12 +125,14 @@ class Webhook:
                 "webhook-signature": signature(reveal(config.webhook_secret or ""), notice.id, timestamp, body),
             }
             url = reveal(config.webhook_url or "")
-            async with session.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            proxy = proxy_for(split_address(url, "webhook_url"))
+            request = partial(session.post, url, proxy=proxy.geturl() if proxy else None, allow_redirects=False)
+            async with asyncio.timeout(TIMEOUT), request(data=body, headers=headers) as response:
                 return None if 200 <= response.status < 300 else f"status {response.status}"
         except SaysoError as error:
             return str(error)
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            return type(error).__name__
+            return cause_of(error)
 
     def _body(self, notice: _Notice) -> bytes:
         call, origin = notice.call, self._site.config.origin

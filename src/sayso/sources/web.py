@@ -2,22 +2,23 @@
 
 import asyncio
 import json
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Self
+from urllib.parse import urlsplit
 
 import aiohttp
 from yarl import URL
 
 from sayso.core.errors import OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json
+from sayso.net.addresses import host_of, proxy_for
+from sayso.net.client import NOT_SENT, advice_for, cause_of, new_session
+from sayso.net.sse import EventStream
 from sayso.sources.link import MAX_MESSAGE, TOO_LARGE, Gone
 
 REDIRECTS = 3
-# Servers commonly drop an idle connection after 5 s. A write sent at that moment would have an unknown outcome.
-IDLE_SECONDS = 4
 
 
 @dataclass
@@ -34,14 +35,10 @@ class Web:
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self.url = URL(url)
         self._host = self.url.host_port_subcomponent or ""  # the rest of an address may hold a token
-        # Looked up once: aiohttp's `trust_env` does it on a thread for every request.
-        proxy = None if urllib.request.proxy_bypass(self._host) else urllib.request.getproxies().get(self.url.scheme)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
-            headers={name: value.strip() for name, value in headers.items()},
-            timeout=aiohttp.ClientTimeout(total=None, connect=10),
-            proxy=proxy,
-        )
+        proxy = proxy_for(urlsplit(url))
+        self._proxy = proxy.geturl() if proxy else None
+        self._route = self._host + (f" through the proxy {host_of(proxy)}" if proxy else "")
+        self._session = new_session(headers={name: value.strip() for name, value in headers.items()}, cookies=True)
 
     async def __aenter__(self) -> Self:
         return self
@@ -57,7 +54,9 @@ class Web:
             raise Gone("the connection was closed")
         for _ in range(REDIRECTS + 1):
             with self.failures():
-                response = await self._session.request(method, url, data=body, headers=headers, allow_redirects=False)
+                response = await self._session.request(
+                    method, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                )
             if response.status in (401, 403, 407, 413, 429):
                 response.release()
                 advice = "" if response.status in (413, 429) else "; check the source's headers"
@@ -90,11 +89,10 @@ class Web:
         """Sorts network errors by whether the request can have arrived."""
         try:
             yield
-        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-            cause = getattr(error, "os_error", "no answer")
-            raise Gone(f"cannot connect to {self._host} ({cause}); check the url and that the server runs") from None
+        except NOT_SENT as error:
+            raise Gone(f"cannot connect to {self._route} ({cause_of(error)}). {advice_for(error)}") from None
         except aiohttp.ClientError as error:
-            raise OutcomeUnknown(f"the connection to {self._host} broke ({type(error).__name__})") from None
+            raise OutcomeUnknown(f"the connection to {self._host} broke ({cause_of(error)})") from None
 
 
 async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
@@ -113,26 +111,14 @@ async def read(response: aiohttp.ClientResponse) -> bytes:
 
 async def events(response: aiohttp.ClientResponse, position: Position) -> AsyncGenerator[bytes, None]:
     """The data of each server-sent event, while `position` follows the stream."""
-    rest, data, last_id = bytearray(), bytearray(), position.id
+    stream = EventStream(position.id)
     async for chunk in response.content.iter_any():
-        rest += chunk
-        if len(rest) + len(data) > MAX_MESSAGE:
+        found = stream.feed(chunk)
+        if stream.held > MAX_MESSAGE:
             raise OutcomeUnknown(TOO_LARGE)
-        if b"\n" not in chunk:
-            continue
-        *lines, rest = rest.split(b"\n")
-        for line in lines:
-            name, colon, value = line.rstrip(b"\r").partition(b":")
-            if name == b"data":
-                data += value + b"\n"
-            elif name == b"id":
-                last_id = value.strip().decode(errors="replace")
-            elif name == b"retry" and value.strip().isdigit():
-                position.retry = float(value) / 1000
-            elif not name and not colon:
-                position.id, event, data = last_id, bytes(data.strip()), bytearray()
-                if event:
-                    yield event
+        position.id, position.retry = stream.last_id, position.retry if stream.retry is None else stream.retry
+        for data in found:
+            yield data
 
 
 def parsed(data: bytes) -> Json:

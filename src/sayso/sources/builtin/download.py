@@ -9,6 +9,7 @@ from aiohttp.abc import ResolveResult
 from yarl import URL
 
 from sayso.core.errors import ToolError
+from sayso.net.client import cause_of, new_session
 from sayso.sources.builtin.addresses import AllowedHosts, is_public
 
 MAX_REDIRECTS = 5
@@ -38,8 +39,7 @@ async def download(address: str, allowed: AllowedHosts, max_bytes: int) -> Downl
                     return await _document(response, url, max_bytes)
                 url = _web_address(response.headers["Location"], url)
         except (aiohttp.ClientError, UnicodeError) as error:
-            cause = getattr(error, "strerror", None) or type(error).__name__
-            raise ToolError(f"{url.host} could not be read: {cause}.") from None
+            raise ToolError(f"{url.host} could not be read: {cause_of(error)}.") from None
     raise ToolError(f"The address redirects more than {MAX_REDIRECTS} times.")
 
 
@@ -68,7 +68,7 @@ def _session(url: URL, allowed: AllowedHosts) -> aiohttp.ClientSession:
         if ":" in host or re.fullmatch(r"[\d.]+", host):
             _require_public(host, host)
         connector = aiohttp.TCPConnector(resolver=_PublicResolver(), socket_factory=_public_socket)
-    return aiohttp.ClientSession(connector=connector, headers=_HEADERS, timeout=aiohttp.ClientTimeout())
+    return new_session(connector=connector, headers=_HEADERS)
 
 
 def _require_public(address: str, host: str) -> None:

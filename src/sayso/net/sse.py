@@ -4,9 +4,13 @@ from codecs import BOM_UTF8
 
 
 class EventStream:
-    """Gives the data of each whole event. Names and ids are skipped: every provider repeats them in the data."""
+    """Gives the data of each whole event. Names are skipped: providers and MCP repeat them in the data."""
 
-    def __init__(self) -> None:
+    def __init__(self, last_id: str = "") -> None:
+        self.last_id = self._next_id = last_id
+        """The id of the last whole event, from which the stream can be taken up again."""
+        self.retry: float | None = None
+        """The seconds that the server asks a client to wait before it reconnects."""
         self.held = 0
         """Bytes received since the last event ended."""
         self._unfinished: list[bytes] = []
@@ -36,7 +40,13 @@ class EventStream:
                 if event := b"\n".join(data):
                     events.append(event)
                 data.clear()
-                self.held = len(rest)
-            elif line.startswith((b"data:", BOM_UTF8 + b"data:")):
-                data.append(line.partition(b":")[2].strip())
+                self.held, self.last_id = len(rest), self._next_id
+                continue
+            name, _, value = line.removeprefix(BOM_UTF8).partition(b":")
+            if name == b"data":
+                data.append(value.strip())
+            elif name == b"id" and b"\0" not in value:
+                self._next_id = value.strip().decode(errors="replace")
+            elif name == b"retry" and value.strip().isdigit():
+                self.retry = float(value) / 1000
         return events

@@ -1,0 +1,1 @@
+"""What every HTTP client in Sayso shares: its set-up, the proxy variables, and a parser of server-sent events."""

@@ -1,0 +1,32 @@
+"""HTTP addresses, and the proxy that the environment names for each. It does not import aiohttp, which is slow."""
+
+from contextlib import suppress
+from urllib.parse import SplitResult, urlsplit
+
+from sayso.core.errors import ConfigError
+
+
+def split_address(address: str, owner: str) -> SplitResult:
+    """The parts of an HTTP address. The error does not repeat it, because it may hold a password."""
+    with suppress(ValueError):
+        url = urlsplit(address.strip())
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url
+    raise ConfigError(f"The address of {owner} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
+
+
+def host_of(url: SplitResult) -> str:
+    """The host and port, without a user name or password."""
+    return url.netloc.rpartition("@")[2]
+
+
+def proxy_for(url: SplitResult) -> SplitResult | None:
+    """The proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY give. Raises ConfigError if it is not HTTP."""
+    from urllib.request import getproxies, proxy_bypass
+
+    proxies = getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or proxy_bypass(host_of(url)):
+        return None
+    variable = f"{url.scheme if url.scheme in proxies else 'all'}_proxy".upper()
+    return split_address(proxy if "://" in proxy else f"http://{proxy}", f"the proxy in {variable}")
