@@ -32,7 +32,7 @@ async def listed(source):
 
 
 CLIENTS = {
-    "model": lambda url: open_model("openai-chat:m", base_url=url, api_key="made-up").reply(Request([])),
+    "model": lambda url: open_model("openai-chat:m", base_url=url, api_key="made-up").reply(Request(messages=[])),
     "mcp": lambda url: listed(McpSource("s", url=url)),
     "a2a": lambda url: listed(A2ASource("s", url=url)),
     "llama-stack": lambda url: listed(LlamaStackSource("s", url=url, tool_group="g")),
