@@ -24,7 +24,7 @@ WHO = [
     (ADMINS | {"metrics"}, "GET /metrics"),
     (CLIENTS, "GET ~/agents, GET ~/runs, GET ~/calls"),
     (OPENED | {"agent"}, "GET ~/agents/{agent}, POST ~/agents/{agent}/runs"),
-    (OPENED, "GET /agents/{agent}"),
+    (OPENED, "GET /agents/{agent}, POST ~/tools/{tool}/calls"),
     (
         OWNERS,
         "GET ~/runs/{run_id}, GET ~/runs/{run_id}/log, GET ~/runs/{run_id}/events, POST ~/runs/{run_id}/cancel,"
@@ -37,7 +37,7 @@ WHO = [
     ),
     (
         PEOPLE,
-        "GET ~/approvals, GET ~/tools, GET ~/tools/{tool}, POST ~/tools/{tool}/calls, PUT ~/me/password,"
+        "GET ~/approvals, GET ~/tools, GET ~/tools/{tool}, PUT ~/me/password,"
         "DELETE ~/me/session, GET /, GET /approvals, GET /agents, GET /tools, GET /tools/{tool}, GET /worklog,"
         "GET /account",
     ),
@@ -158,6 +158,7 @@ def test_try_it_runs_at_the_users_tier(site):
     through = {"arguments": {"text": "x"}, "agent": "support"}
     assert ok(rita.post("/api/v1/tools/shop.add_note/calls", json=through))["status"] == "denied"
     refused(edith.post("/api/v1/tools/shop.add_note/calls", json=through), 403)
+    site.accounts.change_user("edith", agents=["desktop"], by="test")
     for _ in range(2):
         once = edith.post(
             "/api/v1/tools/shop.add_note/calls", json={"arguments": {"text": "y"}}, headers={"Idempotency-Key": "k"}

@@ -30,6 +30,18 @@ def command(site, monkeypatch, capfd):
     return run
 
 
+def test_removing_an_agent_on_the_command_line_cancels_what_waits(site, dana, command):
+    site.project.agents.save("temp", {"role": "operator", "tools": ["shop.refund"]})
+    pending = site.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, agent=site.project.agents["temp"])
+    token = site.acting(agent="temp")
+    assert {"name": "temp", "origin": "the store"} in json.loads(command("agents list --json")[1])
+    assert command("agents remove temp")[:2] == (0, "Removed temp.\n")
+    assert ok(dana.get(f"/api/v1/calls/{pending.id}"))["status"] == "cancelled"
+    refused(token.get("/api/v1/runs"), 401)
+    assert "no agent 'temp'" in command("agents remove temp")[2]
+    assert "sayso.toml" in command("agents remove support")[2]
+
+
 def test_users_made_on_the_command_line_sign_in(site, command):
     assert command("users add Ada --tier Editor --agents support,analyst", f"{PASSWORD}\r\n")[:2] == (0, "Added ada.\n")
     ada = sign_in(site.client(), "ada")

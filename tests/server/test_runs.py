@@ -8,6 +8,7 @@ import pytest
 
 from sayso import load
 from sayso.server.api import basics
+from sayso.store import Change
 from sayso.testing import call
 from sayso.workers import work
 from tests.server.kit import Halting, ask, done, eventually, frames, ok, reaches, refused, script, try_tool
@@ -49,6 +50,7 @@ def test_a_separate_approver_is_someone_else_even_for_an_admin(site, dana):
     pending = try_tool(dana, "shop.close_account", customer=7)
     assert ok(dana.get("/api/v1/approvals"))["items"][0]["needs_someone_else"]
     assert "someone else" in refused(dana.post(f"/api/v1/calls/{pending['id']}/approve"), 403)
+    site.accounts.change_user("omar", admin=True, by="test")
     ok(site.acting(user="omar").post(f"/api/v1/calls/{pending['id']}/approve"))
     reaches(dana, pending["run_id"], "completed")
     assert done(site.project) == ["close 7 None '' True"]
@@ -64,13 +66,13 @@ def test_questions_results_and_unknown_outcomes_go_to_the_right_people(site, dan
         return f"/api/v1/calls/{eventually(lambda: ok(dana.get('/api/v1/approvals'))['items'])[0]['call']['id']}"
 
     asked = next_wait()
-    assert (inbox(rita), inbox(omar)) == (["basics.ask_user"], [])
-    refused(omar.post(f"{asked}/submit", json={"result": "Grey"}), 403)
+    assert (inbox(rita), inbox(omar), inbox(edith)) == (["basics.ask_user"], ["basics.ask_user"], [])
+    refused(edith.post(f"{asked}/submit", json={"result": "Grey"}), 404)
     refused(rita.post(f"{asked}/submit", json={"result": "Pink"}), 422)
     ok(rita.post(f"{asked}/submit", json={"result": "Grey"}))
     external = next_wait()
     refused(rita.post(f"{external}/submit", json={"result": "Label 1"}), 403)
-    ok(edith.post(f"{external}/submit", json={"result": "Label 1"}))
+    ok(omar.post(f"{external}/submit", json={"result": "Label 1"}))
     unknown = next_wait()
     assert (inbox(rita), inbox(edith), inbox(omar)) == ([], [], ["shop.book_courier"])
     refused(omar.post(f"{unknown}/resolve", json={"happened": "no"}), 422)
@@ -81,7 +83,7 @@ def test_questions_results_and_unknown_outcomes_go_to_the_right_people(site, dan
     token = site.acting(agent="support")
     script(site.project, question, "Done.")
     run = ask(token, "paused")
-    refused(site.acting(agent="support").post(f"{next_wait()}/submit", json={"result": "Black"}), 403)
+    refused(site.acting(agent="support").post(f"{next_wait()}/submit", json={"result": "Black"}), 404)
     ok(token.post(f"{next_wait()}/submit", json={"result": "Black"}))
     reaches(token, run["id"], "completed")
 
@@ -107,7 +109,7 @@ def test_a_run_that_cannot_be_advanced_says_why(site, dana):
     ok(dana.put("/api/v1/agents/brief/tools/shop.refund", json={"on": True}))
     script(site.project, call("refund", order="A1", cents=1), agent="brief")
     run = ask(dana, "paused", agent="brief")
-    ok(dana.delete("/api/v1/agents/brief"))
+    site.site.store.change(Change("agent", "brief"), by="test")  # as for a worker with an older sayso.toml
     ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
     assert "no agent 'brief'" in eventually(lambda: ok(dana.get(f"/api/v1/runs/{run['id']}"))["stalled"])
     assert "cannot go on just now" in dana.get(f"/runs/{run['id']}/turn").text

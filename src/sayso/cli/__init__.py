@@ -25,6 +25,7 @@ COMMANDS = {
         "cancel": "Stop a run.",
     },
     "Govern": {
+        "agents": "List and remove agents.",
         "tools": "List, classify and accept tools.",
         "policy": "Try rules on the recorded calls.",
         "settings": "Read and change tools' settings.",

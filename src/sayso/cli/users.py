@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Manage who signs in to the server.")
 
 Name = Annotated[str, typer.Argument(help="The user's name.")]
-Agents = Annotated[str | None, typer.Option(help="The agents that they may chat with, as A,B.")]
+Agents = Annotated[str | None, typer.Option(help="The agents whose chat and calls are open to them, as A,B.")]
 TIER = "reader, editor or operator: what they may approve and try."
 
 
 def _agents(project: "Project", listed: str) -> tuple[str, ...]:
-    return tuple(project.agents[name.strip()].name for name in listed.split(",") if name.strip())
+    return tuple(project.agents.require_known(name.strip()) for name in listed.split(",") if name.strip())
 
 
 def _new_password() -> str:
@@ -88,7 +88,7 @@ def password(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def remove(name: Name, as_json: AsJson = False) -> None:
-    """Remove a user, with their sessions and tokens. Their runs stay in the worklog."""
+    """Remove a user, with their sessions and tokens, and cancel their open runs. Their runs stay in the worklog."""
     with opened(create=False) as project:
         accounts = Accounts(project.runtime.store)
         accounts.remove_user((user := accounts.user(name)).name, by=system_user())

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, get_type_hints
 
 from sayso.agent import Agent, Budget
@@ -12,9 +13,9 @@ from sayso.core.shield import Shield
 from sayso.models import open_model
 from sayso.project import plugins
 from sayso.project.tables import Table, build, checked, kind_of, within
-from sayso.runtime import Runtime
+from sayso.runtime import Runtime, removal
 from sayso.runtime.admin import system_user
-from sayso.store import Change
+from sayso.store import Change, removals
 
 KEYS: dict[str, Any] = {
     "model": str | None,
@@ -56,17 +57,57 @@ class Agents(Mapping[str, Agent]):
         """The tables of the agents that were made in the UI."""
         return self._runtime.store.db.read(self._runtime.catalog.read_config).agents
 
-    def save(self, name: str, table: Table | None, *, by: str | None = None) -> None:
-        """Checks and stores an agent's table, or with None removes the agent."""
+    def known_names(self) -> list[str]:
+        """These agents' names, and those of others that have runs in the store, such as an application's own."""
+        return sorted({*self, *self._runtime.store.db.read(removals.agents_with_runs)})
+
+    def require_known(self, name: str) -> str:
+        """Returns the name if it is among `known_names`. Raises NotFound."""
+        if name not in self and not self._runtime.store.db.read(partial(removals.has_runs, agent=name)):
+            self[name]  # which raises, with the nearest name
+        return name
+
+    def save(self, name: str, table: Table, *, by: str | None = None) -> None:
+        """Checks and stores an agent's table. A new agent gets nothing of an earlier one of its name."""
+        self._require_undeclared(name)
+        agent, store, by = self._make(name, table), self._runtime.store, by or system_user()
+        if name not in self.stored and self._has_leftovers(name):
+            if not store.db.read(partial(removals.was_removed, party="agent", name=name)):
+                self._runtime.agents.pop(name, None)
+                raise Conflict(
+                    f"Another agent named {name!r} has runs, settings or tokens in the store. "
+                    f"Choose another name, or end that agent first: sayso agents remove {name}"
+                )
+            removal.remove_agent(store, name, by)  # finishes a removal that was cut short, or made by release 0.1.0
+        self._made[name] = table, agent
+        shown = {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
+        store.change(Change("agent", name, table, shown), by=by)
+
+    def remove(self, name: str, *, by: str | None = None) -> None:
+        """Removes an agent with its switches, settings, tokens and conversations, and cancels its open runs.
+
+        It also takes the name of an agent that has left `sayso.toml`, or an application's code.
+        """
+        self._require_undeclared(name)
+        if name not in self.stored and not self._has_leftovers(name):
+            self[name]  # which raises, with the nearest name
+        removal.remove_agent(self._runtime.store, name, by or system_user())
+        self._runtime.agents.pop(name, None)
+        self._made.pop(name, None)
+
+    def _require_undeclared(self, name: str) -> None:
         if name in self.declared:
             raise Conflict(f"The agent {name!r} is declared in sayso.toml. Change it there.")
-        if table is None:
-            self.stored.get(name) or self[name]  # which raises if there is none
-            self._runtime.agents.pop(name, None)
-        else:
-            self._made[name] = table, self._make(name, table)
-        shown = table and {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
-        self._runtime.store.change(Change("agent", name, table, shown), by=by or system_user())
+
+    def _has_leftovers(self, name: str) -> bool:
+        store = self._runtime.store
+        return store.db.read(
+            lambda sql: bool(
+                removals.has_runs(sql, name)
+                or removals.open_runs(sql, "agent", name)
+                or removal.agent_leftovers(store, sql, name)
+            )
+        )
 
     def __getitem__(self, name: str) -> Agent:
         if name not in self.declared:

@@ -13,8 +13,9 @@ from typing import Literal
 from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
 from sayso.core.json import JsonObject, plain, well_formed
 from sayso.core.values import Tier, moment, now, seconds
+from sayso.runtime import removal
 from sayso.server.passwords import hash_password
-from sayso.store import Change, Store
+from sayso.store import Change, Store, removals
 from sayso.store.driver import Sql
 
 LONGEST_LIFE = 100 * 365 * 86400
@@ -29,7 +30,7 @@ class User:
     tier: Tier = Tier.READER
     admin: bool = False
     agents: tuple[str, ...] = ()
-    """The agents that they may chat with. An admin has all."""
+    """The agents that they may chat with, and whose calls they may try and decide. An admin has all."""
 
     @classmethod
     def of(cls, name: str, record: JsonObject) -> "User":
@@ -64,9 +65,13 @@ def digest(secret: str) -> str:
     return sha256(well_formed(secret).encode()).hexdigest()
 
 
+def _folded(typed: str) -> str:
+    return unicodedata.normalize("NFKC", typed[:300]).strip().lower()
+
+
 def user_name(typed: str) -> str:
     """A name as it is stored: capitals and surrounding space do not count."""
-    name = unicodedata.normalize("NFKC", typed[:300]).strip().lower()
+    name = _folded(typed)
     if not re.fullmatch(r"\w[\w.@+-]{0,127}", name):
         raise ConfigError("A user's name is up to 128 letters, digits and the signs . @ + - _, with no spaces.")
     return name
@@ -119,9 +124,19 @@ class Accounts:
         return user
 
     def add_user(self, user: User, password: str, *, by: str) -> User:
-        """Adds a user. Raises Conflict if the name is taken."""
-        hashed = hash_password(password)
-        return self.store.db.write(lambda sql: self.insert_user(sql, user, hashed, by))
+        """Adds a user, who gets nothing of a removed user of the same name. Raises Conflict if the name is taken."""
+        hashed, name = hash_password(password), user_name(user.name)
+
+        def add(sql: Sql) -> tuple[User, set[str]]:
+            # An application may have started more runs for the old user since the removal.
+            is_reused = not self.read_user(sql, name) and removals.was_removed(sql, "user", name)
+            spellings = self._end_name(sql, name, by) if is_reused else set()
+            return self.insert_user(sql, user, hashed, by), spellings
+
+        added, spellings = self.store.db.write(add)
+        for spelling in spellings:
+            removal.cancel_runs(self.store, "user", spelling, by)
+        return added
 
     def change_user(
         self,
@@ -148,33 +163,30 @@ class Accounts:
         return self.store.db.write(change)
 
     def remove_user(self, name: str, *, by: str) -> None:
-        """Removes a user, with every token that acts for them."""
+        """Removes a user with every token that acts for them, and cancels their open runs."""
         name = user_name(name)
 
-        def remove(sql: Sql) -> None:
+        def remove(sql: Sql) -> set[str]:
             if self._existing(sql, name)["admin"]:
                 self._require_another_admin(sql, name)
-            theirs = [Change("token", token.id) for token in self._tokens(sql) if token.user == name]
-            self.store.write_changes(sql, [Change("user", name), *theirs], by)
+            return self._end_name(sql, name, by)
 
-        self.store.db.write(remove)
+        for spelling in self.store.db.write(remove):
+            removal.cancel_runs(self.store, "user", spelling, by)
+
+    def _end_name(self, sql: Sql, name: str, by: str) -> set[str]:
+        """Removes the user and their tokens, and cuts the name off from its runs. Returns its spellings."""
+        tokens = {token.id: token.user for token in self._tokens(sql) if token.user and _folded(token.user) == name}
+        gone = [Change("user", name)] if self.read_user(sql, name) else []
+        if gone := gone + [Change("token", token_id) for token_id in tokens]:
+            self.store.write_changes(sql, gone, by)
+        for spelling in (spellings := {name, *tokens.values()}):
+            removal.detach_user(sql, spelling)
+        return spellings
 
     def _require_another_admin(self, sql: Sql, name: str) -> None:
         if not any(user.admin and user.name != name for user in self.read_users(sql)):
             raise Conflict(f"{name} is the only admin. Make someone else one first.")
-
-    def forget_agent(self, agent: str, *, by: str) -> None:
-        """Ends all access to an agent that is gone, so that a later one of its name starts with none."""
-
-        def forget(sql: Sql) -> None:
-            if gone := [Change("token", token.id) for token in self._tokens(sql) if token.agent == agent]:
-                self.store.write_changes(sql, gone, by)
-            for name, record in self.store.read_records(sql, "user").items():
-                if agent in record["agents"]:
-                    rest = [each for each in record["agents"] if each != agent]
-                    self.write_user(sql, User.of(name, record | {"agents": rest}), record["password"], by)
-
-        self.store.db.write(forget)
 
     def _tokens(self, sql: Sql) -> list[Token]:
         return sorted(map(Token.of, self.store.read_records(sql, "token").values()), key=lambda token: token.name)

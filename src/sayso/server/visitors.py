@@ -1,17 +1,19 @@
 """Who is behind a request, and what they may see and decide."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Forbidden
-from sayso.core.events import Asked, RunStarted
+from sayso.core.events import Asked
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
-from sayso.core.values import Tier
+from sayso.core.values import Caller, Tier
 from sayso.server.accounts import Token, User
 from sayso.server.site import Site
+from sayso.store import Store, removals
 from sayso.store.driver import Sql
 from sayso.store.entries import Entry
 
@@ -52,19 +54,23 @@ class Credentials:
     def _read(self, site: Site, sql: Sql) -> "Visitor | None":
         if self.bearer is None:
             user = site.sessions.read_user(sql, self.cookie)
-            return Visitor(self, user) if user else None
+            return Visitor(self, site.store, user) if user else None
         token = site.accounts.read_token(sql, self.bearer)
         if token is None or token.scope != "user":
-            return Visitor(self, token=token) if token else None
+            return Visitor(self, site.store, token=token) if token else None
         record = site.accounts.read_user(sql, name := token.user or "")
-        return Visitor(self, User.of(name, record), token) if record else None
+        return Visitor(self, site.store, User.of(name, record), token) if record else None
 
 
 @dataclass(frozen=True)
 class Visitor:
-    """A user, signed in or through a token of their own; or with no `user`, an agent's or the metrics' token."""
+    """A user, signed in or through a token of their own; or with no `user`, an agent's or the metrics' token.
+
+    Every rule about who sees or decides a run or a call is here. Those that take a run may read the store.
+    """
 
     credentials: Credentials
+    store: Store = field(repr=False, compare=False)
     user: User | None = None
     token: Token | None = None
 
@@ -101,31 +107,54 @@ class Visitor:
             whose = "has not been opened to you. Ask an admin" if self.user else "is not this token's"
             raise Forbidden(f"The agent {agent!r} {whose}.")
 
-    def owns(self, start: RunStarted) -> bool:
+    @property
+    def reach(self) -> tuple[str, list[str]] | None:
+        """An SQL condition on `runs r` that every run meets in which they may see a call. None for an admin."""
+        return None if self.admin else removals.within_reach(self.name, self.user.agents if self.user else ())
+
+    def _caller_of(self, state: RunState) -> Caller:
+        """A run of a removed user or agent is not the run of whoever has that name now."""
+        return self.store.db.read(partial(removals.present_caller, state=state))
+
+    def owns(self, state: RunState) -> bool:
         """Whether the run is theirs. A token for one user has that user's runs, and any other only those it began."""
-        caller = start.caller
+        caller = state.start.caller
         if self.user:
-            return caller.user == self.user.name
+            return caller.user == self.user.name and self._caller_of(state).user is not None
         if (token := self.agent_token) is None:
             return False
-        return caller.token == token.id or (
-            bool(token.user) and (caller.agent, caller.user) == (token.agent, token.user)
-        )
+        if caller.token == token.id:
+            return True
+        is_theirs = bool(token.user) and (caller.agent, caller.user) == (token.agent, token.user)
+        return is_theirs and self._caller_of(state) == caller
 
-    def may_read(self, start: RunStarted) -> bool:
-        return self.admin or self.owns(start)
+    def may_read(self, state: RunState) -> bool:
+        return self.admin or self.owns(state)
+
+    def has_agent_of(self, state: RunState) -> bool:
+        """Whether the run's agent is open to this user. A call that no agent made is for admins."""
+        if self.user is None or self.admin:
+            return self.admin
+        return state.start.caller.agent in self.user.agents and self._caller_of(state).agent is not None
 
     def may_decide(self, state: RunState, call: CallState) -> bool:
-        """Whether the call's latest wait is one for them. A question is for whoever the run is for."""
-        if call.status is CallStatus.UNKNOWN:
-            return self.may_settle(call)
-        if call.asked and call.asked.waits_for is Wait.QUESTION:
-            return self.may_read(state.start)
-        return self._is_granted(call.asked)
+        """Whether the call's latest wait is one for them.
 
-    def may_settle(self, call: CallState) -> bool:
+        A question or an external call is for the run's own user and the agent's operators. An external result is
+        the tool's own word, so it also takes a tier that may call the tool.
+        """
+        if call.status is CallStatus.UNKNOWN:
+            return self.may_settle(state, call)
+        waits_for = call.asked.waits_for if call.asked else Wait.APPROVAL
+        if waits_for is not Wait.QUESTION and not self._is_granted(call.asked):
+            return False
+        if waits_for in (Wait.QUESTION, Wait.EXTERNAL):
+            return self.may_read(state) or (self.tier is Tier.OPERATOR and self.has_agent_of(state))
+        return self.has_agent_of(state)
+
+    def may_settle(self, state: RunState, call: CallState) -> bool:
         """An unknown outcome is for those who could approve the call, whatever else it has waited for."""
-        return self._is_granted(call.request)
+        return self._is_granted(call.request) and self.has_agent_of(state)
 
     def _is_granted(self, asked: Asked | None) -> bool:
         grants = asked.grants if asked and asked.grants else (Tier.OPERATOR,)

@@ -66,6 +66,8 @@ MIGRATIONS = [
     """,
     """
     ALTER TABLE runs ADD COLUMN owner TEXT;
+    ALTER TABLE runs ADD COLUMN user_removed INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE runs ADD COLUMN agent_removed INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX runs_by_owner ON runs (owner, id) WHERE owner IS NOT NULL
     """,
 ]

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, StrictBool
 
 from sayso.core.errors import ConfigError, Conflict
-from sayso.core.json import dumps, plain
+from sayso.core.json import plain
 from sayso.core.values import Tier
 from sayso.runtime.profile import by_wire_name
 from sayso.server.api.basics import Admin, Body, Client, TheSite, api_router
@@ -14,7 +14,6 @@ from sayso.server.api.tools import Outlook, ToolView
 from sayso.server.confinement import check_model
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
-from sayso.store import Change
 
 router = api_router("agents")
 
@@ -127,13 +126,8 @@ def change_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields) -
 
 @router.delete("/agents/{agent}", status_code=204)
 def remove_agent(site: TheSite, visitor: Admin, agent: str) -> None:
-    """Removes a stored agent, with its switches, settings and tokens. Its runs stay in the worklog."""
-    site.project.agents.save(agent, None, by=visitor.name)
-    site.accounts.forget_agent(agent, by=visitor.name)
-    config = site.store.db.read(site.runtime.catalog.read_config)
-    left = [Change("switch", dumps([agent, tool])) for tool in config.switches.get(agent, ())]
-    if left := left + [Change("setting", dumps(place)) for place in config.settings if place[-1] == agent]:
-        site.store.change(*left, by=visitor.name)
+    """Removes a stored agent with its switches, settings, tokens and conversations, and cancels its open runs."""
+    site.project.agents.remove(agent, by=visitor.name)
 
 
 async def _declared_tools(site: Site, agent: str) -> set[str]:

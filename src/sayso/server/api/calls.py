@@ -18,7 +18,7 @@ from sayso.server.api.basics import Before, Body, Client, Limit, Page, Person, T
 from sayso.server.api.runs import is_readable, within_reach
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
-from sayso.store import listings
+from sayso.store import listings, removals
 from sayso.store.driver import Sql
 from sayso.store.listings import Filter
 
@@ -83,17 +83,16 @@ def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | No
     )
 
 
-def _open_calls(sql: Sql, wanted: Filter) -> list[str]:
-    kinds = (Filter(status=status, before=wanted.before, limit=wanted.limit) for status in ("pending", "unknown"))
-    return sorted((call for kind in kinds for call in listings.calls(sql, kind)), reverse=True)[: wanted.limit]
-
-
 @router.get("/approvals")
 async def inbox(site: TheSite, visitor: Person, before: Before = None, limit: Limit = 50) -> Page[Waiting]:
     """What waits for the caller: approvals, questions, external results and unknown outcomes."""
     state_of = cache(site.store.state)
     wanted = Filter(before=before or None, limit=limit)
-    return await paged(site, _open_calls, wanted, lambda call: waiting_for(visitor, state_of(run_id_of(call)), call))
+
+    def find(sql: Sql, page: Filter) -> list[str]:
+        return removals.waiting_calls(sql, visitor.reach, page.before, page.limit)
+
+    return await paged(site, find, wanted, lambda call: waiting_for(visitor, state_of(run_id_of(call)), call))
 
 
 @router.get("/calls")
@@ -112,22 +111,30 @@ async def list_calls(site: TheSite, visitor: Client, wanted: Wanted) -> Page[Cal
 
 
 @router.get("/calls/{call_id}")
-async def get_call(site: TheSite, visitor: Client, call_id: str) -> Call:
+def get_call(site: TheSite, visitor: Client, call_id: str) -> Call:
     """One of the caller's calls, or one that waits for them."""
-    state, call = await asyncio.to_thread(_find, site, call_id)
-    if not (visitor.may_read(state.start) or visitor.awaited_by(state, call)):
+    state, call = _find(site, call_id)
+    if not (visitor.may_read(state) or visitor.awaited_by(state, call)):
         raise _absent(call_id)
     return visitor.call(call.view(state.start.caller))
 
 
-async def _require_decider(site: Site, visitor: Visitor, call_id: str) -> CallState:
-    state, call = await asyncio.to_thread(_find, site, call_id)
-    if not visitor.may_decide(state, call):
-        why = (
-            f"The tier {visitor.tier} may not" if visitor.user else "An agent's token only answers questions. It cannot"
-        )
-        raise Forbidden(f"{why} decide on this call.")
-    return call
+async def _require_decider(site: Site, visitor: Visitor, call_id: str, *, settling: bool = False) -> CallState:
+    """A call that is neither the visitor's nor of an agent that is open to them is as absent as any other id."""
+
+    def check() -> CallState:
+        state, call = _find(site, call_id)
+        if visitor.may_settle(state, call) if settling else visitor.may_decide(state, call):
+            return call
+        if visitor.has_agent_of(state):
+            raise Forbidden(f"The tier {visitor.tier} may not {'settle' if settling else 'decide on'} this call.")
+        if not visitor.owns(state):
+            raise _absent(call_id)
+        if visitor.user:
+            raise Forbidden("Only those to whom this call's agent is open may decide on it.")
+        raise Forbidden("An agent's token only answers questions. It cannot decide on this call.")
+
+    return await asyncio.to_thread(check)
 
 
 @router.post("/calls/{call_id}/approve")
@@ -157,7 +164,6 @@ async def submit(site: TheSite, visitor: Client, call_id: str, body: Submission)
 @router.post("/calls/{call_id}/resolve")
 async def resolve(site: TheSite, visitor: Person, call_id: str, body: Resolution) -> Call:
     """Settles an unknown outcome. A call that did not happen runs again."""
-    _, call = await asyncio.to_thread(_find, site, call_id)
-    if not visitor.may_settle(call):  # whatever its status: a call that a crash left running is about to be unknown
-        raise Forbidden(f"The tier {visitor.tier} may not settle this call.")
+    # Whatever its status: a call that a crash left running is about to be unknown.
+    await _require_decider(site, visitor, call_id, settling=True)
     return visitor.call(await site.runtime.aresolve(call_id, happened=body.happened, by=visitor.name))

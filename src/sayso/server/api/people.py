@@ -74,9 +74,8 @@ class IssuedToken(Token):
 
 
 def _require_agents(site: Site, *names: str | None) -> None:
-    for name in names:
-        if name and name not in site.project.agents:
-            site.project.agents[name]  # which raises, with the nearest name
+    for name in filter(None, names):
+        site.project.agents.require_known(name)
 
 
 @router.get("/me")
@@ -126,7 +125,7 @@ def change_user(site: TheSite, visitor: Admin, name: str, body: UserChange) -> U
 
 @router.delete("/users/{name}", status_code=204)
 def remove_user(site: TheSite, visitor: Admin, name: str) -> None:
-    """Removes a user, with their sessions and tokens."""
+    """Removes a user, with their sessions and tokens, and cancels their open runs."""
     site.accounts.remove_user(name, by=visitor.name)
 
 
@@ -139,7 +138,8 @@ def list_tokens(site: TheSite, visitor: Admin) -> list[TokenView]:
 @router.post("/tokens", status_code=201)
 def create_token(site: TheSite, visitor: Admin, body: NewToken) -> IssuedToken:
     """Makes a token."""
-    _require_agents(site, body.agent)
+    if body.agent and body.agent not in site.project.agents:
+        site.project.agents[body.agent]  # which raises, with the nearest name
     token, bearer = site.accounts.create_token(by=visitor.name, **body.model_dump())
     return IssuedToken(**vars(token), token=bearer)
 

@@ -90,7 +90,7 @@ def is_readable(site: Site, visitor: Visitor, run_id: str) -> bool:
     """Its first event says whose a run is."""
     query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq = 1"
     first = site.store.db.read(lambda sql: sql.execute(query, (run_id,)).fetchall())
-    return bool(first) and visitor.may_read(salvage(run_id, [Entry._make(first[0])]).start)
+    return bool(first) and visitor.may_read(salvage(run_id, [Entry._make(first[0])]))
 
 
 def require_readable(site: Site, visitor: Visitor, run_id: str) -> None:

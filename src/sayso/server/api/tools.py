@@ -1,23 +1,18 @@
 """Tools and their sources, and trying one through the pipeline."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
-from sayso.agent import Agent
 from sayso.core.errors import NotFound
 from sayso.core.json import JsonObject
-from sayso.core.operation import Operation
 from sayso.core.results import Call
-from sayso.core.values import Context, Severity, Tier
+from sayso.core.values import Severity, Tier
 from sayso.runtime.admin import PinReview
-from sayso.runtime.scope import visible
 from sayso.runtime.toolbox import Governed
+from sayso.server import trials
 from sayso.server.api.basics import Admin, Body, Person, TheSite, api_router
 from sayso.server.api.runs import IdempotencyKey
-from sayso.server.site import Site
 
 router = api_router("tools")
 
@@ -25,7 +20,7 @@ router = api_router("tools")
 class Trial(Body):
     arguments: JsonObject | None = None
     agent: str | None = None
-    """Call with this agent's tools, settings and shields."""
+    """Call with this agent's tools, settings and shields. Only an admin calls with no agent."""
 
 
 class Acceptance(Body):
@@ -107,32 +102,14 @@ class SourceView:
     unclassified: int
 
 
-def _agent_behind(site: Site, operation: Operation | None) -> str | None:
-    """The agent that a tool hands its prompt to. To call such a tool is to chat with that agent."""
-    if operation and site.project.kinds.get(operation.source) == "agent":
-        return str(site.project.tables["sources"][operation.source]["agent"])
-    return None
-
-
-async def _operation(site: Site, agent: Agent | None, name: str) -> Operation | None:
-    """What a call by this name would reach."""
-    if agent:
-        tool = (await site.runtime.catalog.toolbox(agent.profile)).find(name)
-        return tool.operation if tool else None
-    with suppress(NotFound):
-        return await site.runtime.catalog.operation(name)
-    return None
-
-
 @router.get("/tools")
 async def list_tools(site: TheSite, visitor: Person) -> list[ToolView]:
-    """Every tool for an admin. For others, those that their tier may call."""
-    toolbox = await site.runtime.admin.atools()
-    tools: Sequence[Governed] = list(toolbox.tools.values())
-    if not visitor.admin:
-        ctx = partial(Context, user=visitor.name)
-        tools = (await visible(toolbox, (visitor.tier,), ctx, site.runtime.limits)).tools
-        tools = [each for each in tools if not (agent := _agent_behind(site, each.operation)) or visitor.may_use(agent)]
+    """Every tool for an admin. For others, those that they may call through an agent that is open to them."""
+    if visitor.admin:
+        tools = list((await site.runtime.admin.atools()).tools.values())
+    else:
+        by_agent = await trials.tools_by_agent(site, visitor)
+        tools = list({tool.operation.full_name: tool for own in by_agent.values() for tool in own}.values())
     return sorted(map(ToolView.of, tools), key=lambda tool: (tool.source, tool.operation))
 
 
@@ -141,13 +118,9 @@ async def try_tool(
     site: TheSite, visitor: Person, tool: str, body: Trial, idempotency_key: IdempotencyKey = None
 ) -> Call:
     """Calls a tool for real, at the caller's tier. A refusal is its status; a gated call goes on once decided."""
-    if body.agent:
-        visitor.require_agent(body.agent)
-    agent = await site.aagent(body.agent) if body.agent else None
     if not 0 < len(tool) <= 300:
         raise NotFound("A tool's name has 1 to 300 characters.")
-    if not visitor.admin and (called := _agent_behind(site, await _operation(site, agent, tool))):
-        visitor.require_agent(called)
+    agent = await trials.agent_for(site, visitor, tool, body.agent)
     call = await site.runtime.acall(
         tool, body.arguments, agent=agent, role=visitor.tier, user=visitor.name, key=idempotency_key, background=True
     )

@@ -5,6 +5,7 @@ from asyncio import to_thread
 from fastapi import Response
 
 from sayso.core.errors import NotFound
+from sayso.server import trials
 from sayso.server.api import agents, people, policy, settings, tools
 from sayso.server.api.basics import Admin, Name
 from sayso.server.confinement import known_models
@@ -40,7 +41,8 @@ async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Nam
     site, visitor = screen.site, screen.visitor
     view, known = await tools.get_tool(site, visitor, tool), await to_thread(agents.list_agents, site, visitor)
     found = await settings.get_settings(site, visitor, tool, owner, agent) if visitor.admin else []
-    return await screen.page("tool", tool=view, settings=found, agents=known, owner=owner, agent=agent)
+    through = [each.name for each in known] if visitor.admin else await trials.agents_with(site, visitor, tool)
+    return await screen.page("tool", tool=view, settings=found, agents=known, through=through, owner=owner, agent=agent)
 
 
 @router.get("/policy/rule")
@@ -57,7 +59,7 @@ async def rule_page(screen: TheScreen, admin: Admin, label: str = "") -> Respons
 @router.get("/users")
 async def users_page(screen: TheScreen, admin: Admin) -> Response:
     users = await to_thread(people.list_users, screen.site, admin)
-    return await screen.page("users", users=users, agents=await to_thread(sorted, screen.site.project.agents))
+    return await screen.page("users", users=users, agents=await to_thread(screen.site.project.agents.known_names))
 
 
 @router.get("/tokens")

@@ -1,0 +1,48 @@
+"""Ending all that goes by the name of a user or an agent, so that the next one of that name starts with nothing."""
+
+from functools import partial
+
+from sayso.core.json import fingerprint, loads
+from sayso.core.threads import block
+from sayso.runtime import owning
+from sayso.store import Change, Store, removals
+from sayso.store.driver import Sql
+from sayso.store.removals import Party
+
+
+def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
+    """Cancels the open runs of a user or an agent, with the calls that wait in them."""
+    for run_id in store.db.read(partial(removals.open_runs, party=party, name=name)):
+        block(owning.cancel(store, run_id, by))
+
+
+def detach_user(sql: Sql, name: str) -> None:
+    """Cuts a name off from the runs and cached results that were made for it."""
+    removals.detach_runs(sql, "user", name)
+    prefix = fingerprint(name)  # as `erasure.cache_name` begins
+    sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (prefix, prefix + "~"))
+
+
+def agent_leftovers(store: Store, sql: Sql, agent: str) -> list[Change]:
+    """The changes that remove an agent's switches, settings and tokens, and close it to every user."""
+    read = partial(store.read_records, sql)
+    changes = [Change("switch", name) for name in read("switch") if loads(name)[0] == agent]
+    changes += [Change("setting", name) for name in read("setting") if loads(name)[-1] == agent]
+    changes += [Change("token", name) for name, token in read("token").items() if token["agent"] == agent]
+    for name, user in read("user").items():
+        if agent in user["agents"]:
+            rights = {"tier": user["tier"], "admin": user["admin"], "agents": [a for a in user["agents"] if a != agent]}
+            changes.append(Change("user", name, user | rights, rights))
+    return changes
+
+
+def remove_agent(store: Store, agent: str, by: str) -> None:
+    """Removes an agent and all that goes by its name, in one transaction. Its runs stay in the worklog."""
+
+    def remove(sql: Sql) -> None:
+        store.write_changes(sql, [Change("agent", agent), *agent_leftovers(store, sql, agent)], by)
+        removals.detach_runs(sql, "agent", agent)
+
+    cancel_runs(store, "agent", agent, by)  # first, or a run could go on with the global settings in place of its own
+    store.db.write(remove)
+    cancel_runs(store, "agent", agent, by)  # any that began meanwhile

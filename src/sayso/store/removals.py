@@ -1,0 +1,74 @@
+"""Which runs belong to a user or an agent that was removed. Whoever takes the name later has no claim to them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from sayso.core.json import loads
+from sayso.core.state import RunState
+from sayso.core.values import Caller
+from sayso.store.driver import Sql
+
+Party = Literal["user", "agent"]
+_NAME_COLUMN: dict[Party, str] = {"user": "user_id", "agent": "agent"}
+
+
+def detach_runs(sql: Sql, party: Party, name: str) -> None:
+    """Marks all runs of this name as a removed user's or agent's, and frees their idempotency keys."""
+    sql.execute(f"UPDATE runs SET {party}_removed = 1, key = NULL WHERE {_NAME_COLUMN[party]} = ?", (name,))
+
+
+def open_runs(sql: Sql, party: Party, name: str) -> list[str]:
+    """The ids of the runs of this name that have not ended, oldest first."""
+    query = f"SELECT id FROM runs WHERE {_NAME_COLUMN[party]} = ? AND status IN ('running', 'paused') ORDER BY id"
+    return [run for (run,) in sql.execute(query, (name,)).fetchall()]
+
+
+def present_caller(sql: Sql, state: RunState) -> Caller:
+    """The run's caller, with None in place of a user or an agent that has been removed since."""
+    caller = state.start.caller
+    rows = sql.execute("SELECT user_removed, agent_removed FROM runs WHERE id = ?", (state.id,)).fetchall()
+    user_removed, agent_removed = rows[0] if rows else (True, True)
+    return replace(caller, user=None if user_removed else caller.user, agent=None if agent_removed else caller.agent)
+
+
+def has_runs(sql: Sql, agent: str) -> bool:
+    """Whether an agent of this name has runs, and has not been removed. It may live in an application's code."""
+    return bool(sql.execute("SELECT 1 FROM runs WHERE agent = ? AND agent_removed = 0 LIMIT 1", (agent,)).fetchall())
+
+
+def agents_with_runs(sql: Sql) -> list[str]:
+    """The names for which `has_runs` is true. It hops along the index, so the number of runs does not matter."""
+    names = [""]
+    while following := sql.execute("SELECT min(agent) FROM runs WHERE agent > ?", (names[-1],)).fetchall()[0][0]:
+        names.append(following)
+    return [name for name in names[1:] if has_runs(sql, name)]
+
+
+def was_removed(sql: Sql, party: Party, name: str) -> bool:
+    """Whether the worklog says that a user or an agent of this name was ever removed."""
+    rows = sql.execute(
+        "SELECT e.data FROM runs r CROSS JOIN events e WHERE r.kind = 'change' AND e.run = r.id AND e.data LIKE ?",
+        ('%"removed":true%',),
+    )
+    changes = (loads(data) for (data,) in rows.fetchall())
+    return any((each.get("what"), each.get("name"), each.get("removed")) == (party, name, True) for each in changes)
+
+
+def within_reach(user: str, agents: Sequence[str]) -> tuple[str, list[str]]:
+    """An SQL condition on `runs r`, with its values: the run is this user's, or of one of these agents."""
+    condition = "r.user_id = ? AND r.user_removed = 0"
+    if agents:
+        condition += f" OR r.agent IN ({', '.join('?' * len(agents))}) AND r.agent_removed = 0"
+    return f"({condition})", [user, *agents]
+
+
+def waiting_calls(sql: Sql, reach: tuple[str, list[str]] | None, before: str | None, limit: int) -> list[str]:
+    """The ids of the pending and unknown calls, newest first. `reach` comes from `within_reach`; None is all."""
+    condition, values = reach or ("1 = 1", [])
+    rows = sql.execute(
+        "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run AND c.status NOT IN ('ok', 'running')"
+        f" AND c.status IN ('pending', 'unknown') AND {condition} AND c.id < ? ORDER BY c.id DESC LIMIT ?",
+        (*values, before or "call_~", limit),
+    )
+    return [call for (call,) in rows.fetchall()]
