@@ -6,7 +6,7 @@ import time
 import pytest
 
 from sayso import Agent, ConfigError, Rule, Runtime, ToolError, tool
-from sayso.runtime.replay import ERASED, GONE, STOPPED, UNFIT, replay
+from sayso.runtime.replay import DAMAGED, ERASED, GONE, STOPPED, UNFIT, replay
 from sayso.testing import ScriptedModel, call
 
 
@@ -134,3 +134,38 @@ def test_it_says_what_it_could_not_judge():
         assert outcome.skipped == {ERASED: 1, UNFIT: 1, STOPPED: 1, GONE: 1}
         with pytest.raises(ConfigError, match="account"):
             replay(runtime, [rule(deny_when="args.cents > 1")])
+
+
+def test_a_baseline_leaves_out_what_other_rules_change():
+    with Runtime("store.db", tools=[find, credit]) as runtime:
+        small, large = (runtime.call("credit", {"order": "A", "cents": n}, role="editor") for n in (100, 900))
+        present = [rule(deny_when="args.cents > 600"), rule("find", deny_when="args.gone == 1")]
+
+        def changes(rules):
+            return [(each.call, each.before, each.after) for each in replay(runtime, rules, baseline=present).changes]
+
+        assert changes([*present, rule("cr*", requires_approval=True)]) == [(small.id, "allow", "ask")]
+        assert changes(present[1:]) == [(large.id, "deny", "allow")]
+        with pytest.raises(ConfigError, match="lost"):
+            changes([*present, rule(deny_when="args.lost == 1")])
+
+
+def test_a_damaged_run_is_not_judged():
+    with Runtime("store.db", tools=[find]) as runtime:
+        first, _ = (runtime.call("find", {"order": order}) for order in "AB")
+        query = "UPDATE events SET data = '{' WHERE call = ? AND type = 'started'"
+        runtime.store.db.write(lambda sql: sql.execute(query, (first.id,)))
+        outcome = replay(runtime, [])
+    assert (outcome.calls, outcome.skipped) == (1, {DAMAGED: 1})
+
+
+def test_a_call_is_logged_under_the_rule_that_waived_its_approval():
+    @tool(severity="destructive")
+    def refund(cents: int) -> str:
+        """Refund an order."""
+        return "Refunded"
+
+    waiver = rule("refund", requires_approval=False, approve_when="args.cents > 500")
+    with Runtime("store.db", tools=[refund], rules=[waiver]) as runtime:
+        made = runtime.call("refund", {"cents": 1}, role="operator")
+    assert (made.status, made.rule) == ("ok", "local.refund")

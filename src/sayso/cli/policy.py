@@ -26,19 +26,22 @@ app = typer.Typer()
 def replay(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A whole sayso.toml, or only its [[rules]].")],
     add: Annotated[bool, typer.Option("--add", help="Keep the rules of sayso.toml, and add those of FILE.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="Compare with what really happened instead.")] = False,
     limit: Annotated[int, typer.Option(metavar="N", min=0, help="List this many calls. --json has all.")] = 20,
     as_json: AsJson = False,
 ) -> None:
     """Judge the recorded calls by the rules in FILE, and list what would change.
 
     The rules in FILE take the place of those in sayso.toml. Stored rules stay in force, as they would if you made that
-    edit. Nothing runs, and the rules are not stored.
+    edit. They are compared with the rules in force, so only what this edit changes is listed. If they are the rules in
+    force, they are compared with what really happened. Nothing runs, and the rules are not stored.
     """
     with opened(create=False, lists=True) as project:
         proposed, present = _rules_in(file, project), block(project.runtime.catalog.config()).policy.rules
         kept = [rule for rule in present if add or rule.origin == STORED]
+        history = history or {*proposed, *kept} == set(present)
         with progress("Replaying") as advance:
-            outcome = judge(project.runtime, [*proposed, *kept], advance)
+            outcome = judge(project.runtime, [*proposed, *kept], advance, baseline=None if history else present)
     for label in outcome.unmatched:
         note(f"The rule {line(label)} matches no tool.")
     if as_json:
@@ -48,6 +51,7 @@ def replay(
     own = f"{'beside' if add else 'in place of'} the {len(present) - stored} in sayso.toml"
     out(f"With {count(len(proposed), 'rule')} from {file} {own}" + (f", and {stored} stored:" if stored else ":"))
     _show(outcome, limit)
+    note(f"That is compared with {'what really happened' if history else 'what the rules in force would do'}.")
 
 
 def _rules_in(file: Path, project: Project) -> list[Rule]:

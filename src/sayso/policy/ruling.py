@@ -101,7 +101,7 @@ def rule_on(operation: Operation, rules: Sequence[Rule]) -> Ruling:
         reads_results=guards.reads_results,
         fault=fault,
         _guards=guards,
-        _otherwise=fault or _plain_verdict(operation, severity, classifier, asker),
+        _otherwise=fault or _plain_verdict(operation, matching, severity, classifier, asker),
     )
 
 
@@ -144,7 +144,9 @@ def _strict(matching: Sequence[Rule], key: str, strict: object, by_code: bool) -
     return by_code or any(getattr(rule, key) == strict for rule in matching)
 
 
-def _plain_verdict(operation: Operation, severity: Severity | None, classifier: str, asker: str | None) -> Verdict:
+def _plain_verdict(
+    operation: Operation, matching: Sequence[Rule], severity: Severity | None, classifier: str, asker: str | None
+) -> Verdict:
     tool = operation.full_name
     if severity is None:
         command = shlex.join(["sayso", "tools", "set-operation", operation.source, operation.name])
@@ -152,4 +154,5 @@ def _plain_verdict(operation: Operation, severity: Severity | None, classifier: 
         return Verdict("deny", classifier, f"{tool} has no severity, so it never runs. {fix}")
     if asker is not None:
         return Verdict("ask", asker, f"{tool} is {severity}, and each call needs approval.")
-    return Verdict("allow", classifier, f"{tool} is {severity}, and needs no approval.")
+    waivers = (rule.label for rule in matching if rule.exact and rule.requires_approval is False)
+    return Verdict("allow", next(waivers, classifier), f"{tool} is {severity}, and needs no approval.")

@@ -31,6 +31,7 @@ Progress = Callable[[int, int], None]
 
 ERASED, GONE, DOWN = "their content is erased", "their tool is gone", "their source is down"
 UNFIT, STOPPED = "their arguments do not fit the tool now", "something other than a rule stopped them"
+DAMAGED = "their run is damaged"
 _PAGE = 2000
 
 
@@ -221,13 +222,19 @@ def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]
         if (data := first[-1]) is None:
             yield from (_Trial(row[4], row[5], "", skipped=ERASED) for row in rows if row[3] == "requested")
             continue
-        start = loads(data)
-        who = start.get("caller", {})
-        caller = Caller(**who | {"tiers": tuple(who.get("tiers", Caller().tiers)), "via": tuple(who.get("via", ()))})
-        thread = (key := start.get("conversation")) and (caller.owner, caller.agent, caller.user, key)
-        run = begin(caller, thread in marked)
-        for row in rows:
-            run.apply(*row[2:])
+        try:
+            start = loads(data)
+            who = start.get("caller", {})
+            caller = Caller(
+                **who | {"tiers": tuple(who.get("tiers", Caller().tiers)), "via": tuple(who.get("via", ()))}
+            )
+            thread = (key := start.get("conversation")) and (caller.owner, caller.agent, caller.user, key)
+            run = begin(caller, thread in marked)
+            for row in rows:
+                run.apply(*row[2:])
+        except (ValueError, LookupError, TypeError, AttributeError):
+            yield from (_Trial(row[4], row[5], "", skipped=DAMAGED) for row in (first, *rows) if row[3] == "requested")
+            continue
         if thread and run.untrusted:
             marked.add(thread)
         yield from run.trials.values()
@@ -261,7 +268,25 @@ def _shifts(trial: _Trial, full: Share | None = None) -> Iterator[Shift]:
         yield Shift(trial.call, trial.tool, trial.before, Effect(verdict.effect), verdict.rule, verdict.reason)
 
 
-def _replay(runtime: Runtime, policy: Policy, toolbox: Toolbox, progress: Progress | None) -> Replay:
+def _replay(
+    runtime: Runtime, policy: Policy, baseline: Policy | None, toolbox: Toolbox, progress: Progress | None
+) -> Replay:
+    """With a baseline the calls are judged twice, and each pass is half of the progress."""
+
+    def half(done_before: int) -> Progress | None:
+        return progress and (lambda number, total: progress((done_before * total + number) // 2, total))
+
+    with runtime.store.db.snapshot() as sql:
+        if baseline is None:
+            return _judge_all(sql, runtime, policy, toolbox, {}, progress)
+        shifts = _judge_all(sql, runtime, baseline, toolbox, {}, half(0)).changes
+        return _judge_all(sql, runtime, policy, toolbox, {shift.call: shift.after for shift in shifts}, half(1))
+
+
+def _judge_all(
+    sql: Sql, runtime: Runtime, policy: Policy, toolbox: Toolbox, before: dict[str, Effect], progress: Progress | None
+) -> Replay:
+    """`before` has the effects to compare with, where they are not the recorded ones."""
     operations = [tool.operation for tool in toolbox.tools.values()]
 
     @cache
@@ -276,34 +301,41 @@ def _replay(runtime: Runtime, policy: Policy, toolbox: Toolbox, progress: Progre
         return DOWN if toolbox.outage(name) else GONE
 
     judged, changes, metered, skipped = 0, list[Shift](), [], Counter[str]()
-    with runtime.store.db.snapshot() as sql:
-        total = sql.execute("SELECT count(*) FROM calls").fetchall()[0][0]
-        for number, trial in enumerate(_trials(sql, partial(_Run, policy, toolbox.config.policy, find)), 1):
-            if progress and (number % 500 == 0 or number == total):
-                progress(number, total)
-            if trial.verdict is None:
-                skipped[trial.skipped] += not trial.tool.startswith(f"{OWN}.")
-                continue
-            judged += 1
-            if trial.shares:
-                trial.sent, trial.arguments = "", None
-                metered.append(trial)
-            else:
-                changes += _shifts(trial)
+    total = sql.execute("SELECT count(*) FROM calls").fetchall()[0][0]
+    for number, trial in enumerate(_trials(sql, partial(_Run, policy, toolbox.config.policy, find)), 1):
+        if progress and (number % 500 == 0 or number == total):
+            progress(number, total)
+        if trial.verdict is None:
+            skipped[trial.skipped] += not trial.tool.startswith(f"{OWN}.")
+            continue
+        judged += 1
+        trial.before = before.get(trial.call, trial.before)
+        if trial.shares:
+            trial.sent, trial.arguments = "", None
+            metered.append(trial)
+        else:
+            changes += _shifts(trial)
     changes += (shift for trial, full in _over_limits(metered) for shift in _shifts(trial, full))
     unmatched = [rule.label for rule in policy.unmatched(operations) if rule.source not in toolbox.down]
     return Replay(judged, sorted(changes, key=attrgetter("call")), dict(+skipped), unmatched)
 
 
-async def areplay(runtime: Runtime, rules: Iterable[Rule], progress: Progress | None = None) -> Replay:
+async def areplay(
+    runtime: Runtime, rules: Iterable[Rule], progress: Progress | None = None, *, baseline: Iterable[Rule] | None = None
+) -> Replay:
     """What would have become of the recorded calls if these had been all the rules, under the tools as they are now.
 
-    Raises ConfigError if a condition does not fit its tool. `progress` is called on another thread.
+    That is compared with what the `baseline` rules would have done, or with none given, with what really happened.
+    Raises ConfigError if a condition that is not in the baseline does not fit its tool. `progress` is called on another
+    thread.
     """
     policy, toolbox = Policy(rules), await runtime.admin.atools()
+    old = None if baseline is None else Policy(baseline)
+    known = set(old.rules if old else ())
+    new = Policy(rule for rule in policy.rules if rule not in known)
     for tool in toolbox.tools.values():
-        policy.check(tool.operation)
-    return await asyncio.to_thread(_replay, runtime, policy, toolbox, progress)
+        new.check(tool.operation)
+    return await asyncio.to_thread(_replay, runtime, policy, old, toolbox, progress)
 
 
 replay = blocking(areplay)
