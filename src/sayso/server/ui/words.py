@@ -75,6 +75,10 @@ def instant(at: datetime | str | int) -> datetime:
     return moment(at) if isinstance(at, int) else datetime.fromisoformat(at) if isinstance(at, str) else at
 
 
+def is_this_year(at: datetime) -> bool:
+    return at.year == datetime.now(UTC).year
+
+
 def relative(at: datetime) -> str:
     """Such as `5 min ago` or `in 7 days`."""
     gap = (at - datetime.now(UTC)).total_seconds()
@@ -110,6 +114,7 @@ FILTERS = {
         number,
         duration,
         instant,
+        is_this_year,
         relative,
         plural,
         segment,

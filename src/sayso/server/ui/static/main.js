@@ -1,8 +1,9 @@
 // What clicks and keys do. The listeners are on the document, so content that is swapped in needs no setting up.
 
+import { applyFilter } from "./filter.js";
 import { send } from "./forms.js";
 import { followRuns, poll } from "./live.js";
-import { applyFilter, settle } from "./page.js";
+import { settle } from "./page.js";
 import { attribute } from "./values.js";
 
 const CLICKS = {

@@ -1,12 +1,8 @@
 // Putting fresh HTML from the server into the page.
 
-const CLOCK = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
-const STYLES = {
-  hour: CLOCK,
-  clock: { ...CLOCK, second: "2-digit" },
-  full: { month: "short", day: "numeric", ...CLOCK, second: "2-digit" },
-};
-const FORMATS = Object.fromEntries(Object.entries(STYLES).map(([name, style]) => [name, new Intl.DateTimeFormat([], style)]));
+import { applyFilter } from "./filter.js";
+import { localizeTimes } from "./times.js";
+
 let toastTimer;
 
 export function toast(text, isProblem = false) {
@@ -17,18 +13,9 @@ export function toast(text, isProblem = false) {
   toastTimer = setTimeout(() => (box.textContent = ""), isProblem ? 10000 : 3500);
 }
 
-export function applyFilter() {
-  const wanted = document.querySelector("[data-filter]")?.value.trim().toLowerCase() ?? "";
-  for (const row of document.querySelectorAll("[data-row]")) row.hidden = !row.textContent.toLowerCase().includes(wanted);
-}
-
 // What new content needs: the reader's time zone, the filter, and streams for its runs.
 export function settle(root) {
-  for (const element of root.querySelectorAll("[datetime]")) {
-    const at = new Date(element.getAttribute("datetime"));
-    if (element.dataset.style in FORMATS) element.textContent = FORMATS[element.dataset.style].format(at);
-    element.title = at.toLocaleString();
-  }
+  localizeTimes(root);
   applyFilter();
   document.dispatchEvent(new Event("settled"));
 }
