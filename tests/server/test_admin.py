@@ -199,7 +199,7 @@ def test_the_overview_and_the_metrics_count_what_happened(site, dana):
     ask(dana, "paused")
     for _ in ("before sealing", "after"):
         overview = ok(dana.get("/api/v1/overview?period=7d"))
-        assert overview["calls"] == {"ok": 3, "failed": 1, "denied": 1}
+        assert overview["calls"] == {"ok": 3, "failed": 1, "denied": 1, "pending": 1}
         assert sum(bucket["tokens"]["input_tokens"] for bucket in overview["buckets"]) == 20
         assert [(tool["tool"], tool["error_rate"]) for tool in overview["tools"]] == [
             ("shop.find_order", 0.25),

@@ -60,7 +60,7 @@ def waiting(url):
 def content(location):
     with opened(location) as runtime, runtime.store.db.snapshot() as sql:
         tables = ["meta", "events", "runs", "calls", "tallies", "checkpoints", "counters", "shares", "records"]
-        return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in tables}
+        return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in [*tables, "period_totals"]}
 
 
 def test_the_copy_is_whole_and_goes_on_where_the_source_stopped(url, waiting, monkeypatch):

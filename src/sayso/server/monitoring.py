@@ -14,9 +14,9 @@ from sayso.core.values import now
 from sayso.server.api.basics import Anyone, TheSite
 from sayso.server.site import Site
 from sayso.store import tallies
+from sayso.store.countable import HOUR_MS, TOKENS
 from sayso.store.driver import Sql
 from sayso.store.migrations import read_meta
-from sayso.store.tallies import HOUR_MS, TOKENS
 
 router = APIRouter(include_in_schema=False)
 _WAITING = (

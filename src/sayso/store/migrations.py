@@ -3,6 +3,7 @@
 import re
 
 from sayso.core.errors import StoreError
+from sayso.store import period_totals
 from sayso.store.driver import Driver, Sql
 
 MIGRATIONS = [
@@ -68,6 +69,11 @@ MIGRATIONS = [
     ALTER TABLE runs ADD COLUMN owner TEXT;
     ALTER TABLE runs ADD COLUMN user_removed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN agent_removed INTEGER NOT NULL DEFAULT 0;
+    CREATE TABLE period_totals (
+        hours INTEGER NOT NULL, kind TEXT NOT NULL, slot BIGINT NOT NULL, tool TEXT NOT NULL, key TEXT NOT NULL,
+        count BIGINT NOT NULL, total DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (hours, kind, slot, tool, key)
+    ) {clustered};
     CREATE INDEX runs_by_owner ON runs (owner, id) WHERE owner IS NOT NULL
     """,
 ]
@@ -98,7 +104,10 @@ def format_of(driver: Driver, sql: Sql) -> int:
 
 def migrate(driver: Driver, sql: Sql) -> None:
     """Brings the tables up to date, inside a writing transaction."""
-    for migration in MIGRATIONS[format_of(driver, sql) :]:
+    found = format_of(driver, sql)
+    for migration in MIGRATIONS[found:]:
         for statement in migration.format_map({"clustered": "", **driver.column_types}).split(";"):
             sql.execute(statement)
+    if found == 1:
+        period_totals.fill(sql)
     write_meta(sql, "format", str(len(MIGRATIONS)))

@@ -1,16 +1,17 @@
-"""Hourly totals of calls and tokens. They are added up as the log is sealed, so a step pays nothing for them."""
+"""Hourly counters of outcomes and tokens, for the metrics. They only ever grow.
+
+They are added up as the log is sealed, so a step pays nothing for them.
+"""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 
-import orjson
-
 from sayso.core.values import moment
+from sayso.store import period_totals
+from sayso.store.countable import HOUR_MS, LATENCY, TOKENS, Countable, uncounted
 from sayso.store.driver import Sql
-
-HOUR_MS = 3_600_000
-TOKENS = ("input_tokens", "output_tokens")
+from sayso.store.tool_names import counted_as
 
 
 @dataclass(frozen=True)
@@ -26,42 +27,36 @@ class Tally:
     total: float
 
 
-def _uncounted(sql: Sql, last_run: str) -> dict[tuple[int, str, str], list[float]]:
+def _totals(events: list[Countable]) -> dict[tuple[int, str, str], list[float]]:
     totals: dict[tuple[int, str, str], list[float]] = defaultdict(lambda: [0, 0.0])
-    rows = sql.execute(
-        "SELECT e.at, e.type, e.tool, e.status, e.data, r.agent FROM runs r"
-        " CROSS JOIN events e WHERE e.run = r.id AND e.seq > r.counted AND r.sealed = 0 AND r.id <= ?"
-        " AND e.type IN ('ended', 'decided', 'replied') AND e.status <> 'queued'",
-        (last_run,),
-    )
-    for at, kind, tool, status, data, agent in rows:
-        try:
-            details = orjson.loads(data or "{}")
-        except ValueError:  # a damaged event is for `verify` to report, and must not stop the sealing
-            continue
-        if kind == "replied":
-            amounts = {(agent or "", name): details.get("usage", {}).get(name, 0) for name in TOKENS}
+    for event in events:
+        if event.type == "replied":
+            amounts = {(event.agent or "", name): event.amounts.get(name, 0) for name in TOKENS}
+        elif event.type in ("ended", "decided") and event.status != "queued":
+            amounts = {(counted_as(event.tool), event.status): event.amounts.get(LATENCY, 0)}
         else:
-            amounts = {(tool if "." in tool else "(no such tool)", status): details.get("latency_ms") or 0}
+            continue
         for (name, measure), amount in amounts.items():
-            total = totals[at // HOUR_MS, name, measure]
+            total = totals[event.at // HOUR_MS, name, measure]
             total[0] += 1
             total[1] += amount
     return totals
 
 
 def count(sql: Sql, last_run: str) -> None:
-    """Adds the new events of the unsealed runs up to this one."""
+    """Adds the new events of the unsealed runs up to this one, here and to the totals by period."""
+    events = uncounted(sql, last_run)
+    period_totals.add(sql, events)
     sql.executemany(
         "INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT (hour, name, measure)"
         " DO UPDATE SET count = tallies.count + excluded.count, total = tallies.total + excluded.total",
-        [(*place, *total) for place, total in _uncounted(sql, last_run).items()],
+        [(*place, *total) for place, total in _totals(events).items()],
     )
 
 
 def since(sql: Sql, at: int = 0) -> list[Tally]:
     """The totals from this time's hour on, with what is not sealed yet. Read them in one snapshot."""
-    totals = _uncounted(sql, "~")
+    totals = _totals(uncounted(sql))
     for hour, name, measure, number, total in sql.execute("SELECT * FROM tallies WHERE hour >= ?", (at // HOUR_MS,)):
         totals[hour, name, measure][0] += number
         totals[hour, name, measure][1] += total

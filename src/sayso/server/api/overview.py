@@ -1,4 +1,4 @@
-"""What has been going on, from the store's hourly totals: the cost does not grow with the worklog."""
+"""What has been going on, from the store's totals: the cost does not grow with the worklog."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -9,8 +9,9 @@ from typing import Literal
 from sayso.core.status import CallStatus
 from sayso.core.values import moment, now
 from sayso.server.api.basics import Admin, TheSite, api_router
-from sayso.store import tallies
-from sayso.store.tallies import HOUR_MS, TOKENS, Tally
+from sayso.store import period_totals
+from sayso.store.countable import HOUR_MS, TOKENS
+from sayso.store.period_totals import RAN, Latencies, Totals
 
 router = api_router("overview")
 Period = Literal["24h", "7d", "30d"]
@@ -21,38 +22,48 @@ ERRORS = (CallStatus.FAILED, CallStatus.UNKNOWN)
 
 @dataclass(frozen=True)
 class Bucket:
+    """The runs that started from `start` until before `end`."""
+
     start: datetime
+    end: datetime
     calls: dict[str, int]
-    """By status."""
+    """By their present status."""
     tokens: dict[str, int]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ToolTotals:
-    """`error_rate` and `mean_latency_ms` are over the calls that ran, and None if none did."""
+    """`error_rate` and the latencies are over the calls that ran, and None if none did."""
 
     tool: str
     calls: int
     errors: int
     error_rate: float | None
     mean_latency_ms: float | None
+    median_latency_ms: float | None
+    p95_latency_ms: float | None
 
     @classmethod
-    def of(cls, tool: str, found: list[Tally]) -> "ToolTotals":
-        ran = [each for each in found if each.measure in (CallStatus.OK, *ERRORS)]
-        count, errors = sum(each.count for each in ran), sum(each.count for each in ran if each.measure in ERRORS)
+    def of(cls, tool: str, calls: Counter[str], latencies: Latencies | None) -> "ToolTotals":
+        ran, errors = (sum(calls[status] for status in statuses) for statuses in (RAN, ERRORS))
         return cls(
             tool=tool,
-            calls=sum(each.count for each in found),
+            calls=calls.total(),
             errors=errors,
-            error_rate=errors / count if count else None,
-            mean_latency_ms=sum(each.total for each in ran) / count if count else None,
+            error_rate=errors / ran if ran else None,
+            mean_latency_ms=latencies.mean if latencies else None,
+            median_latency_ms=latencies.percentile(50) if latencies else None,
+            p95_latency_ms=latencies.percentile(95) if latencies else None,
         )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Overview:
+    """Each count of calls is the length of `/calls` with that `since`, `until`, `tool` and `status`."""
+
     period: Period
+    since: datetime
+    until: datetime
     bucket_hours: int
     buckets: list[Bucket]
     calls: dict[str, int]
@@ -63,40 +74,40 @@ class Overview:
     """None on the embedded store, where the server advances runs itself."""
 
 
-def _totals(found: list[Tally]) -> tuple[dict[str, int], dict[str, int]]:
-    calls, tokens = Counter[str](), dict.fromkeys(TOKENS, 0)
-    for each in found:
-        if each.measure in TOKENS:
-            tokens[each.measure] += round(each.total)
-        else:
-            calls[each.measure] += each.count
-    return dict(calls), tokens
-
-
 @router.get("/overview")
 async def get_overview(site: TheSite, visitor: Admin, period: Period = "24h") -> Overview:
-    """Calls by outcome and tokens over time, and each tool's latency and error rate."""
+    """Calls by status and tokens over time, and each tool's latency and error rate."""
     count, hours = _SPANS[period]
     width = hours * HOUR_MS
-    first = (now() // width - count + 1) * width
+    first = now() // width - count + 1
 
-    def read() -> list[Tally]:
+    def read() -> Totals:
         with site.store.db.snapshot() as sql:
-            return tallies.since(sql, first)
+            return period_totals.read(sql, hours, first, count)
 
-    found = await asyncio.to_thread(read)
-    by_bucket, by_tool = defaultdict[int, list[Tally]](list), defaultdict[str, list[Tally]](list)
-    for each in found:
-        by_bucket[round(each.hour.timestamp() * 1000 - first) // width].append(each)
-        if each.measure not in TOKENS:
-            by_tool[each.name].append(each)
-    calls, tokens = _totals(found)
+    totals = await asyncio.to_thread(read)
+    by_bucket, by_tool = [Counter[str]() for _ in range(count)], defaultdict[str, Counter[str]](Counter)
+    for (index, tool, status), calls in totals.calls.items():
+        by_bucket[index][status] += calls
+        by_tool[tool][status] += calls
+    buckets = [
+        Bucket(
+            start=moment((first + index) * width),
+            end=moment((first + index + 1) * width),
+            calls=dict(by_bucket[index]),
+            tokens={name: totals.tokens.get((index, name), 0) for name in TOKENS},
+        )
+        for index in range(count)
+    ]
+    tools = (ToolTotals.of(tool, calls, totals.latencies.get(tool)) for tool, calls in by_tool.items())
     return Overview(
         period=period,
+        since=buckets[0].start,
+        until=buckets[-1].end,
         bucket_hours=hours,
-        buckets=[Bucket(moment(first + index * width), *_totals(by_bucket[index])) for index in range(count)],
-        calls=calls,
-        tokens=tokens,
-        tools=sorted((ToolTotals.of(*each) for each in by_tool.items()), key=lambda tool: -tool.calls),
+        buckets=buckets,
+        calls=dict(sum(by_bucket, Counter[str]())),
+        tokens={name: sum(bucket.tokens[name] for bucket in buckets) for name in TOKENS},
+        tools=sorted(tools, key=lambda tool: (-tool.calls, tool.tool)),
         workers_alive=await site.background.workers_alive(),
     )
