@@ -164,11 +164,14 @@ def test_a_share():
     (calls,), (total,) = shares({}), shares({"sum": "args.euros", "by": "user", "max": 200.5}, {"euros": 1.5})
     assert (calls.amount, calls.max, calls.seconds, calls.summed, calls.limit) == (1, 9, 60, False, "9 calls per 1m")
     assert (total.amount, total.summed, total.limit) == (1.5, True, "200.5 of args.euros per 1m for each user")
-    assert shares({"sum": "args.cents"}, {"cents": -5})[0].amount == 0
+    assert shares({"sum": "args.cents"}, {"cents": 0})[0].amount == 0
+    assert shares({"sum": "args.cents"}, {"cents": -5}) is None
 
 
 def test_counters_are_stable_and_apart():
-    assert counter({}) == "0c234d52a33d0d308b8da9bf8a9f46c1"  # stores hold this: another hash would reset every limit
+    # Stores hold these: another hash would lose the count of calls that were erased.
+    assert shares({})[0].common_counter == "0c234d52a33d0d308b8da9bf8a9f46c1"
+    assert counter({}) == "1bcb6a1550435c179269b4b88c32537f/a229db9f9da2b768086ab58c591701e6"
     same = [counter({"max": 1, "per": 60}), counter({}, name="other"), counter({}, others=[rule(untrusted=True)])]
     assert {*same, counter({}, caller=Caller(agent="support", user="u2"))} == {counter({})}
     by_price = {"by": "args.extra.price"}

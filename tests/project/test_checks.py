@@ -59,7 +59,7 @@ def test_a_sound_project_has_no_problems():
 @pytest.mark.parametrize(
     ("toml", "level", "words"),
     [
-        ("[[rules]]\nsource = 'shop'\noperation = 'refnd'\nrequires_approval = true", "warning", "'shop.refund'"),
+        ("[[rules]]\nsource = 'shop'\noperation = 'refnd'\nrequires_approval = false", "warning", "'shop.refund'"),
         ("[agents.a]\ntools = ['shop.fnd']", "warning", "matches nothing. Did you mean 'shop.find'"),
         ("[agents.a]\ntools = ['shop.refund']", "warning", "not to reader"),
         ("[agents.a]\nmodel = 'anthropic:m'", "warning", "ANTHROPIC_API_KEY"),
@@ -76,6 +76,11 @@ def test_a_sound_project_has_no_problems():
 def test_one_fault_is_one_problem(toml, level, words):
     (problem,) = problems(toml)
     assert problem.startswith(level) and words in problem
+
+
+def test_a_restriction_that_misses_its_tool_is_an_error():
+    found = problems("[[rules]]\nsource = 'shop'\noperation = 'refnd'\nrequires_approval = true")
+    assert found[0].startswith("error: The rule shop.refnd in sayso.toml does not apply to shop.refund")
 
 
 def test_a_required_setting_is_looked_for_at_each_agents_level():

@@ -40,9 +40,9 @@ def test_a_window_slides_and_says_when(open_runtime, monkeypatch):
     assert [give(1).status for _ in range(3)] == ["ok", "ok", "limited"]
 
 
-def test_a_sum_is_exact_and_a_negative_amount_frees_nothing(open_runtime):
+def test_a_sum_is_exact_and_a_negative_amount_is_denied(open_runtime):
     give = limited(open_runtime, {"max": 0.3, "sum": "args.amount", "per": "1d", "by": "args.customer"})
-    assert [give(amount).status for amount in (0.1, 0.2, -5, 0.01)] == ["ok", "ok", "ok", "limited"]
+    assert [give(amount).status for amount in (0.1, 0.2, -5, 0.01)] == ["ok", "ok", "denied", "limited"]
     assert give(0.3, customer="c2").status == "ok"
     assert "too large" in give(1, customer="c3").content
 

@@ -7,9 +7,9 @@ from urllib.parse import quote, quote_plus
 
 from sayso.core.events import Event
 from sayso.core.json import Json, dumps, well_formed
+from sayso.core.public_names import PublicNames
 
 E = TypeVar("E", bound=Event)
-MASK = "[secret]"
 SHORTEST = 4
 """A shorter value is in so much ordinary text that masking it would garble results and give it away."""
 
@@ -18,6 +18,7 @@ class Secrets:
     """The secret values that this process has seen, in each spelling that a tool or a server is likely to echo."""
 
     def __init__(self) -> None:
+        self.public = PublicNames()
         self._values: set[str] = set()
         self._spellings: tuple[str, ...] = ()
         self._in_json: tuple[str, ...] = ()
@@ -40,22 +41,29 @@ class Secrets:
         return any(map(encoded.__contains__, self._in_json))
 
     def scrub(self, value: Json) -> Json:
-        """A JSON value with every known secret masked, in keys and numbers too."""
+        """A JSON value with every known secret masked, in keys and numbers too. Public names stay as they are."""
         if isinstance(value, (dict, list, tuple)) and not self.may_be_in(dumps(value)):
             return value
         return self._masked(value)
 
-    def _masked(self, value: Json) -> Json:
+    def _masked(self, value: Json, under: str | None = None) -> Json:
         if value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self._masked(key): self._masked(item) for key, item in value.items()}
+            return {self._masked_key(key): self._masked(item, key) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return type(value)(map(self._masked, value))
+            return type(value)(self._masked(item, under) for item in value)
         text = original = str(value)
         for spelling in self._spellings:
-            text = text.replace(spelling, MASK)
+            if spelling in text:
+                exempt = self.public.exemptions(spelling)
+                if text == spelling and under in exempt.value_of:
+                    break
+                text = exempt.mask(text)
         return value if text == original else text
+
+    def _masked_key(self, key: Json) -> Json:
+        return key if key in self._spellings and self.public.exemptions(key).is_key else self._masked(key)
 
     def clean(self, event: E) -> E:
         """The event, scrubbed."""

@@ -106,7 +106,7 @@ class Expression:
             earlier = [{"tool": call.tool, "args": call.arguments, "content": call.content} for call in facts.results]
             # One binary result must not deny every later call.
             return self._value(map_strings(earlier, lambda text: text.replace("\0", "\ufffd")), ANYTHING)
-        return self._value(self._tool if name == "tool" else getattr(facts.caller, name), ANYTHING)
+        return self._value((facts.tool or self._tool) if name == "tool" else getattr(facts.caller, name), ANYTHING)
 
     def _value(self, value: Json, kind: Kind) -> Json:
         """The value as CEL should see it: numbers of the declared type, and null for what was left out."""

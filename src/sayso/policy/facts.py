@@ -27,6 +27,8 @@ class Facts:
     caller: Caller
     results: Sequence[Earlier] = ()
     """Needed only if the ruling `reads_results`."""
+    tool: str | None = None
+    """Given only for a call of another tool than the ruling's, which the same limit counts."""
 
     def for_each_agent(self) -> Sequence["Facts"]:
         """The call as its own agent's, and as that of each agent that called this one."""

@@ -1,15 +1,17 @@
 """The conditions and limits of one tool: the part of a decision that depends on the call."""
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sayso.core.errors import ConfigError, Forbidden
 from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
-from sayso.core.values import Share, seconds
-from sayso.policy.facts import Facts, Verdict
+from sayso.core.values import LimitHistory, PastCall, Share, seconds
+from sayso.policy.facts import Earlier, Facts, Verdict
 from sayso.policy.rule import Limit, Rule
 
 if TYPE_CHECKING:
@@ -71,9 +73,14 @@ class Meter:
         elif self.limit.by == "user":
             if not (holder := caller.user):
                 raise Refusal(self.rule, f"The limit of {self.words} needs a user, and this call names none.")
+        elif self.limit.by == "all":
+            holder = None
         else:
             holder = [caller.token, None] if caller.token else [None, caller.agent]
-        return holder, max(0.0, float(self.amount.value(facts))) if self.amount else 1.0
+        amount = float(self.amount.value(facts)) if self.amount else 1.0
+        if amount < 0:
+            raise Refusal(self.rule, f"The call is denied, as its amount is negative: {self.amount} is {amount:.15g}.")
+        return holder, amount
 
     def shares(self, facts: Facts) -> list[Share]:
         """One share for each counter of the call's agent and of those that called it. Raises Refusal."""
@@ -82,8 +89,38 @@ class Meter:
 
     def _share(self, facts: Facts) -> Share:
         holder, amount = self.measure(facts)
-        counter = fingerprint(self.name, holder)
-        return Share(counter, amount, self.limit.max, self.seconds, bool(self.amount), self.rule.label, self.words)
+        common = fingerprint(self.name, holder)
+        owner = None if self.limit.by == "all" else facts.caller.owner
+        return Share(
+            counter=f"{self.name}/{fingerprint(common, owner)}",
+            amount=amount,
+            max=self.limit.max,
+            seconds=self.seconds,
+            summed=bool(self.amount),
+            rule=self.rule.label,
+            limit=self.words,
+            common_counter=common,
+            history=self._history,
+        )
+
+    @cached_property
+    def _history(self) -> LimitHistory:
+        label, exact = self.rule.label, self.rule.exact
+        return LimitHistory(self.name, label if exact else re.split(r"[*?]", label)[0], exact, self._past_shares)
+
+    def _past_shares(self, call: PastCall) -> list[Share]:
+        """What a past call would have taken. Nothing if the limit does not cover it, or cannot measure it."""
+        source = self.rule.source
+        read = {name for clause in (self.amount, self.key) if clause for name in clause.expression.variables}
+        if not self.rule.matches(source, call.tool.removeprefix(f"{source}.")):
+            return []
+        if call.arguments is None and read & {"args", "results", "user"}:
+            return []
+        results = [Earlier(*earlier) for earlier in call.earlier()] if "results" in read else []
+        try:
+            return self.shares(Facts(call.arguments or {}, call.caller, results, call.tool))
+        except Refusal:
+            return []
 
 
 @dataclass(frozen=True)
@@ -136,7 +173,7 @@ def guards_for(operation: Operation, rules: Sequence[Rule]) -> Guards:
 
 def _meter(operation: Operation, rule: Rule, limit: Limit) -> Meter:
     amount = _clause(operation, rule, "sum", limit.sum) if limit.sum else None
-    key = None if limit.by in ("agent", "user") else _clause(operation, rule, "by", limit.by)
+    key = None if limit.by in ("agent", "user", "all") else _clause(operation, rule, "by", limit.by)
     window = seconds(limit.per)
     name = fingerprint(rule.source, rule.operation, rule.exact, window, limit.sum, limit.by)
     return Meter(rule, limit, amount, key, window, name, str(limit))

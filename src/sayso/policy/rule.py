@@ -58,10 +58,10 @@ def _expression(text: str) -> str:
 
 def _counted_by(text: str) -> str:
     word = text.strip().lower()
-    if word in ("agent", "user"):
+    if word in ("agent", "user", "all"):
         return word
     if word.isidentifier() and word not in ("owner", "tool", "args"):
-        raise ConfigError(f'Write "agent", "user" or "args.NAME", not {text!r}.')
+        raise ConfigError(f'Write "agent", "user", "all" or "args.NAME", not {text!r}.')
     return _expression(text)
 
 
@@ -120,7 +120,8 @@ class Limit(_Written):
     per: _Duration
     sum: _Expression | None = None
     by: Annotated[str, AfterValidator(_counted_by)] = "agent"
-    """Who has a counter of their own: `agent`, `user`, or an expression such as `args.customer`."""
+    """Who has a counter of their own: `agent`, `user`, or an expression such as `args.customer`, apart for each owner.
+    With `all` there is one counter for everyone."""
 
     def __init__(self, /, **keys: Any) -> None:  # type checkers would otherwise derive one from the fields
         super().__init__(**keys)
@@ -134,7 +135,8 @@ class Limit(_Written):
     def __str__(self) -> str:
         counted = f"of {self.sum}" if self.sum else "call" if self.max == 1 else "calls"
         window = self.per if isinstance(self.per, str) else f"{self.per:g}s"
-        return f"{self.max:.15g} {counted} per {window}" + ("" if self.by == "agent" else f" for each {self.by}")
+        whose = {"agent": "", "all": " in all"}.get(self.by, f" for each {self.by}")
+        return f"{self.max:.15g} {counted} per {window}{whose}"
 
 
 class Rule(_Written):
@@ -205,6 +207,19 @@ class Rule(_Written):
     def meaning(self) -> str:
         """All that the rule says, as JSON. Rules that say the same are equal."""
         return dumps(self.model_dump(mode="json", exclude_defaults=True))
+
+    def restricts(self, severity: Severity | None) -> bool:
+        """Whether it takes anything away from a tool that has this severity without it."""
+        grantable = GRANTABLE[self.severity or severity or Severity.READ_ONLY]
+        return any(
+            (
+                self.deny_when or self.approve_when or self.limits,
+                self.requires_approval or self.separate_approver,
+                self.untrusted or self.idempotent is False or self.after_untrusted is AfterUntrusted.ASK,
+                self.tier_grants is not None and not grantable.issubset(self.tier_grants),
+                self.severity and severity and self.severity.rank > severity.rank,
+            )
+        )
 
     def matches(self, source: str, operation: str) -> bool:
         """Whether it applies. A glob matches the whole name, and only `*` and `?` are special in it."""

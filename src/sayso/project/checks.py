@@ -13,7 +13,7 @@ from sayso.core.operation import Operation
 from sayso.core.values import Severity, Word
 from sayso.models.adapter import Adapter
 from sayso.project.project import Project
-from sayso.runtime import Profile, settings
+from sayso.runtime import Profile, settings, unmatched_rules
 from sayso.runtime.toolbox import OWN, Toolbox
 
 
@@ -40,7 +40,7 @@ async def check(project: Project) -> list[Problem]:
     for name in project.agents:
         try:
             agent = project.agents[name]
-            toolbox = await project.runtime.catalog.toolbox(agent.profile)
+            toolbox = await project.runtime.catalog.inspect(agent.profile)
             used.update(tool.operation.full_name for tool in toolbox.shelf(agent.profile.tiers).tools)
             found = [problem async for problem in _of_agent(agent, toolbox, everything)]
         except ConfigError as error:
@@ -76,7 +76,7 @@ def _of_tools(everything: Toolbox) -> Iterator[Problem]:
         yield Problem(Level.ERROR, why)
     for name, tool in everything.tools.items():
         if tool.held:
-            yield Problem(Level.WARNING, tool.held.reason)
+            yield Problem(Level.ERROR if tool.held.rule == "unmatched rule" else Level.WARNING, tool.held.reason)
         if "unusableSchema" in tool.operation.hints:
             yield Problem(Level.WARNING, f"{name} cannot be called, as its server gives a wrong schema for it.")
         if tool.ruling.fault:
@@ -89,8 +89,7 @@ def _of_tools(everything: Toolbox) -> Iterator[Problem]:
 def _of_rules(everything: Toolbox) -> Iterator[Problem]:
     for rule in everything.config.policy.unmatched(tool.operation for tool in everything.tools.values()):
         if rule.source not in everything.down:
-            hint = nearest(rule.label, everything.tools)
-            yield Problem(Level.WARNING, f"The rule {rule.label} in {rule.origin} matches no tool.{hint}")
+            yield Problem(Level.WARNING, unmatched_rules.warning(rule, everything.tools))
 
 
 def _of_stored_values(project: Project, everything: Toolbox) -> Iterator[Problem]:
@@ -149,7 +148,7 @@ async def _of_agent(agent: Agent, toolbox: Toolbox, everything: Toolbox) -> Asyn
 
 async def _idle_pattern(agent: Agent, pattern: str, everything: Toolbox) -> str | None:
     """Why a pattern in the agent's `tools` gives it nothing, unless that is reported for the tools themselves."""
-    matched = await agent.runtime.catalog.toolbox(Profile(tools=(pattern,)))
+    matched = await agent.runtime.catalog.inspect(Profile(tools=(pattern,)))
     tools = [tool for tool in matched.tools.values() if tool.operation.source != OWN]
     if not tools:
         return (

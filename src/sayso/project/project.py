@@ -27,6 +27,7 @@ from sayso.project import plugins
 from sayso.project.agents import Agents, require_name
 from sayso.project.tables import Table, build, checked, kind_of, read_toml, within
 from sayso.runtime import Runtime
+from sayso.runtime.credentials import credentials_in
 from sayso.store.locations import PROJECT_FILE, default_location, project_folder
 
 KEYS: dict[str, Any] = {
@@ -95,6 +96,8 @@ class Project(Closing):
             self.runtime = Runtime(
                 store or default_location(self.folder), rules=rules, limits=limits, retention=retention
             )
+            for credential in credentials_in(self.tables):
+                self.runtime.store.secrets.learn(credential)
             self.agents = Agents(self.runtime, self.plugins)
             self.kinds: dict[str, str] = {}
             """Each source's kind, by its name."""

@@ -1,6 +1,7 @@
 """Everything that a runtime can call, and the part of it that one profile has."""
 
 import asyncio
+import logging
 import weakref
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,12 +12,15 @@ from sayso.core.errors import ConfigError, NotFound, SaysoError, nearest
 from sayso.core.messages import ToolSpec
 from sayso.core.operation import LOCAL, Operation, Source
 from sayso.policy import Policy, Rule, Verdict
-from sayso.runtime import settings
-from sayso.runtime.config import Config, load_config, revision_of
+from sayso.runtime import settings, unmatched_rules
+from sayso.runtime.config import STORED, Config, load_config, revision_of
 from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, supplies
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.store import Change, Store
 from sayso.store.driver import Sql
+from sayso.tools.identity import same_code
+
+_log = logging.getLogger("sayso")
 
 Listing = Sequence[Operation] | str
 """A source's tools, or why it could not list them."""
@@ -33,6 +37,13 @@ class Catalog:
         """The name of every source that patterns can choose from, also of those that are loaded or empty."""
         self.brought_sources: weakref.WeakSet[Source] = weakref.WeakSet()
         self._brought: dict[str, weakref.WeakSet[Operation]] = {}
+        self._by_name: dict[str, list[Operation]] = {}
+        """The runtime's own tools that are in a named source."""
+        self._tool_names: dict[str, set[str]] = {}
+        """The name of every tool that was ever declared in this process, by source."""
+        self._idle: weakref.WeakKeyDictionary[Policy, list[Rule]] = weakref.WeakKeyDictionary()
+        """Each policy's restricting rules that match none of those."""
+        self._warned: set[str] = set()
         self._declared = Policy(self.rules)
         self._config: Config | None = None
         self._settings: dict[tuple[str, str], str] = {}
@@ -42,10 +53,15 @@ class Catalog:
     def add(self, things: Iterable[object]) -> None:
         """Adds tools and sources of the runtime's own."""
         things = list(things)
-        for supply in supplies(things):
+        found = supplies(things)
+        for supply in found:
+            if isinstance(supply, Operation) and supply.source != LOCAL:
+                self._by_name.setdefault(supply.name, []).append(supply)
+        for supply in found:
             if isinstance(supply, str):
                 raise ConfigError(f"A runtime takes tools and sources. A pattern such as {supply!r} is for an agent.")
             if isinstance(supply, Operation):
+                supply = self._in_its_source(supply)
                 self.check(supply)
                 by_wire_name([self.operations.setdefault(supply.full_name, supply), supply])
             elif self.sources.setdefault(supply.name, supply) is not supply:
@@ -56,8 +72,25 @@ class Catalog:
             raise ConfigError(f"The source name {OWN!r} is kept for Sayso's own tools. Rename the source.")
         self._generation = object()
 
+    def _in_its_source(self, operation: Operation) -> Operation:
+        """One function is one tool. If a source declares what was passed as an object, it has that source's rules."""
+        if operation.source != LOCAL or operation.name not in self._by_name:
+            return operation
+        twins = {own.source: own for own in self._by_name[operation.name] if same_code(operation, own)}
+        identical = {source: own for source, own in twins.items() if own.origin is operation.origin}
+        if len(twins := identical or twins) > 1:
+            names = " and ".join(own.full_name for own in twins.values())
+            raise ConfigError(f"The tool {operation.name!r} is both {names}. Pass one of those names in its place.")
+        for own in twins.values():
+            if identical:
+                return own
+            return replace(operation, source=own.source, untrusted=operation.untrusted or own.untrusted)
+        return operation
+
     def check(self, operation: Operation) -> None:
         """Raises ConfigError if a condition from code or a file does not fit the tool, or its settings clash."""
+        self.store.secrets.public.add_tool(operation)
+        self._tool_names.setdefault(operation.source, set()).add(operation.name)
         for cls in operation.settings:
             name = f"{cls.__module__}.{cls.__qualname__}"
             if (other := self._settings.setdefault((operation.source, cls.stored_name()), name)) != name:
@@ -67,10 +100,12 @@ class Catalog:
 
     def meet(self, profile: Profile) -> None:
         """Checks a profile's tools, and remembers those that it brings, for settings, approvals and direct calls."""
+        self.store.secrets.public.add(filter(None, [profile.name]))
         for supply in profile.tools:
             if isinstance(supply, Operation):
-                self.check(supply)
-                self._brought.setdefault(supply.full_name, weakref.WeakSet()).add(supply)
+                self.check(operation := self._in_its_source(supply))
+                if operation is supply:
+                    self._brought.setdefault(supply.full_name, weakref.WeakSet()).add(supply)
             elif not isinstance(supply, str):
                 self.brought_sources.add(supply)
             elif not any(fnmatchcase(name, _split(supply)[0]) for name in self.names) and supply != "*":
@@ -104,7 +139,7 @@ class Catalog:
     async def operation(self, name: str) -> Operation:
         """A tool by name, wherever it is. Raises NotFound."""
         supply = self.locate(name)
-        toolbox = await self.toolbox(Profile(tools=(supply or "*",)))
+        toolbox = await self.inspect(Profile(tools=(supply or "*",)))
         if tool := toolbox.find(supply.full_name if isinstance(supply, Operation) else name):
             return tool.operation
         hint = toolbox.outage(name) or nearest(name, [*toolbox.tools, *self._brought]).strip()
@@ -123,8 +158,19 @@ class Catalog:
     async def toolbox(self, profile: Profile, revision: str | None = None) -> Toolbox:
         """The profile's tools as they are now, given the `revision` if it has just been read.
 
-        A source that is down leaves the others working.
+        A source that is down leaves the others working. Raises ConfigError if a rule misses one of the tools.
         """
+        toolbox = await self.inspect(profile, revision)
+        if toolbox.fault:
+            raise ConfigError(toolbox.fault)
+        for rule in toolbox.idle_rules:
+            if rule.label not in self._warned:
+                self._warned.add(rule.label)
+                _log.warning("%s", unmatched_rules.warning(rule, toolbox.tools))
+        return toolbox
+
+    async def inspect(self, profile: Profile, revision: str | None = None) -> Toolbox:
+        """`toolbox`, for showing the tools and mending their rules: a tool that a rule misses is only held."""
         config = self._config if self._config and self._config.revision == revision else await self.config()
         kept: tuple[list[Source], Toolbox | None] = profile.kept.get(self._generation, ([], None))
         sources, cached = kept
@@ -162,7 +208,7 @@ class Catalog:
         pool: dict[str, Operation] | None = None
         for supply in profile.tools:
             if isinstance(supply, Operation):
-                chosen.append(supply)
+                chosen.append(self._in_its_source(supply))
             elif isinstance(supply, str):
                 pool = pool or self.operations | {
                     op.full_name: op for name in self.sources for op in remote.get(name, ())
@@ -181,6 +227,8 @@ class Catalog:
         if profile.name:  # with no agent there is no model, and tools are told apart by their sources
             by_wire_name(op for op in chosen if switches.get(op.full_name, True))
         chosen.sort(key=lambda op: not switches.get(op.full_name, True), reverse=True)
+        for op in chosen:
+            self.store.secrets.public.add_tool(op)
         tools = {
             op.full_name: Governed(
                 op, config.policy.ruling(op), _spec(op, config, profile), _held(op, config, switches)
@@ -188,7 +236,40 @@ class Catalog:
             for op in chosen
         }
         down = {name: self.store.secrets.scrub(why) for name, why in listed.items() if isinstance(why, str)}
-        return Toolbox(config, tools, down, list(listed.values()))
+        idle = self._idle_rules(config.policy, tools, listed)
+        missed = self._missed_tools(profile, config.policy, tools, idle)
+        fault = None
+        for name, rule in missed.items():
+            reason = unmatched_rules.refusal(rule, tools[name].operation)
+            tools[name] = replace(tools[name], held=Verdict("deny", "unmatched rule", reason))
+            # A stored rule can arrive while runs are under way, so it stops only the tool.
+            fault = fault or (None if rule.origin == STORED else reason)
+        return Toolbox(config, tools, down, list(listed.values()), fault, idle)
+
+    def _idle_rules(self, policy: Policy, tools: dict[str, Governed], listed: dict[str, Listing]) -> list[Rule]:
+        """The restricting rules that match no tool, apart from those of a source whose tools are not known now."""
+        rules = self._idle[policy] if policy in self._idle else unmatched_rules.restricting(policy)
+        rules = self._idle[policy] = unmatched_rules.unmatched(rules, self._tool_names)
+        if not rules:
+            return []
+        names = {source: {op.name for op in ops} for source, ops in listed.items() if not isinstance(ops, str)}
+        unknown = {*self.sources, *listed, *(source.name for source in self.brought_sources)} - set(names)
+        for tool in tools.values():
+            names.setdefault(tool.operation.source, set()).add(tool.operation.name)
+        return [rule for rule in unmatched_rules.unmatched(rules, names) if rule.source not in unknown]
+
+    def _missed_tools(
+        self, profile: Profile, policy: Policy, tools: dict[str, Governed], idle: list[Rule]
+    ) -> dict[str, Rule]:
+        """The tools that would run without a rule that was written for them, each with that rule."""
+        local = (op for op in profile.tools if isinstance(op, Operation) and op.source == LOCAL)
+        moved = {self._in_its_source(op).full_name for op in local if op.full_name not in tools}
+        missed = {}
+        for name, tool in tools.items() if idle or moved else ():
+            rule = unmatched_rules.left_behind(tool.operation, tool.ruling, policy) if name in moved else None
+            if rule := rule or unmatched_rules.meant_for(tool.operation, tool.ruling, idle):
+                missed[name] = rule
+        return missed
 
 
 def pin(source: str, operations: Iterable[Operation]) -> Change:

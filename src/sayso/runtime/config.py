@@ -11,6 +11,7 @@ from sayso.core.secrets import Secrets
 from sayso.core.settings import Credential
 from sayso.models import KEY_VARIABLES
 from sayso.policy import Policy, Rule
+from sayso.runtime.credentials import SHORTEST_KEY, credentials_in, is_reference
 from sayso.store import Store
 from sayso.store.driver import Sql
 from sayso.store.keys import Key
@@ -58,11 +59,6 @@ class Config:
         return credential.get("prefix", "") + value
 
 
-def is_reference(value: object) -> bool:
-    """Whether the value points to a secret or an environment variable."""
-    return isinstance(value, Mapping) and set(value) - {"prefix"} in ({"secret"}, {"env"})
-
-
 def revision_of(sql: Sql) -> str:
     return read_meta(sql, "revision")
 
@@ -77,10 +73,10 @@ def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
         agent, tool = loads(name)
         switches.setdefault(agent, {})[tool] = on
     known = [*secrets.values(), *(each["value"] for each in settings.values() if each["secret"])]
-    known += [
-        os.environ.get(each["env"]) for each in (*known, *(s["value"] for s in settings.values())) if _is_env(each)
-    ]
-    known += [key for name in KEY_VARIABLES if len(key := os.environ.get(name, "")) >= 16]  # not "none" or "unused"
+    agents = store.read_records(sql, "agent")
+    known += credentials_in([[each["value"] for each in settings.values()], list(agents.values())])
+    known += [key for name in KEY_VARIABLES if len(key := os.environ.get(name, "")) >= SHORTEST_KEY]
+    store.secrets.public.add([*(rule.label for rule in (*rules, *stored)), *secrets, *agents])
     for value in known:
         if isinstance(value, str):
             store.secrets.learn(value)
@@ -91,11 +87,7 @@ def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
         settings={tuple(loads(name)): each["value"] for name, each in settings.items()},
         pins=store.read_records(sql, "pin"),
         switches=switches,
-        agents=store.read_records(sql, "agent"),
+        agents=agents,
         scrubbed=store.secrets,
         key=store.key(sql),
     )
-
-
-def _is_env(value: Json) -> bool:
-    return is_reference(value) and "env" in value

@@ -179,7 +179,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
         raise Stop(CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule)
     return (
         call.request.definition == cleared.tool.operation.version
-        and call.request.settings == cleared.settings_hash
+        and settings.are_as_approved(scope.journal.store, call.request, cleared.settings_hash)
         and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
         and call.request.at >= scope.state.doubted.get(call.tool, 0)
         and call.approval.tier in ruling.grants

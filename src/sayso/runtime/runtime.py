@@ -22,6 +22,7 @@ from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
 from sayso.runtime.catalog import Catalog
+from sayso.runtime.credentials import database_passwords
 from sayso.runtime.profile import HasProfile, Profile, Supply
 from sayso.runtime.scope import Scope, visible
 from sayso.runtime.toolbox import Governed
@@ -47,7 +48,10 @@ class Runtime(Closing):
         limits: Limits | None = None,
         retention: float | str | None = None,
     ) -> None:
-        self.store = Store(driver_for(store or default_location()), None if retention is None else seconds(retention))
+        location = os.fspath(store or default_location())
+        self.store = Store(driver_for(location), None if retention is None else seconds(retention))
+        for password in database_passwords(location):
+            self.store.secrets.learn(password)
         self.limits = limits or Limits()
         self.shields = tuple(shields)
         rules = [rules] if isinstance(rules, Rule) else rules

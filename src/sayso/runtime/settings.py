@@ -10,11 +10,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sayso.core.errors import ConfigError, nearest
+from sayso.core.events import Asked
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
 from sayso.core.operation import Operation
 from sayso.core.settings import Settings
-from sayso.runtime.config import Config, is_reference
-from sayso.store import Change
+from sayso.runtime.config import Config
+from sayso.runtime.credentials import is_reference
+from sayso.store import Change, Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +93,18 @@ def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], S
         return ""
     values = dumps(_comparable({cls.stored_name(): settings for cls, settings in resolved.items()}))
     return hmac.digest(config.key.secret, f"sayso settings {call_id} {values}".encode(), "sha256")[:16].hex()
+
+
+def are_as_approved(store: Store, request: Asked, present_hash: str) -> bool:
+    """Whether a call's settings are still those under which its approval was requested."""
+    if request.settings or not present_hash:
+        return request.settings == present_hash
+    # A request from store format 1 has no hash. It holds unless the worklog shows a later change.
+    query = (
+        "SELECT data FROM runs JOIN events ON run = id WHERE kind = 'change' AND type = 'changed' AND events.at >= ?"
+    )
+    changes = store.db.read(lambda sql: sql.execute(query, (request.at,)).fetchall())
+    return not any(loads(data).get("what") in ("setting", "secret") for (data,) in changes)
 
 
 def _comparable(value: object) -> Json:

@@ -7,7 +7,7 @@ from functools import cached_property
 from sayso.core.messages import ToolSpec
 from sayso.core.operation import Operation
 from sayso.core.values import Severity, Tier
-from sayso.policy import Ruling, Verdict
+from sayso.policy import Rule, Ruling, Verdict
 from sayso.runtime.config import Config
 
 OWN = "sayso"
@@ -22,7 +22,7 @@ class Governed:
     ruling: Ruling
     spec: ToolSpec
     held: Verdict | None = None
-    """Why nobody may call it for now: its definition is not accepted, or it is switched off."""
+    """Why nobody may call it for now: its definition is not accepted, it is switched off, or a rule misses it."""
 
     def authorize(self, tiers: Sequence[Tier]) -> Verdict:
         return self.held or self.ruling.authorize(tiers)
@@ -61,6 +61,10 @@ class Toolbox:
     down: Mapping[str, str]
     """Why a source could not be listed, by its name."""
     listings: Sequence[object]
+    fault: str | None = None
+    """Why it must not be used: a rule from code or a file misses the tool that it was written for."""
+    idle_rules: Sequence[Rule] = ()
+    """The restricting rules that match no tool, and hold none."""
     _shelves: dict[tuple[Tier, ...], Shelf] = field(default_factory=dict, init=False)
     _narrowed: dict[tuple[str, ...], "Toolbox"] = field(default_factory=dict, init=False)
 

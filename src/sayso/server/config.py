@@ -8,7 +8,7 @@ from sayso.core.errors import ConfigError
 from sayso.net.addresses import split_address
 from sayso.project import Project
 from sayso.project.tables import build, within
-from sayso.runtime.config import is_reference
+from sayso.runtime.credentials import is_reference
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,8 @@ from sayso.core.settings import Settings
 from sayso.models.weights import DEMO
 from sayso.project import Project
 from sayso.runtime import settings
-from sayso.runtime.config import Config, is_reference
+from sayso.runtime.config import Config
+from sayso.runtime.credentials import is_reference
 from sayso.runtime.settings import Setting
 from sayso.sources.builtin.files import FileSettings
 from sayso.sources.builtin.web import UrlSettings

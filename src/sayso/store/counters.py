@@ -3,11 +3,13 @@
 Amounts are exact fractions of their decimal spelling: 0.1 + 0.2 does not pass a limit of 0.3.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from sayso.core.values import Share, now
+from sayso.store import recount
 from sayso.store.driver import Sql
 
 
@@ -21,14 +23,18 @@ class Exceeded:
 
 def reserve(sql: Sql, call: str, shares: Sequence[Share]) -> Exceeded | None:
     """Takes all of a call's shares, or none. What the call holds from an earlier attempt is not taken twice."""
+    for limit, seconds in {share.history: share.seconds for share in shares if share.history}.items():
+        for page in recount.uncounted(sql, limit, seconds):
+            _add_past(sql, page)
     taken = []
     for share in shares:
         total = _total(sql, share.counter)
         if sql.execute("SELECT 1 FROM shares WHERE call = ? AND counter = ?", (call, share.counter)).fetchall():
             continue
         amount, most = Fraction(str(share.amount)), Fraction(str(share.max))
-        if total + amount > most:
-            return Exceeded(share, _wait(sql, share.counter, total + amount - most))
+        common = _common_total(sql, share)
+        if (excess := total + common + amount - most) > 0:
+            return Exceeded(share, _wait(sql, share, excess))
         taken.append((share, amount, total))
     for share, amount, total in {each[0].counter: each for each in taken}.values():
         expires = now() + round(share.seconds * 1000)
@@ -37,6 +43,34 @@ def reserve(sql: Sql, call: str, shares: Sequence[Share]) -> Exceeded | None:
         )
         _set(sql, share.counter, total + amount)
     return None
+
+
+def _add_past(sql: Sql, page: Sequence[recount.Uncounted]) -> None:
+    """Counts past calls, whether or not they fit. One that format 1 counted moves to its owner's counter."""
+    added: dict[str, Fraction] = defaultdict(Fraction)
+    rows = []
+    for call, at, share in page:
+        amount = Fraction(str(share.amount))
+        added[share.counter] += amount
+        rows.append((call, share.counter, str(amount), at + round(share.seconds * 1000), int(share.summed)))
+    common = {each.share.common_counter: each.share for each in page}
+    in_use = {counter for counter, share in common.items() if _common_total(sql, share)}
+    for call, _, share in page:
+        if share.common_counter in in_use:
+            moved = "DELETE FROM shares WHERE call = ? AND counter = ? RETURNING amount"
+            for (amount,) in sql.execute(moved, (call, share.common_counter)).fetchall():
+                added[share.common_counter] -= Fraction(amount)
+    for counter, amount in added.items():
+        _set(sql, counter, _total(sql, counter) + amount)
+    if rows:
+        sql.executemany("INSERT INTO shares VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def _common_total(sql: Sql, share: Share) -> Fraction:
+    """What is left on the counter that all owners shared in format 1: the calls whose owner cannot be told."""
+    if sql.execute("SELECT 1 FROM counters WHERE name = ?", (share.common_counter,)).fetchall():
+        return _total(sql, share.common_counter)
+    return Fraction(0)
 
 
 def give_back(sql: Sql, call: str) -> None:
@@ -70,9 +104,10 @@ def _set(sql: Sql, counter: str, total: Fraction) -> None:
         sql.execute("INSERT INTO counters VALUES (?, ?)", (counter, str(total)))
 
 
-def _wait(sql: Sql, counter: str, excess: Fraction) -> float | None:
+def _wait(sql: Sql, share: Share, excess: Fraction) -> float | None:
     for amount, expires in sql.execute(
-        "SELECT amount, expires FROM shares WHERE counter = ? ORDER BY expires", (counter,)
+        "SELECT amount, expires FROM shares WHERE counter IN (?, ?) ORDER BY expires",
+        (share.counter, share.common_counter),
     ):
         if (excess := excess - Fraction(amount)) <= 0:
             return float(max(0, expires - now()) / 1000)

@@ -66,6 +66,7 @@ MIGRATIONS = [
     CREATE INDEX records_expiring ON records (expires) WHERE expires IS NOT NULL
     """,
     """
+    CREATE INDEX events_started ON events (at, run, seq, tool) WHERE type = 'started';
     ALTER TABLE runs ADD COLUMN owner TEXT;
     ALTER TABLE runs ADD COLUMN user_removed INTEGER NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN agent_removed INTEGER NOT NULL DEFAULT 0;

@@ -10,6 +10,7 @@ from sayso.core.status import CallStatus, Decision
 from sayso.core.values import now
 from sayso.store import counters
 from sayso.store.driver import Sql
+from sayso.store.recount import changed_nothing
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
 
@@ -112,14 +113,8 @@ def _index(sql: Sql, run: str, event: Event) -> None:
         sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
     elif isinstance(event, Marked) or event.status is CallStatus.UNKNOWN or (isinstance(event, Ended) and event.doubt):
         sql.execute("UPDATE runs SET marked = 1 WHERE id = ?", (run,))
-    elif _changed_nothing(event):
+    elif changed_nothing(event):
         counters.give_back(sql, event.call)
-
-
-def _changed_nothing(event: Event) -> bool:
-    if isinstance(event, Ended):
-        return event.unchanged
-    return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
 
 
 def make_due(sql: Sql, run: str, at: int | None = None) -> None:

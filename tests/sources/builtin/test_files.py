@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sayso import Rule, Runtime
 from sayso.core.errors import ConfigError, ToolError
 from sayso.core.operation import Invocation, Source
 from sayso.core.protected import protect
@@ -87,7 +88,7 @@ def test_what_no_tool_touches(root, settings, path):
 
 def test_a_listing_hides_what_is_protected_or_outside(settings):
     shown = [entry["path"] for entry in list_files(settings)["entries"]]
-    assert shown == ["app", "config", "data", "hard.txt", "notes", "pipe", "to_notes"]
+    assert shown == ["app", "config", "data", "hard.txt", "notes", "pipe"]
     assert list_files(settings, "data") == {"entries": []}
     for path in (".git", "..", "out", "notes/a.txt"):
         with pytest.raises(ToolError):
@@ -101,10 +102,25 @@ def test_a_long_listing_comes_in_pages(settings, monkeypatch):
     assert first["entries"] + list_files(settings, offset=first["next_offset"])["entries"] == whole
 
 
-def test_a_link_inside_is_read_but_never_changed_through(settings):
-    assert read_file("to_notes/a.txt", settings).content == "old"
-    with pytest.raises(ToolError, match="through a link"):
-        delete_file("to_notes/a.txt", settings)
+@pytest.mark.parametrize(
+    ("tool", "arguments"),
+    [
+        ("read_file", {"path": "to_notes/a.txt"}),
+        ("read_file", {"path": "app/to_a.txt"}),
+        ("list_files", {"path": "to_notes"}),
+        ("write_file", {"path": "to_notes/b.txt", "text": "new"}),
+        ("overwrite_file", {"path": "app/to_a.txt", "text": "new"}),
+        ("delete_file", {"path": "to_notes/a.txt"}),
+    ],
+)
+def test_no_link_leads_past_a_rule(root, tool, arguments):
+    (root / "app/to_a.txt").symlink_to("../notes/a.txt")
+    rule = Rule(source="files", operation=tool, requires_approval=False, deny_when='inside(args.path, "notes")')
+    with Runtime("s.db", tools=[BuiltinSource("files", root=root)], rules=[rule]) as runtime:
+        made = runtime.call(f"files.{tool}", arguments, role="operator")
+        assert runtime.call("files.list_files", {"path": "app"}).content == {"entries": []}
+    assert (made.status, "goes through a link" in made.content) == ("failed", True)
+    assert contents(root / "notes") == {root / "notes/a.txt": b"old"}
 
 
 def test_the_target_of_a_private_link_is_private(root, settings):

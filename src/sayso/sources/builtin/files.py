@@ -47,7 +47,7 @@ def list_files(settings: FileSettings, path: str = ".", offset: int = 0) -> Json
         shown = root.name_of(folder / name)
         try:
             status = root.to_read(shown).stat()
-        except (ToolError, OSError):  # protected, or a link that leads outside or nowhere
+        except (ToolError, OSError):  # protected, or a link
             continue
         size = {"type": "folder"} if stat.S_ISDIR(status.st_mode) else {"type": "file", "bytes": status.st_size}
         entries.append({"path": shown, **size})

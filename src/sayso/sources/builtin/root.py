@@ -36,7 +36,7 @@ class Root:
         self._protected = {_spelling(path) for path in (*protected(), *linked, keys)}
 
     def to_read(self, path: str) -> Path:
-        """The real path. Links are followed while they stay inside. Raises ToolError."""
+        """The real path. No link is followed, so rules and approvers see the very file. Raises ToolError."""
         if len(path) > _MAX_PATH or any(unicodedata.category(character) in ("Cc", "Cs") for character in path):
             raise ToolError(f"A path has at most {_MAX_PATH} characters, and no control characters.")
         written = self._as_written(path)
@@ -47,13 +47,13 @@ class Root:
             raise ToolError(f"{path!r} is outside the folder. Give a path inside it, such as notes/plan.txt.")
         if self._hides(written) or self._hides(real):
             raise ToolError(f"{path!r} is protected: file tools may not touch it.")
+        if real != written:
+            raise ToolError(f"{path!r} goes through a link. Give the file's own path.")
         return real
 
     def to_change(self, path: str) -> Path:
-        """The real path, which no link leads to: an approver sees the very file that changes. Raises ToolError."""
+        """The real path of a file that is not code. Raises ToolError."""
         real = self.to_read(path)
-        if real != self._as_written(path):
-            raise ToolError(f"{path!r} goes through a link. Give the file's own path.")
         if _is_code(real):
             raise ToolError(f"{path!r} is protected: the program could import it. File tools may not change code.")
         return real

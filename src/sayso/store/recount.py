@@ -1,0 +1,99 @@
+"""Finding the calls that started while a limit was not in force, so that a new or changed limit counts them too.
+
+Each limit has a record of when it was last used. Only the calls since then are read, which is usually none.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from sayso.core.errors import StoreError
+from sayso.core.events import Decided, Ended, Event, RunStarted
+from sayso.core.json import Json, JsonObject, loads
+from sayso.core.status import CallStatus, Decision
+from sayso.core.values import Caller, LimitHistory, PastCall, Share, now
+from sayso.store.driver import Sql
+from sayso.store.entries import COLUMNS, Entry, fold
+
+_PAGE = 500
+_STARTS = """
+    SELECT started.at, started.run, started.seq, started.call, started.tool, started.data,
+        opening.data, runs.agent, runs.owner, latest.type, latest.status, latest.data
+    FROM events started
+    JOIN runs ON runs.id = started.run
+    JOIN events opening ON opening.run = started.run AND opening.seq = 1
+    LEFT JOIN events latest ON latest.run = started.run AND latest.status NOT IN ('ok', 'running') AND latest.seq = (
+        SELECT max(seq) FROM events
+        WHERE run = started.run AND call = started.call AND type IN ('started', 'ended', 'decided')
+    )
+    WHERE started.type = 'started' AND started.at >= ? AND (started.at, started.run, started.seq) > (?, ?, ?) AND {tool}
+    ORDER BY started.at, started.run, started.seq LIMIT {page}
+"""
+
+
+class Uncounted(NamedTuple):
+    """A share that a past call would have taken."""
+
+    call: str
+    at: int
+    share: Share
+
+
+def changed_nothing(event: Event) -> bool:
+    """Whether the event says that its call had no effect, so that the call's sums do not count."""
+    if isinstance(event, Ended):
+        return event.unchanged
+    return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
+
+
+def uncounted(sql: Sql, limit: LimitHistory, seconds: float) -> Iterator[list[Uncounted]]:
+    """The shares that the limit's window lacks, a page at a time. Store each page before asking for the next."""
+    present, window = now(), round(seconds * 1000)
+    found = sql.execute("SELECT value FROM records WHERE kind = 'limit' AND name = ?", (limit.name,)).fetchall()
+    last_used = int(found[0][0]) if found else 0
+    # A time in the future means that the clock was wrong, and shares may have been dropped too early.
+    since = max(present - window + 1, last_used if last_used <= present else 0)
+    tool = "started.tool = ?" if limit.exact else f"substr(started.tool, 1, {len(limit.tools)}) = ?"
+    query, after = _STARTS.format(tool=tool, page=_PAGE), (since, "", 0)
+    while rows := sql.execute(query, (after[0], *after, limit.tools)).fetchall():
+        yield list(_shares_of(sql, limit, rows))
+        after = rows[-1][:3]
+    sql.execute(
+        "INSERT INTO records (kind, name, value, expires) VALUES ('limit', ?, ?, ?)"
+        " ON CONFLICT (kind, name) DO UPDATE SET value = excluded.value, expires = excluded.expires",
+        (limit.name, str(present), present + window),
+    )
+
+
+def _shares_of(sql: Sql, limit: LimitHistory, rows: list[Any]) -> Iterator[Uncounted]:
+    counters: dict[str, list[str]] = defaultdict(list)
+    calls = [row[3] for row in rows]
+    query = f"SELECT call, counter FROM shares WHERE call IN ({', '.join('?' * len(calls))})"
+    for call, counter in sql.execute(query, calls).fetchall():
+        counters[call].append(counter)
+    for at, run, seq, call, tool, data, opening, agent, owner, kind, status, outcome in rows:
+        if any(counter.startswith(f"{limit.name}/") for counter in counters[call]):
+            continue
+        if data is None and any("/" not in counter for counter in counters[call]):
+            continue  # erased in format 1: its owner is unknown, so it stays on the counter that all owners shared
+        try:
+            caller = _caller(opening) if opening else Caller(agent=agent, owner=owner)
+            arguments = loads(data).get("arguments", {}) if data else None
+            undone = bool(outcome) and changed_nothing(Event.decode(kind, loads(outcome) | {"status": status}))
+            shares = limit.shares(PastCall(tool, caller, arguments, partial(_earlier, sql, run, seq)))
+        except (ValueError, AttributeError, StoreError):  # a damaged run must not stop every call of the tool
+            continue
+        counters[call] += [share.counter for share in shares]
+        yield from (Uncounted(call, at, share) for share in shares if not (share.summed and undone))
+
+
+def _caller(opening: str) -> Caller:
+    start = Event.decode(RunStarted.kind, {"caller": loads(opening).get("caller", {})})
+    return start.caller if isinstance(start, RunStarted) else Caller()
+
+
+def _earlier(sql: Sql, run: str, seq: int) -> list[tuple[str, JsonObject, Json]]:
+    rows = sql.execute(f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq < ? ORDER BY seq", (run, seq)).fetchall()
+    calls = fold(Entry(*row) for row in rows).calls.values()
+    return [(call.tool, call.arguments, call.content) for call in calls if call.status is CallStatus.OK]
