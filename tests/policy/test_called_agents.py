@@ -54,7 +54,7 @@ def test_a_shared_counter_is_taken_from_once_for_the_largest_amount():
 
 def test_a_tool_that_is_off_for_a_caller_is_off(runtime):
     runtime.catalog.add([credit])
-    runtime.admin.set_switch("front", "local.credit", False)
+    runtime.admin.switch("front", "local.credit", False)
     toolbox = block(runtime.catalog.toolbox(Agent(name="clerk", tools=[credit], runtime=runtime).profile))
     offered = [len(toolbox.called_by(via).shelf((Tier.EDITOR,)).tools) for via in [(), ("other",), CALLED.via]]
     assert offered == [1, 1, 0]

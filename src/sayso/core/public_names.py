@@ -94,6 +94,7 @@ def _keys_with_value(schema: JsonObject, text: str) -> set[str]:
     found = {key for key, value in members if value == text or (isinstance(value, list) and text in value)}
     keys = found & {"type", "required", "format"}
     if found & {"enum", "const"} and _WORD.fullmatch(text):
-        arguments = (name for key, value in members if key == "properties" and type(value) is dict for name in value)
-        keys.update(("enum", "const", "default"), arguments)
+        keys.update(("enum", "const", "default"))
+        for arguments in (value for key, value in members if key == "properties" and isinstance(value, dict)):
+            keys.update(name for name, kind in arguments.items() if dumps(text) in dumps(kind) or "$ref" in dumps(kind))
     return keys

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from sayso.core.errors import Conflict, NotFound
 from sayso.core.events import Asked, Decided, Ended, Event, Marked, RunMoved, RunStarted
-from sayso.core.status import CallStatus, Decision
+from sayso.core.status import CallStatus
 from sayso.core.values import now
 from sayso.store import counters
 from sayso.store.driver import Sql
-from sayso.store.recount import changed_nothing
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
+from sayso.store.recount import changed_nothing
 
 _INDEXED = (Ended, Decided, Marked, RunMoved)
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
