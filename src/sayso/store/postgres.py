@@ -12,6 +12,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from sayso.core.errors import ConfigError, StoreError
 from sayso.store.driver import Sql
 from sayso.store.news import ANY_RUN
+from sayso.store.poolers import require_own_session
 from sayso.store.postgres_pool import ALONE, LOCK_WAIT, Connection, Pool, Session
 
 CHANNEL = "sayso_news"
@@ -27,14 +28,16 @@ _DEFAULTS = {
     "tcp_user_timeout": "20000",
 }
 # Every query has an index made for it, which the planner passes over while a growing table's statistics lag.
-_SETTINGS = f"""
-    SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false);
-    SET lock_timeout = '{LOCK_WAIT}s'; SET enable_seqscan = off; SET jit = off
-"""
+_SETTINGS = f"SET lock_timeout = '{LOCK_WAIT}s'; SET enable_seqscan = off; SET jit = off"
+# For each transaction, so that nothing that was set on a pooled session can weaken a commit.
+_SYNCHRONOUS = (
+    "SET LOCAL synchronous_commit TO DEFAULT;"
+    " SELECT set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), true)"
+)
 # `tcp_user_timeout` is for a client that freezes while a large result is on its way to it.
 _BEGIN_WRITING = (
     f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_AFTER}s';"
-    f" SET LOCAL tcp_user_timeout = '{FROZEN_AFTER}s'; SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
+    f" SET LOCAL tcp_user_timeout = '{FROZEN_AFTER}s'; {_SYNCHRONOUS}; SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
 )
 _BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
 _CONNECTIONS = {_BEGIN_WRITING: 2, _BEGIN_READING: 4, ALONE: 4}
@@ -69,10 +72,21 @@ class Postgres:
         self.column_types = {"id": 'TEXT COLLATE "C"', "bytes": "BYTEA"}
         self._pool = Pool(self._open, _CONNECTIONS)
         self._closed = threading.Event()
+        self._pooler_checked = False
+
+    def _dial(self) -> Connection:
+        return psycopg.connect(self.conninfo, autocommit=True, prepare_threshold=None)
 
     def _open(self) -> Connection:
-        connection = psycopg.connect(self.conninfo, autocommit=True, prepare_threshold=None)
-        connection.execute(_SETTINGS)
+        connection = self._dial()
+        try:
+            if not self._pooler_checked:
+                require_own_session(connection, self._dial, self.location)
+                self._pooler_checked = True
+            connection.execute(_SETTINGS)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     def connect(self) -> Sql:
