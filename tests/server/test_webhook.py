@@ -5,11 +5,15 @@ import hashlib
 import hmac
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from standardwebhooks import Webhook, WebhookVerificationError
 
+from sayso import ConfigError
 from sayso.server import webhook
+from sayso.server.webhook_signing import signature
 from tests.server.kit import eventually
 
 KEY = b"a key of twenty-four byt"
@@ -54,7 +58,7 @@ def test_each_wait_is_signed_retried_and_told_once_by_two_servers(receiver, star
         expected = base64.b64encode(hmac.new(KEY, signed, hashlib.sha256).digest()).decode()
         assert (path, headers["webhook-signature"]) == ("/hook", f"v1,{expected}")
     assert len({headers["webhook-id"] for _, headers, _ in receiver.seen}) == 1
-    told = json.loads(body)["data"]
+    told = Webhook(f"whsec_{base64.b64encode(KEY).decode()}").verify(body, dict(headers))["data"]
     assert (told["summary"], told["url"]) == (refund.summary, f"https://sayso.example.com/approvals#{refund.id}")
 
     runtime.resume(refund.run_id)  # which adds events to the run, and no new wait
@@ -82,3 +86,27 @@ def test_an_erased_call_or_an_unforeseen_error_does_not_end_deliveries(receiver,
     runtime.erase("u1")
     refund = runtime.call("shop.refund", {"order": "A1", "cents": 100}, role="operator")
     eventually(lambda: any(refund.id.encode() in body for _, _, body in receiver.seen))
+
+
+def signed_with(secret):
+    timestamp = str(int(time.time()))
+    signed = signature(secret, "msg_1", timestamp, b"[]")
+    return b"[]", {"webhook-id": "msg_1", "webhook-timestamp": timestamp, "webhook-signature": signed}
+
+
+@pytest.mark.parametrize("secret", ["whsec_c2Vjb25kIGtleQ", "c2Vjb25kIGtleQ==", "9f86d081884c7d65", "correct-horse_42"])
+def test_the_standard_library_accepts_the_secret_as_it_is_written(secret):
+    assert Webhook(secret).verify(*signed_with(secret)) == []
+    with pytest.raises(WebhookVerificationError):
+        Webhook(secret).verify(*signed_with("another secret"))
+
+
+@pytest.mark.parametrize("secret", ["9f86d081884c7d65", "a secret of ours", "Schlüssel", "!!!"])
+def test_a_secret_without_the_prefix_is_also_a_key_as_it_is(secret):
+    assert Webhook(secret.encode()).verify(*signed_with(secret)) == []
+
+
+@pytest.mark.parametrize("secret", ["whsec_", "whsec_abcde", "whsec_ü"])
+def test_a_prefixed_secret_that_is_not_base64_is_named(secret):
+    with pytest.raises(ConfigError, match="must be base64"):
+        signed_with(secret)

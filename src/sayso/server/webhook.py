@@ -5,8 +5,6 @@ deliveries survive a restart, are shared among processes, and stop when the call
 """
 
 import asyncio
-import base64
-import hmac
 import logging
 import time
 from dataclasses import dataclass
@@ -22,6 +20,7 @@ from sayso.core.values import moment, now, run_id_of
 from sayso.net.addresses import proxy_for, split_address
 from sayso.net.client import cause_of, new_session
 from sayso.server.site import Site
+from sayso.server.webhook_signing import signature
 from sayso.store import worklog
 from sayso.store.driver import Sql
 from sayso.store.entries import fold
@@ -40,13 +39,6 @@ _DUE = (
 )
 
 _log = logging.getLogger("sayso")
-
-
-def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
-    """The value of the `webhook-signature` header. A secret that starts with `whsec_` is base64."""
-    key = base64.b64decode(secret[6:] + "==") if secret.startswith("whsec_") else secret.encode()
-    signed = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-    return f"v1,{base64.b64encode(signed).decode()}"
 
 
 @dataclass(frozen=True)
