@@ -16,7 +16,10 @@ class Handler(BaseHTTPRequestHandler):
             server.stopping.wait(5)
             return
         body = server.reply if isinstance(server.reply, bytes) else json.dumps(server.reply).encode()
-        self.send_response(server.status)
+        throttle = server.throttles.pop(0) if server.throttles else None
+        self.send_response(server.status if throttle is None else 429)
+        for name, value in (throttle or {}).items():
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Location", f"{server.url}/moved")
         self.end_headers()
@@ -32,6 +35,7 @@ def service():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.stopping = f"http://127.0.0.1:{server.server_port}", threading.Event()
         server.requests, server.status, server.reply = [], 200, {}
+        server.throttles = []  # the headers of each 429 that comes first
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.stopping.set()

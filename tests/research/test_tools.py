@@ -12,6 +12,7 @@ from sayso.research import (
     SearxngClient,
     clients,
     registry_lookup,
+    throttling,
     web_search,
 )
 from sayso.testing import call
@@ -102,6 +103,42 @@ async def test_brave(service, monkeypatch):
     )
 
 
+def limits(limit, remaining, reset):
+    return {"X-RateLimit-Limit": limit, "X-RateLimit-Remaining": remaining, "X-RateLimit-Reset": reset}
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {},
+        {"Retry-After": "Mon, 04 Jan 2027 10:00:00 GMT"},
+        limits("1, 2000", "0, 9", "0, 86400"),
+        limits("1, 0", "0, 0", "0, 86400"),
+    ],
+    ids=["no advice", "a date", "this second", "no monthly limit"],
+)
+async def test_braves_429_is_waited_out(service, monkeypatch, headers):
+    monkeypatch.setattr(throttling, "SHORTEST_WAIT", 0.001)
+    service.throttles, service.reply = [headers, headers], {"web": {"results": [{"url": GOOD}]}}
+    assert await BraveClient("key", url=service.url).search("x") == [Hit("", GOOD, "")]
+    assert len(service.requests) == 3
+
+
+@pytest.mark.parametrize("headers", [limits("1, 2000", "1, 0", "1, 86400"), {"Retry-After": "86400"}])
+async def test_a_quota_that_is_used_up_fails_at_once(service, headers):
+    service.throttles = [headers]
+    with pytest.raises(ToolError, match=r"429.*lasts another 86,400 s"):
+        await BraveClient("key", url=service.url).search("x")
+
+
+async def test_retries_end(service, monkeypatch):
+    monkeypatch.setattr(throttling, "SHORTEST_WAIT", 0.01)
+    monkeypatch.setattr(throttling, "PATIENCE", 0.05)
+    service.status = 429
+    with pytest.raises(ToolError, match="429"):
+        await BraveClient("key", url=service.url).search("x")
+
+
 async def test_no_hits(service):
     service.reply = {"type": "search", "results": [], "unresponsive_engines": []}
     assert await BraveClient("key", url=service.url).search("x") == await SearxngClient(service.url).search("x") == []
@@ -111,7 +148,7 @@ async def test_no_hits(service):
 @pytest.mark.parametrize(
     ("status", "reply", "message"),
     [
-        (429, {}, "429"),
+        (422, {}, "422"),
         (500, b"brave-key", "500"),
         (302, {}, "302"),
         (200, b"<html>", "no JSON object"),

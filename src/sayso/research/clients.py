@@ -17,7 +17,7 @@ SECONDS = 20
 
 async def get_json(url: str, query: Mapping[str, str | int], headers: Mapping[str, str]) -> JsonObject:
     """A service's JSON object. Raises ToolError, which quotes neither the request nor the reply."""
-    from sayso.sources.web import Web, parsed, read  # aiohttp is slow to import
+    from sayso.sources.web import Throttled, Web, parsed, read  # aiohttp is slow to import
 
     try:
         async with (
@@ -30,7 +30,9 @@ async def get_json(url: str, query: Mapping[str, str | int], headers: Mapping[st
             reply = parsed(await read(response))
     except TimeoutError:
         raise ToolError(f"it did not answer within {SECONDS} s") from None
-    except (OutcomeUnknown, RemoteError, ToolError) as error:
+    except Throttled:
+        raise
+    except (OutcomeUnknown, RemoteError, ToolError, ConfigError) as error:
         raise ToolError(str(error).removesuffix("; check the source's headers")) from None
     if not isinstance(reply, dict):
         raise ToolError("its answer is no JSON object")
@@ -81,13 +83,15 @@ class BraveClient:
         self._url = checked_url(self.name, url).rstrip("/") + "/web/search"
 
     async def search(self, query: str, limit: int = 5) -> list[Hit]:
-        """Up to 20 hits, as plain text."""
+        """Up to 20 hits, as plain text. A 429 is waited out, unless the limit lasts long."""
+        from sayso.research.throttling import with_retries  # it imports aiohttp
+
         if scope := current_scope.get(None):
             scope.journal.store.secrets.learn(self._key)
         # With spellcheck, Brave would search for another company than the one with the unusual name.
         asked = {"q": query, "count": str(min(limit, MOST_HITS)), "text_decorations": "false", "spellcheck": "false"}
         try:
-            reply = await get_json(self._url, asked, {"X-Subscription-Token": self._key})
+            reply = await with_retries(lambda: get_json(self._url, asked, {"X-Subscription-Token": self._key}))
             web = reply.get("web") or {"results": [] if reply.get("type") == "search" else None}  # absent if no hits
             hits = _hits(isinstance(web, dict) and web.get("results"), "description", limit)
         except ToolError as error:

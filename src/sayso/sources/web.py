@@ -21,6 +21,14 @@ from sayso.sources.link import MAX_MESSAGE, TOO_LARGE, Gone
 REDIRECTS = 3
 
 
+class Throttled(ToolError):
+    """A 429, with the headers that may say how long it lasts."""
+
+    def __init__(self, text: str, headers: Mapping[str, str]) -> None:
+        super().__init__(text)
+        self.headers = headers
+
+
 @dataclass
 class Position:
     """Where an event stream can be taken up again, and after how many seconds."""
@@ -59,8 +67,10 @@ class Web:
                 )
             if response.status in (401, 403, 407, 413, 429):
                 response.release()
-                advice = "" if response.status in (413, 429) else "; check the source's headers"
-                raise ToolError(f"{self._host} answered {response.status} {response.reason}{advice}")
+                said = f"{self._host} answered {response.status} {response.reason}"
+                if response.status == 429:
+                    raise Throttled(said, response.headers)
+                raise ToolError(said if response.status == 413 else f"{said}; check the source's headers")
             if response.status not in (307, 308):
                 return response
             response.release()

@@ -1,0 +1,42 @@
+"""Waiting out a search service's 429."""
+
+import asyncio
+import random
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from itertools import zip_longest
+from typing import TypeVar
+
+from sayso.core.errors import ToolError
+from sayso.sources.web import Throttled
+
+T = TypeVar("T")
+
+PATIENCE = 20.0
+"""The seconds after which a request is not tried again."""
+SHORTEST_WAIT = 1.0
+
+
+async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
+    """Repeats a request that is throttled, as long as the service's limit ends soon. Raises ToolError."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return await request()
+        except Throttled as error:
+            wait = max(_seconds_to_wait(error.headers), SHORTEST_WAIT)
+            if time.monotonic() + wait > deadline:
+                raise ToolError(f"{error}, and its limit lasts another {wait:,.0f} s") from None
+        await asyncio.sleep(wait * random.uniform(1, 1.5))  # so that searches that began together spread out
+
+
+def _seconds_to_wait(headers: Mapping[str, str]) -> float:
+    """Brave's headers have a number for each window: this second, and this month. A limit of 0 means none."""
+    limits, remaining, resets, advised = (
+        [float(number) for number in re.findall(r"\d+", value)] if re.fullmatch(r"[\d, ]*", value) else []
+        for name in ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After")
+        for value in [headers.get(name, "")]
+    )
+    windows = zip_longest(limits, remaining, resets)
+    return max([0, *advised, *(reset for limit, left, reset in windows if reset and left == 0 and limit != 0)])
