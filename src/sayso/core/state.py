@@ -25,7 +25,7 @@ from sayso.core.results import Run
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import Usage, moment
 
-_FROM_OUTSIDE = (Decided, CancelRequested, Noted)
+FROM_OUTSIDE = (Decided, CancelRequested, Noted)
 """These may come at any time, and say nothing of how long the run has worked."""
 
 
@@ -82,7 +82,7 @@ class RunState:
 
     def apply(self, event: Event) -> None:
         """Takes in the run's next event."""
-        if not isinstance(event, _FROM_OUTSIDE):
+        if not isinstance(event, FROM_OUTSIDE):
             self.busy_ms += 0 if event.status is RunStatus.RUNNING else event.at - self.last_at
             self.last_at = event.at
         if isinstance(event, Requested):

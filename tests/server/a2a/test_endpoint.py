@@ -3,6 +3,7 @@
 import asyncio
 import uuid
 from contextlib import asynccontextmanager
+from functools import partial
 
 import httpx
 import pytest
@@ -208,10 +209,55 @@ async def test_a_token_has_only_its_own_tasks(live):
             return [ids.index(task.id) for task in page.tasks], page.next_page_token
 
         assert await listed(other) == ([], "")
-        assert await listed(client, page_size=2) == ([2, 1], ids[1])
-        assert await listed(client, page_token=ids[1]) == ([0], "")
+        first, page_token = await listed(client, page_size=2)
+        assert (first, await listed(client, page_token=page_token)) == ([2, 1], ([0], ""))
         assert await listed(client, context_id="c") == ([2, 1], "")
         assert await listed(client, status=types.TaskState.TASK_STATE_INPUT_REQUIRED) == ([0], "")
+
+
+async def test_the_task_that_was_updated_last_is_listed_first(live):
+    script(live, call("pick_size"), "One.", "Two.")
+    async with connected(live) as client:
+        oldest, middle, newest = [await send(client, "Hello") for _ in range(3)]
+        await client.cancel_task(types.CancelTaskRequest(id=oldest.id))
+        listed, page_token = [], None
+        while page_token != "":
+            page = await client.list_tasks(types.ListTasksRequest(page_size=1, page_token=page_token))
+            listed, page_token = [*listed, *page.tasks], page.next_page_token
+        assert [task.id for task in listed] == [oldest.id, newest.id, middle.id]
+        recent = await client.list_tasks(types.ListTasksRequest(status_timestamp_after=newest.status.timestamp))
+        assert list(recent.tasks) == listed[:2]
+        with pytest.raises(errors.InvalidParamsError, match="pageToken"):
+            await client.list_tasks(types.ListTasksRequest(page_token="nonsense"))
+
+
+@pytest.mark.parametrize(
+    ("method", "headers", "code"),
+    [
+        ("message/send", {}, -32009),
+        ("tasks/get", {"A2A-Version": "0.3"}, -32009),
+        ("GetTask", {"A2A-Version": "2.0"}, -32009),
+        ("message/send", {"A2A-Version": "1.0"}, -32601),
+        ("GetTask", {"A2A-Version": "1.0", "Content-Type": "text/plain"}, -32005),
+        ("GetTask", {"A2A-Version": "1.0", "Content-Type": "application/a2a+json; charset=utf-8"}, -32001),
+    ],
+)
+def test_another_version_or_content_type_is_named(live, method, headers, code):
+    script(live)
+    body = {"jsonrpc": "2.0", "id": 7, "method": method, "params": {"id": "x"}}
+    reply = live.acting(agent="support").post("/a2a/support", json=body, headers=headers).json()
+    assert (reply["error"]["code"], reply["id"]) == (code, None if code == -32005 else 7)
+
+
+def test_a_client_may_keep_the_card_until_it_changes(live):
+    script(live)
+    fetch = partial(live.acting(agent="support").get, "/a2a/support/.well-known/agent-card.json")
+    first = fetch()
+    assert first.headers["Cache-Control"] == "private, max-age=300"
+    known = {"If-None-Match": f'"other", W/{first.headers["ETag"]}'}
+    assert fetch(headers=known).status_code == 304
+    live.project.agents["support"].description = "Something new."
+    assert fetch(headers=known).json()["description"] == "Something new."
 
 
 async def test_a_subscription_ends_with_its_token(live):

@@ -17,6 +17,7 @@ from sayso.core.values import seconds
 from sayso.server.a2a import tasks
 from sayso.server.accounts import Accounts, Token
 from sayso.store import Store, worklog
+from sayso.store.activity import last_updates
 from sayso.store.driver import Sql
 from sayso.workers import Background
 
@@ -60,10 +61,14 @@ class Caller:
         """One of its tasks, as it is now."""
         return tasks.task_of(*await self._run(task_id))
 
-    async def task_ids(self, context_id: str) -> list[str]:
-        """Its tasks, or those in a context, newest first."""
-        listed = await self._store.db.aread(partial(self._store.read_records, kind=self._index))
-        return [run for run in reversed(listed) if not context_id or listed[run] == fingerprint(context_id)]
+    async def listing(self, context_id: str) -> list[tuple[int, str]]:
+        """Its tasks, or those in a context, each as the time of its status and its id. The last updated is first."""
+
+        def read(sql: Sql) -> list[tuple[int, str]]:
+            listed, context = self._store.read_records(sql, kind=self._index), fingerprint(context_id)
+            return last_updates(sql, [run for run in listed if not context_id or listed[run] == context])
+
+        return sorted(await self._store.db.aread(read), reverse=True)
 
     async def send(self, message: types.Message) -> str:
         """Starts a task or answers its question, and returns its id. A message that is sent again counts once."""

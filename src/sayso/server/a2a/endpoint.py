@@ -1,12 +1,14 @@
 """The A2A endpoint at `/a2a/AGENT`, with the agent's card below it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from json import JSONDecodeError
 from typing import Self
 
+from a2a.server.request_handlers.response_helpers import build_error_response
 from a2a.server.routes.jsonrpc_dispatcher import JsonRpcDispatcher
-from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+from a2a.utils import errors
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, VERSION_HEADER
 from google.protobuf.json_format import MessageToDict
 from opentelemetry import context, propagate, trace
 from starlette.requests import Request
@@ -14,7 +16,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from sayso.agent import Agent
-from sayso.core.json import Json, loads
+from sayso.core.json import Json, JsonObject, fingerprint, loads
 from sayso.project import Project
 from sayso.server.a2a.caller import Caller
 from sayso.server.a2a.card import card_of
@@ -22,6 +24,8 @@ from sayso.server.a2a.handler import Handler
 from sayso.server.accounts import Token
 from sayso.server.config import ServerConfig
 from sayso.workers import Background
+
+CARD_SECONDS = 300
 
 
 class _JsonRequest(Request):
@@ -61,13 +65,39 @@ class A2AEndpoint:
             )
         if request.method == "GET" and below.rstrip("/") in ("", AGENT_CARD_WELL_KNOWN_PATH):
             origin = self._origin or f"{request.url.scheme}://{request.url.netloc}"
-            return JSONResponse(MessageToDict(card_of(caller.agent, origin + route)))
+            return _cacheable(request, MessageToDict(card_of(caller.agent, origin + route)))
         if below.rstrip("/"):
             return _refusal(404, f"A2A is JSON-RPC at {route}, with its card at {route}{AGENT_CARD_WELL_KNOWN_PATH}.")
         if request.method != "POST":
             return _refusal(405, "Send JSON-RPC with POST.", Allow="GET, POST")
+        if refusal := await _unreadable(request):
+            return refusal
         response: Response = await JsonRpcDispatcher(Handler(caller, request)).handle_requests(request)
         return response
+
+
+def _cacheable(request: Request, card: JsonObject) -> Response:
+    """The card is behind a token, so only its client may keep it."""
+    tag = f'"{fingerprint(card)}"'
+    headers = {"ETag": tag, "Cache-Control": f"private, max-age={CARD_SECONDS}"}
+    known = {each.strip().removeprefix("W/") for each in request.headers.get("if-none-match", "").split(",")}
+    return Response(None, 304, headers) if known & {tag, "*"} else JSONResponse(card, headers=headers)
+
+
+async def _unreadable(request: Request) -> Response | None:
+    """The error for another content type or version. The SDK would blame the JSON, or a 0.3 client's method."""
+    kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    if kind not in ("", "application/json", "application/a2a+json"):
+        error = errors.ContentTypeNotSupportedError("Send the header `Content-Type: application/json`.")
+        return JSONResponse(build_error_response(None, error))
+    version = request.headers.get(VERSION_HEADER) or "0.3"
+    if version.partition(".")[0] != "1":
+        with suppress(JSONDecodeError):  # the SDK reports that, and whatever else is no request
+            match await request.json():
+                case {"id": int(request_id) | str(request_id)}:
+                    text = f"This agent speaks A2A 1.0, not {version[:20]}. Send the header `{VERSION_HEADER}: 1.0`."
+                    return JSONResponse(build_error_response(request_id, errors.VersionNotSupportedError(text)))
+    return None
 
 
 def _refusal(status: int, text: str, **headers: str) -> Response:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager, suppress
 from typing import NoReturn
@@ -101,21 +102,23 @@ class Handler(RequestHandler):
     ) -> types.ListTasksResponse:
         validate_history_length(params)
         validate_page_size(size := params.page_size if params.HasField("page_size") else PAGE_SIZE)
+        since, cursor = params.status_timestamp_after.ToMilliseconds(), _cursor_in(params.page_token)
         with self._errors():
-            ids = await self._caller.task_ids(params.context_id)
-            if params.status or params.HasField("status_timestamp_after"):
-                ids = [task.id for task in await self._tasks(ids) if _is_wanted(task, params)]
-            rest = [task_id for task_id in ids if not params.page_token or task_id < params.page_token]
+            listed = [each for each in await self._caller.listing(params.context_id) if each[0] >= since]
+            if params.status:
+                wanted = {task.id for task in await self._tasks(listed) if task.status.state == params.status}
+                listed = [each for each in listed if each[1] in wanted]
+            rest = [each for each in listed if cursor is None or each < cursor]
             return types.ListTasksResponse(
                 tasks=[apply_history_length(task, params) for task in await self._tasks(rest[:size])],
-                next_page_token=rest[size - 1] if len(rest) > size else "",
+                next_page_token="{}.{}".format(*rest[size - 1]) if len(rest) > size else "",
                 page_size=size,
-                total_size=len(ids),
+                total_size=len(listed),
             )
 
-    async def _tasks(self, ids: list[str]) -> list[types.Task]:
+    async def _tasks(self, listed: list[tuple[int, str]]) -> list[types.Task]:
         found = []
-        for task_id in ids:
+        for _, task_id in listed:
             await asyncio.sleep(0)  # a long list must not hold up other requests
             with suppress(errors.TaskNotFoundError):  # it was erased
                 found.append(await self._caller.task(task_id))
@@ -131,6 +134,10 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
 
 
-def _is_wanted(task: types.Task, params: types.ListTasksRequest) -> bool:
-    recent = task.status.timestamp.ToMilliseconds() >= params.status_timestamp_after.ToMilliseconds()
-    return recent and (not params.status or params.status == task.status.state)
+def _cursor_in(page_token: str) -> tuple[int, str] | None:
+    """The time and id of the previous page's last task."""
+    if found := re.fullmatch(r"(\d{1,18})\.(\w+)", page_token):
+        return int(found[1]), found[2]
+    if page_token:
+        raise errors.InvalidParamsError("This pageToken is not one that the server gave out.")
+    return None
