@@ -139,6 +139,7 @@ MEANINGS = {
         "parallel_calls": "Calls that run at the same time in one run.",
         "result_bytes": "The size of a whole result.",
         "reply_bytes": "The size of a model's reply.",
+        "prompt_bytes": "The size of a prompt.",
         "request_bytes": "The size of a request to the server.",
         "agent_depth": "How deep agents call agents.",
         "tool_timeout": "For a call whose tool and rules set no other.",

@@ -13,9 +13,11 @@ from sayso.agent.delegation import agent_tool
 from sayso.agent.loop import Loop, choice_for
 from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
 from sayso.agent.outbox import Outbox
+from sayso.core.bounds import require_prompt_fits, run_option
 from sayso.core.errors import ConfigError, Conflict, NotFound, nearest, require_known
 from sayso.core.events import RunStarted
 from sayso.core.json import plain
+from sayso.core.limits import Limits
 from sayso.core.messages import Model
 from sayso.core.operation import Operation
 from sayso.core.results import Run, Update
@@ -211,10 +213,8 @@ class Agent:
         require_text("`by`", options.get("by"), optional=True)
         role, choice = options.get("role"), checked_choice(options.get("tool_choice") or self.tool_choice)
         caller = profile.caller(options.get("user"), options.get("token"), [Tier(role)] if role else [])
-        try:
-            subject, state = plain(options.get("subject")), plain(options.get("state"))
-        except ValueError as error:
-            raise ConfigError(f"`subject` and `state` are stored with the run, so they must be JSON: {error}") from None
+        limits = (within or self.runtime).limits
+        subject, state = (run_option(name, options.get(name), limits) for name in ("subject", "state"))
         if not isinstance(state, dict | None):
             raise ConfigError(f"`state` is a dictionary, not {type(state).__name__}.")
         model = self.open_model((await catalog.config()).reveal)
@@ -234,7 +234,7 @@ class Agent:
         )
 
     async def _begin(self, prompt: str, options: RunOptions, updates: Outbox | None = None) -> Run:
-        _require_prompt(prompt)
+        _require_prompt(prompt, self.runtime.limits)
         start = await self.opening(options)
         journal = self.runtime.store.start(start, thread=conversation.thread_of(start))
         await Loop(self, self.runtime.scope(journal, self), updates).run(plain(prompt))
@@ -271,7 +271,7 @@ class Agent:
 
     async def astart(self, prompt: str, *, key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """Queues a run for a server or worker, and returns at once. A repeated `key` returns the first run."""
-        _require_prompt(prompt)
+        _require_prompt(prompt, self.runtime.limits)
         store = self.runtime.store
         start = replace(await self.opening(options), background=True, trace=trace_context() or None)
         key = run_key(start.caller, "run", key)
@@ -320,6 +320,7 @@ def _is_of(origin: object, cls: type) -> bool:
     return origin is cls or isinstance(getattr(origin, "__self__", origin), cls)
 
 
-def _require_prompt(prompt: object) -> None:
+def _require_prompt(prompt: object, limits: Limits) -> None:
     if not isinstance(prompt, str) or not prompt.strip():
         raise ConfigError("A prompt is text that is not empty.")
+    require_prompt_fits(prompt, limits)

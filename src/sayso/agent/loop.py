@@ -81,10 +81,10 @@ class Loop:
             if prompt is not None or await take_up(self.scope):
                 self.scope.move(await self._steps())
         except (Failure, ModelError) as error:
-            journal.add(RunMoved(status=RunStatus.FAILED, error=str(error)))
+            journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
         except ConfigError as error:
             if not self.scope.state.calls:  # a run that has done something is kept for a program that is set up right
-                journal.add(RunMoved(status=RunStatus.FAILED, error=str(error)))
+                journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
             raise
 
     async def _steps(self) -> RunStatus:

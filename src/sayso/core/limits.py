@@ -20,6 +20,11 @@ class Limits:
     """The most that a model gets at once. It pages through the rest."""
     result_bytes: int = 16 * MIB
     reply_bytes: int = 16 * MIB
+    prompt_bytes: int = 4 * MIB
+    state_bytes: int = MIB
+    """The size of a run's `state`, and of its `subject`."""
+    error_characters: int = 20_000
+    """The most that is kept of an exception's text or traceback."""
     request_bytes: int = 4 * MIB
     agent_depth: int = 5
     tool_timeout: float | str = 60

@@ -5,11 +5,10 @@ import math
 import time
 import traceback
 
-from pydantic_core import to_jsonable_python
-
+from sayso.core.bounds import limited_json, merged_state
 from sayso.core.errors import OutcomeUnknown, Question, RemoteError, StoreError, ToolError
 from sayso.core.events import Asked, Ended, Started
-from sayso.core.json import JsonObject, as_text, plain
+from sayso.core.json import as_text, plain
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Result, Severity, now, seconds
 from sayso.runtime.gates import Cleared, summarize
@@ -86,9 +85,9 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
         async with deadline:
             value, cached = await run_tool(scope, cleared)
     except ToolError as error:
-        value = Result.fail(str(error))
+        value = Result.fail(scope.shorten(str(error)))
     except RemoteError as error:
-        value = error.result or Result.fail(str(error))
+        value = error.result or Result.fail(scope.shorten(str(error)))
     except Question as question:
         return _asking(scope, cleared, question)
     except StoreError:  # as in a called agent's run: the call stays open, for whoever next takes the run up
@@ -100,21 +99,25 @@ async def _attempt(scope: Scope, cleared: Cleared) -> Ended | Asked:
             raise
         lost = f"It took longer than {limit:g} seconds." if deadline.expired() else None
         if isinstance(error, OutcomeUnknown):  # its text may quote a server, and is as suspect as a result
-            lost = as_text((await conclude(scope, call, tool, Result.fail(str(error) or "No answer came."))).content)
-        return _failure(cleared, error, lost).but(latency_ms=_since(began))
+            said = Result.fail(scope.shorten(str(error)) or "No answer came.")
+            lost = as_text((await conclude(scope, call, tool, said)).content)
+        return _failure(scope, cleared, error, lost).but(latency_ms=_since(began))
     finally:
         current_scope.reset(token)
     latency = _since(began)
     ended = await conclude(scope, call, tool, value)
-    state = _merged(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state)
+    state, left_out = merged_state(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state, scope.limits)
+    if left_out:
+        ended = ended.but(error=scope.shorten(left_out))
     return ended.but(latency_ms=latency, cached=cached, state=state)
 
 
 def _asking(scope: Scope, cleared: Cleared, question: Question) -> Asked | Ended:
     try:
-        schema, state = None if question.schema is None else dict(plain(question.schema)), plain(question.state)
+        schema = None if question.schema is None else dict(plain(question.schema))
+        state = limited_json(question.state, scope.limits.state_bytes)
     except (ValueError, TypeError) as error:
-        return _failure(cleared, error, None)
+        return _failure(scope, cleared, error, None)
     expires = now() + round(seconds(scope.limits.approval_wait) * 1000)
     return _waiting(cleared, Wait.QUESTION, str(question)).but(schema=schema, state=state, expires=expires)
 
@@ -123,14 +126,14 @@ def _since(began: float) -> float:
     return round((time.perf_counter() - began) * 1000, 3)
 
 
-def _failure(cleared: Cleared, error: BaseException, lost: str | None) -> Ended:
+def _failure(scope: Scope, cleared: Cleared, error: BaseException, lost: str | None) -> Ended:
     call, tool = cleared.call, cleared.tool
     ended = Ended(
         call=call.id,
         tool=call.tool,
         status=CallStatus.FAILED,
         unchanged=tool.reads,
-        error="".join(traceback.format_exception(error)),
+        error=scope.shorten("".join(traceback.format_exception(error))),
     )
     if lost:
         if tool.reads:
@@ -140,12 +143,3 @@ def _failure(cleared: Cleared, error: BaseException, lost: str | None) -> Ended:
     doubt = not tool.reads and not tool.ruling.idempotent
     warning = " It may have taken effect all the same, so do not simply repeat it." * (not tool.reads)
     return ended.but(content=f"The tool failed with an internal error.{warning}", doubt=doubt)
-
-
-def _merged(present: JsonObject, before: JsonObject, after: JsonObject) -> JsonObject | None:
-    """The run's state with this call's changes, so that calls that ran together keep each other's. None if none."""
-    if after == before:
-        return None
-    changed = {key: value for key, value in after.items() if key not in before or before[key] != value}
-    kept = {key: value for key, value in present.items() if key in after or key not in before}
-    return dict(to_jsonable_python(kept | changed, fallback=repr, inf_nan_mode="strings"))

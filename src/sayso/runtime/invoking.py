@@ -13,7 +13,7 @@ from sayso.core.operation import Operation
 from sayso.core.threads import still_running
 from sayso.core.values import Answer
 from sayso.runtime.gates import Cleared
-from sayso.runtime.outcomes import as_result, stored_result
+from sayso.runtime.outcomes import Unusable, as_result, stored_result
 from sayso.runtime.scope import Scope
 from sayso.store.erasure import cache_name
 
@@ -62,8 +62,8 @@ async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     value = await _converse(cleared)
     try:
         result = as_result(value, scope.limits)
-    except ValueError:
-        return value, False
+    except ValueError as error:
+        return Unusable(str(error)), False
     if not result.failed and cleared.invocation.ctx.state == cleared.state:
         keep = store.secrets.scrub(plain(result))
         await store.db.awrite(lambda sql: store.write_record(sql, "cache", name, keep, operation.cache_for))

@@ -1,10 +1,11 @@
 """The stages after a tool has run: scrub secrets, shields, cap the size, and record the outcome."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 from pydantic import TypeAdapter
 
+from sayso.core.bounds import TooLarge, drained
 from sayso.core.calls import CallState
 from sayso.core.events import Ended
 from sayso.core.json import Json, as_text, dumps, plain
@@ -16,22 +17,35 @@ from sayso.runtime.scope import Scope
 from sayso.runtime.toolbox import OWN, Governed
 
 
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a value that `as_result` has refused. A generator cannot be read a second time."""
+
+    why: str
+
+
 def as_result(value: object, limits: Limits) -> Result:
     """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept."""
+    if isinstance(value, Unusable):
+        raise ValueError(value.why)
     result = value if isinstance(value, Result) else Result(value)
-    sources = [result.sources] if isinstance(result.sources, str) else result.sources or ()
     try:
+        if type(value) is not str:
+            result = drained(result, limits.result_bytes)
+        sources = [result.sources] if isinstance(result.sources, str) else result.sources or ()
         content, audit = plain(result.content), plain(result.audit)
         if content is not result.content or audit is not None or result.sources != ():
             result = replace(result, content=content, audit=audit, sources=tuple(plain(str(each)) for each in sources))
         if not all(type(image.data) is type(image.media_type) is str for image in result.images):
             raise TypeError("an Image takes base64 text and a media type")
         size = len(as_text(content).encode()) + sum(len(image.data) for image in result.images)
+    except TooLarge:
+        raise
     except Exception as error:
         cause = error if type(error) is TypeError else type(error).__name__
         raise ValueError(f"it is not JSON ({type(result.content).__name__}: {cause})") from None
     if size + sum(map(len, result.sources)) + (0 if audit is None else len(dumps(audit))) > limits.result_bytes:
-        raise ValueError(f"it is larger than {limits.result_bytes:,} bytes")
+        raise TooLarge(limits.result_bytes)
     return result
 
 

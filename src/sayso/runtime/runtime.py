@@ -7,10 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from sayso.core.bounds import run_option
 from sayso.core.closing import Closing
 from sayso.core.errors import ConfigError, InvalidArguments, require_known
 from sayso.core.events import Marked, RunStarted
-from sayso.core.json import Json, JsonObject, dumps, plain
+from sayso.core.json import Json, JsonObject, dumps
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call, Run
@@ -120,7 +121,7 @@ class Runtime(Closing):
         if not profile.tiers and isinstance(only := profile.tools[0], Operation):
             tool = only.full_name
         toolbox = await self.catalog.toolbox(profile)
-        caller, subject = profile.caller(user, token, tiers), plain(subject)
+        caller, subject = profile.caller(user, token, tiers), run_option("subject", subject, self.limits)
         start = RunStarted(caller=caller, by=by, subject=subject, background=background, of_agent=bool(profile.tiers))
         scope_of = partial(self.scope, agent=profile)
         state = await direct.call_once(

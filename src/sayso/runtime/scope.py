@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from sayso.core.bounds import shortened
 from sayso.core.calls import CallState
 from sayso.core.errors import SaysoError
 from sayso.core.events import Ended, Flagged, Marked, RunMoved
@@ -85,9 +86,13 @@ class Scope:
 
     def move(self, status: RunStatus, error: str | None = None) -> None:
         """Pauses or ends the run."""
-        self.journal.add(RunMoved(status=status, error=error))
+        self.journal.add(RunMoved(status=status, error=error and self.shorten(error)))
         if self.trouble:
             raise self.trouble
+
+    def shorten(self, text: str) -> str:
+        """An error's text, within the limit for those."""
+        return shortened(text, self.limits, self.journal.store.secrets)
 
     def stop_if_draining(self) -> None:
         """Called before each model request and each tool."""
@@ -153,10 +158,10 @@ class Scope:
                 call=call.id,
                 tool=call.tool,
                 status=stop.status,
-                content=stop.text + " An earlier attempt may have taken effect." * call.may_have_acted,
+                content=self.shorten(stop.text) + " An earlier attempt may have taken effect." * call.may_have_acted,
                 rule=stop.rule,
                 policy=policy,
-                error=stop.error,
+                error=stop.error and self.shorten(stop.error),
             )
         )
 
