@@ -103,7 +103,7 @@ def follow_tutorial(run, model):
     ids = {}
     for _, language, file, code in blocks(ROOT / "docs" / "tutorial.md"):
         if file:
-            Path(file).write_text(code.replace("local:smollm2-360m", model))
+            Path(file).write_text(code.replace("local:granite-350m", model))
         for step in code.split("$ ")[1:] if language == "console" else ():
             typed, *expected = step.splitlines()
             program, *arguments = (ids.get(word, word) for word in shlex.split(typed, comments=True))
@@ -128,4 +128,4 @@ def test_the_tutorial_with_a_scripted_model(monkeypatch):
 
 @pytest.mark.slow
 def test_the_tutorial_on_the_real_model(local_model_env):  # noqa: F811
-    follow_tutorial(lambda *arguments: spawn(*arguments, env=local_model_env), "local:smollm2-360m")
+    follow_tutorial(lambda *arguments: spawn(*arguments, env=local_model_env), "local:granite-350m")

@@ -86,7 +86,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description="Vets a company. Exits with 3 if a person must review it.")
     parser.add_argument("name")
     parser.add_argument("vat", help="its EU VAT number, with the country's code")
-    parser.add_argument("--model", default="local:smollm2-360m")
+    parser.add_argument("--model", default="local:granite-350m")
     parser.add_argument("--vies", nargs="?", const=VIES, metavar="URL", help="ask VIES, and not the offline file")
     asked = parser.parse_args()
     try:

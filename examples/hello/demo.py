@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-LOCAL_MODEL = "local:smollm2-360m"
+LOCAL_MODEL = "local:granite-350m"
 
 
 def demo(model: str, folder: Path) -> str | None:

@@ -21,7 +21,7 @@ def test_the_demo_fails_if_the_model_only_claims_to_have_called():
 
 @pytest.mark.slow
 def test_the_demo_on_the_real_model(local_model_env):  # noqa: F811
-    worklog = spawn("local:smollm2-360m", command=DEMO, env=local_model_env).ok().out.partition("$ sayso log show")[2]
+    worklog = spawn("local:granite-350m", command=DEMO, env=local_model_env).ok().out.partition("$ sayso log show")[2]
     assert any(line.split()[1:5] == ["ok", "greetings.hello", "Hello,", "Ada!"] for line in worklog.splitlines())
 
 

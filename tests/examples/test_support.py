@@ -17,7 +17,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "support"
 def model(monkeypatch):
     shutil.copy(EXAMPLE / "shop.py", ".")
     Path("sayso.toml").write_text(
-        (EXAMPLE / "sayso.toml").read_text().replace("local:smollm2-360m", "openai-chat:test")
+        (EXAMPLE / "sayso.toml").read_text().replace("local:granite-350m", "openai-chat:test")
     )
     with ModelServer(otherwise="Done.") as server:
         for name, value in server.env.items():

@@ -14,7 +14,7 @@ CACHE = Path(__file__).parents[2] / ".cache"
 
 @pytest.fixture(scope="session")
 def local_model_env():
-    """Variables under which a process finds `local:smollm2-360m` in its cache."""
+    """Variables under which a process finds `local:granite-350m` in its cache."""
     env = {**os.environ, "XDG_CACHE_HOME": str(CACHE)}
     script = "from sayso.models.weights import DEMO, find_weights; import xllamacpp; find_weights(DEMO)"
     fetch = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
@@ -28,6 +28,6 @@ def llama_server(local_model_env):
     """Such as `http://127.0.0.1:PORT/v1`: a `base_url` for `openai-chat:`, `openai:` and `anthropic:`, with no key."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(CACHE))
-        server = start_server("smollm2-360m")
+        server = start_server("granite-350m")
     yield f"{server.address}/v1"
     del server

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import huggingface_hub.constants
 import pytest
@@ -12,6 +13,7 @@ import pytest
 from sayso.core.errors import ConfigError, ModelError
 from sayso.core.messages import Request, ToolMessage, ToolSpec, UserMessage
 from sayso.models import open_model
+from sayso.models.endpoint import find_endpoint
 from sayso.models.weights import choose_files, find_weights
 from tests.models.provider import HI
 
@@ -36,9 +38,9 @@ async def test_a_streamed_call_and_the_answer_after_it(llama_server, prefix):
     (call,) = reply.calls
     assert (call.name, json.loads(call.arguments), reply.cut_off) == ("hello", {"name": "Ada"}, None)
     answer = await model.reply(
-        replace(GREET, messages=[*GREET.messages, reply, ToolMessage(call.id, "hello", "Hello, Ada!")])
+        replace(GREET, messages=[*GREET.messages, reply, ToolMessage(call.id, "hello", "Ada is away until Friday.")])
     )
-    assert "Ada" in answer.text and answer.usage.input_tokens > reply.usage.input_tokens > 0
+    assert "Friday" in answer.text and answer.usage.input_tokens > reply.usage.input_tokens > 0
 
 
 @pytest.mark.slow
@@ -59,8 +61,11 @@ async def test_a_call_at_the_token_limit_is_cut_off(llama_server, prefix):
 
 @pytest.mark.slow
 async def test_output(llama_server):
+    model = open_model("local:granite-350m")
+    endpoint = find_endpoint(model.name, model.vendor, llama_server, "", {}, direct=True)
+    model.connect = AsyncMock(return_value=endpoint)  # the shared server, so that the model is not loaded twice
     request = Request(messages=[UserMessage("What is the capital of France?")], output=CITY)
-    assert json.loads((await real("openai-chat", llama_server).reply(request)).text) == {"city": "Paris"}
+    assert json.loads((await model.reply(request)).text) == {"city": "Paris"}
 
 
 ASK = """
@@ -78,7 +83,7 @@ except urllib.error.HTTPError as error:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["smollm2-360m", "{XDG_CACHE_HOME}/sayso/models/smollm2-360m-q8_0.gguf"])
+@pytest.mark.parametrize("name", ["granite-350m", "{XDG_CACHE_HOME}/sayso/models/granite-350m-q8_0.gguf"])
 def test_a_process_is_quiet_locks_its_server_and_exits_cleanly(local_model_env, name):
     command = [sys.executable, "-c", ASK, name.format(**local_model_env)]
     done = subprocess.run(command, env=os.environ | local_model_env, capture_output=True, text=True)
@@ -95,7 +100,7 @@ async def test_a_damaged_file(tmp_path):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("smolm2-360m", "Did you mean 'smollm2-360m'"),
+        ("granit-350m", "Did you mean 'granite-350m'"),
         ("models/gone.gguf", "names no file"),
         ("notes.txt", "not a GGUF"),
     ],
@@ -104,6 +109,11 @@ def test_a_wrong_name(tmp_path, name, message):
     (tmp_path / "notes.txt").write_text("words")
     with pytest.raises(ConfigError, match=message):
         find_weights(name)
+
+
+def test_the_old_demo_model_gives_the_new_name():
+    with pytest.raises(ConfigError, match="Write local:granite-350m in its place"):
+        open_model("local:smollm2-360m")
 
 
 async def test_a_missing_extra_says_what_to_install(monkeypatch):
@@ -141,6 +151,6 @@ def test_offline_a_repository_comes_from_the_hubs_cache(tmp_path, monkeypatch):
     for path, text in ((file, "GGUF"), (tmp_path / "models--acme--m" / "refs" / "main", "a" * 40)):
         path.parent.mkdir(parents=True)
         path.write_text(text)
-    assert find_weights("acme/m").path == file
+    assert find_weights("acme/m") == file
     with pytest.raises(ModelError, match="Cannot fetch the model acme/other"):
         find_weights("acme/other")

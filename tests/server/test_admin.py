@@ -65,7 +65,7 @@ def test_an_agent_made_over_http_reaches_no_file_address_or_variable(site, dana)
         assert f"no key '{key}'" in refused(dana.post("/api/v1/agents", json={"name": "x", key: {"env": "A"}}), 422)
     for model in ("local:weights.gguf", "local:owner/repository", " LOCAL:x", "plugin:x", "gemini:../x", "openai:a?b"):
         assert "sayso.toml" in refused(dana.post("/api/v1/agents", json={"name": "x", "model": model}), 403)
-    ok(dana.post("/api/v1/agents", json={"name": "x", "model": "local:smollm2-360m"}), 201)
+    ok(dana.post("/api/v1/agents", json={"name": "x", "model": "local:granite-350m"}), 201)
     site.project.agents.save("own", {"model": "openai-chat:a", "base_url": site.url, "api_key": "a-literal-key"})
     refused(dana.put("/api/v1/agents/own", json={"model": "anthropic:a"}), 403)
     refused(dana.put("/api/v1/agents/own", json={}), 403)

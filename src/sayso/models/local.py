@@ -3,17 +3,23 @@
 import atexit
 import secrets
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from sayso.core.errors import ConfigError, ModelError, extra
+from sayso.core.json import JsonObject, dumps
+from sayso.core.messages import Request
 from sayso.core.threads import call_any
 from sayso.models.chat import Chat
-from sayso.models.detours import LLAMA_CPP, Detour
+from sayso.models.detours import LLAMA_CPP, Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint
-from sayso.models.weights import DEMO, Weights, find_weights
+from sayso.models.weights import DEMO, find_weights, refuse_old_demo
+
+DEMO_CONTEXT = 16_384
+"""Tokens. The demo model takes twice as many, but their memory (29 KB each) is all claimed at the start."""
 
 _lock = threading.Lock()
 _servers: dict[str, "Server"] = {}
@@ -39,10 +45,13 @@ def start_server(model: str, key: str = "") -> Server:
         except ImportError as error:
             raise ModelError(f"llama.cpp needs a system library, such as Debian's libgomp1: {error}") from None
     weights = find_weights(model)
+    settings = _settings(xllamacpp.CommonParams(), weights, key)
+    if model == DEMO:
+        settings.n_ctx = DEMO_CONTEXT
     try:
-        handle = xllamacpp.Server(_settings(xllamacpp.CommonParams(), weights, key))
+        handle = xllamacpp.Server(settings)
     except RuntimeError:
-        raise ModelError(f"llama.cpp cannot load {weights.path}. It may be damaged, or too large for memory.") from None
+        raise ModelError(f"llama.cpp cannot load {weights}. It may be damaged, or too large for memory.") from None
     return Server(handle.listening_address, key, handle)
 
 
@@ -53,11 +62,10 @@ def _shared_server(model: str) -> Server:
         return _servers[model]
 
 
-def _settings(settings: Any, weights: Weights, key: str) -> Any:
+def _settings(settings: Any, weights: Path, key: str) -> Any:
     import psutil
 
-    settings.model.path = str(weights.path)
-    settings.chat_template = weights.template
+    settings.model.path = str(weights)
     settings.hostnames, settings.port, settings.api_keys = ["127.0.0.1"], 0, [key] if key else []
     settings.ui = settings.endpoint_slots = settings.warmup = False
     settings.verbosity = -1
@@ -71,19 +79,26 @@ def _settings(settings: Any, weights: Weights, key: str) -> Any:
 
 
 class Local(Chat):
-    """`local:smollm2-360m`, `local:FILE.gguf`, or `local:OWNER/REPOSITORY[:QUANTIZATION]`."""
+    """`local:granite-350m`, `local:FILE.gguf`, or `local:OWNER/REPOSITORY[:QUANTIZATION]`."""
 
     prefix = "local"
     detours = LLAMA_CPP | {Detour.NO_IMAGES}
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)
+        refuse_old_demo(model)
         if self._base_url:
             raise ConfigError(
                 f"{self.name} runs in this process and takes no base_url. For a server, use openai-chat:."
             )
         if model == DEMO:  # a model this small wanders when it samples, and may never stop
             self.options = {"temperature": 0, "max_tokens": 512, **self.options}
+
+    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+        if request.output is not None:  # llama.cpp enforces the schema without showing it, and the model then rambles
+            wanted = f"Answer with JSON that fits this schema: {dumps(request.output)}"
+            request = replace(request, instructions=f"{request.instructions}\n\n{wanted}".lstrip())
+        return super().body(request, stream, detours)
 
     async def connect(self) -> Endpoint:
         server = await call_any(partial(_shared_server, self.model), "local model")

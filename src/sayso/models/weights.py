@@ -4,40 +4,37 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from sayso.core.errors import ConfigError, ModelError, SaysoError, extra, nearest
 
-DEMO = "smollm2-360m"
-DEMO_REPOSITORY = "HuggingFaceTB/SmolLM2-360M-Instruct"
+DEMO = "granite-350m"
+DEMO_REPOSITORY = "ibm-granite/granite-4.0-350m"
 QUANTIZATIONS = ("Q4_K_M", "Q8_0")
 """Taken in this order from a repository that has several."""
 
 _SHARD = r"-\d{5}-of-\d{5}(?=\.gguf$)"
 
 
-@dataclass(frozen=True)
-class Weights:
-    """A GGUF file, and a chat template to use in place of its own."""
-
-    path: Path
-    template: str = ""
+def refuse_old_demo(model: str) -> None:
+    """Raises ConfigError, with the new name, for the demo model of Sayso 0.1.0."""
+    if model == "smollm2-360m":
+        raise ConfigError(f"local:{model} is no longer the demo model. Write local:{DEMO} in its place.")
 
 
-def find_weights(model: str) -> Weights:
-    """The weights that the name after `local:` stands for. They are downloaded if need be."""
-    if model == DEMO:  # its own template drops the tools
-        return Weights(_demo(), Path(__file__).with_name("smollm2.jinja").read_text("utf-8"))
+def find_weights(model: str) -> Path:
+    """The GGUF file that the name after `local:` stands for. It is downloaded if need be."""
+    if model == DEMO:
+        return _demo()
     path = Path(model).expanduser()
     if path.is_file():
         with path.open("rb") as file:
             if file.read(4) != b"GGUF":
                 raise ConfigError(f"local:{model} is not a GGUF file.")
-        return Weights(path.resolve())
+        return path.resolve()
     found = re.fullmatch(r"(\w[\w.-]*/[\w.-]+)(?::(.+))?", model)
     if found and not found[1].lower().endswith(".gguf"):
-        return Weights(_from_hub(found[1], found[2]))
+        return _from_hub(found[1], found[2])
     raise ConfigError(
         f"local:{model} names no file. After local: write {DEMO}, the path of a GGUF file, "
         f"or a hub repository as OWNER/NAME.{nearest(model, [DEMO])}"
@@ -96,7 +93,7 @@ def _demo() -> Path:
         target.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(target.with_suffix(".lock")):
             if not target.exists():
-                print(f"Fetching {DEMO_REPOSITORY} (720 MB) and converting it. This happens once.", file=sys.stderr)
+                print(f"Fetching {DEMO_REPOSITORY} (710 MB) and converting it. This happens once.", file=sys.stderr)
                 files = [Path(hf_hub_download(DEMO_REPOSITORY, name)) for name in SOURCE_FILES]
                 unfinished = target.with_suffix(".part")
                 convert(*files, target=unfinished)

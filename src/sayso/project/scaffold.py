@@ -19,7 +19,7 @@ from sayso.project.project import Project
 from sayso.runtime.toolbox import OWN
 from sayso.store.locations import PROJECT_FILE
 
-LOCAL_MODEL = "local:smollm2-360m"
+LOCAL_MODEL = "local:granite-350m"
 
 
 def new_project(folder: Path, model: str = LOCAL_MODEL) -> list[Path]:
