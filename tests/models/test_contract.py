@@ -168,11 +168,10 @@ async def test_odd_schemas_are_adapted_in_a_copy(provider):
     assert schemas == before
 
 
-@pytest.mark.parametrize("schema", [{"type": "string"}, {"properties": {"a": {"$ref": "other.json#/a"}}}])
-async def test_an_impossible_tool_is_named(provider, schema):
+async def test_an_impossible_tool_is_named(provider):
     provider.model().check(ADD_NOTE)
     with pytest.raises(ConfigError, match=f"{provider.prefix}:m cannot take the tool 'odd'"):
-        provider.model().check(ToolSpec("odd", "", schema))
+        provider.model().check(ToolSpec("odd", "", {"type": "string"}))
 
 
 async def test_messages_and_tools_are_encoded_once(provider, monkeypatch):

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 from sayso.core.messages import Request, ToolSpec
 from sayso.models import open_model, schemas
 from sayso.models.chat import output_format
+from sayso.schema.walk import nodes
 
 
 class Line(BaseModel):
@@ -30,12 +31,12 @@ INVOICE = {"first": {"kind": "line", "cents": 0, "default": "x"}, "note": None}
 
 def test_openai_gets_a_closed_schema_with_everything_required():
     wanted = output_format(Invoice.model_json_schema())
-    objects = [node for node in schemas.nodes(wanted["schema"]) if node.get("type") == "object"]
+    objects = [node for node in nodes(wanted["schema"]) if node.get("type") == "object"]
     assert wanted["strict"] and len(objects) == 2
     assert all(
         node["additionalProperties"] is False and node["required"] == list(node["properties"]) for node in objects
     )
-    assert all(len(node) == 1 for node in schemas.nodes(wanted["schema"]) if "$ref" in node)
+    assert all(len(node) == 1 for node in nodes(wanted["schema"]) if "$ref" in node)
     assert not jsonschema_rs.is_valid(wanted["schema"], INVOICE)
     assert jsonschema_rs.is_valid(wanted["schema"], {**INVOICE, "first": {**INVOICE["first"], "cents": 1}})
 
@@ -72,7 +73,7 @@ def test_a_union_at_the_root_allows_every_branch():
 
 
 def test_names_and_values_that_look_like_keywords_are_left_alone():
-    properties = {"$schema": {"type": "string"}, "$ref": {"default": {"$ref": "x", "type": "array"}}, "any": True}
+    properties = {"$schema": {"type": "string"}, "$ref": {"default": {"$ref": "x", "type": "array"}}, "any": {}}
     schema = {"type": "object", "properties": properties}
     assert schemas.parameters(ToolSpec("odd", "", schema), "m") == schema
 

@@ -117,12 +117,11 @@ def test_remote_tools_that_are_unclassified_held_or_do_not_fit_a_condition():
     assert held.startswith("warning") and "sayso tools accept files" in held
 
 
-def test_a_tool_that_the_agents_model_cannot_take():
+def test_only_a_tool_that_cannot_be_used_is_named():
     by_id = {"$id": "urn:odd", "properties": {"a": {"$ref": "urn:odd#/$defs/word"}}, "$defs": {"word": {}}}
     offer(odd=by_id, wrong={"type": "array"})
     Path("sayso.toml").write_text(SHOP + FILES)
     with load() as project:
         project.runtime.admin.set_rule(Rule(source="files", operation="*", severity="read-only"))
-    problem, wrong = problems(FILES + "[agents.a]\nmodel = 'gemini:m'\napi_key = 'k'\ntools = ['files.*']")
-    assert problem.startswith("error: Agent a") and "files__odd" in problem
+    (wrong,) = problems(FILES + "[agents.a]\nmodel = 'gemini:m'\napi_key = 'k'\ntools = ['files.*']")
     assert "files.wrong cannot be called" in wrong

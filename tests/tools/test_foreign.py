@@ -59,7 +59,8 @@ def test_a_string_that_any_member_of_a_union_allows_is_kept():
     [
         False,
         {"type": "string"},
-        {"type": "dict"},
+        {"type": "record"},
+        {"$defs": {"unused": {"$ref": "#/parts/a"}}, "parts": {"a": {"properties": "b"}}},
         {"properties": {"a": {"pattern": "("}}},
         {"properties": {"a": {"$ref": "#/$defs/gone"}}},
         {"required": ["a"], "additionalProperties": False},

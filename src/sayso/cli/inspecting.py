@@ -45,7 +45,7 @@ def verdict_for(tool: Governed, tier: Tier) -> Verdict:
 def state_of(tool: Governed) -> str:
     """`ready`, or in a word why nobody may call it."""
     if tool.held:
-        return "held" if tool.held.rule == "pin" else "off"
+        return {"pin": "held", "unusable": "unusable"}.get(tool.held.rule, "off")
     return "unclassified" if tool.ruling.severity is None else "faulty" if tool.ruling.fault else "ready"
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
-from sayso.core.json import JsonObject, fingerprint
+from sayso.core.json import Json, JsonObject, fingerprint
 from sayso.core.messages import ToolSpec
 from sayso.core.settings import Reveal, Settings
 from sayso.core.values import Context, Severity
@@ -76,6 +76,8 @@ class Operation:
     """Defined by someone else: its definition is pinned, and the model sees it as `source__name`."""
     hints: JsonObject = field(default_factory=dict)
     """A remote tool's own annotations, in MCP's spelling. They are pinned, and only ever suggest a severity."""
+    unusable: str | None = None
+    """Why Sayso cannot call it, if so. It is then offered to nobody. This is not pinned."""
     origin: object = None
     """The function, class or instance that it was declared by."""
 
@@ -98,6 +100,10 @@ class Operation:
         """What is pinned, and what an approval is bound to."""
         return {"description": self.description, "schema": self.schema, "hints": self.hints}
 
+    def matches(self, pinned: JsonObject | None) -> bool:
+        """Whether a pin is of this definition. It may be from a release that could not read the schema."""
+        return pinned in (self.definition, {**self.definition, **blanked(self.schema, self.hints)})
+
     @cached_property
     def version(self) -> str:
         """Changes when the definition does."""
@@ -107,6 +113,11 @@ class Operation:
     def spec(self) -> ToolSpec:
         """The definition as a model gets it."""
         return ToolSpec(self.wire_name, self.description, self.schema, self.cache)
+
+
+def blanked(schema: Json, hints: JsonObject) -> JsonObject:
+    """The `schema` and `hints` of a tool whose schema cannot be read. It is kept among the hints, to be pinned."""
+    return {"schema": {"type": "object"}, "hints": {**hints, "unusableSchema": schema}}
 
 
 @runtime_checkable

@@ -12,6 +12,7 @@ from sayso.core.json import Json, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.threads import block, blocking
 from sayso.integrations.bridge import Attempt, Bridge, Outcome, PerRun, chosen
+from sayso.schema.adapt import shared_parameters
 
 
 async def asayso_tools(agent: Agent, *, user: PerRun[RunnableConfig] = None) -> list[BaseTool]:
@@ -31,7 +32,7 @@ class SaysoTool(BaseTool):
     _user: PerRun[RunnableConfig] = PrivateAttr()
 
     def __init__(self, bridge: Bridge, spec: ToolSpec, user: PerRun[RunnableConfig]) -> None:
-        super().__init__(name=spec.name, description=spec.description, args_schema=plain(spec.schema))
+        super().__init__(name=spec.name, description=spec.description, args_schema=plain(shared_parameters(spec)))
         self._bridge, self._spec, self._user = bridge, spec, user
 
     def _to_args_and_kwargs(self, tool_input: Json, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:

@@ -16,6 +16,7 @@ from sayso.core.messages import ToolSpec
 from sayso.core.results import Call
 from sayso.core.threads import blocking
 from sayso.integrations.bridge import Attempt, Bridge, PerRun, chosen
+from sayso.schema.adapt import shared_parameters
 
 Context = RunContextWrapper[Any]
 
@@ -52,7 +53,7 @@ class SaysoTools:
         return FunctionTool(
             name=spec.name,
             description=spec.description,
-            params_json_schema=plain(spec.schema),
+            params_json_schema=plain(shared_parameters(spec)),
             strict_json_schema=False,
             is_enabled=partial(self._is_offered, spec.name),
             needs_approval=partial(self._waits, spec.name),

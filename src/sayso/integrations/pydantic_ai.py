@@ -11,6 +11,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from sayso.agent import Agent
 from sayso.core.json import JsonObject, dumps, loads, plain
 from sayso.integrations.bridge import Attempt, Bridge, PerRun, chosen
+from sayso.schema.adapt import shared_parameters
 
 _UNREADABLE = "sayso: not a JSON object"
 
@@ -50,7 +51,7 @@ class SaysoToolset(AbstractToolset[Any]):
                 tool_def=ToolDefinition(
                     name=tool.spec.name,
                     description=tool.spec.description,
-                    parameters_json_schema=plain(tool.spec.schema),
+                    parameters_json_schema=plain(shared_parameters(tool.spec)),
                     strict=False,
                     sequential=not tool.runs_beside_others,
                 ),

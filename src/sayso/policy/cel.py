@@ -18,6 +18,7 @@ from sayso.policy.kinds import ANYTHING, Kind, of_type
 from sayso.policy.paths import inside
 from sayso.policy.syntax import Node, tree_of
 from sayso.policy.typecheck import COMPARISONS, TypeCheck, walk
+from sayso.schema.dialects import upgraded
 
 _EARLIER = {"type": "object", "properties": {"tool": {"type": "string"}, "args": {"type": "object"}, "content": {}}}
 _SCOPE = {
@@ -71,7 +72,8 @@ class Expression:
         source = program(text)
         self.text = text
         self._compiled, self._gives, self._tool = source.compiled, gives, operation.full_name
-        self._args = Kind({"type": "object", **operation.schema}, root=operation.schema)
+        schema = upgraded(operation.schema)
+        self._args = Kind({"type": "object", **schema}, root=schema)
         TypeCheck(source.tree, shared).require(source.tree, _SCOPE | {"args": self._args}, *filter(None, [gives]))
         nodes = list(walk(source.tree))
         self.variables = frozenset(node.name for node in nodes if node.kind == "name") & _SCOPE.keys()

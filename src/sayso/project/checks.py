@@ -77,11 +77,9 @@ def _of_tools(everything: Toolbox) -> Iterator[Problem]:
     for name, tool in everything.tools.items():
         if tool.held:
             yield Problem(Level.ERROR if tool.held.rule == "unmatched rule" else Level.WARNING, tool.held.reason)
-        if "unusableSchema" in tool.operation.hints:
-            yield Problem(Level.WARNING, f"{name} cannot be called, as its server gives a wrong schema for it.")
         if tool.ruling.fault:
             yield Problem(Level.ERROR, tool.ruling.fault.reason)
-        if tool.ruling.severity is None:
+        if tool.ruling.severity is None and not tool.operation.unusable:
             fix = classifying_command(tool.operation)
             yield Problem(Level.WARNING, f"{name} is unclassified, so it never runs. To classify it: {fix}")
 

@@ -160,9 +160,10 @@ class Admin:
         """How a source's tools differ now from their pins."""
         operations, pinned = await self._remote(source)
         present = {operation.name: operation.definition for operation in operations}
+        unchanged = {operation.name for operation in operations if operation.matches(pinned.get(operation.name))}
         changes = [
             PinChange(f"{source}.{name}", "removed" if not new else "changed" if old else "new", _diff(old, new))
-            for name in sorted({*present, *pinned})
+            for name in sorted({*present, *pinned} - unchanged)
             if (old := pinned.get(name)) != (new := present.get(name))
         ]
         return PinReview(source, self._scrubbed(changes), fingerprint(present))

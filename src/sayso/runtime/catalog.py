@@ -322,10 +322,9 @@ def _held(operation: Operation, config: Config, switches: dict[str, bool]) -> Ve
     name = operation.full_name
     if not switches.get(name, True):
         return Verdict("deny", "switch", f"{name} is switched off for this agent.")
-    if (
-        operation.remote
-        and (pinned := config.pins.get(operation.source, {}).get(operation.name)) != operation.definition
-    ):
+    if operation.unusable:
+        return Verdict("deny", "unusable", f"{name} cannot be called, and is left out: {operation.unusable}")
+    if operation.remote and not operation.matches(pinned := config.pins.get(operation.source, {}).get(operation.name)):
         news = "has changed since it was accepted" if pinned else "is new in its source"
         return Verdict(
             "deny", "pin", f"{name} {news}, and is held. Review it with: sayso tools accept {operation.source}"

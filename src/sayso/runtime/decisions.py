@@ -101,7 +101,7 @@ async def approve(
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
     operation = tool_of(state.start.caller, call.tool)
-    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}))(edit)
+    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}, remote=True))(edit)
     if operation:
         ruling = (await catalog.config()).policy.ruling(operation)
         verdict = ruling.judge(Facts(arguments.json, state.start.caller, earlier_results(state)))

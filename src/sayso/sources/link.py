@@ -40,6 +40,8 @@ class Definition:
     description: str
     schema: Json
     hints: JsonObject = field(default_factory=dict)
+    unusable: str | None = None
+    """Why Sayso cannot call it, whatever its schema."""
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,9 @@ class McpLink(Link):
             if inbound.find_invalid_x_mcp_header(schema):
                 return None  # as the specification demands
             self._mirrored[name] = inbound.x_mcp_header_map(schema)
-        return Definition(name, str(tool.get("description") or ""), schema, hints)
+        needs_tasks = isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required"
+        unusable = "it runs only as an MCP task, and Sayso does not start those." if needs_tasks else None
+        return Definition(name, str(tool.get("description") or ""), schema, hints, unusable)
 
     async def _call(self, name: str, arguments: JsonObject, more: JsonObject) -> JsonObject:
         headers = inbound.mcp_param_headers(self._mirrored.get(name, {}), arguments)

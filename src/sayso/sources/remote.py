@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError, extra
 from sayso.core.json import JsonObject, as_text, fingerprint, plain
-from sayso.core.operation import Arguments, Invocation, Operation
+from sayso.core.operation import Arguments, Invocation, Operation, blanked
 from sayso.core.settings import Credential, Reveal
 from sayso.core.threads import at_home, call_any
 from sayso.core.values import Result, seconds
@@ -161,15 +161,15 @@ class RemoteSource(ABC):
         self._listed, self._outage = _Listed(link, changes, time.monotonic() + listing.lifetime, secrets), None
 
     def _operation(self, tool: Definition, digest: str) -> Operation:
-        schema, hints = plain(tool.schema), plain(tool.hints)
+        schema, hints, unusable = plain(tool.schema), plain(tool.hints), tool.unusable
         try:
-            if not isinstance(schema, dict) or schema.setdefault("type", "object") != "object":
+            if not isinstance(schema, dict) or schema.setdefault("type", "object") not in ("object", "OBJECT"):
                 raise ConfigError("it does not describe an object")
-            parse = foreign_parser(schema)
+            parse = foreign_parser(schema, remote=True)
         except ConfigError as error:
-            # A provider would refuse the whole request over this schema, so the model gets a blank one.
-            schema, hints = {"type": "object"}, {**hints, "unusableSchema": schema}
-            parse = partial(_refuse, f"{self.name}.{tool.name} cannot be called: its server's schema is wrong: {error}")
+            schema, hints = blanked(schema, hints).values()
+            unusable = f"its server's schema is wrong: {_said(error)}"
+            parse = partial(_refuse, f"{self.name}.{tool.name} cannot be called: {unusable}")
         return Operation(
             source=self.name,
             name=plain(tool.name),
@@ -177,6 +177,7 @@ class RemoteSource(ABC):
             schema=schema,
             hints=hints,
             parse=parse,
+            unusable=unusable,
             run=lambda invocation: at_home(self._run(tool, digest, invocation)),
             remote=True,
             allow_repeats=self._allow_repeats,
@@ -235,7 +236,7 @@ def _said(cause: object) -> str:
 
 def _digested(tool: Definition) -> tuple[str, Definition]:
     try:
-        return fingerprint(plain([tool.name, tool.description, tool.schema, tool.hints])), tool
+        return fingerprint(plain([tool.name, tool.description, tool.schema, tool.hints, tool.unusable])), tool
     except (ValueError, RecursionError):
         return _digested(Definition(tool.name, tool.description, "nested too deeply"))
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sayso.core.errors import InvalidArguments, nearest
 from sayso.core.json import Json, JsonObject, dumps, loads
-from sayso.tools.shape import Shape
+from sayso.schema.shape import Shape
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
@@ -28,7 +28,7 @@ class Checker:
     def __init__(self, schema: JsonObject, **options: Any) -> None:
         import jsonschema_rs
 
-        self._schema = schema
+        self.schema = schema
         self.shape = Shape.of(schema)
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
 
@@ -69,7 +69,7 @@ class Checker:
 
     def _beside(self, error: "ValidationError") -> JsonObject:
         """The subschema that holds the keyword that failed."""
-        node: Any = self._schema
+        node: Any = self.schema
         try:
             for step in error.schema_path[:-1]:
                 node = node[step]

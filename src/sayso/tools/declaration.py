@@ -14,11 +14,11 @@ from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.settings import Settings
 from sayso.core.threads import call_any
 from sayso.core.values import Context
+from sayso.schema.shape import Shape
 from sayso.tools.docstrings import Words
 from sayso.tools.foreign import foreign_parser
 from sayso.tools.options import HOOKS, checked, python_name
 from sayso.tools.parameters import Parameters
-from sayso.tools.shape import Shape
 from sayso.tools.signature import VARIADIC, Plan, annotation_of, injected_kind, parameters_of, positional_only
 
 

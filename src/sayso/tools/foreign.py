@@ -6,17 +6,21 @@ from collections.abc import Callable
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject
 from sayso.core.operation import Arguments
+from sayso.schema.adapt import portable
+from sayso.schema.dialects import upgraded
+from sayso.schema.loosen import dangling, drop_dangling
+from sayso.schema.shape import Shape
 from sayso.tools.checking import Checker, clip, invalid, undeclared
-from sayso.tools.shape import Shape
 
 
-def foreign_parser(schema: JsonObject) -> Callable[[JsonObject], Arguments]:
+def foreign_parser(schema: JsonObject, *, remote: bool = False) -> Callable[[JsonObject], Arguments]:
     """Checks arguments against the schema as it is written. Raises ConfigError if none could ever fit.
 
     An undeclared argument is invalid, unless the schema says that it takes extras or lists no properties at all.
+    A reference that leads nowhere is an error, unless the schema is `remote`: its server then checks that value.
     """
-    checker = _compiled(schema)
-    shape = checker.shape
+    checker = _compiled(schema, remote)
+    schema, shape = checker.schema, checker.shape
     if shape.types is not None and "object" not in shape.types:
         raise ConfigError('The schema must describe an object: give it "type": "object".')
     if schema.get("additionalProperties") is False and not schema.get("patternProperties"):
@@ -36,13 +40,22 @@ def foreign_parser(schema: JsonObject) -> Callable[[JsonObject], Arguments]:
     return parse
 
 
-def _compiled(schema: JsonObject) -> Checker:
+def _compiled(schema: JsonObject, remote: bool) -> Checker:
     if not isinstance(schema, dict):
         raise ConfigError(
             f'The schema must be a JSON object such as {{"type": "object"}}, not {type(schema).__name__}.'
         )
     try:
-        return Checker(schema, validate_formats=False)
+        schema = upgraded(schema)
+        try:
+            checker = Checker(schema, validate_formats=False)
+        except ValueError:
+            if not remote or any(node is schema for node in dangling(schema)):  # at the root, nothing would be known
+                raise
+            drop_dangling(schema)
+            checker = Checker(schema, validate_formats=False)
+        portable(schema)  # the validator skips parts that it never uses, and a fault in those would fail a whole list
+        return checker
     except Exception as error:
         place = "/".join(map(str, getattr(error, "instance_path", ())))
         problem = clip(str(error).partition("\n")[0], 300)

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from sayso.core.errors import ConfigError, InvalidArguments
 from sayso.core.json import Json, JsonObject, leaves
 from sayso.core.operation import Arguments
+from sayso.schema.shape import Shape
 from sayso.tools.checking import Checker
 from sayso.tools.plain import Plain, plain_type
-from sayso.tools.shape import Shape
 from sayso.tools.signature import namespace_of
 
 if TYPE_CHECKING:

@@ -54,13 +54,13 @@ class Service(ABC):
         """The request as the desk takes it."""
         return Request(self.client(ctx), params.name, params.arguments or {})
 
-    async def tools(self, client: Client) -> list[JsonObject]:
-        """The client's list of tools."""
-        return [wire.tool(spec, governed) for spec, governed in await self.desk.tools(client)]
+    async def tools(self, client: Client, version: str) -> list[JsonObject]:
+        """The client's list of tools, for its version of the protocol."""
+        return [wire.tool(spec, governed, version) for spec, governed in await self.desk.tools(client)]
 
     async def _list_tools(self, ctx: Context, params: types.PaginatedRequestParams) -> JsonObject:
         try:
-            tools = await self.tools(self.client(ctx))
+            tools = await self.tools(self.client(ctx), ctx.protocol_version)
         except SaysoError as error:
             raise MCPError(types.INTERNAL_ERROR, self._told(error)) from None
         return {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}

@@ -43,14 +43,15 @@ class _OneClient(Service):
         self._client, self._listeners = client, InMemorySubscriptionBus()
         self._session: ServerSession | None = None
         self._listed: list[JsonObject] | None = None
+        self._version = ""
         super().__init__(client.agent.runtime, on_subscriptions_listen=ListenHandler(self._listeners))
 
     def client(self, ctx: Context) -> Client:
         self._session = None if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else ctx.session
         return self._client
 
-    async def tools(self, client: Client) -> list[JsonObject]:
-        self._listed = await super().tools(client)
+    async def tools(self, client: Client, version: str) -> list[JsonObject]:
+        self._listed, self._version = await super().tools(client, version), version
         return self._listed
 
     async def announce_changes(self) -> None:
@@ -67,7 +68,7 @@ class _OneClient(Service):
 
     async def _announce(self) -> None:
         with suppress(SaysoError):  # the client hears of it when it next asks for something
-            if (known := self._listed) is not None and known != await self.tools(self._client):
+            if (known := self._listed) is not None and known != await self.tools(self._client, self._version):
                 await self._listeners.publish(ToolsListChanged())
                 if self._session:
                     await self._session.send_tool_list_changed()

@@ -9,8 +9,12 @@ from sayso.core.results import Call
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Severity
 from sayso.runtime.toolbox import Governed
+from sayso.schema.adapt import shared_parameters
+from sayso.schema.dialects import DIALECT
 from sayso.server.gateway.desk import Outcome
 
+FIRST_WITH_ROOT_UNIONS = "2026-07-28"
+"""From this version on, the specification and its conformance suite have a server keep them."""
 FIRST_WITH_LINKS = "2025-06-18"
 FIRST_WITH_AUDIO = "2025-03-26"
 
@@ -23,7 +27,7 @@ _AWAITED = {
 _COLLECT = "call the tool again with exactly the same arguments. That goes on with this call, and never repeats it."
 
 
-def tool(spec: ToolSpec, governed: Governed | None) -> JsonObject:
+def tool(spec: ToolSpec, governed: Governed | None, version: str) -> JsonObject:
     """A tool's entry in the list. Its hints are what policy says, never what its own server claims."""
     severity = governed.ruling.severity if governed else Severity.READ_ONLY
     hints = {
@@ -34,7 +38,9 @@ def tool(spec: ToolSpec, governed: Governed | None) -> JsonObject:
     if governed and governed.ruling.untrusted:
         hints["openWorldHint"] = True
     # No output schema is promised: a shield, the size limit or a lost result may leave a call that is done with text.
-    schema = {**spec.schema, "type": "object"}
+    schema = shared_parameters(spec, root_unions=version >= FIRST_WITH_ROOT_UNIONS)
+    if spec.schema.get("$schema") == DIALECT:
+        schema = {"$schema": DIALECT, **schema}
     return {"name": spec.name, "description": spec.description, "inputSchema": schema, "annotations": hints}
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.runtime.settings import Setting
+from sayso.schema.dialects import upgraded
 
 Kind = Literal["text", "long", "secret", "number", "choice", "several", "json"]
 ABSENT = object()
@@ -94,6 +95,7 @@ def field(name: str, schema: Json, value: Json = ABSENT, *, root: Json = None, r
 
 def fields(schema: Json, values: JsonObject | None = None) -> list[Field] | None:
     """A control for each property of an object and for each value besides. None if the schema lists no properties."""
+    schema = upgraded(schema) if isinstance(schema, dict) else schema
     simple, values = _simplified(schema, schema), values or {}
     properties = simple.get("properties")
     if not isinstance(properties, dict) or "" in {*properties, *values}:

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
-from urllib.parse import unquote
 
 from sayso.core.json import Json, JsonObject
+from sayso.schema.walk import resolve
 
 _TYPE_OF = {type(None): "null", bool: "boolean", int: "integer", float: "number", str: "string", list: "array"}
 
@@ -40,7 +39,7 @@ class Shape:
         for part in waiting:
             if isinstance(part, dict) and id(part) not in found:
                 found[id(part)] = part
-                waiting += [self._target(part), part.get("then"), part.get("else")]
+                waiting += [resolve(self._root, part.get("$ref")), part.get("then"), part.get("else")]
                 waiting += [member for key in ("allOf", "anyOf", "oneOf") for member in _list(part.get(key))]
                 waiting += [s for key in ("dependentSchemas", "dependencies") for s in _map(part.get(key)).values()]
         return list(found.values())
@@ -107,18 +106,6 @@ class Shape:
             fields[name] = self._shape([*schemas, *(schema for part in others for schema in _extra_schemas(part))])
         return fields
 
-    def _target(self, schema: JsonObject) -> Json:
-        reference = schema.get("$ref")
-        if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-            return None
-        node: Any = self._root
-        try:
-            for step in unquote(reference).split("/")[1:]:
-                node = node[int(step) if isinstance(node, list) else step.replace("~1", "/").replace("~0", "~")]
-        except (LookupError, TypeError, ValueError):
-            return None
-        return node
-
     def _types(self, schema: Json, above: tuple[int, ...]) -> frozenset[str] | None:
         if not isinstance(schema, dict) or id(schema) in above or len(above) > 8:
             return None
@@ -129,9 +116,8 @@ class Shape:
         above = (*above, id(schema))
         if members := _list(schema.get("anyOf") or schema.get("oneOf")):
             return _union(self._types(member, above) for member in members)
-        return next(
-            filter(None, (self._types(s, above) for s in [self._target(schema), *_list(schema.get("allOf"))])), None
-        )
+        parts = [resolve(self._root, schema.get("$ref")), *_list(schema.get("allOf"))]
+        return next(filter(None, (self._types(part, above) for part in parts)), None)
 
 
 def _union(sets: Iterable[frozenset[str] | None]) -> frozenset[str] | None:

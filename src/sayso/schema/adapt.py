@@ -1,0 +1,106 @@
+"""Copies of schemas in the shapes that providers and MCP clients take. Arguments are checked against the original."""
+
+from sayso.core.errors import ConfigError
+from sayso.core.json import Json, JsonObject, dumps, loads
+from sayso.core.messages import ToolSpec
+from sayso.schema.dialects import upgraded
+from sayso.schema.loosen import drop_dangling, move_to_description, relax_around
+from sayso.schema.patterns import is_portable
+from sayso.schema.references import keeping_references
+from sayso.schema.walk import UNIONS, nodes, resolve, types
+
+_NOT_AT_ROOT = (*UNIONS, "not", "enum", "const")
+
+
+def portable(schema: JsonObject) -> JsonObject:
+    """A copy in JSON Schema 2020-12, without the parts over which a provider or a client refuses all tools."""
+    root = upgraded(schema)
+    drop_dangling(root)
+    relax_around(root, [node for node in list(nodes(root)) if _drop_patterns(node)])
+    _inline_root_reference(root)
+    with keeping_references(root):
+        for node in list(nodes(root)):
+            node.pop("$schema", None)
+            _replace_booleans(node)
+            if "array" in types(node):
+                node.setdefault("items", {})
+    return root
+
+
+def tool_parameters(schema: JsonObject, *, root_unions: bool = False) -> JsonObject:
+    """A tool's portable schema, with one plain object at its root. Raises ConfigError if it describes no object.
+
+    With `root_unions`, a union at the root stays as it is.
+    """
+    root = portable(schema)
+    if "object" not in (types(root) or ["object"]):
+        raise ConfigError("its schema must describe an object.")
+    root |= {"type": "object", "properties": root.get("properties") or {}}
+    if not root_unions:
+        with keeping_references(root):
+            for name, choices in _branch_properties(root, root, set()).items():
+                root["properties"].setdefault(name, choices[0] if len(choices) == 1 else {"anyOf": choices})
+            move_to_description(root, _NOT_AT_ROOT)
+    return root
+
+
+def shared_parameters(spec: ToolSpec, *, root_unions: bool = False) -> JsonObject:
+    """`tool_parameters`, worked out once for each definition. Do not change the result."""
+    if (key := f"{__name__}:{root_unions}") not in spec.wire:
+        spec.wire[key] = tool_parameters(spec.schema, root_unions=root_unions)
+    parameters: JsonObject = spec.wire[key]
+    return parameters
+
+
+def _drop_patterns(node: JsonObject) -> bool:
+    """Moves the patterns that a provider may refuse into the description. Returns whether there were any."""
+    keywords = [] if is_portable(node.get("pattern", "")) else ["pattern"]
+    if not all(map(is_portable, node.get("patternProperties", ()))):
+        keywords += ["patternProperties", "additionalProperties", "unevaluatedProperties"]
+    move_to_description(node, keywords)
+    return bool(keywords)
+
+
+def _replace_booleans(node: JsonObject) -> None:
+    """The schemas `true` and `false` are legal, but the TypeScript MCP client, for one, takes only objects."""
+    if properties := node.get("properties"):
+        node["properties"] = {
+            name: {} if each is True else each for name, each in properties.items() if each is not False
+        }
+    if isinstance(node.get("items"), bool):
+        if node["items"] is False:
+            length = len(node.get("prefixItems", ()))
+            node["maxItems"] = min(length, node.get("maxItems", length))
+        node["items"] = {}
+
+
+def _inline_root_reference(root: JsonObject) -> None:
+    seen = set()
+    while "$ref" in root and (reference := root.pop("$ref")) not in seen:
+        seen.add(reference)
+        if isinstance(target := resolve(root, reference), dict):
+            with keeping_references(root):
+                root |= _merged(root, loads(dumps(target)))
+
+
+def _merged(own: JsonObject, other: JsonObject) -> JsonObject:
+    merged = other | own
+    if "properties" in own and "properties" in other:
+        merged["properties"] = other["properties"] | own["properties"]
+    if "required" in own and "required" in other:
+        merged["required"] = list(dict.fromkeys(other["required"] + own["required"]))
+    return merged
+
+
+def _branch_properties(root: JsonObject, node: JsonObject, seen: set[int]) -> dict[str, list[Json]]:
+    """Every schema that the branches of a union give each property."""
+    found: dict[str, list[Json]] = {}
+    branches = [branch for key in UNIONS for branch in node.get(key, ())]
+    for branch in [*branches, resolve(root, node.get("$ref"))]:
+        if isinstance(branch, dict) and id(branch) not in seen:
+            seen.add(id(branch))
+            own = [(name, [schema]) for name, schema in branch.get("properties", {}).items()]
+            for name, schemas in [*own, *_branch_properties(root, branch, seen).items()]:
+                choices = found.setdefault(name, [])
+                choices += [schema for schema in schemas if schema not in choices]
+    return found
