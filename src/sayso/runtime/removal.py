@@ -17,10 +17,11 @@ def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
 
 
 def detach_user(sql: Sql, name: str) -> None:
-    """Cuts a name off from the runs and cached results that were made for it."""
+    """Cuts a name off from the runs, cached results and idempotency keys that were made for it."""
     removals.detach_runs(sql, "user", name)
     prefix = fingerprint(name)  # as `erasure.cache_name` begins
-    sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (prefix, prefix + "~"))
+    for kind in ("cache", "request", "answer"):
+        sql.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
 
 
 def agent_leftovers(store: Store, sql: Sql, agent: str) -> list[Change]:

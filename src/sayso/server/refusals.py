@@ -7,6 +7,7 @@ from starlette.responses import JSONResponse
 
 from sayso.core import errors
 from sayso.server.sessions import NotSignedIn, Throttled
+from sayso.store.versions import Stale
 
 _log = logging.getLogger("sayso")
 
@@ -14,6 +15,7 @@ _STATUSES: dict[type[Exception], int] = {
     NotSignedIn: 401,
     errors.Forbidden: 403,
     errors.NotFound: 404,
+    Stale: 412,
     errors.Conflict: 409,
     errors.ConfigError: 422,
     errors.InvalidArguments: 422,

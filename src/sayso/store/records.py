@@ -13,7 +13,7 @@ from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
 from sayso.store.keys import Key
 
-ENCRYPTED = ("setting", "secret", "cache", "agent")
+ENCRYPTED = ("setting", "secret", "cache", "agent", "answer")
 LONGEST_NAME = 2000
 """PostgreSQL cannot index much more."""
 

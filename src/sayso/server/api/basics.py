@@ -1,21 +1,24 @@
 """What the routes share: who may come in, and the shapes of bodies and listings."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 
 from sayso.core.errors import Forbidden
 from sayso.core.json import Json, loads
+from sayso.server import idempotency
 from sayso.server.sessions import NotSignedIn
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
+from sayso.store import versions
 from sayso.store.driver import Sql
 from sayso.store.listings import Filter
 
@@ -53,17 +56,51 @@ class _JsonRequest(Request):
 
 
 class Route(APIRoute):
+    """A route whose body is read as Sayso reads JSON. An action of the API also honours `Idempotency-Key`."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handler = super().get_route_handler()
+        starts_run = "idempotency_key" in inspect.signature(self.endpoint).parameters
 
         async def handle(request: Request) -> Response:
-            return await handler(_JsonRequest(request.scope, request.receive))
+            request = _JsonRequest(request.scope, request.receive)
+            if request.method in ("GET", "HEAD") or not request.scope["path"].startswith("/api/"):
+                return await handler(request)
+            return await idempotency.once(request, handler, starts_run=starts_run)
 
         return handle
 
 
+IdempotencyKey = Annotated[
+    str | None, Header(min_length=1, max_length=255, description="A repeat with this key gets the first one's result.")
+]
+"""Only a route that starts a run takes this as `idempotency_key`, and hands it to the runtime."""
+
+
+async def _takes_key(idempotency_key: IdempotencyKey = None) -> None:
+    """Puts the header in the OpenAPI document, and checks its length."""
+
+
+class _ApiRouter(APIRouter):
+    def add_api_route(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        if "GET" not in options["methods"]:
+            options["dependencies"] = [*(options.get("dependencies") or ()), Depends(_takes_key)]
+        super().add_api_route(path, endpoint, **options)
+
+
+async def _version(
+    if_match: Annotated[str | None, Header(max_length=64, description="The `version` that was read.")] = None,
+    if_none_match: Annotated[Literal["*"] | None, Header(description="The thing must not exist yet.")] = None,
+) -> str | None:
+    return versions.ABSENT if if_none_match else None if if_match is None else if_match.strip().strip('"')
+
+
+Version = Annotated[str | None, Depends(_version)]
+"""The version that the caller's change is based on. A route hands it to the write, which refuses a stale one."""
+
+
 def api_router(tag: str) -> APIRouter:
-    return APIRouter(
+    return _ApiRouter(
         prefix="/api/v1",
         tags=[tag],
         route_class=Route,

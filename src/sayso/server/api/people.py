@@ -12,6 +12,7 @@ from sayso.server.accounts import Token, User
 from sayso.server.api.basics import Admin, Anyone, Body, Person, TheSite, api_router
 from sayso.server.cookies import address_of, set_cookie
 from sayso.server.gateway.marks import reset_mark, untrusted_mark
+from sayso.server.idempotency import never_replay
 from sayso.server.sessions import NotSignedIn
 from sayso.server.site import Site
 
@@ -136,11 +137,12 @@ def list_tokens(site: TheSite, visitor: Admin) -> list[TokenView]:
 
 
 @router.post("/tokens", status_code=201)
-def create_token(site: TheSite, visitor: Admin, body: NewToken) -> IssuedToken:
+def create_token(site: TheSite, visitor: Admin, body: NewToken, request: Request) -> IssuedToken:
     """Makes a token."""
     if body.agent and body.agent not in site.project.agents:
         site.project.agents[body.agent]  # which raises, with the nearest name
     token, bearer = site.accounts.create_token(by=visitor.name, **body.model_dump())
+    never_replay(request, f"The token {token.name!r} was made, and is never shown again. Revoke it and make another.")
     return IssuedToken(**vars(token), token=bearer)
 
 

@@ -1,8 +1,6 @@
 """Starting, reading, following and cancelling runs."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Annotated
@@ -13,30 +11,25 @@ from pydantic import Field
 
 from sayso.agent.conversation import thread_of
 from sayso.agent.options import RunOptions
-from sayso.core.errors import ConfigError, Conflict, Forbidden, NotFound
+from sayso.core.errors import Forbidden, NotFound
 from sayso.core.events import RunStarted
-from sayso.core.json import Json, JsonObject, fingerprint
+from sayso.core.json import Json, JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.values import Usage
 from sayso.server import streams
 from sayso.server.accounts import label
-from sayso.server.api.basics import Body, Client, Name, Page, TheSite, Wanted, api_router, paged
+from sayso.server.api.basics import Body, Client, IdempotencyKey, Name, Page, TheSite, Wanted, api_router, paged
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
-from sayso.store import Store, listings
+from sayso.store import listings
 from sayso.store.damage import salvage
-from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry
 from sayso.store.listings import Filter
 from sayso.workers.advancing import STALLED
 
 router = api_router("runs")
-KEY_SECONDS = 7 * 86400
-IdempotencyKey = Annotated[
-    str | None, Header(min_length=1, max_length=255, description="A repeat with this key gets the first one's result.")
-]
 
 
 class NewRun(Body):
@@ -125,26 +118,6 @@ def _options(visitor: Visitor, body: NewRun) -> RunOptions:
     )
 
 
-@asynccontextmanager
-async def _bound(store: Store, key: str, body: NewRun) -> AsyncIterator[None]:
-    """Binds a key to its body before the run starts, so that of two that race, the one that is accepted runs."""
-    asked = fingerprint(key, body.model_dump())
-
-    def bind(sql: Sql) -> Json:
-        if not (known := store.read_records(sql, "request", key).get(key)):
-            store.write_record(sql, "request", key, asked, KEY_SECONDS)
-        return known
-
-    if (first := await store.db.awrite(bind)) not in (None, asked):
-        raise Conflict("This Idempotency-Key was sent before, with another body. Give each run a key of its own.")
-    try:
-        yield
-    except ConfigError:
-        if first is None:  # no run began, so the corrected request may have the key
-            await store.db.awrite(lambda sql: store.write_record(sql, "request", key, None))
-        raise
-
-
 async def _opened(visitor: Client, agent: str) -> None:
     visitor.require_agent(agent)
 
@@ -155,9 +128,7 @@ async def start_run(
 ) -> RunView:
     """Queues a run. It goes on in the background, also after a decision or a restart."""
     chosen, options = await site.aagent(agent), _options(visitor, body)
-    key = idempotency_key and fingerprint(agent, options["token"] or visitor.name, idempotency_key)
-    async with _bound(site.store, key, body) if key else nullcontext():
-        run = await chosen.astart(body.prompt, key=idempotency_key, **options)
+    run = await chosen.astart(body.prompt, key=idempotency_key, **options)
     response.headers["Location"] = f"/api/v1/runs/{run.id}"
     return await get_run(site, visitor, run.id)
 

@@ -11,8 +11,7 @@ from sayso.core.values import Severity, Tier
 from sayso.runtime.admin import PinReview
 from sayso.runtime.toolbox import Governed
 from sayso.server import trials
-from sayso.server.api.basics import Admin, Body, Person, TheSite, api_router
-from sayso.server.api.runs import IdempotencyKey
+from sayso.server.api.basics import Admin, Body, IdempotencyKey, Person, TheSite, api_router
 
 router = api_router("tools")
 

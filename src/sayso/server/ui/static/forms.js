@@ -2,16 +2,27 @@
 //
 //   data-api      METHOD ADDRESS
 //   data-body     A button's JSON. A form sends its controls (see values.js).
+//   data-version  The version that the page showed. If someone has changed the thing since, nothing is saved.
+//   data-new      The thing must not exist yet.
 //   data-confirm  Ask this first.
+//   data-again    Ask this before a form sends again what it has just sent.
 //   data-go       Afterwards go here. A {name} is filled from the answer, also in data-show.
 //   data-show     Afterwards fetch this, for data-into (an id) or data-append. Without it, data-into gets the answer.
 //   data-reveal   Afterwards show the answer's token in this dialog.
 //   data-done     Afterwards say this. With none of the three above, the page is brought up to date.
 
 import { load, parse, refresh, settle, toast } from "./page.js";
+import { forgetKey, request } from "./request.js";
+import { beginSaving, rebase } from "./unsaved.js";
 import { attribute, bodyOf, within } from "./values.js";
 
+const STALE = 412;
+const REPEAT = "This had been sent before. It was done only once.";
+const busy = new WeakSet();
+const lastSent = new WeakMap();
+
 const filled = (address, values) => address.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(values[name]));
+const regionOf = (button) => button.closest("[data-src], #settings")?.id ?? "main";
 
 function confirmed(question) {
   const dialog = document.getElementById("confirm");
@@ -19,21 +30,6 @@ function confirmed(question) {
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
-}
-
-async function request(api, form, body) {
-  const [method, address] = api.split(" ");
-  const headers = { "X-CSRF-Token": document.querySelector("meta[name=csrf]").content };
-  if (body) headers["Content-Type"] = "application/json";
-  const typed = form ? Object.fromEntries(new FormData(form)) : {};
-  const response = await fetch(filled(address, typed), { method, headers, body }).catch(() => {
-    throw new Error("The server cannot be reached.");
-  });
-  const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
-  const answer = await (isJson ? response.json() : response.text());
-  if (response.status === 401) location.reload();
-  if (!response.ok) throw new Error(answer.detail ?? `The server answered ${response.status}.`);
-  return answer;
 }
 
 function place(option, form, page) {
@@ -59,29 +55,74 @@ async function follow(option, form, button, answer) {
   if (option("reveal")) {
     const dialog = document.getElementById(option("reveal"));
     dialog.querySelector("textarea").value = answer.token;
-    dialog.addEventListener("close", () => dialog.querySelector("form").reset(), { once: true });
     dialog.showModal();
   }
-  await refresh(button.closest("[data-src], #settings")?.id ?? "main");
+  await refresh(regionOf(button));
   if (option("done")) toast(option("done"));
 }
 
 function complain(form, button, text) {
-  if (!form) return toast(text, true);
+  if (!form?.checkVisibility()) return toast(text, true);
   const problem = Object.assign(document.createElement("p"), { className: "problem", role: "alert", textContent: text });
   (button.closest(".buttons") ?? button).insertAdjacentElement(button.closest(".buttons") ? "beforebegin" : "afterend", problem);
+  problem.scrollIntoView({ block: "nearest" });
+}
+
+// Shows what the other person saved, with this person's own changes on top, for them to check and save again.
+async function showNewer(form, button, api, text) {
+  if (form) rebase(form);
+  const isFresh = await refresh(regionOf(button)).then(() => true, () => false);
+  const fresh = form && isFresh && within(document.body, "form[data-api]").find((each) => attribute(each, "data-api") === api);
+  if (!fresh) return toast(text, true);
+  const advice = "The form now shows the new values, with your changes on top. Check it, and save again.";
+  complain(fresh, within(fresh, "button:not([type=button])")[0], `${text} ${advice}`);
+}
+
+function preconditions(option) {
+  if (option("version")) return { "If-Match": `"${option("version")}"` };
+  return typeof option("new") === "string" ? { "If-None-Match": "*" } : {};
+}
+
+async function act(option, form, button) {
+  const api = filled(option("api"), form ? Object.fromEntries(new FormData(form)) : {});
+  const body = form ? bodyOf(form) : option("body");
+  if (body === null && form) throw new Error("Nothing has been changed, so there is nothing to save.");
+  const question = option("again") && lastSent.get(form) === body ? option("again") : option("confirm");
+  if (question && !(await confirmed(question))) return;
+  button.ariaBusy = "true";
+  const markSaved = form && beginSaving(form);
+  if (form) lastSent.delete(form);
+  const { answer, isRepeat } = await request(api, body, preconditions(option));
+  if (!option("into")) markSaved?.();
+  if (button.closest("form")) rebase(button.closest("form"));
+  await follow(option, form, button, answer).catch(() => {
+    throw new Error("It was done, but the page could not be brought up to date. Reload it.");
+  });
+  forgetKey(api);
+  if (form) lastSent.set(form, body);
+  if (isRepeat) toast(REPEAT);
 }
 
 export async function send(form, button) {
   const option = (name) => attribute(button, `data-${name}`) ?? (form && attribute(form, `data-${name}`));
-  if (button.ariaBusy || (option("confirm") && !(await confirmed(option("confirm"))))) return;
-  if (form) within(form, ".problem").forEach((problem) => problem.remove());
-  button.ariaBusy = "true";
+  if (busy.has(form ?? button)) return;
+  busy.add(form ?? button);
+  if (form) within(form, "p.problem[role=alert]").forEach((problem) => problem.remove());
   try {
-    await follow(option, form, button, await request(option("api"), form, form ? bodyOf(form) : option("body")));
+    await act(option, form, button);
   } catch (error) {
-    complain(form, button, error.message);
+    if (error.status === STALE && option("version")) await showNewer(form, button, option("api"), error.message);
+    else complain(form, button, error.message);
   } finally {
+    busy.delete(form ?? button);
     button.ariaBusy = null;
   }
 }
+
+// By the second half of a double click, the first may be done, and another button may be under the pointer.
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("button");
+  if (event.detail < 2 || !(button?.matches("[data-api]") || (button?.form && button.type === "submit"))) return;
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}, true);

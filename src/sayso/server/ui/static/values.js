@@ -4,13 +4,15 @@
 //                  address). With none, the text is trimmed and left out when it is empty.
 //   data-original  The JSON that is sent while the control is unchanged.
 //   data-in        On an ancestor: where in the body its controls go, such as limits/0.
-//   data-changes   On the form: send only what was changed.
+//   data-changes   On the form: send only what was changed. A number or a choice that was cleared is sent as null.
+//                  With no change at all, there is no body.
 
 const boxes = (group) => [...group.querySelectorAll("input")];
 
-function isChanged(control) {
+export function isChanged(control) {
+  if (control.type === "checkbox") return control.checked !== control.defaultChecked;
   if (control.dataset.kind === "several") return boxes(control).some((box) => box.checked !== box.defaultChecked);
-  if (control.type === "select-one") return !control.selectedOptions[0]?.defaultSelected;
+  if (control.type === "select-one") return control.selectedIndex !== Math.max(0, [...control.options].findIndex((each) => each.defaultSelected));
   return control.value !== control.defaultValue.replace(/\r\n?/g, "\n");
 }
 
@@ -25,17 +27,17 @@ function checkedJson(control) {
 }
 
 function jsonOf(control, onlyChanges) {
-  if (control.type === "checkbox") return String(control.checked);
   const { kind, original, optional } = control.dataset;
   const changed = isChanged(control);
   if (kind === "address" || (onlyChanges && !changed)) return undefined;
+  if (control.type === "checkbox") return String(control.checked);
   if (!changed && original !== undefined) return original;
   if (kind === "several") {
     const ticked = boxes(control).filter((box) => box.checked).map((box) => box.value);
     return ticked.length || optional === undefined || onlyChanges ? `[${ticked}]` : undefined;
   }
   if (kind === "text") return control.value || changed ? JSON.stringify(control.value) : undefined;
-  if (!control.value.trim()) return undefined;
+  if (!control.value.trim()) return onlyChanges ? "null" : undefined;
   return kind ? checkedJson(control) : JSON.stringify(control.value.trim());
 }
 
@@ -51,9 +53,11 @@ export const attribute = (element, name) => Element.prototype.getAttribute.call(
 export const within = (element, selector) => [...Element.prototype.querySelectorAll.call(element, selector)];
 
 export function bodyOf(form) {
-  const body = new Map();
+  const [body, onlyChanges] = [new Map(), attribute(form, "data-changes") !== null];
+  let isEmpty = true;
   for (const control of within(form, "[name]:enabled")) {
-    const json = jsonOf(control, attribute(form, "data-changes") !== null);
+    const json = jsonOf(control, onlyChanges);
+    isEmpty &&= json === undefined;
     const place = control.closest("[data-in]")?.dataset.in.split("/") ?? [];
     if (json === undefined && place.length !== 1) continue;
     let node = body;
@@ -62,5 +66,5 @@ export function bodyOf(form) {
     }
     if (json !== undefined) node.set(control.name, json);
   }
-  return textOf(body);
+  return onlyChanges && isEmpty ? null : textOf(body);
 }

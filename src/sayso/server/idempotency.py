@@ -1,0 +1,112 @@
+"""`Idempotency-Key`: an action that is sent again is carried out once. Every route of the API gets this.
+
+The first request claims the key in the store, and its answer is kept for the repeats. A route that starts a run hands
+the key to the runtime, which stores it with the run. Its repeats go through, and get the run as it is by then.
+"""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+from fastapi import Request, Response
+
+from sayso.core.errors import Conflict, StoreError
+from sayso.core.json import JsonObject, fingerprint, loads
+from sayso.core.values import now
+from sayso.server.visitors import Visitor
+from sayso.store import Store
+from sayso.store.driver import Sql
+
+KEY_SECONDS = 7 * 86400
+ANSWER_SECONDS = 86400
+PATIENCE_MS = 60_000
+"""How long after its start a repeat waits for the first request."""
+REPLAYED = "Idempotent-Replayed"
+
+
+def never_replay(request: Request, instead: str) -> None:
+    """Keeps this request's answer out of the store, because it holds a secret. A repeat gets 409 and `instead`."""
+    request.scope["sayso.instead_of_replay"] = instead
+
+
+@dataclass(frozen=True)
+class _Key:
+    """One caller's key for one action."""
+
+    store: Store
+    name: str
+
+    def read(self, sql: Sql, kind: str = "request") -> JsonObject | None:
+        return self.store.read_records(sql, kind, self.name).get(self.name)
+
+    def claim(self, sql: Sql, content: str) -> bool:
+        """Binds the key to a request's content. Returns False if an equal request came first."""
+        # Keyed, because the body may hold a password.
+        digest = hmac.digest(self.store.key(sql).secret, f"sayso request {content}".encode(), "sha256").hex()
+        if (first := self.read(sql)) is None:
+            self.store.write_record(sql, "request", self.name, {"digest": digest, "at": now()}, KEY_SECONDS)
+        elif first["digest"] != digest:
+            raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
+        return first is None
+
+    def release(self, sql: Sql) -> None:
+        self.store.write_record(sql, "request", self.name, None)
+
+    def finish(self, sql: Sql, response: Response, instead: str | None) -> None:
+        record = {**(self.read(sql) or {}), "done": instead or "This was done before. Its answer is no longer kept."}
+        self.store.write_record(sql, "request", self.name, record, KEY_SECONDS)
+        if not instead:
+            answer = {"status": response.status_code, "body": bytes(response.body).decode()}
+            keep_for = min(ANSWER_SECONDS, self.store.retention or ANSWER_SECONDS)
+            self.store.write_record(sql, "answer", self.name, answer, keep_for)
+
+    async def first_answer(self) -> Response | None:
+        """Waits for the first request's answer. None if that request was refused, which frees the key."""
+        while (first := await self.store.db.aread(self.read)) and "done" not in first:
+            if abs(now() - first["at"]) > PATIENCE_MS:
+                raise Conflict("This was sent before and has not finished. Check whether it took effect.")
+            await asyncio.sleep(0.1)
+        if first is None:
+            return None
+        if (answer := await self.store.db.aread(partial(self.read, kind="answer"))) is None:
+            raise Conflict(first["done"])
+        return Response(answer["body"], answer["status"], {REPLAYED: "true"}, "application/json")
+
+
+async def once(request: Request, handler: Callable[[Request], Awaitable[Response]], *, starts_run: bool) -> Response:
+    """Answers a request, or repeats the answer that its caller got for this key, method and address."""
+    visitor: Visitor | None = request.scope.get("sayso.visitor")
+    if visitor is None or not (sent_key := request.headers.get("idempotency-key")):
+        return await handler(request)
+    caller = visitor.token.id if visitor.token and not visitor.user else visitor.name
+    # The name starts with the caller's mark, by which removing a user finds it.
+    key = _Key(visitor.store, fingerprint(caller) + fingerprint(request.method, request.scope["path"], sent_key))
+    content, db = fingerprint(sent_key, request.url.query, await _body_of(request)), visitor.store.db
+
+    while not (is_first := await db.awrite(partial(key.claim, content=content))) and not starts_run:
+        if answer := await key.first_answer():
+            return answer
+    try:
+        response = await handler(request)
+    except Exception as error:
+        if is_first and not (starts_run and isinstance(error, StoreError)):  # then the run may have begun
+            with suppress(StoreError):  # the route's own error says more
+                await db.awrite(key.release)
+        raise
+    if not starts_run:
+        await db.awrite(partial(key.finish, response=response, instead=request.scope.get("sayso.instead_of_replay")))
+    elif not is_first:
+        response.headers[REPLAYED] = "true"
+    return response
+
+
+async def _body_of(request: Request) -> object:
+    """Spacing and the order of keys do not make another body."""
+    body = await request.body()
+    try:
+        return loads(body.decode("utf-8-sig"))
+    except ValueError:
+        return body.hex()

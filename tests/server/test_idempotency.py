@@ -1,0 +1,66 @@
+"""An action that is sent again with its key is carried out once."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+from sayso.server import idempotency
+from tests.server.kit import PASSWORD, done, eventually, ok, refused, try_tool
+
+KEY = {"Idempotency-Key": "one"}
+BO = {"name": "bo", "password": PASSWORD}
+
+
+def test_every_action_documents_the_key(site):
+    for path, methods in ok(site.client().get("/openapi.json"))["paths"].items():
+        for method, operation in methods.items():
+            headers = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "header"]
+            assert headers.count("idempotency-key") == (method != "get"), (method, path)
+
+
+def test_repeats_get_the_first_answer_from_any_server(start_server):
+    one, other = (start_server().acting(user="dana") for _ in range(2))
+    with ThreadPoolExecutor() as pool:
+        answers = list(pool.map(lambda client: client.post("/api/v1/users", json=BO, headers=KEY), [one, other] * 2))
+    assert [ok(answer, 201)["name"] for answer in answers] == ["bo"] * 4
+    assert sum("Idempotent-Replayed" in answer.headers for answer in answers) == 3
+    assert "another body" in refused(one.post("/api/v1/users", json=BO | {"admin": True}, headers=KEY), 409)
+
+    ok(one.delete("/api/v1/users/bo", headers=KEY), 204)
+    ok(one.post("/api/v1/users", json=BO))
+    ok(other.delete("/api/v1/users/bo", headers=KEY), 204)
+    assert "bo" in [user["name"] for user in ok(one.get("/api/v1/users"))]
+
+
+def test_a_key_is_its_callers_own_and_a_refusal_frees_it(site, dana):
+    pending = try_tool(site.acting(user="omar"), "shop.refund", order="A1", cents=1)
+    approve = f"/api/v1/calls/{pending['id']}/approve"
+    refused(dana.post(approve, json={"arguments": {"order": "A1"}}, headers=KEY), 422)
+    assert ok(dana.post(approve, headers=KEY)) == ok(dana.post(approve, headers=KEY))
+    refused(site.acting(user="omar").post(approve, headers=KEY), 409)
+    assert eventually(lambda: done(site.project)) == ["refund A1 1 other"]
+
+
+def test_a_tokens_bearer_is_not_kept_for_a_repeat(site, dana):
+    body = {"name": "scraper", "metrics": True}
+    ok(dana.post("/api/v1/tokens", json=body, headers=KEY), 201)
+    assert "never shown again" in refused(dana.post("/api/v1/tokens", json=body, headers=KEY), 409)
+    store = site.site.store
+    assert store.db.read(lambda sql: store.read_records(sql, "answer")) == {}
+
+
+def test_a_repeat_never_overtakes_a_first_request_that_hangs(site, dana, monkeypatch):
+    begun, release, add_user = threading.Event(), threading.Event(), site.accounts.add_user
+
+    def slowly(*args, **keys):
+        begun.set()
+        release.wait(20)
+        return add_user(*args, **keys)
+
+    monkeypatch.setattr(site.accounts, "add_user", slowly)
+    monkeypatch.setattr(idempotency, "PATIENCE_MS", 0)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(dana.post, "/api/v1/users", json=BO, headers=KEY)
+        begun.wait(20)
+        assert "has not finished" in refused(dana.post("/api/v1/users", json=BO, headers=KEY), 409)
+        release.set()
+    ok(first.result(), 201)
