@@ -66,7 +66,7 @@ ADMIN = """/ /?period=30d /approvals /agents /agents/support /agents/support/too
 /users /tokens /worklog /worklog?show=runs /worklog?show=changes /worklog?status=invalid /worklog?tool=shop.note
 /worklog?user=u7 /worklog?agent=support&status=pending /worklog?tool=shop.find&user=u7
 /worklog?tool=shop.find&user=nobody /worklog?status=invalid&user=nobody /worklog?status=running
-/worklog?show=runs&status=paused /worklog?show=runs&status=failed&agent=support /worklog?last={day} /runs/{run}
+/worklog?show=runs&status=paused /worklog?show=runs&status=failed&agent=support /worklog?until={day} /runs/{run}
 /api/v1/runs /api/v1/runs?before={run} /api/v1/calls /api/v1/approvals /metrics"""
 ADDRESSES = [("admin", each) for each in ADMIN.split()]
 ADDRESSES += [("u7", each) for each in ("/approvals", "/worklog", "/agents/support")] + [("token", "/api/v1/runs")]

@@ -106,7 +106,7 @@ def test_an_empty_project_and_an_erased_run_have_pages(site, dana):
     ):
         page = dana.get(path)
         assert (page.status_code, "private matter" in page.text) == (200, False), path
-    assert "not a date" in dana.get("/worklog?first=soon").text
+    assert "not a date" in dana.get("/worklog?since=soon").text
 
 
 @given(st.dictionaries(st.sampled_from("ab"), SCHEMAS), st.dictionaries(st.sampled_from("abc"), JSON))

@@ -1,7 +1,9 @@
 """Verifying the worklog in the background. It reads the whole log, so requests see only the latest result."""
 
 import asyncio
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 from pydantic import TypeAdapter
@@ -11,6 +13,8 @@ from sayso.core.json import plain
 from sayso.core.threads import call_any
 from sayso.core.values import moment, now
 from sayso.store import Store
+from sayso.store.driver import Sql
+from sayso.store.run_check import faulty_events
 from sayso.store.verify import Report, verify
 
 PATIENCE = 2.0
@@ -18,12 +22,21 @@ PATIENCE = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class Verification:
-    """The latest check of the worklog. `ok` is None until there has been one."""
+    """The latest check of the worklog. `ok` is None until there has been one, or a page has met a damaged run."""
 
     running: bool = False
     ok: bool | None = None
     checked_at: datetime | None = None
     report: Report | None = None
+
+    def problems_of(self, run_id: str) -> list[str]:
+        return [each for each in self.report.problems if run_named_in(each) == run_id] if self.report else []
+
+
+def run_named_in(problem: str) -> str | None:
+    """The id of the run that a problem is about."""
+    found = re.search(r"\brun_[0-9a-f]+", problem)
+    return found[0] if found else None
 
 
 _STORED = TypeAdapter(Verification)
@@ -38,8 +51,29 @@ class Verifier:
 
     async def latest(self) -> Verification:
         running = self._task is not None and not self._task.done()
-        found = await self._store.db.aread(lambda sql: self._store.read_records(sql, "verification"))
-        return _STORED.validate_python(found.get("latest", {}) | {"running": running})
+        return replace(await self._store.db.aread(self._stored), running=running)
+
+    def _stored(self, sql: Sql) -> Verification:
+        return _STORED.validate_python(self._store.read_records(sql, "verification").get("latest", {}))
+
+    def check_runs(self, run_ids: Iterable[str]) -> dict[str, dict[int, str]]:
+        """Each run's faulty events. They also go into the latest result, which must no longer say "ok"."""
+        with self._store.db.snapshot() as sql:
+            faults = {run: faulty_events(sql, run) for run in run_ids}
+            known = self._stored(sql)
+        unknown = [run for run in faults if faults[run] and not known.problems_of(run)]
+        problems = [f"Event {seq} of {run} {fault}." for run in unknown for seq, fault in faults[run].items()]
+        if problems:
+            self._store.db.write(lambda sql: self._add_problems(sql, problems))
+        return faults
+
+    def _add_problems(self, sql: Sql, problems: list[str]) -> None:
+        latest = self._stored(sql)
+        report = latest.report or Report()
+        for problem in problems:
+            if problem not in report.problems:
+                report.fault(problem)
+        self._store.write_record(sql, "verification", "latest", plain(replace(latest, ok=False, report=report)))
 
     async def start(self) -> Verification:
         """Starts a check, and waits as long as a small log takes."""

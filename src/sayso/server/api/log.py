@@ -25,6 +25,7 @@ from sayso.store.listings import Filter
 
 router = api_router("worklog")
 COLUMNS = "id run_id requested_at agent user tool status rule decided_by latency_ms summary arguments content"
+COLUMNS += " settled_by damaged"
 LONGEST_CELL = 32_000
 """A spreadsheet holds 32,767 characters in a cell. The JSON Lines have everything."""
 
@@ -40,6 +41,8 @@ class ChangeView:
     by: str
     value: Json
     removed: bool
+    damaged: bool = False
+    """Its events cannot be read, so all but its run and its time is empty."""
 
 
 @router.get("/log/changes")
@@ -47,7 +50,10 @@ async def list_changes(site: TheSite, visitor: Admin, before: Before = None, lim
     """Changes to rules, settings, secrets, agents, users and tokens. Those made together stay on one page."""
 
     def show(run_id: str) -> list[ChangeView]:
-        events = (entry.event for entry in site.store.events(run_id) if not entry.damaged)
+        if (state := site.store.state(run_id)).damaged:
+            at = moment(state.start.at)
+            return [ChangeView(run_id=run_id, at=at, what="", name="", by="", value=None, removed=False, damaged=True)]
+        events = (entry.event for entry in site.store.events(run_id))
         return [
             ChangeView(
                 run_id=run_id, at=moment(e.at), what=e.what, name=e.name, by=e.by, value=e.value, removed=e.removed
@@ -111,7 +117,7 @@ def cell(value: Json) -> str:
 
 @router.get("/log/export.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
 async def export_calls(site: TheSite, visitor: Admin, wanted: Wanted) -> Response:
-    """All the calls that match, a row each, for a spreadsheet."""
+    """All the calls that match, a row each, for a spreadsheet. Times are in UTC."""
     wanted = replace(wanted, limit=200)
     first = await list_calls(site, visitor, wanted)
 

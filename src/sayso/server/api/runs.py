@@ -80,10 +80,13 @@ def view_of(site: Site, visitor: Visitor, state: RunState) -> RunView:
 
 
 def is_readable(site: Site, visitor: Visitor, run_id: str) -> bool:
-    """Its first event says whose a run is."""
+    """Its first event says whose a run is. One that has lost that event is for admins."""
     query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq = 1"
     first = site.store.db.read(lambda sql: sql.execute(query, (run_id,)).fetchall())
-    return bool(first) and visitor.may_read(salvage(run_id, [Entry._make(first[0])]))
+    if first:
+        return visitor.may_read(salvage(run_id, [Entry._make(first[0])]))
+    listed = "SELECT 1 FROM runs WHERE id = ?"
+    return visitor.admin and bool(site.store.db.read(lambda sql: sql.execute(listed, (run_id,)).fetchall()))
 
 
 def require_readable(site: Site, visitor: Visitor, run_id: str) -> None:

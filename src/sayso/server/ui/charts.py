@@ -12,6 +12,7 @@ OUTCOMES = {
     "Refused": ("denied", "blocked", "limited", "invalid"),
     "Rejected": ("rejected", "cancelled"),
     "Failed": ("failed", "unknown"),
+    "Open": ("queued", "running", "pending"),
 }
 DIRECTIONS = {"Input": ("input_tokens",), "Output": ("output_tokens",)}
 _LINES = 4
@@ -28,6 +29,7 @@ class Piece:
 @dataclass(frozen=True)
 class Column:
     start: datetime
+    end: datetime
     x: float
     pieces: list[Piece]
     labelled: bool
@@ -37,6 +39,8 @@ class Column:
 class Chart:
     """Stacked columns. `lines` has each grid line's value and height, and `totals` each series' sum."""
 
+    series: Mapping[str, Sequence[str]]
+    """What each series adds up, by its name."""
     columns: list[Column]
     width: float
     lines: list[tuple[int, float]]
@@ -66,8 +70,10 @@ def _stacked(
         for name, value in stack.items():
             top -= value * unit
             pieces += [Piece(name, value, round(top, 2), round(value * unit, 2))] * bool(value)
-        columns.append(Column(bucket.start, round((index + 0.14) * slot, 2), pieces, index % (len(stacks) // 4) == 2))
+        x, labelled = round((index + 0.14) * slot, 2), index % (len(stacks) // 4) == 2
+        columns.append(Column(bucket.start, bucket.end, x, pieces, labelled))
     return Chart(
+        series=series,
         columns=columns,
         width=round(0.72 * slot, 2),
         lines=[(step * line, 100 - 100 * line / _LINES) for line in range(_LINES + 1)],

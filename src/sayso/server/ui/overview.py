@@ -6,6 +6,7 @@ from fastapi.responses import RedirectResponse
 from sayso.server.api import calls, overview
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.store.period_totals import RAN
 
 router = page_router()
 
@@ -16,5 +17,6 @@ async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> R
         return RedirectResponse("/agents", 303)
     found = await overview.get_overview(screen.site, screen.visitor, period)
     waiting = await calls.inbox(screen.site, screen.visitor, limit=5)
+    verification = await screen.site.verifier.latest()
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
-    return await screen.page("overview", overview=found, waiting=waiting, **drawn)
+    return await screen.page("overview", overview=found, waiting=waiting, verification=verification, RAN=RAN, **drawn)

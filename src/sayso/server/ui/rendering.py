@@ -10,13 +10,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
-from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Severity, Tier, run_id_of
 from sayso.server.api.basics import Person, Route, TheSite
 from sayso.server.api.calls import inbox
 from sayso.server.sessions import csrf_of
 from sayso.server.site import Site
-from sayso.server.ui import fields, words
+from sayso.server.ui import fields, links, words
 from sayso.server.visitors import Visitor
 
 BADGE_MOST = 20
@@ -32,7 +31,7 @@ _templates = Environment(
 _templates.filters |= words.FILTERS
 _templates.globals |= {"fields": fields.fields, "field": fields.field, "setting_field": fields.setting_field}
 _templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity), "run_id_of": run_id_of}
-_templates.globals |= {"CALL_STATUSES": list(CallStatus), "RUN_STATUSES": list(RunStatus)}
+_templates.globals |= {"listing_link": links.listing, "place_of": links.place_of}
 
 
 def page_router() -> APIRouter:

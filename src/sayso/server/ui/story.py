@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from sayso.core.errors import DamagedRun, NotFound
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.server.api import calls, runs
@@ -22,7 +23,11 @@ class Story:
 
 def story_of(site: Site, visitor: Visitor, run_id: str) -> Story:
     runs.require_readable(site, visitor, run_id)
-    state = fold(entries := site.store.events(run_id))
+    entries = []
+    try:
+        state = fold(entries := site.store.events(run_id))
+    except (DamagedRun, NotFound):
+        state = site.store.state(run_id)
     run = runs.view_of(site, visitor, state)
     waiting = {
         call.id: calls.waiting_for(visitor, state if call.run_id == run_id else site.store.state(call.run_id), call.id)

@@ -13,10 +13,11 @@ _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 )
 _LINE = 72
+_NOT_RULES = {"code": "By what the tool's own code declares", "default deny": "No rule classifies the tool"}
 _TONES = {
     "good": "ok completed allow approved answered happened low",
     "wait": "pending paused unknown ask held medium mutating-recoverable changed",
-    "bad": "failed invalid denied blocked limited deny down high destructive removed",
+    "bad": "failed invalid denied blocked limited deny down high destructive removed damaged broken",
     "info": "running queued read-only new",
 }
 
@@ -81,16 +82,30 @@ def is_this_year(at: datetime) -> bool:
 
 def relative(at: datetime) -> str:
     """Such as `5 min ago` or `in 7 days`."""
-    gap = (at - datetime.now(UTC)).total_seconds()
-    for size, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
-        if abs(gap) >= size:
-            count = round(abs(gap) / size)
-            return f"in {plural(count, unit)}" if gap > 0 else f"{plural(count, unit)} ago"
-    return "in under a minute" if gap > 1 else "just now"
+    ahead = (at - datetime.now(UTC)).total_seconds()
+    if abs(ahead) >= 60:
+        return f"in {_length(ahead)}" if ahead > 0 else f"{_length(-ahead)} ago"
+    return "in under a minute" if ahead > 1 else "just now"
+
+
+def _length(seconds: float) -> str:
+    size, unit = next(each for each in ((86400, "day"), (3600, "hour"), (60, "minute")) if seconds >= each[0])
+    return plural(round(seconds / size), unit)
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def gap(earlier: datetime, later: datetime) -> str:
+    """Such as `2 days later`, or nothing if it is under ten minutes."""
+    seconds = (later - earlier).total_seconds()
+    return f"{_length(seconds)} later" if seconds >= 600 else ""
+
+
+def decided_under(rule: str) -> str:
+    """What a verdict's `rule` means. Only a name with a dot is a rule's."""
+    return f"Rule: {rule}" if "." in rule else _NOT_RULES.get(rule, f"Check: {rule}")
 
 
 def segment(name: str) -> str:
@@ -116,6 +131,8 @@ FILTERS = {
         instant,
         is_this_year,
         relative,
+        gap,
+        decided_under,
         plural,
         segment,
         is_link,

@@ -2,61 +2,81 @@
 
 from asyncio import to_thread
 from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
 from sayso.core.errors import ConfigError, Forbidden
+from sayso.core.status import CallStatus, RunStatus
 from sayso.server.api import agents, calls, log, runs
-from sayso.server.api.basics import Before, Name, wanted_by
+from sayso.server.api.basics import Before, Name, Page, wanted_by
+from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.ui.story import story_of
+from sayso.server.verification import run_named_in
 
 router = page_router()
-Day = Annotated[str, Query(max_length=10)]
+Instant = Annotated[str, Query(max_length=40)]
 
 
 @router.get("/runs/{run_id}")
 async def run_page(screen: TheScreen, run_id: str) -> Response:
-    return await screen.page("run", story=await to_thread(story_of, screen.site, screen.visitor, run_id))
+    story, verifier = await to_thread(story_of, screen.site, screen.visitor, run_id), screen.site.verifier
+    faults = (await to_thread(verifier.check_runs, [run_id]))[run_id]
+    return await screen.page("run", story=story, faults=faults, problems=(await verifier.latest()).problems_of(run_id))
 
 
-def _day(typed: str, days_later: int = 0) -> datetime | None:
+def _instant(typed: str) -> datetime | None:
+    """A time with no zone is in UTC."""
     try:
-        return datetime.fromisoformat(typed).replace(tzinfo=UTC) + timedelta(days_later) if typed else None
+        at = datetime.fromisoformat(typed) if typed else None
+        return at and (at if at.tzinfo else at.replace(tzinfo=UTC)).astimezone(UTC)
     except (ValueError, OverflowError):
-        raise ConfigError(f"{typed!r} is not a date. Write it like 2026-12-31.") from None
+        raise ConfigError(f"{typed!r} is not a date or a time. Write it like 2026-12-31T14:30Z.") from None
+
+
+def _status_choices(show: str, chosen: str | None) -> list[tuple[str, str]]:
+    """Each status, the sets that the Overview counts, and whatever other set the address names."""
+    sets = [*CallStatus, *map(",".join, OUTCOMES.values())] if show == "calls" else [*RunStatus]
+    return [(each, each.replace(",", ", ")) for each in dict.fromkeys([*sets, chosen]) if each]
 
 
 @router.get("/worklog")
 async def worklog_page(
     screen: TheScreen,
     show: Literal["calls", "runs", "changes"] = "calls",
+    search: Name = None,
     agent: Name = None,
     user: Name = None,
     tool: Name = None,
     status: Name = None,
-    first: Day = "",
-    last: Day = "",
+    since: Instant = "",
+    until: Instant = "",
     before: Before = None,
 ) -> Response:
     site, visitor = screen.site, screen.visitor
-    wanted = await wanted_by(agent, user, tool, status, _day(first), _day(last, 1), before)
+    wanted = await wanted_by(agent, user, tool, status, _instant(since), _instant(until), before, search=search)
     if show == "changes" and not visitor.admin:
         raise Forbidden("Only an admin may see the changes.")
-    listings: dict[str, Callable[[], Awaitable[object]]] = {
+    listings: dict[str, Callable[[], Awaitable[Page[Any]]]] = {
         "calls": partial(calls.list_calls, site, visitor, wanted),
         "runs": partial(runs.list_runs, site, visitor, wanted),
         "changes": partial(log.list_changes, site, visitor, before),
     }
+    listing = await listings[show]()
+    if damaged := {each.id if show == "runs" else each.run_id for each in listing.items if each.damaged}:
+        await to_thread(site.verifier.check_runs, damaged)
+    verification = await site.verifier.latest()
     return await screen.page(
         "worklog",
         show=show,
         wanted=wanted,
-        listing=await listings[show](),
+        listing=listing,
+        damaged=damaged | set(map(run_named_in, verification.report.problems if verification.report else ())),
         agents=await to_thread(agents.list_agents, site, visitor),
         tools=sorted(site.runtime.catalog.operations) if visitor.admin else [],
-        verification=await log.get_verification(site, visitor) if visitor.admin else None,
+        verification=verification if visitor.admin else None,
+        statuses=_status_choices(show, wanted.status),
     )
