@@ -12,8 +12,14 @@ from sayso.core.errors import ConfigError, NotFound, SaysoError, nearest
 from sayso.core.messages import ToolSpec
 from sayso.core.operation import LOCAL, Operation, Source
 from sayso.policy import Policy, Rule, Verdict
+<<<<<<< ours
 from sayso.runtime import settings, unmatched_rules
 from sayso.runtime.config import STORED, Config, load_config, revision_of
+=======
+from sayso.runtime import settings
+from sayso.runtime.config import Config, load_config, revision_of
+from sayso.runtime.listing_wait import listed_in_time
+>>>>>>> theirs
 from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, supplies
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.store import Change, Store
@@ -305,9 +311,10 @@ async def _list(source: Source, config: Config) -> Listing:
 
 
 async def _list_all(sources: list[Source], config: Config) -> list[Listing]:
+    listings = (listed_in_time(source, partial(_list, source, config)) for source in sources)
     if len(sources) < 2:
-        return [await _list(source, config) for source in sources]
-    return await asyncio.gather(*(_list(source, config) for source in sources))
+        return [await listing for listing in listings]
+    return await asyncio.gather(*listings)
 
 
 def _spec(operation: Operation, config: Config, profile: Profile) -> ToolSpec:

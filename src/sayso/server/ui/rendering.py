@@ -1,6 +1,7 @@
 """Templates, and the frame that every page has."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Annotated
 from urllib.parse import urlencode
@@ -11,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from sayso.core.values import Severity, Tier, run_id_of
+from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import Person, Route, TheSite
 from sayso.server.api.calls import inbox
 from sayso.server.sessions import csrf_of
@@ -19,6 +21,7 @@ from sayso.server.ui import fields, links, words
 from sayso.server.visitors import Visitor
 
 BADGE_MOST = 20
+SOURCE_WAIT = 2.0
 
 _templates = Environment(
     loader=PackageLoader(__package__),
@@ -78,8 +81,10 @@ class Screen:
         return await asyncio.to_thread(lambda: html(self.request, template, 200, **values))
 
 
-async def _screen(request: Request, site: TheSite, visitor: Person) -> Screen:
-    return Screen(request, site, visitor)
+async def _screen(request: Request, site: TheSite, visitor: Person) -> AsyncIterator[Screen]:
+    """No page waits long for a source. It is shown without that source's tools, and says so."""
+    with waiting_at_most(SOURCE_WAIT if request.method == "GET" else None):
+        yield Screen(request, site, visitor)
 
 
 TheScreen = Annotated[Screen, Depends(_screen)]
