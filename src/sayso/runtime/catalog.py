@@ -12,14 +12,9 @@ from sayso.core.errors import ConfigError, NotFound, SaysoError, nearest
 from sayso.core.messages import ToolSpec
 from sayso.core.operation import LOCAL, Operation, Source
 from sayso.policy import Policy, Rule, Verdict
-<<<<<<< ours
 from sayso.runtime import settings, unmatched_rules
 from sayso.runtime.config import STORED, Config, load_config, revision_of
-=======
-from sayso.runtime import settings
-from sayso.runtime.config import Config, load_config, revision_of
 from sayso.runtime.listing_wait import listed_in_time
->>>>>>> theirs
 from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, supplies
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.store import Change, Store
