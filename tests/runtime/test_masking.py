@@ -7,6 +7,7 @@ from typing import Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from psycopg.conninfo import conninfo_to_dict
 
 import sayso
 from sayso import Runtime, tool
@@ -71,9 +72,8 @@ def test_a_databases_password_is_found(url, monkeypatch):
 
 @pytest.mark.slow
 def test_the_stores_password_is_masked(postgres_url, monkeypatch):
-    monkeypatch.setenv("CREDENTIAL_1", "the-password")
-    with Runtime(f"{postgres_url}{'&' if '?' in postgres_url else '?'}password=the-password") as runtime:
-        runtime.catalog.add([environment])
+    monkeypatch.setenv("CREDENTIAL_1", conninfo_to_dict(postgres_url)["password"])
+    with Runtime(postgres_url, tools=[environment]) as runtime:
         assert runtime.call("environment").content == ["[secret]"]
 
 
