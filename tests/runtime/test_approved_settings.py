@@ -11,6 +11,7 @@ from sayso.core.events import Asked
 from sayso.core.threads import block
 from sayso.core.values import now
 from sayso.runtime import settings
+from sayso.sources import BuiltinSource
 from sayso.store.keys import Key
 from tests.kit import whole_log
 
@@ -62,6 +63,16 @@ def test_a_change_that_the_call_does_not_resolve_keeps_the_approval(runtime, ope
     runtime.set_setting("pay", "currency", "USD", agent="america")
     runtime.set_setting("pay", "cards", "amex,visa")
     assert open_runtime(tools=[pay]).resume(run).calls[0].content == "Paid 5 EUR"
+
+
+def test_another_root_for_the_file_tools_is_asked_about_again(open_runtime, tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "plan.txt").touch()
+    first, second = (open_runtime(tools=[BuiltinSource("files", root=name)]) for name in "ab")
+    waiting = first.call("files.delete_file", {"path": "plan.txt"}, role="operator")
+    first.approve(waiting.id, by="dana")
+    assert second.resume(waiting.run_id).calls[0].status == "pending"
 
 
 def test_the_hash_depends_on_the_stores_key_and_the_call(runtime):

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from sayso import Agent, Rule, ToolError, tool
+from sayso.core.errors import OutcomeUnknown
 from sayso.core.threads import block
 from sayso.core.values import Caller
 from sayso.policy import Facts
@@ -103,6 +104,21 @@ def test_a_new_limit_on_calls_counts_erased_ones(open_runtime):
     runtime.erase("u1", by="admin")
     send = paying(open_runtime(rules=rules({"max": 2, "per": "1d"})))
     assert [send(2), send(3)] == ["ok", "limited"]
+
+
+def test_a_call_that_did_not_happen_counts_neither_for_a_new_limit_nor_in_a_replay(open_runtime):
+    @tool(severity="mutating-recoverable")
+    async def wire(cents: int) -> str:
+        """Wire."""
+        if cents == 99:
+            raise OutcomeUnknown("No answer came.")
+        return "Wired"
+
+    before = open_runtime(tools=[wire])
+    before.resolve(before.call("wire", {"cents": 99}, role="editor").id, happened=False, by="dana")
+    limited = rules(DAILY, operation="wire")
+    assert open_runtime(tools=[wire], rules=limited).call("wire", {"cents": 100}, role="editor").status == "ok"
+    assert replay(before, limited).changes == []
 
 
 def test_counts_come_back_after_a_clock_that_ran_ahead(open_runtime, monkeypatch):

@@ -108,6 +108,11 @@ def test_a_source_is_judged_once_it_has_listed_its_tools(open_runtime):
         runtime.call("bank.credit", {"cents": 900}, role="editor")
 
 
+def test_a_tool_that_its_rule_misses_can_still_be_inspected(open_runtime):
+    runtime = open_runtime(tools=[credit], rules=[Rule(source="local", operation="credt", **SMALL)])
+    assert runtime.admin.tools().find("credit").authorize(["operator"]).rule == "unmatched rule"
+
+
 def test_a_stored_rule_that_misses_its_tool_holds_it_until_it_is_mended(open_runtime):
     runtime = open_runtime(tools=[credit])
     runtime.admin.set_rule(Rule(source="local", operation="credt", **SMALL))

@@ -72,6 +72,8 @@ class Operation:
     address: str | None = None
     """The argument that names where a request goes. After untrusted content, an unseen address needs approval."""
     settings: tuple[type[Settings], ...] = ()
+    fill_settings: Callable[[Settings], Settings] | None = None
+    """Adds what its source gives for settings that are not set, such as a folder from `sayso.toml`."""
     remote: bool = False
     """Defined by someone else: its definition is pinned, and the model sees it as `source__name`."""
     hints: JsonObject = field(default_factory=dict)

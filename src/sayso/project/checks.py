@@ -34,7 +34,7 @@ class Problem:
 
 async def check(project: Project) -> list[Problem]:
     """The project's problems, errors first. Every source is listed; no model is asked and no tool runs."""
-    everything = await project.runtime.catalog.inspect(Profile(tools=("*",)))
+    everything = await project.runtime.admin.atools()
     problems = [*_of_tools(everything), *_of_rules(everything), *_of_stored_values(project, everything)]
     used: set[str] = set()
     for name in project.agents:

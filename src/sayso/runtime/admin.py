@@ -63,10 +63,10 @@ class Admin:
         """The tools of one source or of all, each with its ruling, and the sources that are down."""
         catalog = self._catalog
         if brought := [each for each in catalog.brought_sources if each.name == source and source not in catalog.names]:
-            return await catalog.toolbox(Profile(tools=tuple(brought[:1])))
+            return await catalog.inspect(Profile(tools=tuple(brought[:1])))
         if source != "*" and source not in catalog.names:
             raise NotFound(f"There is no source {source!r}.{nearest(source, catalog.names)}")
-        return await catalog.toolbox(Profile(tools=(f"{source}.*",)))
+        return await catalog.inspect(Profile(tools=(f"{source}.*",)))
 
     async def aset_rule(self, rule: Rule, *, by: str | None = None) -> None:
         """Stores a rule, in place of a stored one with the same source and pattern."""

@@ -16,6 +16,7 @@ from operator import attrgetter, itemgetter
 from typing import Any
 
 from sayso.core.errors import ConfigError
+from sayso.core.events import Event
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.operation import Operation
 from sayso.core.threads import blocking
@@ -25,6 +26,7 @@ from sayso.policy.ruling import CODE, DEFAULT_DENY
 from sayso.runtime.runtime import Runtime
 from sayso.runtime.toolbox import OWN, Toolbox
 from sayso.store.driver import Sql
+from sayso.store.recount import changed_nothing
 
 Progress = Callable[[int, int], None]
 """Is told how many calls have been read, and how many there are."""
@@ -135,13 +137,14 @@ class _Run:
             if not self.untrusted and not isinstance(operation := self.find(tool), str):
                 self.untrusted = self.policy.ruling(operation).untrusted
         elif kind == "started":
+            self.trials[call].changed_nothing = False
             self._judge(self.trials[call], Effect.ALLOW, at, loads(data))
         elif kind == "asked" and (details := loads(data)).get("waits_for", "approval") == "approval":
             self._judge(self.trials[call], Effect.ASK, at, details)
         elif status in ("denied", "limited") and _is_of_policy(loads(data).get("rule", "")):
             self._judge(self.trials[call], Effect.DENY if status == "denied" else Effect.LIMIT, at, {})
-        elif status == "failed":
-            self.trials[call].changed_nothing = bool(loads(data).get("unchanged"))
+        elif status == "failed" or kind == "decided":
+            self.trials[call].changed_nothing = changed_nothing(Event.decode(kind, loads(data) | {"status": status}))
 
     def _still_marks(self, cause: str) -> bool:
         """A mark stays, unless a rule or the tool's declaration explains it and the proposal waives that."""
@@ -206,8 +209,8 @@ def _arguments(trial: _Trial, operation: Operation, definition: str | None) -> A
 
 def _events(sql: Sql) -> Iterator[Any]:
     query = (
-        "SELECT run, seq, at, type, call, tool, status, data FROM events WHERE (run, seq) > (?, ?) AND (type IN"
-        " ('run_started', 'requested', 'asked', 'started', 'ended', 'marked') OR (type = 'decided' AND status = 'ok'))"
+        "SELECT run, seq, at, type, call, tool, status, data FROM events WHERE (run, seq) > (?, ?) AND type IN"
+        " ('run_started', 'requested', 'asked', 'started', 'ended', 'marked', 'decided')"
         f" ORDER BY run, seq LIMIT {_PAGE}"
     )
     last = ("", 0)

@@ -84,7 +84,8 @@ def resolve(
         for _, value in settings:
             if isinstance(value, SecretStr):
                 config.scrubbed.learn(value.get_secret_value())
-    return {cls: config.resolved[operation.source, cls, owner, agent] for cls in operation.settings}
+    resolved = {cls: config.resolved[operation.source, cls, owner, agent] for cls in operation.settings}
+    return {cls: fill(each) for cls, each in resolved.items()} if (fill := operation.fill_settings) else resolved
 
 
 def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], Settings]) -> str:

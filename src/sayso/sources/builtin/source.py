@@ -67,7 +67,7 @@ class BuiltinSource:
             settings = {kind: self._filled(call.settings.get(kind) or kind()) for kind in operation.settings}
             return await operation.run(replace(call, settings=settings))
 
-        return replace(operation, source=self.name, run=run)
+        return replace(operation, source=self.name, run=run, fill_settings=self._filled)
 
     def _filled(self, settings: Settings) -> Settings:
         if isinstance(settings, FileSettings):
