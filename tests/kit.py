@@ -1,8 +1,10 @@
 """A small shop, and shorthands, for the tests of the pipeline and the agent."""
 
+import time
 from pathlib import Path
 
 from sayso import Agent, tool
+from sayso.store import clock
 from sayso.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent
@@ -36,6 +38,13 @@ class Shop:
 def scripted(runtime, tools, *turns, **options):
     """An operator whose model gives these turns."""
     return Agent(ScriptedModel(*turns), **{"role": "operator", **options}, tools=tools, runtime=runtime)
+
+
+def pass_time(monkeypatch, seconds):
+    """Moves the clock and the machine's uptime on together. A clock that jumps by itself is not believed at once."""
+    time_ns, uptime = time.time_ns, clock.uptime
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + int(seconds * 10**9))
+    monkeypatch.setattr(clock, "uptime", lambda: uptime() + int(seconds * 1000))
 
 
 def statuses(run):

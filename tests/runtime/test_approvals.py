@@ -24,7 +24,7 @@ from sayso import (
     tool,
 )
 from sayso.testing import call
-from tests.kit import scripted, statuses
+from tests.kit import pass_time, scripted, statuses
 
 A1, B2 = call("refund", order="A1", cents=500), call("refund", order="B2", cents=9000)
 
@@ -177,8 +177,7 @@ def test_an_approval_expires(open_runtime, shop, moment, monkeypatch):
     agent, run = paused(runtime := open_runtime(limits=Limits(approval_wait="1h")), shop)
     if moment == "after approval":
         runtime.approve(run.pending[0].id, by="boss")
-    later = time.time_ns() + 3601 * 10**9
-    monkeypatch.setattr(time, "time_ns", lambda: later)
+    pass_time(monkeypatch, 3601)
     if moment == "approve":
         with pytest.raises(Conflict, match="expired"):
             runtime.approve(run.pending[0].id, by="boss")

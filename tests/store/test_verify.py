@@ -12,7 +12,7 @@ from sayso.store.export import export, public_keys, verify_export
 from sayso.store.keys import Key
 from sayso.store.verify import verify
 from sayso.testing import call
-from tests.kit import scripted, statuses, whole_log
+from tests.kit import pass_time, scripted, statuses, whole_log
 
 
 @pytest.fixture
@@ -148,8 +148,7 @@ def test_erasing_a_user_removes_their_content_and_the_log_verifies(logged, shop,
 def test_retention_erases_only_runs_that_ended_long_ago(logged, open_runtime, shop, monkeypatch):
     runtime = open_runtime(retention="30d")
     waiting = scripted(runtime, [shop], call("refund", order="A", cents=1)).run("Refund")
-    real = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: real() + 31 * 86400 * 10**9)
+    pass_time(monkeypatch, 31 * 86400)
     fresh = runtime.call("get_order", {"order": "A"})
     runtime.close()
     assert {run.id for run in runtime.runs() if not run.erased} == {waiting.id, fresh.run_id}

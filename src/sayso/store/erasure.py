@@ -29,9 +29,9 @@ def erase_user(store: "Store", user: str, by: str) -> int:
     return erased
 
 
-def erase_older(store: "Store", seconds: float, by: str) -> int:
-    """Erases the ended runs in which nothing has happened for this long. Returns how many."""
-    cutoff = max(0, now() - round(seconds * 1000))
+def erase_older(store: "Store", seconds: float, by: str, as_of: int | None = None) -> int:
+    """Erases the ended runs in which nothing has happened for this long before `as_of`, or now. Returns how many."""
+    cutoff = max(0, (as_of or now()) - round(seconds * 1000))
     quiet = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
     if erased := _erase(store, quiet, (first_id("run", cutoff), cutoff), "runs past retention", by):
         store.db.read(store.db.driver.purge)

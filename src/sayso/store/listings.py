@@ -8,6 +8,7 @@ from itertools import product
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import call_id, first_id, now, run_id_of
 from sayso.store import tool_names
+from sayso.store.clock import safe_now
 from sayso.store.driver import Sql
 
 _PAGE = 200
@@ -156,7 +157,6 @@ def _runs_by_calls(sql: Sql, wanted: Filter, call_status: str | None, run_status
 
 
 def expired(sql: Sql, limit: int = 500) -> list[str]:
-    """The pending calls whose time is up."""
-    return [
-        call for (call,) in sql.execute("SELECT id FROM calls WHERE expires <= ? LIMIT ?", (now(), limit)).fetchall()
-    ]
+    """The pending calls whose time is certainly up."""
+    rows = sql.execute("SELECT id FROM calls WHERE expires <= ? LIMIT ?", (safe_now(sql), limit))
+    return [call for (call,) in rows.fetchall()]

@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
+from sayso.core.calls import CallState
 from sayso.core.errors import ConfigError, DamagedRun, NotFound
 from sayso.core.events import CancelRequested, Changed, RunStarted
 from sayso.core.json import Json
@@ -13,7 +14,7 @@ from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
-from sayso.store import counters, damage, erasure, holders, migrations, process, records, seals, worklog
+from sayso.store import clock, counters, damage, erasure, holders, migrations, process, records, seals, worklog
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
 from sayso.store.entries import Entry, fold
@@ -60,6 +61,7 @@ class Store:
         driver.prepare(sql)
         driver.begin_writing(sql)
         migrations.migrate(driver, sql)
+        clock.note(sql)
         if not migrations.read_meta(sql, "id"):
             store_id, key = os.urandom(8).hex(), Key.from_environment()
             if key is None and not driver.embedded:
@@ -140,6 +142,11 @@ class Store:
         except LookupError:
             raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None
 
+    async def has_expired(self, call: CallState) -> bool:
+        """Whether a waiting call's time is up, by a time that is safe to record its expiry by."""
+        expires = call.asked.expires if call.asked and call.expired else None
+        return expires is not None and expires <= await self.db.aread(clock.safe_now)
+
     def read_records(self, sql: Sql, kind: str, name: str | None = None) -> dict[str, Json]:
         """The live records of a kind by name, or just the one, decrypted."""
         return records.read(sql, self.key(sql) if kind in ENCRYPTED else None, kind, name)
@@ -210,11 +217,13 @@ class Store:
     def tidy(self) -> None:
         """Drops what has lapsed, erases what is past retention, and seals the log. It also happens by itself."""
         self._unsealed_since = None
-        if self.retention:
-            erasure.erase_older(self, self.retention, by="retention")
         with self.db.transaction() as sql:
-            sql.execute("DELETE FROM records WHERE expires <= ?", (now(),))
+            clock.note(sql)
+            safe = clock.safe_now(sql)
+            sql.execute("DELETE FROM records WHERE expires <= ?", (safe,))
             counters.sweep(sql)
+        if self.retention:
+            erasure.erase_older(self, self.retention, by="retention", as_of=safe)
         self.seal()
 
     def seal(self) -> None:

@@ -1,0 +1,61 @@
+"""A time that is safe to delete by, even if this machine's clock has just jumped ahead.
+
+The store keeps the last reading of the clock. A new reading is believed if it is little later, or if the machine's
+uptime has grown by as much. After any other jump, deleting goes by the time before the jump until the clock has stayed
+ahead for CONFIRM_MS. One right reading in between, from any process, ends the doubt.
+"""
+
+import time
+from typing import NamedTuple
+
+from sayso.core.json import dumps, loads
+from sayso.core.values import now
+from sayso.store.driver import Sql
+from sayso.store.migrations import read_meta, write_meta
+
+TOLERANCE_MS = 2 * 60_000
+CONFIRM_MS = 15 * 60_000
+
+
+class Reading(NamedTuple):
+    """The clock at one moment, and how far it is believed."""
+
+    at: int
+    uptime: int
+    safe: int
+    jumped_to: int | None = None
+    """The first reading after a jump that is not believed yet."""
+
+
+def uptime() -> int:
+    """Milliseconds on a clock that nobody sets, and that all processes of a machine share until it restarts."""
+    return time.monotonic_ns() // 1_000_000
+
+
+def safe_now(sql: Sql) -> int:
+    """A time that has certainly come. Delete, erase and expire by it, and not by `now()`. It only reads."""
+    return read(sql).safe
+
+
+def read(sql: Sql) -> Reading:
+    """The clock now, judged by the reading that the store last noted."""
+    at = now()
+    believed = Reading(at, uptime(), safe=at)
+    if not (stored := read_meta(sql, "clock")):
+        return believed
+    last = Reading(*loads(stored))
+    passed = at - last.at
+    steady = abs(passed) <= TOLERANCE_MS or abs(passed - (believed.uptime - last.uptime)) <= TOLERANCE_MS
+    if at <= last.safe + TOLERANCE_MS or (steady and last.jumped_to is None):
+        return believed
+    if last.jumped_to is None or at < last.jumped_to:
+        return believed._replace(safe=last.safe, jumped_to=at)
+    if at - last.jumped_to < CONFIRM_MS:
+        return believed._replace(safe=last.safe, jumped_to=last.jumped_to)
+    # A second jump, as on a machine that is seldom on, confirms the first and is doubted in its turn.
+    return believed if steady else believed._replace(safe=last.at, jumped_to=at)
+
+
+def note(sql: Sql) -> None:
+    """Stores the present reading, in a writing transaction. `Store.tidy` does."""
+    write_meta(sql, "clock", dumps(list(read(sql))))
