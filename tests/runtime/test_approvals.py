@@ -1,6 +1,5 @@
 """Approvals, external tools and questions."""
 
-import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress

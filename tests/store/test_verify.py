@@ -1,7 +1,6 @@
 """The worklog proves itself."""
 
 import json
-import time
 from pathlib import Path
 
 import pytest

@@ -42,6 +42,8 @@ class Waiting:
         if call.status is CallStatus.RUNNING and await owning.mark_if_orphaned(store, journal.state.id):
             return await cls.find(store, call_id, *kinds)
         if call.expired:
+            if not await store.has_expired(call):
+                raise Conflict(f"The call {call_id} has expired, if this machine's clock is right. It has just jumped.")
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
         if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN):
             raise waiting._too_late()

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from sayso.core.values import Share, now
-from sayso.store import recount
+from sayso.store import clock, recount
 from sayso.store.driver import Sql
 
 
@@ -33,7 +33,7 @@ def reserve(sql: Sql, call: str, shares: Sequence[Share]) -> Exceeded | None:
             continue
         amount, most = Fraction(str(share.amount)), Fraction(str(share.max))
         common = _common_total(sql, share)
-        if (excess := total + common + amount - most) > 0:
+        if (excess := total + common + amount - most) > 0 and (excess := excess - _lapsed(sql, share)) > 0:
             return Exceeded(share, _wait(sql, share, excess))
         taken.append((share, amount, total))
     for share, amount, total in {each[0].counter: each for each in taken}.values():
@@ -83,19 +83,32 @@ def give_back(sql: Sql, call: str) -> None:
 def sweep(sql: Sql) -> None:
     """Drops the counters whose windows are empty."""
     idle = "SELECT name FROM counters WHERE NOT EXISTS (SELECT 1 FROM shares WHERE counter = name AND expires > ?)"
-    for (counter,) in sql.execute(idle, (now(),)).fetchall():
+    for (counter,) in sql.execute(idle, (clock.safe_now(sql),)).fetchall():
         _total(sql, counter)
 
 
 def _total(sql: Sql, counter: str) -> Fraction:
-    """What the window holds now, once the shares that have left it are dropped."""
-    rows = sql.execute("SELECT total FROM counters WHERE name = ?", (counter,)).fetchall()
-    total = Fraction(rows[0][0] if rows else 0)
-    old = sql.execute("DELETE FROM shares WHERE counter = ? AND expires <= ? RETURNING amount", (counter, now()))
-    if amounts := old.fetchall():
+    """What the counter holds, once the shares that have certainly left its window are dropped."""
+    stored = sql.execute("SELECT total FROM counters WHERE name = ?", (counter,))
+    time = clock.read(sql)
+    total = Fraction(rows[0][0] if (rows := stored.fetchall()) else 0)
+    drop = "DELETE FROM shares WHERE counter = ? AND expires > ? AND expires <= ? RETURNING amount"
+    amounts = sql.execute(drop, (counter, -1, time.safe)).fetchall()
+    if time.jumped_to:  # what has lapsed since the jump was timed by the same clock, right or wrong
+        amounts += sql.execute(drop, (counter, time.jumped_to, time.at)).fetchall()
+    if amounts:
         total -= sum(Fraction(amount) for (amount,) in amounts)
         _set(sql, counter, total)
     return total
+
+
+def _lapsed(sql: Sql, share: Share) -> Fraction:
+    """What has left the window by this clock, but is kept in case the clock is wrong."""
+    rows = sql.execute(
+        "SELECT amount, count(*) FROM shares WHERE counter IN (?, ?) AND expires <= ? GROUP BY amount",
+        (share.counter, share.common_counter, now()),
+    )
+    return sum((Fraction(amount) * count for amount, count in rows.fetchall()), Fraction(0))
 
 
 def _set(sql: Sql, counter: str, total: Fraction) -> None:
@@ -106,8 +119,8 @@ def _set(sql: Sql, counter: str, total: Fraction) -> None:
 
 def _wait(sql: Sql, share: Share, excess: Fraction) -> float | None:
     for amount, expires in sql.execute(
-        "SELECT amount, expires FROM shares WHERE counter IN (?, ?) ORDER BY expires",
-        (share.counter, share.common_counter),
+        "SELECT amount, expires FROM shares WHERE counter IN (?, ?) AND expires > ? ORDER BY expires",
+        (share.counter, share.common_counter, now()),
     ):
         if (excess := excess - Fraction(amount)) <= 0:
             return float(max(0, expires - now()) / 1000)

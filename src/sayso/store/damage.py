@@ -35,9 +35,9 @@ def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:
     for entry in entries:
         with suppress(DamagedRun):
             events.append(entry.event)
-    start = events.pop(0) if events and isinstance(events[0], RunStarted) else RunStarted(at=_started_at(run_id))
+    start = events[0] if events and isinstance(events[0], RunStarted) else RunStarted(at=_started_at(run_id))
     state = RunState(run_id, start, damaged=True)
-    for event in events:
+    for event in events:  # a RunStarted changes nothing
         with suppress(Exception):
             state.apply(event)
     return state

@@ -93,7 +93,10 @@ class Database:
                 sql = self._connect()
                 if not patient:
                     sql.execute("PRAGMA busy_timeout = 0").fetchall()
+            if verb == "read":
+                self.driver.lock_for_reading(sql)
             yield sql
+            self.driver.unlock(sql)
         except BaseException as error:
             if sql is not None:
                 self._discard(sql)  # which ends its transaction
@@ -112,6 +115,7 @@ class Database:
             try:
                 if not self._prepared:
                     self._prepare(sql)
+                    self.driver.unlock(sql)
                     self._prepared = True
             except BaseException:
                 self._discard(sql)
@@ -213,7 +217,7 @@ class Database:
         try:
             with self.connection("written", patient=patient) as sql:
                 try:
-                    self.driver.begin_writing(sql)
+                    self.driver.begin_writing(sql, patient=patient)
                 except self.driver.errors:
                     if patient:
                         raise
@@ -260,8 +264,10 @@ class Database:
                 self._jobs.put(None)
         if writer:
             writer.join()
-        self._drop_idle()
-        self.driver.close()
+        with self._lock:
+            self._drop_idle()
+            self.driver.close()
+            self._prepared = False
 
 
 def _answer_from_afar(jobs: list[_Job]) -> None:

@@ -43,16 +43,25 @@ class Driver(Protocol):
     def has_table(self, sql: Sql, name: str) -> bool: ...
 
     def prepare(self, sql: Sql) -> None:
-        """Sets the database up, outside any transaction, before it is migrated."""
+        """Sets the database up, outside any transaction, whenever the store is opened."""
 
-    def begin_writing(self, sql: Sql) -> None:
+    def lock_for_reading(self, sql: Sql) -> None:
+        """Called before a connection is used for reading, if the database needs help to keep its reads whole."""
+
+    def unlock(self, sql: Sql) -> None:
+        """Called after each use of a connection."""
+
+    def begin_writing(self, sql: Sql, *, patient: bool = True) -> None:
         """Starts a transaction that no other writer, in any process, runs beside."""
 
     def begin_reading(self, sql: Sql) -> None:
         """Starts a transaction that sees one moment of the store."""
 
-    def purge(self, sql: Sql) -> None:
-        """Drops what the database's own files still hold of erased rows, as far as it can."""
+    def purge(self, sql: Sql) -> bool:
+        """Drops what the database's own files still hold of erased rows, as far as it can.
+
+        False, without waiting, while a reader could still see those rows.
+        """
 
     def announce(self, sql: Sql, run_ids: Sequence[str]) -> None:
         """Tells other processes, once the transaction commits, that these runs have news."""

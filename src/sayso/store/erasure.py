@@ -1,10 +1,14 @@
 """Removing content from the worklog, in a way that it still verifies and says what was removed."""
 
+import time
 from typing import TYPE_CHECKING
 
+from sayso.core.errors import StoreError
 from sayso.core.events import Changed
 from sayso.core.json import fingerprint
-from sayso.core.values import first_id, now
+from sayso.core.values import first_id, new_id, now
+from sayso.store.driver import Sql
+from sayso.store.migrations import read_meta, write_meta
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -12,6 +16,8 @@ if TYPE_CHECKING:
 ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
 _AT_ONCE = 500
+PURGE_WAIT = 120.0
+"""Seconds that an erasure waits for readers, such as an export, that began before it."""
 
 
 def cache_name(user: str | None, *parts: object) -> str:
@@ -24,18 +30,53 @@ def erase_user(store: "Store", user: str, by: str) -> int:
     with store.db.transaction() as sql:
         mark = fingerprint(user)
         sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (mark, mark + "~"))
+        request_purge(sql)
     erased = _erase(store, "user_id = ?", (user,), "a user's runs", by)
-    store.db.read(store.db.driver.purge)
+    _await_purge(store)
     return erased
 
 
-def erase_older(store: "Store", seconds: float, by: str, as_of: int | None = None) -> int:
-    """Erases the ended runs in which nothing has happened for this long before `as_of`, or now. Returns how many."""
-    cutoff = max(0, (as_of or now()) - round(seconds * 1000))
+def erase_older(store: "Store", seconds: float, by: str) -> int:
+    """Erases the ended runs in which nothing has happened for this long. Returns how many."""
+    erased = apply_retention(store, now() - round(seconds * 1000), by)
+    _await_purge(store)
+    return erased
+
+
+def apply_retention(store: "Store", cutoff: int, by: str = "retention") -> int:
+    """Erases the ended runs whose last event is from before `cutoff`. It leaves the purge to its caller."""
+    cutoff = max(0, cutoff)
     quiet = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
-    if erased := _erase(store, quiet, (first_id("run", cutoff), cutoff), "runs past retention", by):
-        store.db.read(store.db.driver.purge)
-    return erased
+    return _erase(store, quiet, (first_id("run", cutoff), cutoff), "runs past retention", by)
+
+
+def request_purge(sql: Sql) -> None:
+    """Notes, in the transaction that removes content, that the database may still hold it. That outlasts a crash."""
+    write_meta(sql, "purge", new_id("purge"))
+
+
+def purge(store: "Store") -> bool:
+    """Has the database drop the removed content, if there is any. False while a reader could still see it."""
+    if not (request := store.db.read(lambda sql: read_meta(sql, "purge"))):
+        return True
+    with store.db.connection("written") as sql:
+        if not store.db.driver.purge(sql):
+            return False
+    with store.db.transaction() as sql:
+        sql.execute("DELETE FROM meta WHERE name = 'purge' AND value = ?", (request,))
+    return True
+
+
+def _await_purge(store: "Store") -> None:
+    """Holds no lock between its attempts, so others write meanwhile."""
+    deadline = time.monotonic() + PURGE_WAIT
+    while not purge(store):
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"The erasure is recorded, but an export, a check or a backup that began before it is still reading "
+                f"{store.location}, so the content is still there. Erase again once that has ended."
+            )
+        time.sleep(0.05)
 
 
 def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str, by: str) -> int:
@@ -48,6 +89,7 @@ def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str
             if runs:
                 sql.executemany("UPDATE events SET data = NULL WHERE run = ?", runs)
                 sql.executemany("UPDATE runs SET erased = 1, user_id = NULL, thread = NULL WHERE id = ?", runs)
+                request_purge(sql)
                 store.log(sql, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])
         erased += len(runs)
         if len(runs) < _AT_ONCE:

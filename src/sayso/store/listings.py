@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import product
 
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import call_id, first_id, now, run_id_of
+from sayso.core.values import call_id, first_id, run_id_of
 from sayso.store import tool_names
 from sayso.store.clock import safe_now
 from sayso.store.driver import Sql

@@ -17,6 +17,8 @@ from sayso.store.postgres_pool import ALONE, LOCK_WAIT, Connection, Pool, Sessio
 
 CHANNEL = "sayso_news"
 WRITERS_LOCK = int.from_bytes(b"sayso")
+SNAPSHOTS_LOCK = WRITERS_LOCK + 100
+"""Shared by all who read one moment of the store, so that an erasure can tell when they are done."""
 FROZEN_AFTER = 4
 """Seconds of silence after which a writer loses the lock: soon enough for the others to renew their leases."""
 
@@ -39,7 +41,10 @@ _BEGIN_WRITING = (
     f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{FROZEN_AFTER}s';"
     f" SET LOCAL tcp_user_timeout = '{FROZEN_AFTER}s'; {_SYNCHRONOUS}; SELECT pg_advisory_xact_lock({WRITERS_LOCK})"
 )
-_BEGIN_READING = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0"
+_BEGIN_READING = (
+    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL idle_in_transaction_session_timeout = 0;"
+    f" SELECT pg_advisory_xact_lock_shared({SNAPSHOTS_LOCK})"
+)
 _CONNECTIONS = {_BEGIN_WRITING: 2, _BEGIN_READING: 4, ALONE: 4}
 
 
@@ -102,14 +107,21 @@ class Postgres:
         if (encoding := sql.execute("SHOW server_encoding").fetchone()[0]) not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"The database {self.location} is in {encoding}. Create one with ENCODING 'UTF8'.")
 
-    def begin_writing(self, sql: Sql) -> None:
+    def lock_for_reading(self, sql: Sql) -> None:
+        """The server keeps readers and writers apart."""
+
+    def unlock(self, sql: Sql) -> None:
+        """Its locks end with their transactions."""
+
+    def begin_writing(self, sql: Sql, *, patient: bool = True) -> None:
         sql.execute(_BEGIN_WRITING)
 
     def begin_reading(self, sql: Sql) -> None:
         sql.execute(_BEGIN_READING)
 
-    def purge(self, sql: Sql) -> None:
-        """That is left to autovacuum: to do more would lock the worklog."""
+    def purge(self, sql: Sql) -> bool:
+        """The files are left to autovacuum, as to do more would lock the worklog."""
+        return bool(sql.execute(f"SELECT pg_try_advisory_xact_lock({SNAPSHOTS_LOCK})").fetchone()[0])
 
     def announce(self, sql: Sql, run_ids: Sequence[str]) -> None:
         sql.executemany(f"NOTIFY {CHANNEL}, ?", [(run,) for run in run_ids])

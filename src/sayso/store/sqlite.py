@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from sayso.core.errors import StoreError
 from sayso.core.protected import protect
+from sayso.store import sqlite_files
 from sayso.store.driver import Sql
+from sayso.store.sqlite_locks import CONNECTION, LOCK_WAIT, Connection
 
 FOLDER = ".sayso"
-LOCK_WAIT = 5.0
 _TEXT = partial(str, encoding="utf-8", errors="replace")
 """One damaged byte must spoil its own event, not every query that meets it."""
 
@@ -27,18 +30,34 @@ class Sqlite:
         self.path = path.expanduser().resolve()
         self.location = str(self.path)
         self.column_types = {"id": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
-        for suffix in ("", "-wal", "-shm", "-journal"):
+        for suffix in ("", "-wal", "-shm", "-journal", sqlite_files.LOCK_SUFFIX):
             protect(Path(self.location + suffix))
+        self._opened: sqlite_files.Identity | None = None
+        """The file that this driver has used since it was last closed. It never makes or takes another."""
+        self._lost: str | None = None
+        """Why the store cannot be used until it is closed. Only a new look at all of it can tell what is left."""
 
     def connect(self) -> Sql:
+        self._refuse_if_lost()
+        if self._opened and sqlite_files.identity(self.location) != self._opened:
+            raise StoreError(sqlite_files.lost(self.location))
+        sqlite_files.check_if_open(self.location)
         if not self.path.exists():
             self._create()
-        connection = sqlite3.connect(self.path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self.path, timeout=LOCK_WAIT, isolation_level=None, check_same_thread=False, factory=CONNECTION
+        )
         connection.text_factory = _TEXT
         connection.execute("PRAGMA synchronous = FULL")
         connection.execute("PRAGMA fullfsync = ON")
         connection.execute("PRAGMA secure_delete = ON")
+        if self._opened:
+            connection.attach(self.location)
         return connection
+
+    def _refuse_if_lost(self) -> None:
+        if self._lost:
+            raise StoreError(self._lost)
 
     def _create(self) -> None:
         """Only the owner may read the file, and git ignores the default folder."""
@@ -56,20 +75,35 @@ class Sqlite:
         while True:
             try:
                 sql.execute("PRAGMA journal_mode = WAL").fetchall()
-                return
+                break
             except sqlite3.OperationalError as error:  # this one statement does not wait for a lock by itself
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
+        cast(Connection, sql).attach(self.location)
+        self._opened = sqlite_files.identity(self.location)
 
-    def begin_writing(self, sql: Sql) -> None:
+    def lock_for_reading(self, sql: Sql) -> None:
+        self._refuse_if_lost()
+        cast(Connection, sql).lock_for_reading()
+
+    def unlock(self, sql: Sql) -> None:
+        cast(Connection, sql).unlock()
+
+    def begin_writing(self, sql: Sql, *, patient: bool = True) -> None:
+        self._refuse_if_lost()
+        try:
+            cast(Connection, sql).lock_for_writing(LOCK_WAIT if patient else 0)
+        except StoreError as error:
+            self._lost = str(error)
+            raise
         sql.execute("BEGIN IMMEDIATE")
 
     def begin_reading(self, sql: Sql) -> None:
         sql.execute("BEGIN")
 
-    def purge(self, sql: Sql) -> None:
-        sql.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    def purge(self, sql: Sql) -> bool:
+        return cast(Connection, sql).empty_log()
 
     def announce(self, sql: Sql, run_ids: Sequence[str]) -> None:
         """SQLite has no way to."""
@@ -78,4 +112,4 @@ class Sqlite:
         """Nothing is announced."""
 
     def close(self) -> None:
-        """It holds nothing open itself."""
+        self._opened = self._lost = None

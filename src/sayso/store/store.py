@@ -56,9 +56,9 @@ class Store:
         driver.begin_reading(sql)
         current = migrations.format_of(driver, sql) == len(migrations.MIGRATIONS)
         sql.execute("ROLLBACK")
+        driver.prepare(sql)
         if current:
             return
-        driver.prepare(sql)
         driver.begin_writing(sql)
         migrations.migrate(driver, sql)
         clock.note(sql)
@@ -223,8 +223,10 @@ class Store:
             sql.execute("DELETE FROM records WHERE expires <= ?", (safe,))
             counters.sweep(sql)
         if self.retention:
-            erasure.erase_older(self, self.retention, by="retention", as_of=safe)
+            erasure.apply_retention(self, safe - round(self.retention * 1000))
         self.seal()
+        if not erasure.purge(self):
+            self._unsealed_since = time.monotonic()  # so that this is tried again
 
     def seal(self) -> None:
         """Signs a checkpoint over everything that is not under one yet."""
@@ -249,8 +251,9 @@ class Store:
             self.log(sql, [Changed(what="key", name=new.fingerprint, by=by)])
             migrations.write_meta(sql, "key", new.fingerprint)
             seals.checkpoint(sql, new, retired=old.public)
+            erasure.request_purge(sql)
         self._key = new
-        self.db.read(self.db.driver.purge)
+        erasure.purge(self)  # or else `tidy` does, later
         return new
 
     def close(self) -> None:
