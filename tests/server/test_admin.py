@@ -136,7 +136,7 @@ def test_a_rule_is_replayed_before_it_is_saved(site, dana):
     assert try_tool(dana, "shop.add_note", text="still allowed")["status"] == "ok"
     ok(dana.put("/api/v1/policy/rules", json=rule))
     assert try_tool(dana, "shop.add_note", text="no longer allowed")["status"] == "denied"
-    assert ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_*"]}))["counts"]["allow"] == 1
+    assert ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_*"]}))["counts"]["allow"] == 3
     for wrong, said in (
         ({"deny_when": "args.txt == 1"}, "text"),
         ({"source": "shp"}, "Did you mean 'shop'"),

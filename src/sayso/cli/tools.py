@@ -9,6 +9,7 @@ from sayso.cli.asking import confirm
 from sayso.cli.console import AsJson, done, emit, note, opened, out, table
 from sayso.cli.options import SourceName, Yes, named
 from sayso.cli.text import brief, count, line
+from sayso.core.diffs import changed_words
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.threads import block
 from sayso.core.values import Severity, Tier
@@ -206,7 +207,11 @@ def accept(
     with opened(create=False, lists=True) as project:
         review = project.runtime.admin.review(source)
         for change in () if as_json else review.changes:
-            out(f"{line(change.tool)} is {change.kind}:\n{change.diff}\n")
+            out(f"{line(change.tool)} is {change.kind}:\n{change.diff}")
+            for sign, title in (("-", "Words removed"), ("+", "Words added")):
+                if words := changed_words(change.diff, sign):
+                    out(f"{title}: {' | '.join(words)}")
+            out()
         accepted, changes = bool(review.changes) and not dry_run, count(len(review.changes), "change")
         if accepted:
             confirm(f"Accept {changes}?", yes=yes or as_json)

@@ -9,6 +9,7 @@ from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.values import Severity, Tier
 from sayso.runtime.admin import PinReview
+from sayso.runtime.listing_wait import NO_ANSWER_YET, waiting_at_most
 from sayso.runtime.toolbox import Governed
 from sayso.server import trials
 from sayso.server.api.basics import Admin, Body, IdempotencyKey, Person, TheSite, api_router
@@ -60,6 +61,8 @@ class ToolView:
     """Conditions and limits, in words."""
     held: str | None
     """Why nobody may call it until its definition is accepted."""
+    fault: str | None
+    """Why every call is denied: a rule's expression does not fit the tool."""
     idempotent: bool
     untrusted: bool
     has_settings: bool
@@ -83,6 +86,7 @@ class ToolView:
             tiers={tier: Outlook.of(tool, [tier]) for tier in Tier},
             restrictions=restrictions,
             held=tool.held.reason if tool.held and tool.held.rule == "pin" else None,
+            fault=ruling.fault.reason if ruling.fault else None,
             idempotent=ruling.idempotent,
             untrusted=ruling.untrusted,
             has_settings=bool(operation.settings),
@@ -96,9 +100,13 @@ class SourceView:
     name: str
     kind: str
     down: str | None
+    connecting: bool
+    """It is down only because a page did not wait for it."""
     tools: int
     held: int
     unclassified: int
+    broken: int
+    """How many of its tools a broken rule denies."""
 
 
 @router.get("/tools")
@@ -129,6 +137,9 @@ async def try_tool(
 @router.get("/tools/{tool:path}")
 async def get_tool(site: TheSite, visitor: Person, tool: str) -> ToolView:
     """One tool, by `source.operation`."""
+    if (source := tool.partition(".")[0]) in site.runtime.catalog.names:
+        with waiting_at_most(None):  # a page does without other sources, but not without this one
+            await site.runtime.admin.atools(source)
     for each in await list_tools(site, visitor):
         if each.name == tool:
             return each
@@ -147,9 +158,11 @@ async def list_sources(site: TheSite, visitor: Admin) -> list[SourceView]:
             name=name,
             kind=site.project.kinds.get(name, "python"),
             down=toolbox.down.get(name),
+            connecting=toolbox.down.get(name) == NO_ANSWER_YET,
             tools=len(tools),
             held=sum(tool.held is not None for tool in tools),
             unclassified=sum(tool.ruling.severity is None for tool in tools),
+            broken=sum(tool.ruling.fault is not None for tool in tools),
         )
         for name, tools in by_source.items()
     ]

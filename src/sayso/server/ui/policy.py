@@ -12,7 +12,8 @@ router = page_router()
 @router.get("/policy")
 async def policy_page(screen: TheScreen, admin: Admin) -> Response:
     found = await policy.get_policy(screen.site, admin)
-    return await screen.page("policy", policy=found, tools=await tools.list_tools(screen.site, admin))
+    sources = await tools.list_sources(screen.site, admin)
+    return await screen.page("policy", policy=found, tools=await tools.list_tools(screen.site, admin), sources=sources)
 
 
 @router.post("/policy/replay")

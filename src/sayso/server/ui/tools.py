@@ -2,6 +2,7 @@
 
 from fastapi import Response
 
+from sayso.core.diffs import marked
 from sayso.core.errors import SourceError
 from sayso.server.api import tools
 from sayso.server.api.basics import Admin
@@ -25,4 +26,5 @@ async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
         review = None
     view = next(each for each in await tools.list_sources(screen.site, admin) if each.name == source)
     own = [tool for tool in await tools.list_tools(screen.site, admin) if tool.source == source]
-    return await screen.page("source", source=view, review=review, tools=own)
+    changes = [(change, marked(change.diff)) for change in review.changes] if review else []
+    return await screen.page("source", source=view, review=review, changes=changes, tools=own)

@@ -1,0 +1,55 @@
+"""Marking the words that changed in a unified diff."""
+
+import re
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from itertools import groupby
+
+_WORD = re.compile(r"\w+|\s+|.")
+_MOST_WORDS = 10_000
+"""A larger change is not marked: a remote server writes these texts, and comparing them takes quadratic time."""
+
+
+@dataclass(frozen=True)
+class Line:
+    sign: str
+    """`+`, `-`, a space, or `@` for the start of a hunk."""
+    parts: list[tuple[str, bool]]
+    """The text after the sign, in pieces, each with whether it changed."""
+
+
+def _lines(sign: str, words: list[list[str]], changed: set[int]) -> list[Line]:
+    lines, first = [], 0
+    for line in words:
+        pieces = groupby(enumerate(line, first), lambda word: word[0] in changed)
+        lines.append(Line(sign, [("".join(word for _, word in piece), is_changed) for is_changed, piece in pieces]))
+        first += len(line)
+    return lines
+
+
+def _compared(block: list[str]) -> list[Line]:
+    """Removed lines and the added ones that replace them. Where there are only the one or the other, all is new."""
+    removed, added = ([_WORD.findall(line[1:]) for line in block if line[0] == sign] for sign in "-+")
+    old, new = ([word for line in lines for word in line] for lines in (removed, added))
+    gone, come = set[int](), set[int]()
+    if old and new and len(old) + len(new) <= _MOST_WORDS:
+        for kind, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new).get_opcodes():
+            if kind != "equal":
+                gone.update(range(old_start, old_end))
+                come.update(range(new_start, new_end))
+    return _lines("-", removed, gone) + _lines("+", added, come)
+
+
+def marked(diff: str) -> list[Line]:
+    """The diff's lines, without the two that name the files."""
+    lines = []
+    for is_change, group in groupby(diff.split("\n")[2:], lambda line: line.startswith(("-", "+"))):
+        block = list(group)
+        lines += _compared(block) if is_change else [Line(line[:1], [(line[1:], False)]) for line in block]
+    return lines
+
+
+def changed_words(diff: str, sign: str) -> list[str]:
+    """The marked pieces of the lines with this sign."""
+    pieces = (text.strip() for line in marked(diff) if line.sign == sign for text, changed in line.parts if changed)
+    return [piece for piece in pieces if piece]

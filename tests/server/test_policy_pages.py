@@ -1,0 +1,93 @@
+"""What the Policy and Tools pages say of rules and sources."""
+
+import asyncio
+import threading
+
+import pytest
+
+from sayso import Rule
+from sayso.server.api.policy import MOST_SHIFTS
+from sayso.store import Change
+from tests.server.demo import DOWN
+from tests.server.kit import eventually, ok
+
+
+class Hanging:
+    """A source that lists no tools until it is let go."""
+
+    name = "slow"
+
+    def __init__(self):
+        self.go, self.asked = threading.Event(), 0
+
+    async def operations(self, reveal):
+        self.asked += 1
+        await asyncio.to_thread(self.go.wait, 60)
+        return ()
+
+    async def aclose(self):
+        self.go.set()
+
+
+def break_rules(runtime):
+    """Stores two rules that were written for arguments that the tools no longer have."""
+    for operation in ("add_note", "find_order"):
+        rule = {"source": "shop", "operation": operation, "deny_when": "args.gone == 1"}
+        runtime.admin.change(Change("rule", f"shop.{operation}", rule, rule))
+
+
+def test_a_replay_shows_only_what_the_change_does(site, dana):
+    runtime = site.project.runtime
+    for order in ("A1", "B2"):
+        runtime.call("shop.find_order", {"order": order}, user="kwame")
+    runtime.call("shop.add_note", {"text": "Hi"}, role="editor")
+    runtime.admin.set_rule(Rule(source="shop", operation="add_note", requires_approval=True))
+    rule = {"source": "shop", "operation": "find_order", "deny_when": "args.order == 'B2'"}
+    replay = ok(dana.post("/api/v1/policy/replay", json={"set": [rule]}))
+    (change,) = replay["changes"]
+    assert (replay["summary"], change["user"]) == ("Of 3 calls, 1 would be denied.", "kwame")
+    page = dana.post("/policy/replay", json=rule).text
+    assert "B2" in page and "kwame" in page and "<time" in page and "Only the latest" not in page
+
+
+def test_a_replay_says_when_its_list_is_cut(site, dana):
+    for _ in range(MOST_SHIFTS + 1):
+        site.project.runtime.call("shop.find_order", {"order": "A1"})
+    page = dana.post("/policy/replay", json={"source": "shop", "operation": "find_order", "tier_grants": []}).text
+    assert f"Only the latest {MOST_SHIFTS} of these {MOST_SHIFTS + 1} calls" in page
+
+
+def test_broken_rules_look_broken_and_block_no_other_change(site, dana):
+    break_rules(site.project.runtime)
+    site.project.runtime.admin.set_rule(Rule(source="shop", operation="find_*", requires_approval=True))
+    faults = {each["label"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["fault"]}
+    assert faults == {"shop.add_note", "shop.find_order"}
+    assert dana.get("/policy").text.count("It denies every call.") == 2
+    assert dana.get("/tools").text.count(">broken rule<") == 2
+    ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_note"]}))
+
+
+def test_the_rules_of_a_source_that_is_down_are_not_said_to_match_nothing(start_server):
+    site = start_server(DOWN + '[[rules]]\nsource = "billing"\noperation = "get_*"\nseverity = "read-only"\n')
+    dana = site.acting(user="dana")
+    page = eventually(lambda: "is down" in (text := dana.get("/policy").text) and text)
+    assert "source not reached" in page and "matches no tool" not in page
+
+
+def test_a_switched_off_tool_is_not_shown_as_allowed(site, dana):
+    site.project.runtime.admin.switch("desktop", "shop.add_note", False)
+    page = dana.get("/agents/desktop/tools").text
+    assert page.count(">allowed<") == 1
+    assert ">switched off<" in page.partition('aria-label="shop.add_note"')[2].partition("</tr>")[0]
+
+
+@pytest.mark.parametrize("address", ["/tools", "/policy", "/sources/slow", "/agents/support/tools", "/policy/rule"])
+def test_a_page_does_not_wait_for_a_source_that_hangs(site, dana, monkeypatch, address):
+    monkeypatch.setattr("sayso.server.ui.rendering.SOURCE_WAIT", 0.2)
+    site.project.runtime.catalog.add([source := Hanging()])
+    try:
+        assert dana.get(address).status_code == dana.get("/tools/shop.refund").status_code == 200
+        assert ">connecting<" in dana.get("/tools").text and source.asked == 1
+    finally:
+        source.go.set()
+    eventually(lambda: ">connecting<" not in dana.get("/tools").text)
