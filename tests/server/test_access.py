@@ -39,8 +39,9 @@ WHO = [
         PEOPLE,
         "GET ~/approvals, GET ~/tools, GET ~/tools/{tool}, PUT ~/me/password,"
         "DELETE ~/me/session, GET /, GET /approvals, GET /agents, GET /tools, GET /tools/{tool}, GET /worklog,"
-        "GET /account",
+        "GET /account, GET ~/approvals/decided, GET /approvals/decided, GET /approvals/totals, GET /pulse",
     ),
+    (OPERATORS | {"owner"}, "GET /approvals/{call_id}/card"),
 ]
 """Who gets in. Every route that is not listed is for admins alone."""
 

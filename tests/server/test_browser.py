@@ -95,11 +95,11 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     page.keyboard.press("Enter")
     page.get_by_label("tags").fill("[old")
     page.get_by_label("notify").select_option("No")
-    page.get_by_label("customer").press("Enter")
+    page.get_by_role("spinbutton").press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
     page.get_by_label("tags").fill('["old"]')
-    page.get_by_label("customer").press("Enter")
-    expect(page.locator(".empty")).to_be_visible()
+    page.get_by_role("spinbutton").press("Enter")
+    expect(page.locator(".closed")).to_contain_text("Approved with changes by dana")
     assert eventually(lambda: done(site.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]
 
     asked = [
@@ -115,27 +115,13 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     expect(page.locator(".decision")).to_have_count(1)
     press(page, "Reject")
     page.keyboard.type("Not ours\n")
-    expect(page.locator(".empty")).to_be_visible()
+    expect(page.locator(".closed")).to_have_count(3)
 
     def contents():
         return [ok(omar.get(f"/api/v1/calls/{each['id']}"))["content"] for each in asked]
 
     refund, answer, courier = eventually(lambda: all(found := contents()) and found)
     assert (refund.endswith("Not ours"), answer, "took effect" in courier) == (True, "Grey", True)
-
-
-def test_a_double_click_approves_one_call(page, site, dana):
-    for order in ("A1", "B2"):
-        try_tool(dana, "shop.refund", order=order, cents=1)
-    page.goto("/approvals")
-    page.get_by_role("button", name="Approve", exact=True).first.click()
-    expect(page.locator(".decision")).to_have_count(1)
-    with page.expect_request("**/api/v1/calls/**") as sent:
-        page.mouse.down(click_count=2)
-        page.mouse.up(click_count=2)
-        press(page, "Reject")
-        press(page, "Reject the call")
-    assert sent.value.url.endswith("/reject")
 
 
 def test_a_rule_is_tried_replayed_saved_and_removed(page, site, dana):

@@ -73,6 +73,8 @@ class Visitor:
     store: Store = field(repr=False, compare=False)
     user: User | None = None
     token: Token | None = None
+    intact_runs: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
+    """Runs that were just read and had no removed user or agent. It spares a long listing one query for each."""
 
     @property
     def admin(self) -> bool:
@@ -107,13 +109,10 @@ class Visitor:
             whose = "has not been opened to you. Ask an admin" if self.user else "is not this token's"
             raise Forbidden(f"The agent {agent!r} {whose}.")
 
-    @property
-    def reach(self) -> tuple[str, list[str]] | None:
-        """An SQL condition on `runs r` that every run meets in which they may see a call. None for an admin."""
-        return None if self.admin else removals.within_reach(self.name, self.user.agents if self.user else ())
-
     def _caller_of(self, state: RunState) -> Caller:
         """A run of a removed user or agent is not the run of whoever has that name now."""
+        if state.id in self.intact_runs:
+            return state.start.caller
         return self.store.db.read(partial(removals.present_caller, state=state))
 
     def owns(self, state: RunState) -> bool:

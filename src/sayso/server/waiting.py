@@ -2,13 +2,14 @@
 
 import threading
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sayso.core.calls import CallState
 from sayso.core.state import RunState
 from sayso.store import Store
 
 _QUERY = (
-    "SELECT c.id, r.id, r.seq FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
+    "SELECT c.id, r.id, r.seq, r.user_removed + r.agent_removed FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
     " AND c.status IN ('pending', 'unknown') AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
 )
 
@@ -41,15 +42,16 @@ class WaitingCalls:
         self._known: dict[str, WaitingCall] = {}
         self._lock = threading.Lock()
 
-    def oldest_first(self) -> list[WaitingCall]:
+    def read(self) -> tuple[list[WaitingCall], frozenset[str]]:
+        """The calls, oldest first, and those of their runs whose user and agent have not been removed."""
         with self._lock:
-            found, states = {}, dict[str, RunState]()
-            for call_id, run_id, seq in self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall()):
+            rows = self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall())
+            found, state_of = {}, lru_cache(1)(self._store.state)
+            for call_id, run_id, seq, _ in sorted(rows):
                 if (known := self._known.get(call_id)) and known.run_seq == seq:
                     found[call_id] = known
-                    continue
-                state = states[run_id] = states.get(run_id) or self._store.state(run_id)
-                if call_id in state.calls and not state.damaged:
+                elif not (state := state_of(run_id)).damaged and call_id in state.calls:
                     found[call_id] = WaitingCall.of(state, call_id, seq)
             self._known = found
-        return sorted(found.values(), key=lambda each: each.position)
+        intact = frozenset(run_id for _, run_id, _, removed in rows if not removed)
+        return sorted(found.values(), key=lambda each: each.position), intact

@@ -1,6 +1,5 @@
 """Which runs belong to a user or an agent that was removed. Whoever takes the name later has no claim to them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -53,22 +52,3 @@ def was_removed(sql: Sql, party: Party, name: str) -> bool:
     )
     changes = (loads(data) for (data,) in rows.fetchall())
     return any((each.get("what"), each.get("name"), each.get("removed")) == (party, name, True) for each in changes)
-
-
-def within_reach(user: str, agents: Sequence[str]) -> tuple[str, list[str]]:
-    """An SQL condition on `runs r`, with its values: the run is this user's, or of one of these agents."""
-    condition = "r.user_id = ? AND r.user_removed = 0"
-    if agents:
-        condition += f" OR r.agent IN ({', '.join('?' * len(agents))}) AND r.agent_removed = 0"
-    return f"({condition})", [user, *agents]
-
-
-def waiting_calls(sql: Sql, reach: tuple[str, list[str]] | None, before: str | None, limit: int) -> list[str]:
-    """The ids of the pending and unknown calls, newest first. `reach` comes from `within_reach`; None is all."""
-    condition, values = reach or ("1 = 1", [])
-    rows = sql.execute(
-        "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run AND c.status NOT IN ('ok', 'running')"
-        f" AND c.status IN ('pending', 'unknown') AND {condition} AND c.id < ? ORDER BY c.id DESC LIMIT ?",
-        (*values, before or "call_~", limit),
-    )
-    return [call for (call,) in rows.fetchall()]

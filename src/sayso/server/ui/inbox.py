@@ -1,14 +1,98 @@
-"""The inbox: the calls that wait for the visitor."""
+"""The inbox: the calls that wait for the visitor, and what came of those that they decided."""
+
+from asyncio import to_thread
+from dataclasses import dataclass
+from urllib.parse import urlencode
 
 from fastapi import Response
+from fastapi.responses import RedirectResponse
 
-from sayso.server.api import calls
-from sayso.server.api.basics import Before
+from sayso.server.api.basics import Before, Name
+from sayso.server.inbox import Inbox, decided_by
+from sayso.server.site import Site
+from sayso.server.ui.cards import Card, History, history_of, read_card
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.server.visitors import Visitor
+from sayso.server.waiting import WaitingCall
 
 router = page_router()
+PAGE_SIZE = 25
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The line above the cards. It follows the store while the cards stay as they are."""
+
+    agent: str | None
+    tool: str | None
+    total: int
+    matching: int
+    seen: int
+    """When the latest call that the page knows of began to wait."""
+    arrivals: list[WaitingCall]
+
+    @classmethod
+    def of(cls, waiting: Inbox, agent: str | None, tool: str | None, seen: int | None = None) -> "Totals":
+        matching = waiting.matching(agent, tool)
+        seen = max((each.since for each in matching), default=0) if seen is None else seen
+        return cls(agent, tool, len(waiting.calls), len(matching), seen, [c for c in matching if c.since > seen])
+
+    def address(self, path: str = "/approvals", **more: object) -> str:
+        """An address that keeps the filters."""
+        query = urlencode(
+            {key: value for key, value in {"agent": self.agent, "tool": self.tool, **more}.items() if value}
+        )
+        return f"{path}?{query}" if query else path
+
+
+def _card(site: Site, visitor: Visitor, call_id: str, version: int | None = None) -> tuple[Card, History | None]:
+    """With a `version`, a later wait has no buttons here: it is an arrival like any other."""
+    card = read_card(site, visitor, call_id)
+    if card.waiting and version in (None, card.waiting.version):
+        return card, history_of(site, visitor, card)
+    return card.closed(), None
 
 
 @router.get("/approvals")
-async def approvals_page(screen: TheScreen, before: Before = None) -> Response:
-    return await screen.page("approvals", waiting=await calls.inbox(screen.site, screen.visitor, before, 25))
+async def approvals_page(
+    screen: TheScreen, agent: Name = None, tool: Name = None, after: Before = None, call: Before = None
+) -> Response:
+    """The page after a cursor, or the one that holds `call`. A `call` that waits no more is shown first."""
+    site, visitor = screen.site, screen.visitor
+    waiting = await to_thread(Inbox.of, site, visitor)
+    matching, totals = waiting.matching(agent, tool), Totals.of(waiting, agent, tool)
+    ids = [each.call.id for each in matching]
+    first = sum(each.position <= (after or "") for each in matching)
+    if call in ids:
+        first = ids.index(call) // PAGE_SIZE * PAGE_SIZE
+    elif after and first == len(ids):
+        return RedirectResponse(totals.address(), 303)
+    listed = ids[first : first + PAGE_SIZE]
+    shown = [call, *listed] if call and call not in listed else listed
+    return await screen.page(
+        "approvals",
+        inbox=waiting,
+        totals=totals,
+        cards=await to_thread(lambda: [_card(site, visitor, call_id) for call_id in shown]),
+        first=first,
+        next=matching[first + PAGE_SIZE - 1].position if len(ids) > first + PAGE_SIZE else None,
+    )
+
+
+@router.get("/approvals/totals")
+async def totals_part(screen: TheScreen, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
+    waiting = await to_thread(Inbox.of, screen.site, screen.visitor)
+    return await screen.part("approval_part", totals=Totals.of(waiting, agent, tool, seen))
+
+
+@router.get("/approvals/decided")
+async def decided_page(screen: TheScreen) -> Response:
+    site, visitor = screen.site, screen.visitor
+    cards = await to_thread(lambda: [read_card(site, visitor, call.id).closed() for call in decided_by(site, visitor)])
+    return await screen.page("decided", cards=cards)
+
+
+@router.get("/approvals/{call_id}/card")
+async def card_part(screen: TheScreen, call_id: str, version: int = 0) -> Response:
+    card, history = await to_thread(_card, screen.site, screen.visitor, call_id, version)
+    return await screen.page("approval_part", card=card, history=history)

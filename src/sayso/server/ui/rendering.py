@@ -14,13 +14,13 @@ from starlette.exceptions import HTTPException
 from sayso.core.values import Severity, Tier, run_id_of
 from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import Person, Route, TheSite
-from sayso.server.api.calls import inbox
+from sayso.server.inbox import Inbox
 from sayso.server.sessions import csrf_of
 from sayso.server.site import Site
 from sayso.server.ui import fields, links, words
+from sayso.server.ui.markdown import markdown
 from sayso.server.visitors import Visitor
 
-BADGE_MOST = 20
 SOURCE_WAIT = 2.0
 
 _templates = Environment(
@@ -31,7 +31,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= words.FILTERS
+_templates.filters |= words.FILTERS | {"markdown": markdown}
 _templates.globals |= {"fields": fields.fields, "field": fields.field, "setting_field": fields.setting_field}
 _templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity), "run_id_of": run_id_of}
 _templates.globals |= {"listing_link": links.listing, "place_of": links.place_of}
@@ -72,8 +72,8 @@ class Screen:
     visitor: Visitor
 
     async def page(self, template: str, **values: object) -> Response:
-        waiting = await inbox(self.site, self.visitor, limit=BADGE_MOST)
-        badge = f"{len(waiting.items)}{'+' * bool(waiting.next)}" if waiting.items else ""
+        waiting = await asyncio.to_thread(Inbox.of, self.site, self.visitor)
+        badge = f"{len(waiting.calls):,}" if waiting.calls else ""
         return await self.part(template, badge=badge, workers=await self.site.background.workers_alive(), **values)
 
     async def part(self, template: str, **values: object) -> Response:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from sayso.core.errors import DamagedRun, NotFound
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
-from sayso.server.api import calls, runs
+from sayso.server.api import runs
 from sayso.server.site import Site
+from sayso.server.ui.cards import Card, read_card, seqs_of
 from sayso.server.visitors import Visitor
 from sayso.store.entries import fold
 
@@ -17,20 +18,29 @@ class Story:
 
     run: runs.RunView
     events: list[JsonObject]
-    waiting: dict[str, calls.Waiting | None]
+    waiting: dict[str, Card | None]
     calls: dict[str, Call]
+    follows: list[str]
+    """`RUN:SEQ` for each run whose next event would change the page."""
 
 
 def story_of(site: Site, visitor: Visitor, run_id: str) -> Story:
     runs.require_readable(site, visitor, run_id)
+    seq = seqs_of(site, run_id).get(run_id, 0)
     entries = []
     try:
         state = fold(entries := site.store.events(run_id))
     except (DamagedRun, NotFound):
         state = site.store.state(run_id)
     run = runs.view_of(site, visitor, state)
-    waiting = {
-        call.id: calls.waiting_for(visitor, state if call.run_id == run_id else site.store.state(call.run_id), call.id)
-        for call in (*run.pending, *run.unknown)
-    }
-    return Story(run, [visitor.event(entry) for entry in entries], waiting, {call.id: call for call in run.calls})
+    waiting = [call for call in state.calls.values() if not call.damaged and visitor.awaited_by(state, call)]
+    cards = [Card.of(visitor, state, call, seq) for call in waiting]
+    cards += [read_card(site, visitor, call.id) for call in (*run.pending, *run.unknown) if call.run_id != run_id]
+    seqs = {card.run.id: card.seq for card in cards} | ({} if run.status.ended else {run_id: seq})
+    return Story(
+        run,
+        [visitor.event(entry) for entry in entries],
+        {card.call.id: card if card.waiting else None for card in cards},
+        {call.id: call for call in run.calls},
+        [f"{each}:{last}" for each, last in seqs.items()],
+    )

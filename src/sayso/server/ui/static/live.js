@@ -1,4 +1,5 @@
-// Follows the runs on the page. An event only says that there is news: the server renders it.
+// Streams the latest runs on the page, for their text as it is written and for their news without delay. An event only
+// says that there is news: the server renders it. All other runs are followed by pulse.js.
 
 import { keepingEnd, refresh } from "./page.js";
 
@@ -35,19 +36,12 @@ function paint(id, stream) {
 }
 
 export function followRuns() {
-  const live = document.hidden ? [] : [...document.querySelectorAll("[data-live]")].slice(-MOST_STREAMS);
+  const isRunning = (element) => element.dataset.status === "running";
+  const all = document.hidden ? [] : [...document.querySelectorAll("[data-live]")];
+  const live = all.sort((a, b) => isRunning(a) - isRunning(b)).slice(-MOST_STREAMS);
   for (const [id, stream] of streams) {
     if (live.some((element) => element.id === id)) paint(id, stream);
     else if (streams.delete(id)) stream.source.close();
   }
   for (const { id, dataset } of live) if (!streams.has(id)) streams.set(id, open(id, dataset.live));
-}
-
-// An inbox must not shift under a pointer that is about to approve something.
-export function poll() {
-  for (const { id } of document.hidden ? [] : document.querySelectorAll("[data-poll]")) {
-    const isNews = (old, fresh) =>
-      old.dataset.poll !== fresh.dataset.poll && !old.querySelector("dialog[open], .decision:hover");
-    refresh(id, isNews).catch(() => {});
-  }
 }

@@ -1,8 +1,10 @@
 // What clicks and keys do. The listeners are on the document, so content that is swapped in needs no setting up.
 
+import "./drafts.js";
+import "./pulse.js";
 import { applyFilter } from "./filter.js";
 import { send } from "./forms.js";
-import { followRuns, poll } from "./live.js";
+import { followRuns } from "./live.js";
 import { settle } from "./page.js";
 import { attribute } from "./values.js";
 
@@ -26,9 +28,8 @@ const CLICKS = {
   },
 };
 
-document.addEventListener("click", ({ target, detail }) => {
+document.addEventListener("click", ({ target }) => {
   const button = target.closest("button");
-  if (detail > 1 && button?.closest(".decision")) return; // by a double click's second half, the next call is there
   for (const [selector, act] of Object.entries(CLICKS)) if (button?.matches(selector)) act(button);
 });
 
@@ -53,6 +54,5 @@ document.addEventListener("input", ({ target }) => {
 
 document.addEventListener("settled", followRuns);
 document.addEventListener("visibilitychange", followRuns);
-setInterval(poll, 3000);
 settle(document);
 document.getElementById("turns")?.scrollTo(0, 1e9);

@@ -1,7 +1,9 @@
 // Putting fresh HTML from the server into the page.
 
+import { carryCards, isUnchanged, steadily } from "./cards.js";
 import { applyFilter } from "./filter.js";
 import { localizeTimes } from "./times.js";
+import { carryUnsaved } from "./unsaved.js";
 
 let toastTimer;
 
@@ -20,6 +22,8 @@ export function settle(root) {
   document.dispatchEvent(new Event("settled"));
 }
 
+export const showWaiting = (count) => document.querySelectorAll("[data-badge]").forEach((badge) => (badge.textContent = count));
+
 export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
 export async function load(address) {
@@ -29,7 +33,8 @@ export async function load(address) {
   const page = parse(await response.text());
   const csrf = page.querySelector("meta[name=csrf]");
   if (csrf) document.querySelector("meta[name=csrf]").content = csrf.content;
-  document.getElementById("badge").textContent = page.querySelector("meta[name=waiting]").content;
+  const waiting = page.querySelector("meta[name=waiting]");
+  if (waiting) showWaiting(waiting.content);
   return page;
 }
 
@@ -37,26 +42,32 @@ export async function load(address) {
 export function keepingEnd(change) {
   const turns = document.getElementById("turns");
   const atEnd = turns && turns.scrollHeight - turns.scrollTop - turns.clientHeight < 80;
-  change();
-  if (atEnd) turns.scrollTop = turns.scrollHeight;
+  steadily(() => {
+    change();
+    if (atEnd) turns.scrollTop = turns.scrollHeight;
+  });
 }
 
-// Replaces an element. The focus, the filter, and a card that someone may be typing in all stay.
+// Replaces an element. The focus, the filter, unsaved changes and the cards that still wait all stay.
 export function swap(old, fresh) {
+  if (isUnchanged(old, fresh)) return;
   const focused = document.activeElement;
   const hadFocus = old.contains(focused);
-  for (const card of old.querySelectorAll("[data-keep]")) {
-    const twin = fresh.querySelector(`#${card.id}`);
-    if (twin?.dataset.keep === card.dataset.keep) twin.replaceWith(card);
-  }
-  const filter = old.querySelector("[data-filter]");
-  if (filter) fresh.querySelector("[data-filter]")?.replaceWith(filter);
-  keepingEnd(() => old.replaceWith(fresh));
+  const focusedCard = focused.closest("[data-card]")?.id;
+  if (fresh.dataset.outcome && old.querySelector("dialog[open]")) toast(fresh.dataset.outcome);
+  keepingEnd(() => {
+    carryUnsaved(old, fresh);
+    carryCards(old, fresh);
+    const filter = old.querySelector("[data-filter]");
+    if (filter) fresh.querySelector("[data-filter]")?.replaceWith(filter);
+    old.replaceWith(fresh);
+  });
   for (const dialog of fresh.querySelectorAll("dialog[open]")) {
     dialog.close(); // one that was moved is no longer modal
     dialog.showModal();
   }
-  const again = focused.isConnected ? focused : document.getElementById(focused.id) ?? document.getElementById("main");
+  const successors = [focused.id, focusedCard, "main"].map((id) => document.getElementById(id));
+  const again = focused.isConnected ? focused : successors.find(Boolean);
   if (hadFocus) again.focus({ preventScroll: true });
   settle(fresh);
 }
@@ -64,12 +75,12 @@ export function swap(old, fresh) {
 const latest = new Map();
 
 // Fetches an element again, by its id. Of two requests that overlap, the later one counts.
-export async function refresh(id, isNews = () => true) {
+export async function refresh(id) {
   const address = document.getElementById(id)?.dataset.src ?? location.href;
   const request = load(address);
   latest.set(id, request);
   const page = await request;
   const [old, fresh] = [document, page].map((each) => each.getElementById(id));
   if (latest.get(id) !== request || !old || !fresh) return;
-  if (isNews(old, fresh)) swap(old, fresh);
+  swap(old, fresh);
 }

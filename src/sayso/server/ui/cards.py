@@ -1,0 +1,139 @@
+"""What a card says about a call: while it waits for the visitor, and afterwards."""
+
+from dataclasses import dataclass, replace
+
+from sayso.core.calls import CallState, plain_summary
+from sayso.core.events import Decided
+from sayso.core.results import Call
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus, Decision, Wait
+from sayso.core.values import run_id_of
+from sayso.server.inbox import Waiting, find_call, may_follow, no_such_call, waiting_for
+from sayso.server.site import Site
+from sayso.server.visitors import Visitor
+from sayso.store import listings
+
+EARLIER_RUNS_SHOWN = 5
+STEPS_SHOWN = 30
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    call: Call
+    title: str
+    """The action in a sentence, or the question."""
+    waiting: Waiting | None
+    """None once the call no longer waits for the visitor."""
+    decision: Decided | None
+    """The latest decision that ended a wait."""
+    run: RunState
+    seq: int
+    """The card shows its run as of this event, or a later one."""
+    is_readable: bool
+    """Whether the visitor may open the run."""
+    is_held_up: bool
+    """An earlier call of its run waits for someone, so it cannot run yet."""
+    waits_again: bool = False
+    """It has moved on to another wait for the visitor."""
+
+    @classmethod
+    def of(cls, visitor: Visitor, state: RunState, call: CallState, seq: int) -> "Card":
+        decisions = (each for each in (call.decided, call.approval) if each and each.decision is not Decision.RETRIED)
+        before = (each for each in state.open_calls if each.number < call.number)
+        return cls(
+            call=visitor.call(call.view(state.start.caller)),
+            title=_title(visitor, state, call),
+            waiting=waiting_for(visitor, state, call.id),
+            decision=next(decisions, None),
+            run=state,
+            seq=seq,
+            is_readable=visitor.may_read(state),
+            is_held_up=any(each.status in (CallStatus.PENDING, CallStatus.UNKNOWN) for each in before),
+        )
+
+    def closed(self) -> "Card":
+        """The card without buttons."""
+        return replace(self, waiting=None, waits_again=self.waiting is not None)
+
+
+def seqs_of(site: Site, *run_ids: str) -> dict[str, int]:
+    """The number of each run's last event. Read it before the run, so that a page never misses a change."""
+    query = f"SELECT id, seq FROM runs WHERE id IN ({', '.join('?' * len(run_ids))})"
+    return dict(site.store.db.read(lambda sql: sql.execute(query, run_ids).fetchall())) if run_ids else {}
+
+
+def read_card(site: Site, visitor: Visitor, call_id: str) -> Card:
+    """Raises NotFound unless the visitor may follow the call."""
+    seqs = seqs_of(site, run_id_of(call_id))
+    state, call = find_call(site, call_id)
+    if not may_follow(visitor, state, call):
+        raise no_such_call(call_id)
+    return Card.of(visitor, state, call, seqs.get(state.id, 0))
+
+
+def _title(visitor: Visitor, state: RunState, call: CallState) -> str:
+    """A tool's question names the card only for whoever it was put to, and only while the outcome is not in doubt."""
+    is_question = call.asked is not None and call.asked.waits_for is Wait.QUESTION
+    if call.summary and not (is_question and (call.was_lost or not visitor.may_decide(state, call))):
+        return call.summary
+    return plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})
+
+
+@dataclass(frozen=True)
+class Said:
+    """A message in a conversation."""
+
+    by: str
+    text: str
+
+
+@dataclass(frozen=True)
+class History:
+    """What led to a call."""
+
+    message: Said | None
+    """The user's latest message."""
+    steps: list[Said | Call]
+    """The latest messages and calls before it, oldest first."""
+    is_cut: bool
+
+
+def history_of(site: Site, visitor: Visitor, card: Card) -> History:
+    """For a called agent's call it starts in the outermost run, unless that agent is closed to the visitor."""
+    runs, outermost = [(card.run, card.call.id)], card.run
+    while parent := outermost.start.parent:
+        outer = site.store.state(run_id_of(parent))
+        if not (visitor.may_read(outer) or visitor.has_agent_of(outer)):
+            break
+        runs.insert(0, (outermost := outer, parent))
+    earlier = _earlier_runs(site, outermost.id)
+    for state in map(site.store.state, earlier[:EARLIER_RUNS_SHOWN]):
+        if visitor.may_read(state) or visitor.has_agent_of(state):
+            runs.insert(0, (state, ""))
+    steps = [step for run, until in runs for step in _steps(visitor, run, until)]
+    return History(
+        _prompt(outermost), steps[-STEPS_SHOWN:], len(steps) > STEPS_SHOWN or len(earlier) > EARLIER_RUNS_SHOWN
+    )
+
+
+def _earlier_runs(site: Site, run_id: str) -> list[str]:
+    """The runs before this one in its conversation, latest first."""
+    with site.store.db.connection() as sql:
+        [(thread,)] = sql.execute("SELECT thread FROM runs WHERE id = ?", (run_id,)).fetchall()
+        wanted = listings.Filter(thread=thread, before=run_id, limit=EARLIER_RUNS_SHOWN + 1)
+        return listings.runs(sql, wanted) if thread else []
+
+
+def _prompt(state: RunState) -> Said | None:
+    author = "The calling agent" if state.start.parent else state.start.caller.user or "The user"
+    return Said(author, state.prompt) if state.prompt else None
+
+
+def _steps(visitor: Visitor, state: RunState, until: str) -> list[Said | Call]:
+    """The run's prompt and its calls before `until`. With no `until`, all of them and the answer."""
+    caller, prompt = state.start.caller, _prompt(state)
+    steps: list[Said | Call] = [prompt] if prompt else []
+    steps += [visitor.call(call.view(caller)) for call in state.calls.values() if not until or call.id < until]
+    if not until and state.reply and state.reply.text:
+        steps.append(Said(caller.agent or "The agent", state.reply.text))
+    return steps

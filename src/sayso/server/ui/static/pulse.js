@@ -1,0 +1,46 @@
+// Keeps every page true to the store, and says so when it cannot.
+//
+//   data-follows  RUN:SEQ for each run that the element shows. It is fetched again when one of them moves on.
+//   data-poll     The element is fetched again at every beat.
+
+import { refresh, showWaiting } from "./page.js";
+
+const BEAT_MS = 2000;
+const PATIENCE_MS = 8000;
+const MOST_RUNS = 100;
+const meta = (name) => document.querySelector(`meta[name=${name}]`);
+const followed = (element) => element.dataset.follows.split(" ");
+let isBeating = false;
+
+function showConnection(state) {
+  for (const notice of document.querySelectorAll("#connection > *")) notice.hidden = notice.dataset.when !== state;
+  const back = new URLSearchParams({ next: location.pathname + location.search });
+  document.querySelector("#connection a").href = `/sign-in?${back}`;
+}
+
+async function beat() {
+  const parts = [...document.querySelectorAll("[data-follows]")];
+  const runs = [...new Set(parts.flatMap(followed))].slice(-MOST_RUNS);
+  const query = new URLSearchParams(runs.map((run) => ["run", run]));
+  const response = await fetch(`/pulse?${query}`, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (response.type === "opaqueredirect") return "signed-out";
+  if (!response.ok) return "lost";
+  const pulse = await response.json();
+  if (pulse.user !== meta("user").content) return location.reload(); // or a press would be in another's name
+  meta("csrf").content = pulse.csrf;
+  showWaiting(pulse.waiting ? pulse.waiting.toLocaleString("en") : "");
+  const stale = parts.filter((part) => part.isConnected && followed(part).some((run) => pulse.stale.includes(run)));
+  const refreshed = Promise.all([...stale, ...document.querySelectorAll("[data-poll]")].map((part) => refresh(part.id)));
+  return Promise.race([refreshed, new Promise((done) => setTimeout(done, PATIENCE_MS, "lost"))]);
+}
+
+async function keepUp() {
+  if (isBeating || document.hidden || !document.getElementById("connection")) return;
+  isBeating = true;
+  showConnection(await beat().catch(() => "lost"));
+  isBeating = false;
+}
+
+setInterval(keepUp, BEAT_MS);
+document.addEventListener("visibilitychange", keepUp);
+addEventListener("online", keepUp);
