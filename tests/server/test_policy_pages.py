@@ -9,7 +9,7 @@ from sayso import Rule
 from sayso.server.api.policy import MOST_SHIFTS
 from sayso.store import Change
 from tests.server.demo import DOWN
-from tests.server.kit import eventually, ok
+from tests.server.kit import CRM, eventually, ok, refused
 
 
 class Hanging:
@@ -91,3 +91,18 @@ def test_a_page_does_not_wait_for_a_source_that_hangs(site, dana, monkeypatch, a
     finally:
         source.go.set()
     eventually(lambda: ">connecting<" not in dana.get("/tools").text)
+
+
+def test_tools_are_classified_all_or_none(start_server):
+    dana = start_server(CRM).acting(user="dana")
+
+    def classify(**severities):
+        return dana.post("/api/v1/sources/crm/classify", json={"severities": severities})
+
+    def severities():
+        return [tool["severity"] for tool in ok(dana.get("/api/v1/tools")) if tool["source"] == "crm"]
+
+    refused(classify(get_contact="read-only", gone="read-only"), 404)
+    ok(classify(merge_contacts="destructive"))
+    assert "destructive already" in refused(classify(get_contact="read-only", merge_contacts="read-only"), 409)
+    assert severities() == [None, "destructive"]

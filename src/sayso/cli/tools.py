@@ -6,6 +6,7 @@ import typer
 
 from sayso.cli import inspecting, rules
 from sayso.cli.asking import confirm
+from sayso.cli.classify import classify
 from sayso.cli.console import AsJson, done, emit, note, opened, out, table
 from sayso.cli.options import SourceName, Yes, named
 from sayso.cli.text import brief, count, line
@@ -63,10 +64,13 @@ def _row(tool: Governed) -> tuple[object, ...]:
 
 def _advise(tools: list[Governed]) -> None:
     held = dict.fromkeys(tool.operation.source for tool in tools if inspecting.state_of(tool) == "held")
+    open_tools = (tool.operation for tool in tools if inspecting.state_of(tool) == "unclassified")
+    suggesting = dict.fromkeys(operation.source for operation in open_tools if suggested_severity(operation))
     advice = {
         "Unclassified tools never run. A severity here is only what the server's own hints suggest:": [
             classifying_command(tool.operation) for tool in tools if tool.ruling.severity is None
         ],
+        "To take all of a source's suggestions at once:": [f"sayso tools classify {each}" for each in suggesting],
         "Held tools are new or changed, and wait for your review:": [f"sayso tools accept {each}" for each in held],
         "Faulty tools are denied until their rules are fixed:": [
             t.ruling.fault.reason for t in tools if t.ruling.fault
@@ -183,6 +187,9 @@ def _store_rule(project: Project, name: dict[str, Any], given: dict[str, Any], r
     if tools:
         out()
         inspecting.show_verdicts(tools)
+
+
+app.command()(classify)
 
 
 @app.command()

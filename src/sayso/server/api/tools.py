@@ -8,6 +8,8 @@ from sayso.core.errors import NotFound
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.values import Severity, Tier
+from sayso.project import classifying
+from sayso.project.checks import suggested_severity
 from sayso.runtime.admin import PinReview
 from sayso.runtime.listing_wait import NO_ANSWER_YET, waiting_at_most
 from sayso.runtime.toolbox import Governed
@@ -26,6 +28,11 @@ class Trial(Body):
 class Acceptance(Body):
     digest: str
     """Of the review that was read. If the tools have changed since, nothing is accepted."""
+
+
+class Classification(Body):
+    severities: dict[str, Severity]
+    """By the operation's name, without its source."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class ToolView:
     schema: JsonObject
     hints: JsonObject
     severity: Severity | None
+    suggested_severity: Severity | None
+    """What its own hints suggest."""
     classified_by: str
     tiers: dict[Tier, Outlook]
     restrictions: list[str]
@@ -82,6 +91,7 @@ class ToolView:
             schema=tool.spec.schema,
             hints=operation.hints,
             severity=ruling.severity,
+            suggested_severity=suggested_severity(operation),
             classified_by=ruling.rule,
             tiers={tier: Outlook.of(tool, [tier]) for tier in Tier},
             restrictions=restrictions,
@@ -178,3 +188,9 @@ async def review_source(site: TheSite, visitor: Admin, source: str) -> PinReview
 async def accept_source(site: TheSite, visitor: Admin, source: str, body: Acceptance) -> None:
     """Accepts a source's tools as a review showed them."""
     await site.runtime.admin.aaccept(source, body.digest or "none", by=visitor.name)
+
+
+@router.post("/sources/{source}/classify", status_code=204)
+async def classify_tools(site: TheSite, visitor: Admin, source: str, body: Classification) -> None:
+    """Gives unclassified tools an exact rule each. If one is held or has a severity by now, none gets one."""
+    await classifying.classify(site.runtime, source, body.severities, by=visitor.name)

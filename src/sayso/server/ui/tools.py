@@ -4,6 +4,8 @@ from fastapi import Response
 
 from sayso.core.diffs import marked
 from sayso.core.errors import SourceError
+from sayso.project import classifying
+from sayso.project.checks import suggested_severity
 from sayso.server.api import tools
 from sayso.server.api.basics import Admin
 from sayso.server.ui.rendering import TheScreen, page_router
@@ -28,3 +30,9 @@ async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
     own = [tool for tool in await tools.list_tools(screen.site, admin) if tool.source == source]
     changes = [(change, marked(change.diff)) for change in review.changes] if review else []
     return await screen.page("source", source=view, review=review, changes=changes, tools=own)
+
+
+@router.get("/sources/{source}/classify")
+async def classify_page(screen: TheScreen, admin: Admin, source: str) -> Response:
+    found = await classifying.unclassified(screen.site.runtime, source)
+    return await screen.page("classify", source=source, tools=[(t, suggested_severity(t.operation)) for t in found])

@@ -1,0 +1,41 @@
+"""Classifying many of a source's tools at once. Each gets an exact rule, so a tool that is added later gets none."""
+
+from collections.abc import Mapping
+
+from sayso.core.errors import Conflict, NotFound, SourceError
+from sayso.core.values import Severity
+from sayso.policy import Rule
+from sayso.runtime import Runtime
+from sayso.runtime.config import STORED
+from sayso.runtime.toolbox import Governed
+from sayso.store import Change
+
+
+async def _tools_of(runtime: Runtime, source: str) -> dict[str, Governed]:
+    toolbox = await runtime.admin.atools(source)
+    if source in toolbox.down:
+        raise SourceError(toolbox.down[source])
+    return {tool.operation.name: tool for _, tool in sorted(toolbox.tools.items()) if tool.operation.source == source}
+
+
+async def unclassified(runtime: Runtime, source: str) -> list[Governed]:
+    """The source's tools that have no severity. Held ones are left out: nobody has reviewed their hints."""
+    return [tool for tool in (await _tools_of(runtime, source)).values() if not (tool.ruling.severity or tool.held)]
+
+
+async def classify(runtime: Runtime, source: str, severities: Mapping[str, Severity], by: str | None = None) -> None:
+    """Gives each named operation its severity: all of them, or none."""
+    tools, changes = await _tools_of(runtime, source), []
+    for name, severity in severities.items():
+        if (tool := tools.get(name)) is None:
+            raise NotFound(f"The source {source} has no tool {name[:100]!r}. Nothing was classified.")
+        if tool.held:
+            raise Conflict(f"{tool.held.reason} Nothing was classified.")
+        if tool.ruling.severity:
+            raise Conflict(f"{source}.{name} is {tool.ruling.severity} already. Nothing was classified.")
+        stored = next((r for r in tool.ruling.matching if r.origin == STORED and r.operation == name), None)
+        keys = stored.model_dump(exclude_defaults=True) if stored else {"source": source, "operation": name}
+        values = Rule(**keys | {"match": "exact", "severity": severity}).model_dump(mode="json", exclude_defaults=True)
+        changes.append(Change("rule", f"{source}.{name}", values, values))
+    if changes:
+        await runtime.admin.achange(*changes, by=by)
