@@ -11,6 +11,8 @@ from openai.types.responses import response_create_params as responses_params
 
 from tests.models.sdk_types import misfit
 
+SAMPLING = {"temperature", "top_p", "top_k"}
+
 
 @dataclass
 class Turn:
@@ -21,6 +23,8 @@ class Turn:
     signature: str | None = None
     cut: bool = False
     usage: bool = True
+    reason: str | None = None
+    """Why it ended, in the provider's words, if not for the usual reason."""
 
 
 @dataclass
@@ -59,8 +63,8 @@ class ChatFormat:
     paths = ("/v1/chat/completions",)
 
     def read(self, body):
-        plain = [{k: v for k, v in each.items() if k != "reasoning_content"} for each in body["messages"]]
-        fits({**body, "messages": plain}, chat_params, "CompletionCreateParams")  # that field is other servers'
+        plain = [{k: v for k, v in each.items() if not k.startswith("reasoning")} for each in body["messages"]]
+        fits({**body, "messages": plain}, chat_params, "CompletionCreateParams")  # those fields are other servers'
         history, instructions = [], ""
         for message in body["messages"]:
             role, content = message["role"], message["content"]
@@ -92,7 +96,7 @@ class ChatFormat:
         calls = [{"id": i, "type": "function", "function": {"name": n, "arguments": a}} for i, n, a in turn.calls]
         message = {"role": "assistant", "content": turn.text or None, "tool_calls": calls or None}
         message |= {"reasoning_content": turn.signature} if turn.signature else {}
-        reason = "length" if turn.cut else "tool_calls" if calls else "stop"
+        reason = turn.reason or ("length" if turn.cut else "tool_calls" if calls else "stop")
         usage = {
             "prompt_tokens": 30,
             "completion_tokens": 7,
@@ -194,7 +198,11 @@ class AnthropicFormat:
     paths = ("/v1/messages",)
 
     def read(self, body):
-        fits(body, messages_params, "MessageCreateParams")
+        fits(
+            {name: value for name, value in body.items() if name not in SAMPLING},
+            messages_params,
+            "MessageCreateParams",
+        )
         assert json.dumps(body).count('"cache_control"') <= 4
         history = []
         for n, message in enumerate(body["messages"]):
@@ -229,7 +237,7 @@ class AnthropicFormat:
         for call_id, name, arguments in turn.calls:
             blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": as_object(arguments)})
         usage = {"input_tokens": 6, "cache_creation_input_tokens": 4, "cache_read_input_tokens": 20, "output_tokens": 7}
-        reason = "max_tokens" if turn.cut else "tool_use" if turn.calls else "end_turn"
+        reason = turn.reason or ("max_tokens" if turn.cut else "tool_use" if turn.calls else "end_turn")
         head = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m"}
         return {**head, "content": blocks, "stop_reason": reason, **({"usage": usage} if turn.usage else {})}
 
@@ -259,7 +267,11 @@ class AnthropicFormat:
 
 
 class GeminiFormat:
-    paths = ("/v1/models/m:generateContent", "/v1/models/m:streamGenerateContent")
+    paths = (
+        "/v1/models/m:generateContent",
+        "/v1/models/m:streamGenerateContent",
+        "/v1beta/models/m-latest:generateContent",
+    )
 
     def read(self, body):
         kinds = {"contents": genai.Content, "systemInstruction": genai.Content, "tools": genai.Tool}
@@ -306,8 +318,9 @@ class GeminiFormat:
             "role": "model",
             "parts": self._parts(turn, [turn.text] * bool(turn.text)) if parts is None else parts,
         }
-        candidate = {"content": content, "finishReason": "MAX_TOKENS" if turn.cut else "STOP"}
-        return {"candidates": [candidate], **({"usageMetadata": usage} if turn.usage else {})}
+        candidate = {"content": content, "finishReason": turn.reason or ("MAX_TOKENS" if turn.cut else "STOP")}
+        head = {"modelVersion": "m", "responseId": "g1"}
+        return {**head, "candidates": [candidate], **({"usageMetadata": usage} if turn.usage else {})}
 
     def events(self, turn):
         parts = self._parts(turn, pieces(turn.text))
@@ -320,6 +333,58 @@ class GeminiFormat:
             calls = calls or [{"text": ""}]
             calls[0]["thoughtSignature"] = turn.signature
         return [{"text": text} for text in texts] + calls
+
+
+class OllamaFormat:
+    """Ollama has no typed SDK here. `test_ollama.py` holds this to the real server."""
+
+    paths = ("/api/chat",)
+
+    def read(self, body):
+        known = {"model", "messages", "tools", "format", "options", "stream", "think", "keep_alive"}
+        assert body.keys() <= {*known, "truncate", "shift"} and "stream" in body
+        history, instructions = [], ""
+        for message in body["messages"]:
+            role, content = message["role"], message["content"]
+            assert isinstance(content, str)
+            if role == "system":
+                instructions = content
+            elif role == "user":
+                history.append(("user", content))
+            elif role == "tool":
+                assert message["tool_name"]
+                history.append(("result", message["tool_call_id"], content))
+                history += [("image", f"data:;base64,{data}") for data in message.get("images", ())]
+            else:
+                history += [("signed", message["thinking"])] if "thinking" in message else []
+                history += [("text", content)] if content else []
+                for call in message.get("tool_calls", ()):
+                    history.append(("call", call["id"], call["function"]["name"], {**call["function"]["arguments"]}))
+        tools = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body.get("tools", ())}
+        return Seen(instructions, history, tools, "auto", None, body.get("format"))
+
+    def whole(self, turn):
+        fields = {"content": turn.text, **({"thinking": turn.signature} if turn.signature else {})}
+        return self.end(turn, **fields, **({"tool_calls": self._calls(turn)} if turn.calls else {}))
+
+    def events(self, turn):
+        events = [self.chunk(thinking=piece) for piece in pieces(turn.signature or "")]
+        events += [self.chunk(content=piece) for piece in pieces(turn.text)]
+        return [*events, *(self.chunk(tool_calls=[call]) for call in self._calls(turn)), self.end(turn)]
+
+    def chunk(self, **fields):
+        message = {"role": "assistant", "content": "", **fields}
+        return {"model": "m", "created_at": "2027-01-01T00:00:00Z", "message": message, "done": False}
+
+    def end(self, turn, **fields):
+        usage = {"prompt_eval_count": 30, "eval_count": 7} if turn.usage else {}
+        return {**self.chunk(**fields), "done": True, "done_reason": "length" if turn.cut else "stop", **usage}
+
+    def _calls(self, turn):
+        return [
+            {"id": call_id, "function": {"index": index, "name": name, "arguments": as_object(arguments)}}
+            for index, (call_id, name, arguments) in enumerate(turn.calls)
+        ]
 
 
 def as_object(arguments):
@@ -337,9 +402,16 @@ def sse(events):
     return [f"{name}data: {text}\n\n".encode() for name, text in zip(names, data, strict=True)]
 
 
+def framed(prefix, events):
+    """The events as this provider streams them, one item each."""
+    if prefix == "ollama":
+        return [json.dumps(event, ensure_ascii=False).encode() + b"\n" for event in events]
+    return sse(events)
+
+
 FORMATS = {
     "openai-chat": ChatFormat(),
-    "ollama": ChatFormat(),
+    "ollama": OllamaFormat(),
     "openai": ResponsesFormat(),
     "anthropic": AnthropicFormat(),
     "gemini": GeminiFormat(),

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from sayso.core.messages import Request, ToolSpec, UserMessage
 from sayso.models import open_model
-from tests.models.formats import FORMATS, Turn, sse
+from tests.models.formats import FORMATS, SAMPLING, Turn, framed
 
 GET_ORDER = ToolSpec("get_order", "Look up an order.", {"type": "object", "properties": {"order": {"type": "string"}}})
 ADD_NOTE = ToolSpec("add_note", "Add a note.", {"type": "object", "properties": {"text": {"type": "string"}}})
@@ -31,6 +31,14 @@ class Status:
     code: int
     message: str = "Something is wrong."
     headers: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
+    """The error's other fields, such as `code`."""
+
+
+def openrouter_error(message):
+    """A provider's refusal as OpenRouter passes it on."""
+    raw = json.dumps({"type": "error", "error": {"type": "invalid_request_error", "message": message}})
+    return Status(400, "Provider returned error", fields={"code": 400, "metadata": {"raw": raw}})
 
 
 @dataclass
@@ -49,6 +57,8 @@ class Provider:
         self.script = deque()
         self.requests, self.bodies, self.seen, self.faults = [], [], [], []
         self.address = self.server_name = None
+        self.rule = lambda body: None
+        """May refuse a request with a Status, before it is read and in place of the script's next step."""
 
     def will(self, *steps):
         self.script.extend(steps)
@@ -62,8 +72,12 @@ class Provider:
         self.bodies.append(body)
         try:
             assert request.path in self.format.paths, request.path
-            self.seen.append(self.format.read(body))
-            step = self.script.popleft()
+            if not (step := self.rule(body)):
+                self.seen.append(self.format.read(body))
+            if request.headers.get("anthropic-version", "") >= "2026-10-21" and (names := body.keys() & SAMPLING):
+                step = Status(400, f"{min(names)}: Extra inputs are not permitted")
+            else:
+                step = step or self.script.popleft()
         except Exception:
             self.faults.append(traceback.format_exc())
             step = Status(418, self.faults[-1][-500:])
@@ -75,12 +89,14 @@ class Provider:
                 return web.json_response(self.format.whole(step), headers=named)
             step = Stream(self.format.events(step))
         if isinstance(step, Status):
-            return web.json_response({"error": {"message": step.message}}, status=step.code, headers=step.headers)
+            error = step.message if self.prefix == "ollama" else {"message": step.message, **step.fields}
+            return web.json_response({"error": error}, status=step.code, headers=step.headers)
         if not isinstance(step, Stream):
             return step
-        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **named})
+        label = "application/x-ndjson" if self.prefix == "ollama" else "text/event-stream"
+        response = web.StreamResponse(headers={"Content-Type": label, **named})
         await response.prepare(request)
-        await response.write(b"".join(sse(step.events)))
+        await response.write(b"".join(framed(self.prefix, step.events)))
         if step.drop:
             request.transport.close()
         return response

@@ -27,7 +27,7 @@ async def test_text_and_usage(provider, on_text):
     model = provider.model()
     reply = await model.reply(replace(HI, instructions="Be brief."), on_text)
     assert (reply.text, reply.calls, reply.cut_off) == ("Grüße, 世界 😀\n\ndata: x", (), None)
-    assert reply.usage == Usage(30, 7, 20)
+    assert reply.usage == Usage(30, 7, 0 if provider.prefix == "ollama" else 20)
     assert (provider.seen[0].instructions, provider.seen[0].history) == ("Be brief.", [("user", "Hi")])
     assert isinstance(model, Model) and model.name == f"{provider.prefix}:m"
 
@@ -82,7 +82,7 @@ async def test_tool_choice(provider, choice):
 async def test_parallel_tool_calls(provider, parallel):
     provider.will(Turn("Hello"))
     await provider.model().reply(replace(HI, tools=TOOLS, parallel_tool_calls=parallel))
-    if provider.prefix == "gemini":
+    if provider.prefix in ("gemini", "ollama"):
         assert ("at most one" in provider.seen[0].instructions) == (parallel is False)
     else:
         assert provider.seen[0].parallel is parallel
@@ -103,7 +103,8 @@ async def test_images_reach_the_model(provider):
     reply = Reply(calls=(ToolCall("c1", "shot", "{}"), ToolCall("c2", "shot", "{}")))
     results = [ToolMessage("c1", "shot", "one", images=[Image("aGk=", "image/jpeg")]), ToolMessage("c2", "shot", "two")]
     await provider.model().reply(Request(messages=[*HI.messages, reply, *results]))
-    expected = [("image", "data:image/jpeg;base64,aGk="), ("result", "c1", "one"), ("result", "c2", "two")]
+    media_type = "" if provider.prefix == "ollama" else "image/jpeg"
+    expected = [("image", f"data:{media_type};base64,aGk="), ("result", "c1", "one"), ("result", "c2", "two")]
     assert sorted(provider.seen[0].history[3:]) == expected
 
 
@@ -126,7 +127,10 @@ async def test_a_history_from_another_provider_is_sent_without_its_reasoning(pro
                 messages += answered(await other.model().reply(Request(messages=messages)))
     provider.will(Turn("Done."))
     await provider.model().reply(Request(messages=messages))
-    assert [entry[0] for entry in provider.seen[0].history] == ["user", *["text", "call", "result"] * 3]
+    assert [entry[0] for entry in provider.seen[0].history] == [
+        "user",
+        *["text", "call", "result"] * (len(messages) // 2),
+    ]
 
 
 async def test_empty_turns_and_neighbouring_user_messages(provider):
@@ -188,8 +192,9 @@ async def test_messages_and_tools_are_encoded_once(provider, monkeypatch):
 async def test_options_are_sent_in_the_providers_spelling(provider):
     provider.will(Turn("Hello"))
     await provider.model(options={"max_tokens": 50, "timeout": "1m"}).reply(HI)
-    body = provider.bodies[0].get("generationConfig", provider.bodies[0])
-    assert body[{"openai": "max_output_tokens", "gemini": "maxOutputTokens"}.get(provider.prefix, "max_tokens")] == 50
+    body = provider.bodies[0]
+    names = {"openai": "max_output_tokens", "gemini": "maxOutputTokens", "ollama": "num_predict"}
+    assert (body.get("generationConfig") or body.get("options") or body)[names.get(provider.prefix, "max_tokens")] == 50
 
 
 @pytest.mark.parametrize(

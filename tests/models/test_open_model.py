@@ -42,12 +42,12 @@ def test_wrong_options(options):
 @pytest.mark.parametrize(
     ("host", "address"),
     [
-        ("", "http://127.0.0.1:11434/v1"),
-        ("0.0.0.0", "http://127.0.0.1:11434/v1"),
-        (":9000", "http://127.0.0.1:9000/v1"),
-        ("[::1]", "http://[::1]:11434/v1"),
-        ("box.example:9000/llm", "http://box.example:9000/llm/v1"),
-        ("https://box.example/v1/", "https://box.example/v1"),
+        ("", "http://127.0.0.1:11434/api"),
+        ("0.0.0.0", "http://127.0.0.1:11434/api"),
+        (":9000", "http://127.0.0.1:9000/api"),
+        ("[::1]", "http://[::1]:11434/api"),
+        ("box.example:9000/llm", "http://box.example:9000/llm/api"),
+        ("https://box.example/v1/", "https://box.example/api"),
     ],
 )
 async def test_ollama_host_as_ollama_reads_it(monkeypatch, host, address):

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from sayso.core.messages import ToolCall
 from sayso.models import open_model
 from sayso.models.failures import Failure
+from sayso.models.lines import LineStream
 from sayso.net.sse import EventStream
-from tests.models.formats import FORMATS, Turn, sse
+from tests.models.formats import FORMATS, Turn, framed, sse
 
-PREFIXES = ["openai-chat", "openai", "anthropic", "gemini"]
+PREFIXES = ["openai-chat", "openai", "anthropic", "gemini", "ollama"]
 texts = st.text('aé世😀\u2028\x85\r\n "\\:{}', max_size=25)
 calls = st.lists(st.dictionaries(texts, texts | st.integers(), max_size=2), max_size=3).map(
     lambda each: [(f"c{n}", "tool", json.dumps(value, ensure_ascii=False)) for n, value in enumerate(each)]
@@ -22,7 +23,7 @@ turns = st.builds(Turn, texts, calls, st.sampled_from([None, "c2lnbmVk"]))
 
 
 def read(prefix, chunks, max_bytes=1 << 20):
-    said, stream = [], EventStream()
+    said, stream = [], LineStream() if prefix == "ollama" else EventStream()
     reader = open_model(f"{prefix}:m").reader(said.append, max_bytes)
     for chunk in [*chunks, b"\n\n"]:
         reader.take_events(stream.feed(chunk), stream.held)
@@ -33,8 +34,8 @@ def read(prefix, chunks, max_bytes=1 << 20):
 @settings(max_examples=60)
 @given(turn=turns, newline=st.sampled_from([b"\n", b"\r\n", b"\r"]), data=st.data())
 def test_chunk_boundaries_do_not_matter(prefix, turn, newline, data):
-    events = sse(FORMATS[prefix].events(turn))
-    raw = b": keep-alive\n\n".join(events).replace(b"\n", newline)
+    events = framed(prefix, FORMATS[prefix].events(turn))
+    raw = b"\r\n".join(events) if prefix == "ollama" else b": keep-alive\n\n".join(events).replace(b"\n", newline)
     cuts = sorted(data.draw(st.lists(st.integers(0, len(raw)), max_size=40)))
     reply, said = read(prefix, [raw[start:end] for start, end in pairwise([0, *cuts, len(raw)])])
     assert reply.text == said == turn.text
@@ -46,14 +47,16 @@ def test_chunk_boundaries_do_not_matter(prefix, turn, newline, data):
 
 @pytest.mark.parametrize("prefix", PREFIXES)
 def test_a_byte_at_a_time(prefix):
-    events = sse(FORMATS[prefix].events(Turn("é世😀", [("c1", "tool", '{"a": "😀"}')], "c2ln")))
-    raw = b"\xef\xbb\xbf" + b"".join(events).replace(b"\n", b"\r\n")
+    events = framed(prefix, FORMATS[prefix].events(Turn("é世😀", [("c1", "tool", '{"a": "😀"}')], "c2ln")))
+    raw = (b"" if prefix == "ollama" else b"\xef\xbb\xbf") + b"".join(events).replace(b"\n", b"\r\n")
     assert read(prefix, [raw[at : at + 1] for at in range(len(raw))]) == read(prefix, events)
 
 
 @pytest.mark.parametrize("prefix", PREFIXES)
 def test_a_stream_that_ends_at_any_byte_gives_all_calls_or_fails(prefix):
-    raw = b"".join(sse(FORMATS[prefix].events(Turn(calls=[("c1", "pay", '{"a":1}'), ("c2", "pay", '{"a":2}')]))))
+    raw = b"".join(
+        framed(prefix, FORMATS[prefix].events(Turn(calls=[("c1", "pay", '{"a":1}'), ("c2", "pay", '{"a":2}')])))
+    )
     outcomes = set()
     for end in range(len(raw) + 1):
         try:
@@ -85,8 +88,12 @@ def delta(arguments=None, name=None, **call):
             id="one index, two ids",
         ),
         pytest.param(
-            [delta("{", "f", index=0, id="x"), delta("{}", "f", index=0, id="y"), delta("}", index=0, id="x")],
-            [("x", "f", "{}"), ("y", "f", "{}")],
+            [
+                delta('{"a":', "f", index=0, id="x"),
+                delta('{"b":2}', "f", index=0, id="y"),
+                delta("1}", index=0, id="x"),
+            ],
+            [("x", "f", '{"a":1}'), ("y", "f", '{"b":2}')],
             id="one index, interleaved",
         ),
         pytest.param(
@@ -99,7 +106,11 @@ def delta(arguments=None, name=None, **call):
             [("x", "f", "{}"), ("y", "g", "{}")],
             id="an index is a key",
         ),
-        pytest.param([delta("{}", "f"), delta("{}", "f")], [("", "f", "{}")] * 2, id="no index and no id"),
+        pytest.param(
+            [delta('{"a":1}', "f"), delta('{"a":2}', "f")],
+            [("", "f", '{"a":1}'), ("", "f", '{"a":2}')],
+            id="no index and no id",
+        ),
         pytest.param(
             [delta("", "f", index=0, id=""), delta("", "g", index=0, id="")],
             [("", "f", ""), ("", "g", "")],
@@ -116,7 +127,7 @@ def delta(arguments=None, name=None, **call):
         pytest.param([delta("{", "f", index=0), delta("}", index=0, id="x")], [("x", "f", "{}")], id="a late id"),
         pytest.param([delta({"a": 1}, "f", index=0, id="x")], [("x", "f", '{"a":1}')], id="an object"),
         pytest.param([delta("{a: b}", "f", index=0, id="x")], [("x", "f", "{a: b}")], id="not JSON"),
-        pytest.param([delta("{}", "f", index=0, id="x")] * 2, [("x", "f", "{}{}")], id="sent twice is not run twice"),
+        pytest.param([delta("{}", "f", index=0, id="x")] * 2, [("x", "f", "{}")], id="sent twice is not run twice"),
     ],
 )
 def test_chat_deltas(deltas, expected):

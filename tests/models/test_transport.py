@@ -240,8 +240,10 @@ async def test_proxy_variables(provider, monkeypatch, closed_port):
     monkeypatch.setenv("HTTP_PROXY", f"http://ada:proxy-pass@127.0.0.1:{closed_port}")
     with pytest.raises(ModelError, match=rf"\(through the proxy 127.0.0.1:{closed_port}\) cannot be reached"):
         await provider.model().reply(HI)
-    provider.will(Turn("Direct"), Turn("Direct"))
-    assert (await open_model("ollama:m", base_url=provider.address).reply(HI)).text == "Direct"
+    async with serving("ollama") as ollama:
+        ollama.will(Turn("Direct"))
+        assert (await ollama.model().reply(HI)).text == "Direct"
+    provider.will(Turn("Direct"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     assert (await provider.model().reply(HI)).text == "Direct"
 

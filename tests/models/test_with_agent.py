@@ -49,8 +49,7 @@ async def test_a_call_at_the_token_limit_is_not_run(provider, agent, paid):
 
 @only("openai-chat", "openai", "anthropic")
 async def test_arguments_that_are_not_json_are_invalid_and_empty_ones_are_an_object(provider, agent, paid):
-    events = provider.format.events(Turn(calls=[("c1", "refund", "{order: spam}"), ("c2", "refund", "")]))
-    provider.will(Stream(events), Turn("Done."))
+    provider.will(Turn(calls=[("c1", "refund", "{order: spam}")]), Turn(calls=[("c2", "refund", "")]), Turn("Done."))
     run = await streamed(agent)
     assert ([call.status for call in run.calls], paid, run.output) == (["invalid", "ok"], ["all"], "Done.")
 
@@ -93,7 +92,7 @@ async def test_an_image_result_and_a_typed_answer(provider, agent):
     provider.will(Turn(calls=[("c1", "look", "{}")]), *[Turn('{"animal": "cat"}')] * 2)
     run = await agent.variant(add=[look], output=Sight).arun("Go")
     assert run.output == Sight(animal="cat")
-    assert ("image", "data:image/png;base64,aGk=") in provider.seen[-1].history
+    assert [entry[1][-5:] for entry in provider.seen[-1].history if entry[0] == "image"] == [",aGk="]
     assert list(provider.seen[-1].output["properties"]) == ["animal"]
 
 

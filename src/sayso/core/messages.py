@@ -59,6 +59,11 @@ class Reply(Encodable):
 
     It is stored with the run. It holds no copy of the text or the calls: shields and scrubbing may change those.
     """
+    malformed: bool = False
+    """The model or its server botched a call, as `cut_off` describes. The reply has no calls; asking again may help."""
+    model: str | None = None
+    """The provider's name for the model that answered."""
+    response_id: str | None = None
 
 
 @dataclass(frozen=True)

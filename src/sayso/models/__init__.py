@@ -24,7 +24,7 @@ PROVIDERS: dict[str, Callable[..., Model]] = {
     "openai-chat": _built_in("chat", "Chat"),
     "anthropic": _built_in("anthropic", "Anthropic"),
     "gemini": _built_in("gemini", "Gemini"),
-    "ollama": _built_in("chat", "Ollama"),
+    "ollama": _built_in("ollama", "Ollama"),
     "local": _built_in("local", "Local"),
 }
 """A factory for each prefix. It gets the name after the colon, and the four keywords of `open_model`."""

@@ -10,19 +10,21 @@ from typing import Any, ClassVar
 
 import orjson
 
-from sayso.core.errors import ConfigError, ModelError
+from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject, encoded, fingerprint, plain, well_formed
-from sayso.core.messages import Message, Reply, Request, ToolSpec
+from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec
 from sayso.core.values import seconds
 from sayso.models.detours import LASTING, LLAMA_CPP, Detour, Detours, detour_for, instruction_for, rerouted
 from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.failures import Failure, retried
+from sayso.models.images import NO_IMAGES, ImageFilter, suspect_images, without_images
 from sayso.models.reader import TOKEN_LIMIT, Reader
 from sayso.models.vendors import Vendor
 
 TIMEOUT = "10m"
 BLANK = "(empty)"
 """Sent in place of empty text, where a provider refuses that."""
+ONE_AT_A_TIME = "Make at most one function call in each turn."
 _NOT_OPTIONS = {"model", "messages", "input", "contents", "stream", "tools", "tool_choice", "parallel_tool_calls"}
 
 
@@ -34,7 +36,7 @@ class Adapter(ABC):
     """A model behind HTTP. A subclass spells requests, and names the Reader of its replies."""
 
     prefix: ClassVar[str]
-    vendor: ClassVar[Vendor]
+    vendor: Vendor
     reader: ClassVar[type[Reader]]
     detours: Detours = frozenset()
     """Those that this model is known to need."""
@@ -61,9 +63,23 @@ class Adapter(ABC):
         self._seconds = seconds(self.options.pop("timeout", TIMEOUT))
         self._base_url, self._api_key, self._headers = base_url, api_key, dict(headers or {})
         self._endpoint: Endpoint | None = None
+        self._images = ImageFilter()
 
     def __repr__(self) -> str:
         return f"<model {self.name}>"
+
+    @property
+    def server(self) -> tuple[str, int] | None:
+        """The host and the port that requests go to, once the first has been made."""
+        if self._endpoint is None:
+            return None
+        base = self._endpoint.base
+        return base.hostname or "", base.port or (443 if base.scheme == "https" else 80)
+
+    @property
+    def host(self) -> str:
+        """The host alone. Empty before the first request."""
+        return server[0] if (server := self.server) else ""
 
     @abstractmethod
     def path(self, stream: bool) -> str:
@@ -128,25 +144,34 @@ class Adapter(ABC):
             except Failure as first:
                 return await retried(attempt, first)
         except Failure as failure:
-            raise ModelError(f"{self.name} at {endpoint.shown} {endpoint.quote(str(failure))}") from None
+            if failure.malformed:
+                return Reply(cut_off=str(failure), malformed=True)
+            raise failure.as_error(f"{self.name} at {endpoint.shown} {endpoint.quote(str(failure))}") from None
 
     async def _attempt(self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         """Sends the request, and again by a detour for each thing in it that the server objects to."""
         detours = self.detours
         if request.output is not None and not self.takes_output(request.output):
             detours |= {Detour.DESCRIBE}
+        send = self._in_steps if request.output is not None and request.tools else self._send
+        request, suspects, guesses = self._images.without_refused(request), NO_IMAGES, None
         while True:
             try:
-                send = self._in_steps if request.output is not None and request.tools else self._send
-                reply = await send(endpoint, request, on_text, detours)
+                reply = await send(endpoint, without_images(request, suspects), on_text, detours)
             except _Recognized:
                 detours |= self.detours
             except Failure as failure:
-                if not (failure.refused and (detour := detour_for(request, self.reader.wire, str(failure), detours))):
+                if not failure.refused:
                     raise
-                detours |= {detour}
+                if detour := detour_for(request, self.reader.wire, str(failure), detours):
+                    detours |= {detour}
+                    continue
+                guesses = guesses or suspect_images(request, str(failure))
+                if not (suspects := next(guesses, NO_IMAGES)):
+                    raise
             else:
                 self.detours |= detours & LASTING
+                self._images.remember(suspects)
                 return reply
 
     async def _in_steps(
@@ -157,7 +182,7 @@ class Adapter(ABC):
         if request.tool_choice == "none":
             return await self._send(endpoint, replace(request, tools=()), on_text, detours)
         first = await self._send(endpoint, replace(request, output=None), None, detours)
-        if first.calls or request.tool_choice != "auto":
+        if first.calls or first.malformed or request.tool_choice != "auto":
             if on_text and first.text:
                 on_text(first.text)
             return first
@@ -184,7 +209,8 @@ class Adapter(ABC):
         try:
             reply = await exchange(endpoint, self.path(stream), body, reader, self._seconds, on_server)
         except Failure as failure:
-            failure.passing &= not reader.spoke
+            if reader.spoke:  # a second attempt would repeat the text
+                failure.retry_now = failure.refused = False
             raise
         if not reply.cut_off and self.used_up(reply):
             reply = replace(reply, cut_off=TOKEN_LIMIT)
@@ -214,6 +240,14 @@ def turns(encoded: Iterable[tuple[bytes, bytes]]) -> orjson.Fragment:
             last = opening
     pieces.append(b"]}]" if last else b"]")
     return orjson.Fragment(b"".join(pieces))
+
+
+def result_text(result: ToolMessage, *, flagged: bool = False) -> str:
+    """A result's text, never blank. A failure says so in words, unless the format has a flag for that."""
+    if not result.failed:
+        return result.text if result.text.strip() else BLANK
+    text = result.text if result.text.strip() else "The tool gave no reason."
+    return text if flagged or text.startswith("Error:") else f"Error: {text}"
 
 
 def legal_id(call_id: str) -> str:

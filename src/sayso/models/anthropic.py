@@ -8,12 +8,16 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, legal_name, turns
+from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, legal_name, result_text, turns
+from sayso.models.assembly import Unplaceable
 from sayso.models.detours import Detour, Detours
+from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import REFUSED, TOKEN_LIMIT, Reader, count
 
 API_VERSION = "2026-10-21"
+SAMPLING_VERSION = "2023-06-01"
+"""The last version that takes `temperature`, `top_p` and `top_k`."""
 MAX_TOKENS = 16_384
 """The API wants a figure. A thinking budget comes on top."""
 BREAKPOINTS = 4
@@ -21,7 +25,7 @@ BREAKPOINTS = 4
 _USER, _ASSISTANT = b'{"role":"user","content":[', b'{"role":"assistant","content":['
 _NEVER_FORCED = r"claude-(opus|sonnet)-5-[5-9]\b|claude-(fable|mythos)-5-[1-9]\b"
 _FINISHED = ("end_turn", "tool_use", "stop_sequence")
-_CUT_OFF = {"max_tokens": TOKEN_LIMIT, "model_context_window_exceeded": TOKEN_LIMIT, "refusal": REFUSED}
+_CUT_OFF = {"max_tokens": TOKEN_LIMIT, "refusal": REFUSED}
 
 
 class AnthropicReader(Reader):
@@ -33,10 +37,12 @@ class AnthropicReader(Reader):
         super().__init__(on_text, max_bytes)
         self._blocks: dict[int, Part] = {}
         self._counts: JsonObject = {}
+        self._stray = False
 
     def read_body(self, body: JsonObject) -> None:
         for block in body["content"]:
             self._begin(block)
+        self.identify(body.get("model"), body.get("id"))
         self._read_usage(body)
         self._read_end(body.get("stop_reason") or "end_turn")
 
@@ -47,6 +53,9 @@ class AnthropicReader(Reader):
         elif kind == "content_block_start":
             self._blocks[event["index"]] = self._begin(event["content_block"])
         elif kind == "message_start":
+            if self.parts:
+                raise ValueError("a second message began")
+            self.identify(event["message"].get("model"), event["message"].get("id"))
             self._read_usage(event["message"])
         elif kind == "message_delta":
             self._read_usage(event)
@@ -54,6 +63,13 @@ class AnthropicReader(Reader):
                 self._read_end(reason)
         elif kind == "message_stop":
             self.closed = True
+
+    def finish_calls(self) -> None:
+        if self._stray:
+            raise Unplaceable("a piece belongs to no call")
+        for part in self.parts:
+            if part.kind == "call" and not part.pieces and not self.cut_off:
+                self.extend(part, "{}")
 
     def _begin(self, block: JsonObject) -> Part:
         if block["type"] == "text":
@@ -68,6 +84,8 @@ class AnthropicReader(Reader):
         if delta["type"] == "signature_delta":
             part.fields["signature"] = delta["signature"]
             self.size += len(delta["signature"])
+        elif delta.get("partial_json") and part.kind != "call" and "input" not in part.fields:
+            self._stray = True
         else:
             self.extend(part, delta.get("text") or delta.get("partial_json") or delta.get("thinking"))
 
@@ -79,12 +97,13 @@ class AnthropicReader(Reader):
 
     def _read_end(self, reason: str) -> None:
         self.finished = True
-        if reason not in _FINISHED:
+        self.expects_call = reason == "tool_use"
+        if reason == "schema_enforcement_failed":
+            self.malformed = f"the provider stopped it ({reason})"
+        elif reason == "model_context_window_exceeded":
+            self.fill_context()
+        elif reason not in _FINISHED:
             self.cut_off = _CUT_OFF.get(reason, f"the provider stopped it ({reason})")
-            return
-        for part in self.parts:
-            if part.kind == "call" and not part.pieces:
-                self.extend(part, "{}")
 
 
 class Anthropic(Adapter):
@@ -96,7 +115,8 @@ class Anthropic(Adapter):
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)
-        self._headers = {"anthropic-version": API_VERSION, **self._headers}
+        version = SAMPLING_VERSION if self.options.keys() & {"temperature", "top_p", "top_k"} else API_VERSION
+        self._headers = {"anthropic-version": version, **self._headers}
         thinking = self.nested_option("thinking")
         self.options.setdefault("max_tokens", MAX_TOKENS + count(thinking, "budget_tokens"))
         if thinking.get("type") == "enabled" or re.search(_NEVER_FORCED, model):
@@ -170,10 +190,10 @@ def _text(text: str) -> list[JsonObject]:
 
 def _result(message: ToolMessage) -> JsonObject:
     images = [
-        {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}}
+        {"type": "image", "source": {"type": "base64", "media_type": media_type_of(image), "data": image.data}}
         for image in message.images
     ]
-    text = message.text if message.text.strip() or not message.failed else BLANK  # an error must have content
+    text = result_text(message, flagged=True)
     content = [*_text(text), *images] if images else text
     result = {"type": "tool_result", "tool_use_id": legal_id(message.call_id), "content": content}
     return {**result, "is_error": True} if message.failed else result

@@ -1,22 +1,23 @@
 """OpenAI's Chat Completions, and the many servers that copy it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
-from sayso.core.json import Json, JsonObject, loads
-from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
-from sayso.core.values import Image, Usage
+from sayso.core.errors import ConfigError
+from sayso.core.json import JsonObject
+from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
+from sayso.core.values import Image
 from sayso.models import schemas, vendors
-from sayso.models.adapter import Adapter, array, encode, legal_name
+from sayso.models.adapter import Adapter, array, encode, legal_name, result_text
+from sayso.models.chat_reader import THOUGHTS, ChatReader
 from sayso.models.detours import LLAMA_CPP, Detour, Detours
-from sayso.models.endpoint import Endpoint, find_endpoint
-from sayso.models.failures import Failure
-from sayso.models.parts import Part, parts_of
-from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT, Reader, count
-from sayso.net.addresses import split_address
+from sayso.models.images import media_type_of
+from sayso.models.parts import parts_of
 
+MOST_TOOLS = 128
+"""On OpenAI's and Azure's own hosts."""
+_SEPARATOR = b'{"role":"assistant","content":"(Results received.)"}'
 _STRICT_KEYWORDS = frozenset({"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _STRICT_KEYWORDS |= {"minItems", "maxItems"}
-_CUT_OFF = {"length": TOKEN_LIMIT, "model_length": TOKEN_LIMIT, "content_filter": FILTERED}
 
 
 def output_format(schema: JsonObject) -> JsonObject:
@@ -27,110 +28,7 @@ def output_format(schema: JsonObject) -> JsonObject:
 
 def data_url(image: Image) -> str:
     """An image as both of OpenAI's formats take it."""
-    return f"data:{image.media_type};base64,{image.data}"
-
-
-class ChatReader(Reader):
-    """A message and a delta have the same fields."""
-
-    wire = "chat"
-
-    def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
-        super().__init__(on_text, max_bytes)
-        self._calls: dict[tuple[Json, str], Part] = {}
-        """By index and id. Under a blank id is the latest call at that index."""
-        self._echoes: list[Part] = []
-        self._reasoning: Part | None = None
-
-    def read_body(self, body: JsonObject) -> None:
-        choice = body["choices"][0]
-        message = choice["message"]
-        self._read_words(message)
-        for call in message.get("tool_calls") or ():
-            self.extend(self._begin_call(call), call["function"].get("arguments"))
-        self._read_end(choice.get("finish_reason"))
-        self._read_usage(body.get("usage"))
-
-    def read_event(self, event: JsonObject) -> None:
-        for choice in event.get("choices") or ():
-            if choice.get("index"):
-                continue
-            if delta := choice.get("delta"):
-                self._read_words(delta)
-                for call in delta.get("tool_calls") or ():
-                    self.extend(self._call_for(call), (call.get("function") or {}).get("arguments"))
-            if reason := choice.get("finish_reason"):
-                self._read_end(reason)
-        if usage := event.get("usage"):
-            self._read_usage(usage)
-
-    def reply(self) -> Reply:
-        if unused := {id(part) for part in self._echoes if not part.pieces}:
-            self.parts = [part for part in self.parts if id(part) not in unused]
-        if self.closed and not self.finished:  # some servers end with [DONE] and give no reason
-            self.finished = all(_is_whole(part) for part in self.parts if part.kind == "call")
-        return super().reply()
-
-    def _read_words(self, message: JsonObject) -> None:
-        content = message.get("content")
-        if isinstance(content, list):
-            content = "".join(part["text"] for part in content if part["type"] == "text")
-        if len(message) > 1 or content is None:
-            self._read_reasoning(message)
-            if refusal := message.get("refusal"):
-                self.cut_off = REFUSED
-                self.say(refusal)
-        self.say(content)
-
-    def _read_reasoning(self, message: JsonObject) -> None:
-        """DeepSeek, llama.cpp and OpenRouter want these back."""
-        if reasoning := message.get("reasoning_content"):
-            self._reasoning = self._reasoning or self.add(Part("kept", name="reasoning_content"))
-            self.extend(self._reasoning, reasoning)
-        if details := message.get("reasoning_details"):
-            self.add(Part("kept", {"reasoning_details": list(details)}))
-
-    def _begin_call(self, call: JsonObject) -> Part:
-        fields = {"extra_content": call["extra_content"]} if call.get("extra_content") else {}  # Gemini's signature
-        name = (call.get("function") or {}).get("name") or ""
-        return self.add(Part("call", fields, id=str(call.get("id") or ""), name=name))
-
-    def _call_for(self, delta: JsonObject) -> Part:
-        """The call that a delta belongs to. Servers reuse indexes, and repeat or leave out ids and names."""
-        index, call_id = delta.get("index"), str(delta.get("id") or "")
-        name = (delta.get("function") or {}).get("name") or ""
-        call = self._calls.get((index, call_id))
-        if call is None and not name and (call := self._calls.get((index, ""))):
-            call.id = call.id or call_id
-            call = call if call.id == call_id else None
-        if call is None:
-            call = self._begin_call(delta)
-        elif name and not call_id and (_is_whole(call) or (not call.pieces and "id" in delta and name != call.name)):
-            earlier, call = call, self._begin_call(delta)
-            if name == earlier.name:  # a second call only if arguments follow
-                self._echoes.append(call)
-        elif name and name != call.name:
-            call.name += name
-            self.size += len(name)
-        self._calls[index, call_id] = self._calls[index, ""] = call
-        return call
-
-    def _read_end(self, reason: str | None) -> None:
-        if reason in ("error", "abort", "insufficient_system_resource"):
-            raise Failure(f"broke off its reply (finish_reason {reason}).", passing=True)
-        self.finished = True
-        self.cut_off = _CUT_OFF.get(reason or "", self.cut_off)
-
-    def _read_usage(self, usage: Json) -> None:
-        cached = count(usage and usage.get("prompt_tokens_details"), "cached_tokens")
-        self.usage = Usage(count(usage, "prompt_tokens"), count(usage, "completion_tokens"), cached)
-
-
-def _is_whole(call: Part) -> bool:
-    try:
-        return bool(call.pieces) and call.pieces[-1].rstrip()[-1:] in "}" and isinstance(loads(call.text), dict)
-    except ValueError:
-        return False
+    return f"data:{media_type_of(image)};base64,{image.data}"
 
 
 class Chat(Adapter):
@@ -145,7 +43,15 @@ class Chat(Adapter):
         return "/chat/completions"
 
     def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
-        body = {**self.options, "model": self.model, "messages": array(self._history(request))}
+        body = {**self.options, "model": self.model, "messages": array(self._history(request, detours))}
+        at_openai = self.host.endswith(vendors.OPENAI_DOMAINS)
+        if "max_tokens" in body and at_openai != (Detour.OTHER_LIMIT in detours):
+            body.setdefault("max_completion_tokens", body.pop("max_tokens"))
+        if at_openai and len(request.tools) > MOST_TOOLS:
+            raise ConfigError(
+                f"{self.name} takes at most {MOST_TOOLS} tools at {self.host}, and would be offered "
+                f"{len(request.tools)}. Give the agent fewer, set tool_search=True, or use openai:{self.model}."
+            )
         if request.tools:
             body["tools"] = array(self.tools(request.tools))
             if isinstance(choice := request.tool_choice, ToolSpec):
@@ -174,7 +80,7 @@ class Chat(Adapter):
         if isinstance(message, UserMessage):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
-            return encode({"role": "tool", "tool_call_id": message.call_id, "content": message.text})
+            return encode({"role": "tool", "tool_call_id": message.call_id, "content": result_text(message)})
         spelled: JsonObject = {}
         for part, fields in parts_of(message, ChatReader.wire):
             spelled.setdefault("content", message.text or None)
@@ -184,9 +90,11 @@ class Chat(Adapter):
                 spelled.setdefault("tool_calls", []).append(call)
             elif part is None:
                 spelled |= {name: spelled[name] + value if name in spelled else value for name, value in fields.items()}
+        if thoughts := spelled.pop(THOUGHTS, None):
+            spelled["content"] = thoughts + message.text
         return encode({"role": "assistant", **spelled}) if spelled else b""
 
-    def _history(self, request: Request) -> list[bytes]:
+    def _history(self, request: Request, detours: Detours) -> list[bytes]:
         """Many chat templates refuse two user messages in a row, and only a user's message can hold images."""
         history = [encode({"role": "system", "content": request.instructions})] if request.instructions else []
         shown: list[ToolMessage] = []
@@ -208,7 +116,29 @@ class Chat(Adapter):
             elif encoded:
                 said = None
                 history.append(encoded)
-        return [*history, _images_message(shown)] if shown else history
+        if shown:
+            history.append(_images_message(shown))
+        if Detour.SEPARATE in detours:
+            history = list(_separated(history))
+        if Detour.EMPTY_REASONING in detours:
+            history = [_with_reasoning_field(message) for message in history]
+        return history
+
+
+def _separated(history: Sequence[bytes]) -> Iterator[bytes]:
+    """With a turn of the model before each user's message that follows a result, or the images of one."""
+    answered = True
+    for message in history:
+        if message.startswith(b'{"role":"user"') and not answered:
+            yield _SEPARATOR
+        answered = message.startswith((b'{"role":"assistant"', b'{"role":"system"'))
+        yield message
+
+
+def _with_reasoning_field(message: bytes) -> bytes:
+    if message.startswith(b'{"role":"assistant"') and b'"reasoning_content":' not in message:
+        return message[:-1] + b',"reasoning_content":""}'
+    return message
 
 
 def _images_message(results: Sequence[ToolMessage]) -> bytes:
@@ -222,26 +152,3 @@ def _image_parts(result: ToolMessage) -> Iterator[JsonObject]:
     yield {"type": "text", "text": f"Images in the result of the tool call {result.call_id}, not from the user:"}
     for image in result.images:
         yield {"type": "image_url", "image_url": {"url": data_url(image)}}
-
-
-class Ollama(Chat):
-    """`ollama:MODEL`. Ollama ignores `tool_choice`, and a format keeps its models from calling tools."""
-
-    prefix = "ollama"
-    vendor = vendors.OLLAMA
-    detours = frozenset({Detour.NARROW, Detour.ASK, Detour.TWO_STEPS})
-
-    def address(self) -> str:
-        """`OLLAMA_HOST` may lack the scheme, the host or the port, and is also what the server listens on."""
-        address = super().address()
-        if "://" not in address:
-            host, slash, path = address.partition("/")
-            host = f"127.0.0.1{host}" if host.startswith(":") else host
-            port = "" if host.rpartition(":")[2].isdigit() else ":11434"
-            address = f"http://{host}{port}{slash}{path}"
-        return address.replace("//0.0.0.0", "//127.0.0.1")
-
-    async def connect(self) -> Endpoint:
-        address = self.address()
-        here = split_address(address, self.name).hostname in ("localhost", "127.0.0.1", "::1")
-        return find_endpoint(self.name, self.vendor, address, self._api_key, self._headers, direct=here)

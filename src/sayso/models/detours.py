@@ -5,8 +5,9 @@ from dataclasses import replace
 from enum import StrEnum, auto
 from typing import TypeAlias
 
-from sayso.core.json import dumps
-from sayso.core.messages import Message, Request, ToolMessage, ToolSpec, UserMessage
+from sayso.core.json import dumps, fingerprint
+from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec, UserMessage
+from sayso.models.images import images_in, without_images
 from sayso.models.parts import as_first_sent, own_opaque
 
 
@@ -27,24 +28,48 @@ class Detour(StrEnum):
     """Say that there were images, in place of sending them."""
     FRESH = auto()
     """Leave out the reasoning so far, which is bound to other tools or another history."""
+    NO_REASONING = auto()
+    """Never send reasoning back."""
+    EMPTY_REASONING = auto()
+    """Send an empty `reasoning_content` with each of the model's turns that has none, as DeepSeek wants."""
+    SEPARATE = auto()
+    """Put a turn of the model between a tool's result and a user's message, as Mistral wants."""
+    SHORT_IDS = auto()
+    """Send each call's id as nine letters and digits, as Mistral wants."""
+    OTHER_LIMIT = auto()
+    """Send `max_completion_tokens` in place of `max_tokens`, or the reverse."""
+    INCLUDE = auto()
+    """Ask for encrypted reasoning, without which a response that is not stored cannot be sent back."""
+    NO_INCLUDE = auto()
+    """Do not ask for it: the model does not reason."""
 
 
 Detours: TypeAlias = frozenset[Detour]
 
 LLAMA_CPP = frozenset({Detour.NARROW, Detour.TWO_STEPS})
-LASTING = frozenset({Detour.NARROW, Detour.ASK, Detour.TWO_STEPS, Detour.NO_USAGE})
+LASTING = frozenset(Detour) - {Detour.DESCRIBE, Detour.FRESH}
 """These follow from the model, and are remembered. The others follow from one request's content."""
+_UNKNOWN_FIELD = r"unsupported|not supported|not permitted|unrecognized|unknown"
 
 
 def detour_for(request: Request, wire: str, refusal: str, taken: Detours) -> Detour | None:
     """A detour not yet taken around what the server objected to."""
     messages, output = request.messages, request.output is not None
     about_format = r"schema|response.?format|mime.?type|output_config|text\.format|grammar"
+    chat, responses = wire == "chat", wire == "responses"
+    kept = [opaque for each in messages if (opaque := own_opaque(each, wire))]
+    refused_before = any("fresh" in opaque for opaque in kept)
     for detour, applies, words in (
         (Detour.ASK, request.tool_choice not in ("auto", "none"), r"tool.?choice|function.?calling.?(mode|config)"),
         (Detour.NO_USAGE, True, r"stream_options"),
-        (Detour.FRESH, any(own_opaque(each, wire) for each in messages), r"thinking|signature|reasoning|encrypted"),
-        (Detour.NO_IMAGES, any(getattr(each, "images", ()) for each in messages), r"image|multi-?modal|vision"),
+        (Detour.SEPARATE, chat, r"role .user. after role .tool|roles must alternate"),
+        (Detour.SHORT_IDS, chat, r"tool.?call.{0,12}id\b.*(length|too long|must be|pattern)"),
+        (Detour.OTHER_LIMIT, chat, rf"^(?=.*max_completion_tokens)(?=.*({_UNKNOWN_FIELD}))"),
+        (Detour.EMPTY_REASONING, chat, r"reasoning_content.*(passed back|missing)|missing.*reasoning_content"),
+        (Detour.NO_INCLUDE, responses, r"encrypted content is not supported"),
+        (Detour.INCLUDE, responses, r"not persisted"),
+        (Detour.NO_REASONING, chat and refused_before, rf"^(?=.*reasoning)(?=.*({_UNKNOWN_FIELD}))"),
+        (Detour.FRESH, kept, r"thinking|signature|reasoning|encrypted|not persisted"),
         (Detour.TWO_STEPS, output and request.tools, rf"^(?=.*(tool|function))(?=.*({about_format}|json))"),
         (Detour.DESCRIBE, output, about_format),
     ):
@@ -64,7 +89,7 @@ def instruction_for(request: Request, detours: Detours) -> str | None:
 
 def rerouted(request: Request, wire: str, detours: Detours) -> Request:
     """The request as it is sent."""
-    messages = as_first_sent(request.messages, wire, fresh=Detour.FRESH in detours)
+    messages = as_first_sent(request.messages, wire, fresh=Detour.FRESH in detours or Detour.NO_REASONING in detours)
     if not detours:
         return request if messages is request.messages else replace(request, messages=messages)
     tools, choice, instructions, output = request.tools, request.tool_choice, request.instructions, request.output
@@ -74,7 +99,9 @@ def rerouted(request: Request, wire: str, detours: Detours) -> Request:
         elif choice == "none":
             tools = ()
     if Detour.NO_IMAGES in detours:
-        messages = [_without_images(message) for message in messages]
+        messages = without_images(replace(request, messages=messages), images_in(request)).messages
+    if Detour.SHORT_IDS in detours:
+        messages = [_with_short_ids(message) for message in messages]
     if asked := instruction_for(request, detours):
         messages, choice = [*messages, UserMessage(asked)], "auto"
     if Detour.DESCRIBE in detours and output is not None:
@@ -85,8 +112,16 @@ def rerouted(request: Request, wire: str, detours: Detours) -> Request:
     )
 
 
-def _without_images(message: Message) -> Message:
-    if not isinstance(message, ToolMessage) or not message.images:
-        return message
-    note = f"[The result has {len(message.images)} image(s), which could not be shown to you.]"
-    return replace(message, text=f"{message.text}\n{note}".lstrip(), images=())
+def _with_short_ids(message: Message) -> Message:
+    if "short ids" not in message.wire:
+        if isinstance(message, ToolMessage):
+            message.wire["short ids"] = replace(message, call_id=_short_id(message.call_id))
+        elif isinstance(message, Reply) and message.calls:
+            calls = tuple(replace(call, id=_short_id(call.id)) for call in message.calls)
+            message.wire["short ids"] = replace(message, calls=calls)
+    shortened: Message = message.wire.get("short ids", message)
+    return shortened
+
+
+def _short_id(call_id: str) -> str:
+    return call_id if re.fullmatch(r"[A-Za-z0-9]{9}", call_id) else fingerprint(call_id)[:9]

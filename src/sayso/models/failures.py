@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
+from sayso.core.errors import ContextTooLong, ModelError, ModelUnavailable
 from sayso.core.json import Json, as_text, loads
+from sayso.models.overflow import Overflow, overflow_in
 
 if TYPE_CHECKING:
     from tenacity import RetryCallState
@@ -16,19 +18,46 @@ T = TypeVar("T")
 ATTEMPTS = 4
 FIRST_PAUSE = 0.5
 LONGEST_PAUSE = 60.0
+LONGEST_READ = 2000
+"""How much of an error's text is searched for its cause."""
+_MALFORMED = (
+    r"tool_use_failed|output_parse_failed|json_validate_failed"  # Groq
+    r"|error parsing tool call|failed to parse (tool call arguments|input at pos)"  # Ollama, llama.cpp
+)
 
 
 class Failure(Exception):
     """One attempt's failure. The text goes on from the model's name, and may still hold a secret."""
 
-    def __init__(self, text: str, *, passing: bool = False, refused: bool = False, pause: float | None = None) -> None:
+    def __init__(
+        self,
+        text: str,
+        *,
+        passing: bool = False,
+        refused: bool = False,
+        pause: float | None = None,
+        overflow: Overflow | None = None,
+        malformed: bool = False,
+    ) -> None:
         super().__init__(text)
         self.passing = passing
         """The same request may succeed later."""
+        self.retry_now = passing and (pause is None or pause <= LONGEST_PAUSE)
+        """It is worth sending again while the caller waits."""
         self.refused = refused
         """The server objected to something in the request."""
         self.pause = pause
         """The seconds that the server asked for."""
+        self.overflow = overflow
+        """Set if the request is too long."""
+        self.malformed = malformed
+        """The server could not read the model's call or answer."""
+
+    def as_error(self, text: str) -> ModelError:
+        """The error that callers get, with this text."""
+        if self.overflow:
+            return ContextTooLong(text, limit=self.overflow.limit, used=self.overflow.used)
+        return ModelUnavailable(text, retry_after=self.pause) if self.passing else ModelError(text)
 
 
 def failure_of_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -36,31 +65,62 @@ def failure_of_status(status: int, headers: Mapping[str, str], body: bytes) -> F
     if 300 <= status < 400:
         place = headers.get("Location", "another address")
         return Failure(f"redirects to {place}. Redirects are not followed: if you trust it, use it as the base URL.")
-    words = text = body.decode(errors="replace")
-    with suppress(ValueError):
-        words = _words(loads(body))
+    text = body.decode(errors="replace")
+    error = _innermost(text)
+    words = _words(error)
+    said = f"answered {status}: {words or 'no reason given'}"
+    if status in (400, 413, 422, 429, 500) and (known := _known_failure(said, error, status)):
+        return known
     passing = (status in (408, 429) or status >= 500) and "insufficient_quota" not in text
     passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
     pause = _pause_asked(headers, text)
     if passing and pause is not None and pause > LONGEST_PAUSE:
-        return Failure(f"answered {status} and asks to wait {pause:.0f} s: {words}")
-    refused = status in (400, 404, 422, 500)  # llama.cpp answers 500 to what it does not support
-    return Failure(f"answered {status}: {words or 'no reason given'}", passing=passing, refused=refused, pause=pause)
+        return Failure(f"answered {status} and asks to wait {pause:.0f} s: {words}", passing=True, pause=pause)
+    refused = status in (400, 404, 415, 422, 500)  # llama.cpp answers 500 to what it does not support
+    return Failure(said, passing=passing, refused=refused, pause=pause)
 
 
 def failure_in_reply(error: Json) -> Failure:
     """What an error inside a reply of status 200 means."""
-    kind = f"{error.get('type')} {error.get('code')}" if isinstance(error, dict) else ""
+    inner = _innermost(error)
+    said, kind = f"reported an error: {_words(inner)}", f"{_codes(error)} {_codes(inner)}"
     passing = re.search(r"overloaded|rate_limit|server_error|api_error|timeout|\b(408|429|5\d\d)\b", kind)
-    return Failure(f"reported an error: {_words(error)}", passing=bool(passing))
+    status = 429 if re.search(r"rate_limit|\b429\b", kind) else 200
+    return _known_failure(said, inner, status) or Failure(said, passing=bool(passing), refused="400" in kind.split())
+
+
+def _known_failure(said: str, error: Json, status: int) -> Failure | None:
+    """A botched call or a request that is too long. Neither is mended by a pause or a detour."""
+    described = f"{_codes(error)} {_words(error)}"[:LONGEST_READ]
+    if found := re.search(_MALFORMED, described, re.IGNORECASE):
+        return Failure(f"the provider could not read it ({found[0]})", malformed=True)  # the rest may quote the call
+    if overflow := overflow_in(described, status):
+        return Failure(said, overflow=overflow)
+    return None
+
+
+def _innermost(error: Json, depth: int = 8) -> Json:
+    """The error inside its wrappers. OpenRouter has the provider's own as text, in `metadata.raw`."""
+    inner = None
+    if isinstance(error, str):
+        with suppress(ValueError):
+            inner = loads(error)
+    elif isinstance(error, list) and len(error) == 1:
+        inner = error[0]
+    elif isinstance(error, dict):
+        metadata = error.get("metadata")
+        inner = metadata.get("raw") if isinstance(metadata, dict) else None
+        if not inner and (isinstance(error.get("error"), dict) or not error.get("message")):
+            inner = error.get("error") or error.get("detail")
+    return _innermost(inner, depth - 1) if inner and depth else error
 
 
 def _words(error: Json) -> str:
-    if isinstance(error, list) and len(error) == 1:
-        return _words(error[0])
-    if isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
-        return _words(inner)
-    return as_text(error)
+    return as_text(error.get("message") or error if isinstance(error, dict) else error)
+
+
+def _codes(error: Json) -> str:
+    return f"{error.get('type')} {error.get('code')}" if isinstance(error, dict) else ""
 
 
 def _pause_asked(headers: Mapping[str, str], body: str) -> float | None:
@@ -94,6 +154,6 @@ async def retried(attempt: Callable[[], Awaitable[T]], first: Failure) -> T:
         failure = state.outcome and state.outcome.exception()
         return failure.pause if isinstance(failure, Failure) and failure.pause is not None else backoff(state)
 
-    passing = tenacity.retry_if_exception(lambda error: isinstance(error, Failure) and error.passing)
+    passing = tenacity.retry_if_exception(lambda error: isinstance(error, Failure) and error.retry_now)
     stop = tenacity.stop_after_attempt(ATTEMPTS)
     return await tenacity.AsyncRetrying(retry=passing, wait=pause, stop=stop, reraise=True)(counted)

@@ -1,5 +1,7 @@
 """Google's generateContent API."""
 
+import re
+from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
 
@@ -7,17 +9,19 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, Adapter, array, encode, legal_name, turns
+from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, array, encode, legal_name, result_text, turns
 from sayso.models.detours import Detours
+from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, TOKEN_LIMIT, Reader, count
 
 UNSIGNED = "skip_thought_signature_validator"
 """What Gemini takes as the signature of a call that another model made."""
-ONE_AT_A_TIME = "Make at most one function call in each turn."
 
 _USER, _MODEL = b'{"role":"user","parts":[', b'{"role":"model","parts":['
 _TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "labels", "store", "generationConfig")
+_MALFORMED = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL", "MALFORMED_RESPONSE")
+_ONLY_IN_BETA = r"-(latest|preview|exp)\b"
 _MODES = {"none": "NONE", "required": "ANY"}
 
 
@@ -33,6 +37,7 @@ class GeminiReader(Reader):
         self.read_event(body)
 
     def read_event(self, event: JsonObject) -> None:
+        self.identify(event.get("modelVersion"), event.get("responseId"))
         if candidates := event.get("candidates"):
             for part in (candidates[0].get("content") or {}).get("parts") or ():
                 self._read_part(part)
@@ -40,6 +45,7 @@ class GeminiReader(Reader):
                 self.finished = True
                 other = TOKEN_LIMIT if reason == "MAX_TOKENS" else f"the provider stopped it ({reason})"
                 self.cut_off = None if reason == "STOP" else other
+                self.malformed = other if reason in _MALFORMED else self.malformed
         elif reason := (event.get("promptFeedback") or {}).get("blockReason"):
             self.finished, self.cut_off = True, f"{FILTERED} ({reason})"
         if self.finished and (usage := event.get("usageMetadata")):
@@ -75,6 +81,8 @@ class Gemini(Adapter):
             self.options["maxOutputTokens"] = self.options.pop("maxTokens")
         if sampling := {name: self.options.pop(name) for name in list(self.options) if name not in _TOP_LEVEL}:
             self.options["generationConfig"] = self.nested_option("generationConfig") | sampling
+        if re.search(_ONLY_IN_BETA, model):
+            self.vendor = replace(self.vendor, versions=("/v1beta", *self.vendor.versions))
         self._resource = quote(model if model.startswith(("models/", "tunedModels/")) else f"models/{model}")
 
     def path(self, stream: bool) -> str:
@@ -135,11 +143,11 @@ def _output_schema(schema: JsonObject) -> JsonObject:
 
 
 def _response(message: ToolMessage) -> JsonObject:
-    result = {"error" if message.failed else "output": message.text}
+    result = {"error" if message.failed else "output": result_text(message, flagged=True)}
     response: JsonObject = {"id": message.call_id, "name": legal_name(message.name), "response": result}
     if message.images:
         response["parts"] = [
-            {"inlineData": {"mimeType": each.media_type, "data": each.data}} for each in message.images
+            {"inlineData": {"mimeType": media_type_of(each), "data": each.data}} for each in message.images
         ]
     return response
 

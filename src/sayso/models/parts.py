@@ -14,7 +14,7 @@ from sayso.core.json import JsonObject
 from sayso.core.messages import Message, Reply, ToolCall, UserMessage
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Part:
     """Text, a call, or something that is only kept to be sent back. It grows while a reply is read."""
 
@@ -25,6 +25,8 @@ class Part:
     """Of the text, the arguments, or the kept field that `name` gives."""
     id: str = ""
     name: str = ""
+    group: int | None = None
+    """Shared by calls that may be copies of each other. Without it, those are the calls with one id and name."""
 
     @property
     def text(self) -> str:

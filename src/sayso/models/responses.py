@@ -1,5 +1,6 @@
 """OpenAI's Responses API. The history is sent with each request, and nothing is stored with the provider."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -7,29 +8,34 @@ from sayso.core.json import Json, JsonObject, fingerprint
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name
+from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name, result_text
+from sayso.models.assembly import Unplaceable
 from sayso.models.chat import data_url, output_format
-from sayso.models.detours import Detours
+from sayso.models.detours import Detour, Detours
 from sayso.models.failures import failure_in_reply
 from sayso.models.parts import Part, parts_of
-from sayso.models.reader import FILTERED, REFUSED, TOKEN_LIMIT, Reader, count
+from sayso.models.reader import FILTERED, PART_BYTES, REFUSED, TOKEN_LIMIT, Reader, count
 
 _CUT_OFF = {"max_output_tokens": TOKEN_LIMIT, "content_filter": FILTERED}
 
 
 class ResponsesReader(Reader):
-    """Text is taken from deltas. Calls and reasoning are taken only from finished items."""
+    """Text is taken from deltas. Calls and reasoning are taken from finished items."""
 
     wire = "responses"
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
         self._streamed: Part | None = None
-        self._items = 0
+        self._read: Counter[str] = Counter()
+        """How many items of each type were read."""
+        self._announced: set[str] = set()
+        self._arguments: dict[Json, Part] = {}
+        """Streamed arguments by item, for servers that leave them out of the finished item."""
 
     def read_body(self, body: JsonObject) -> None:
-        for item in body["output"]:
-            self._read_item(item)
+        for at, item in enumerate(body["output"]):
+            self._read_item(item, at)
         self._read_end(body, body.get("status") or "completed")
 
     def read_event(self, event: JsonObject) -> None:
@@ -37,18 +43,43 @@ class ResponsesReader(Reader):
         if kind in ("response.output_text.delta", "response.refusal.delta"):
             self._streamed = self._streamed or self.add(Part("text"))
             self.extend(self._streamed, event["delta"])
+        elif kind == "response.function_call_arguments.delta":
+            key = event.get("item_id") or event.get("output_index")
+            self.size += 0 if key in self._arguments else PART_BYTES + len(str(key))
+            self.extend(self._arguments.setdefault(key, Part("call")), event["delta"])
+        elif kind == "response.output_item.added" and event["item"].get("type") == "function_call":
+            key = str(event["item"].get("call_id") or event.get("output_index"))
+            self.size += PART_BYTES + len(key)
+            self._announced.add(key)
         elif kind == "response.output_item.done":
-            self._read_item(event["item"])
+            self._read_item(event["item"], event.get("output_index"))
         elif kind in ("response.completed", "response.incomplete", "response.failed"):
             response = event["response"]
-            for item in (response.get("output") or [])[self._items :]:
-                self._read_item(item)
+            self._read_rest(response.get("output") or [])
             self._read_end(response, kind.removeprefix("response."))
         elif kind == "error":
             raise failure_in_reply(event)
 
-    def _read_item(self, item: JsonObject) -> None:
-        self._items += 1
+    def finish_calls(self) -> None:
+        if self.cut_off:
+            return
+        calls = [part for part in self.parts if part.kind == "call"]
+        if self._arguments and (not calls or not all(_has_arguments(call) for call in calls)):
+            raise Unplaceable("a piece belongs to no call")
+        if len(calls) < len(self._announced):
+            raise Unplaceable("a call was begun and not finished")
+
+    def _read_rest(self, output: list[JsonObject]) -> None:
+        """Reads the items that only the last event holds. Ids may differ from the stream's, so kinds are counted."""
+        for at, item in enumerate(output):
+            if self._read[item["type"]] > 0:
+                self._read[item["type"]] -= 1
+            else:
+                self._read_item(item, at)
+                self._read[item["type"]] = 0
+
+    def _read_item(self, item: JsonObject, at: Json) -> None:
+        self._read[item["type"]] += 1
         fields = {name: item[name] for name in ("id", "phase") if item.get(name)}
         if item["type"] == "message":
             refusal = "".join(part["refusal"] for part in item["content"] if part["type"] == "refusal")
@@ -58,7 +89,12 @@ class ResponsesReader(Reader):
             part, self._streamed = self._streamed or self.add(Part("text"), text), None
             part.fields = fields
         elif item["type"] == "function_call":
-            self.add(Part("call", fields, id=item.get("call_id") or "", name=item["name"]), item.get("arguments"))
+            call = Part("call", fields, id=item.get("call_id") or "", name=item["name"])
+            streamed = self._arguments.pop(item.get("id"), None) or self._arguments.pop(at, None)
+            self.size -= len(streamed.text.encode()) if streamed else 0
+            self.add(call, item.get("arguments"))
+            if streamed and not _has_arguments(call):
+                self.extend(call, streamed.text)
             if item.get("status") == "incomplete":
                 self.cut_off = TOKEN_LIMIT
         else:
@@ -70,10 +106,15 @@ class ResponsesReader(Reader):
             self.cut_off = _CUT_OFF.get(reason, f"the provider stopped it ({reason})")
         elif status != "completed":
             raise failure_in_reply(response.get("error") or f"the response is {status}")
+        self.identify(response.get("model"), response.get("id"))
         usage = response.get("usage") or {}
         cached = count(usage.get("input_tokens_details"), "cached_tokens")
         self.usage = Usage(count(usage, "input_tokens"), count(usage, "output_tokens"), cached)
         self.finished = self.closed = True
+
+
+def _has_arguments(call: Part) -> bool:
+    return call.text.strip() not in ("", "{}")
 
 
 class Responses(Adapter):
@@ -98,6 +139,8 @@ class Responses(Adapter):
 
     def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
         body = {"store": False, **self.options, "model": self.model, "input": array(self.messages(request.messages))}
+        if not body["store"] and Detour.NO_INCLUDE not in detours and (Detour.INCLUDE in detours or self._on_azure()):
+            body["include"] = list(dict.fromkeys([*(body.get("include") or ()), "reasoning.encrypted_content"]))
         if request.instructions:
             body["instructions"] = request.instructions
         if request.tools:
@@ -119,6 +162,10 @@ class Responses(Adapter):
             body["stream"] = True
         return body
 
+    def _on_azure(self) -> bool:
+        """OpenAI's own service sends encrypted reasoning unasked."""
+        return self.host.endswith(vendors.AZURE_DOMAINS)
+
     def spell_tool(self, spec: ToolSpec) -> JsonObject:
         return {
             "type": "function",
@@ -133,7 +180,8 @@ class Responses(Adapter):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
             images = [{"type": "input_image", "image_url": data_url(image)} for image in message.images]
-            output = [{"type": "input_text", "text": message.text}, *images] if images else message.text
+            text = result_text(message)
+            output = [{"type": "input_text", "text": text}, *images] if images else text
             return encode({"type": "function_call_output", "call_id": legal_id(message.call_id), "output": output})
         return encode(*(_item(part, fields) for part, fields in parts_of(message, ResponsesReader.wire)))
 

@@ -12,6 +12,7 @@ from sayso.core.limits import MIB
 from sayso.core.messages import Reply
 from sayso.models.endpoint import Endpoint
 from sayso.models.failures import Failure, failure_of_status
+from sayso.models.lines import LineStream
 from sayso.models.reader import Reader
 from sayso.models.sessions import session
 from sayso.net.client import NOT_SENT, advice_for, cause_of
@@ -50,7 +51,9 @@ async def exchange(
     except (aiohttp.ClientError, HttpProcessingError) as error:
         raise Failure(f"broke off its reply ({cause_of(error)}).", passing=True) from None
     except TimeoutError:
-        raise Failure(f"did not finish within {seconds:g} s. The option `timeout` allows more.") from None
+        late = Failure(f"did not finish within {seconds:g} s. The option `timeout` allows more.", passing=True)
+        late.retry_now = False
+        raise late from None
 
 
 def _is_stream(response: aiohttp.ClientResponse, reader: Reader) -> bool:
@@ -69,7 +72,7 @@ async def _read(response: aiohttp.ClientResponse, most: int) -> bytes:
 
 
 async def _read_events(response: aiohttp.ClientResponse, reader: Reader) -> None:
-    stream, content = EventStream(), response.content
+    stream, content = LineStream() if reader.json_lines else EventStream(), response.content
     while not reader.closed:
         chunk = await content.readany()
         reader.take_events(stream.feed(chunk or b"\n\n"), stream.held)

@@ -43,6 +43,9 @@ OLLAMA = Vendor(
     address_variable="OLLAMA_HOST",
     key_variables=("OLLAMA_API_KEY",),
     needs_key=False,
-    versions=("/v1",),
+    versions=("/api",),
 )
+AZURE_DOMAINS = (".azure.com", ".azure.us", ".azure.cn", ".api.cognitive.microsoft.com")
+OPENAI_DOMAINS = ("api.openai.com", ".openai.azure.com", ".openai.azure.us", ".cognitiveservices.azure.com")
+"""Where OpenAI's own Chat Completions runs. Other hosts of Azure's also serve other vendors' models."""
 VENDORS = (OPENAI, ANTHROPIC, GOOGLE, OLLAMA)

@@ -134,6 +134,8 @@ def of_reply(request: Request, reply: Reply, secrets: Secrets) -> Attributes:
     """What a model call's span says of its outcome."""
     finish = _finish_reason(reply)
     attributes: dict[str, str | int | Sequence[str] | None] = {
+        "gen_ai.response.model": reply.model,
+        "gen_ai.response.id": reply.response_id,
         "gen_ai.response.finish_reasons": [finish],
         "gen_ai.usage.input_tokens": reply.usage.input_tokens,
         "gen_ai.usage.output_tokens": reply.usage.output_tokens,
