@@ -34,13 +34,14 @@ def real(prefix, address, max_tokens=48):
 @formats
 async def test_a_streamed_call_and_the_answer_after_it(llama_server, prefix):
     model = real(prefix, llama_server)
-    reply = await model.reply(GREET, lambda text: None)
+    request = Request(messages=[UserMessage("What is the weather in Oslo?")], tools=[WEATHER])
+    reply = await model.reply(request, lambda text: None)
     (call,) = reply.calls
-    assert (call.name, json.loads(call.arguments), reply.cut_off) == ("hello", {"name": "Ada"}, None)
+    assert (call.name, json.loads(call.arguments), reply.cut_off) == ("weather", {"city": "Oslo"}, None)
     answer = await model.reply(
-        replace(GREET, messages=[*GREET.messages, reply, ToolMessage(call.id, "hello", "Ada is away until Friday.")])
+        replace(request, messages=[*request.messages, reply, ToolMessage(call.id, "weather", "Snow, 17 degrees")])
     )
-    assert "Friday" in answer.text and answer.usage.input_tokens > reply.usage.input_tokens > 0
+    assert "17" in answer.text and answer.usage.input_tokens > reply.usage.input_tokens > 0
 
 
 @pytest.mark.slow

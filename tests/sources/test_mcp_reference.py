@@ -70,6 +70,7 @@ async def test_filesystem(tmp_path, closing):
 
 async def test_everything(closing):
     source = closing(McpSource("all", **npx("mcp-server-everything", "stdio")))
+    assert [name for name, tool in (await tools(source)).items() if tool.unusable] == ["simulate-research-query"]
     assert (await call(source, "get-sum", {"a": 2, "b": 3})).content == "The sum of 2 and 3 is 5."
     assert "temperature" in (await call(source, "get-structured-content", {"location": "Chicago"})).content
     assert (await call(source, "get-tiny-image")).images[0].media_type == "image/png"

@@ -34,7 +34,7 @@ async def main():
     if "json_schema_echo" in listed:
         calls = {"json_schema_echo": {"schema": listed["json_schema_2020_12_tool"].schema}}
     for name, arguments in (calls or {name: filled(one.schema) for name, one in listed.items()}).items():
-        if "unusableSchema" not in listed[name].hints:
+        if not listed[name].unusable:
             await call(listed[name], arguments)
     await source.aclose()
 
