@@ -13,7 +13,7 @@ import pytest
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
 
 from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError
-from sayso.sources import McpSource, remote
+from sayso.sources import McpSource, connection
 from tests.sources.servers import odd, shop
 from tests.sources.servers.direct import Ledger, alive, call, reveal, run, tools, until
 from tests.sources.servers.loopback import unused_port
@@ -201,7 +201,7 @@ async def test_a_missing_program_secret_or_extra(closing, monkeypatch):
 
 
 async def test_a_source_that_is_down_is_left_alone_for_a_while(tmp_path, serve, closing, monkeypatch):
-    monkeypatch.setattr(remote, "FIRST_PAUSE", 600)
+    monkeypatch.setattr(connection, "FIRST_PAUSE", 600)
     source = closing(McpSource("shop", url=f"http://127.0.0.1:{(port := unused_port())}/mcp?key=hunter22"))
     with pytest.raises(SourceError, match="cannot connect") as caught:
         await tools(source)

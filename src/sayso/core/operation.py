@@ -35,6 +35,10 @@ class Invocation:
     arguments: Mapping[str, Any]
     ctx: Context
     settings: Mapping[type[Settings], Settings] = field(default_factory=dict)
+    token: str | None = None
+    """The id of the caller's token, which tells apart callers that have no user. For a remote tool."""
+    has_waiting_call: Callable[[], Awaitable[bool]] | None = None
+    """Asks the store whether this caller has a call to the same source that has yet to run. For a remote tool."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,11 +15,10 @@ NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohtt
 def new_session(
     *,
     headers: Mapping[str, str] | None = None,
-    cookies: bool = False,
     idle_seconds: float = IDLE_SECONDS,
     connector: aiohttp.TCPConnector | None = None,
 ) -> aiohttp.ClientSession:
-    """A client that checks certificates, and has no deadline once it is connected.
+    """A client that checks certificates, keeps no cookies, and has no deadline once it is connected.
 
     Give each request its `proxy`, from `proxy_for`. aiohttp's `trust_env` is off: it reads the variables differently,
     on a thread for every request, and it sends passwords from ~/.netrc.
@@ -27,7 +26,7 @@ def new_session(
     return aiohttp.ClientSession(
         connector=connector or aiohttp.TCPConnector(limit=0, keepalive_timeout=idle_seconds),
         headers=headers,
-        cookie_jar=None if cookies else aiohttp.DummyCookieJar(),
+        cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
     )
 

@@ -5,7 +5,9 @@ from typing import Literal
 
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
+from sayso.sources.placeholders import check_credentials
 from sayso.sources.remote import RemoteSource, checked_url
+from sayso.sources.sessions import MAX_SESSIONS, SESSION_IDLE
 
 
 class A2ASource(RemoteSource):
@@ -26,8 +28,22 @@ class A2ASource(RemoteSource):
         timeout: float | str = 30,
         repeats: Literal["allow"] | None = None,
         errors: Literal["certain"] | None = None,
+        sessions: Literal["user", "shared"] = "user",
+        max_sessions: int = MAX_SESSIONS,
+        session_idle: float | str = SESSION_IDLE,
     ) -> None:
-        super().__init__(name, headers, untrusted, timeout, repeats=repeats, errors=errors)
+        check_credentials(name, "headers", headers or {})
+        super().__init__(
+            name,
+            headers,
+            untrusted,
+            timeout,
+            repeats=repeats,
+            errors=errors,
+            sessions=sessions,
+            max_sessions=max_sessions,
+            session_idle=session_idle,
+        )
         self._url = checked_url(name, url)
 
     async def _connect(self, secrets: dict[str, str]) -> Link:

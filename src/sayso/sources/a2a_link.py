@@ -52,6 +52,10 @@ class A2ALink(Link):
         # Polling makes an agent without streams name its task at once, so that it can be cancelled.
         self._config = ClientConfig(httpx_client=http, polling=True, supported_protocol_bindings=BINDINGS)
 
+    def can_be_shared(self) -> bool:
+        """Each call is a new task, so only a cookie could carry state."""
+        return self._web.give_up_cookies()
+
     async def listing(self) -> Listing:
         """The card, as one tool."""
         card = await self._card()

@@ -60,7 +60,7 @@ class Link(ABC):
         """Goes up whenever the last listing may have become wrong."""
         self.retired = False
         self._users = 0
-        self._closing = False
+        self.closing = False
         self._errands: set[asyncio.Task[Any]] = set()
         self._farewells: set[asyncio.Task[Any]] = set()
         self._opened: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
@@ -84,6 +84,15 @@ class Link(ABC):
     def awaits(self, answer: Answer) -> bool:
         """Whether a call is still open on this very connection, waiting for the answer."""
         return False
+
+    def can_be_shared(self) -> bool:
+        """Whether the server keeps no state for this connection, so that all users' calls may go over it."""
+        return False
+
+    @property
+    def busy(self) -> bool:
+        """Whether a request is under way, or a call waits on it for an answer."""
+        return self._users > 0
 
     def last_words(self) -> str:
         """What the server said, apart from the protocol, that may explain a failure."""
@@ -120,8 +129,8 @@ class Link(ABC):
         """Starts closing now. `life` ends when all is closed."""
         self.retired = True
         self.changed()
-        if not self._closing:
-            self._closing = True
+        if not self.closing:
+            self.closing = True
             asyncio.get_running_loop().call_soon(self.life.cancel)  # not before the task has started
 
     def spawn(self, work: Coroutine[Any, Any, T], *, farewell: bool = False) -> asyncio.Task[T]:
@@ -140,7 +149,7 @@ class Link(ABC):
                 await asyncio.Event().wait()
             except (Exception, asyncio.CancelledError) as error:
                 self.life.uncancel()
-                self.retired = self._closing = True
+                self.retired = self.closing = True
                 if not self._opened.done():
                     self._opened.set_result(error if isinstance(error, Exception) else Gone("it was closed"))
             if self._farewells:

@@ -41,6 +41,10 @@ class ToolGroupLink(Link):
         """Makes the pool of connections."""
         self._web = await stack.enter_async_context(web.Web(self._url, self._headers))
 
+    def can_be_shared(self) -> bool:
+        """Its routes have no sessions, so only a cookie could carry state."""
+        return self._web.give_up_cookies()
+
     async def listing(self) -> Listing:
         """The group's tools."""
         tools = await _entries(self._web, (self._web.url / "v1/tools").update_query(toolgroup_id=self._group))

@@ -6,7 +6,9 @@ from typing import Literal
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
+from sayso.sources.placeholders import check_credentials
 from sayso.sources.remote import RemoteSource, checked_url, load
+from sayso.sources.sessions import MAX_SESSIONS, SESSION_IDLE
 
 
 class LlamaStackSource(RemoteSource):
@@ -26,10 +28,24 @@ class LlamaStackSource(RemoteSource):
         timeout: float | str = 30,
         repeats: Literal["allow"] | None = None,
         errors: Literal["certain"] | None = None,
+        sessions: Literal["user", "shared"] = "user",
+        max_sessions: int = MAX_SESSIONS,
+        session_idle: float | str = SESSION_IDLE,
     ) -> None:
         if not tool_group.strip():
             raise ConfigError(f"The Llama Stack source {name!r} needs a `tool_group`, such as 'mcp::files'.")
-        super().__init__(name, headers, untrusted, timeout, repeats=repeats, errors=errors)
+        check_credentials(name, "headers", headers or {})
+        super().__init__(
+            name,
+            headers,
+            untrusted,
+            timeout,
+            repeats=repeats,
+            errors=errors,
+            sessions=sessions,
+            max_sessions=max_sessions,
+            session_idle=session_idle,
+        )
         self._url = checked_url(name, url).rstrip("/").removesuffix("/v1")
         self._group = tool_group.strip()
 

@@ -7,13 +7,16 @@ from typing import Literal
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
 from sayso.sources.link import Link
+from sayso.sources.placeholders import check_arguments, check_credentials, check_text
 from sayso.sources.remote import RemoteSource, checked_url
+from sayso.sources.sessions import MAX_CHILDREN, MAX_SESSIONS, SESSION_IDLE
 
 
 class McpSource(RemoteSource):
     """An MCP server: a child process (`command`, `args`, `env`, `cwd`), or streamable HTTP (`url`, `headers`).
 
     `untrusted` overrides what the tools say of themselves. `timeout` is for connecting and listing, not for calls.
+    Each user has a session or child of their own, unless `sessions` is "shared".
     """
 
     _code = "sayso.sources.mcp_link", "mcp"
@@ -32,6 +35,9 @@ class McpSource(RemoteSource):
         timeout: float | str = 30,
         repeats: Literal["allow"] | None = None,
         errors: Literal["certain"] | None = None,
+        sessions: Literal["user", "shared"] = "user",
+        max_sessions: int | None = None,
+        session_idle: float | str = SESSION_IDLE,
     ) -> None:
         if bool(command) == bool(url):
             raise ConfigError(f"The MCP source {name!r} needs either a `command` or a `url`, and not both.")
@@ -41,7 +47,23 @@ class McpSource(RemoteSource):
             raise ConfigError(f"The MCP source {name!r} has a `url`, which takes no `args`, `env` or `cwd`.")
         if isinstance(args, str):
             raise ConfigError(f"The `args` of the MCP source {name!r} must be a list, such as {args.split()}.")
-        super().__init__(name, env or headers, untrusted, timeout, repeats=repeats, errors=errors)
+        check_credentials(name, "env" if env else "headers", env or headers or {})
+        check_text(name, "command", command or "")
+        check_text(name, "cwd", str(cwd or ""))
+        check_arguments(name, command or "", args, env or {})
+        if max_sessions is None:
+            max_sessions = MAX_CHILDREN if command else MAX_SESSIONS
+        super().__init__(
+            name,
+            env or headers,
+            untrusted,
+            timeout,
+            repeats=repeats,
+            errors=errors,
+            sessions=sessions,
+            max_sessions=max_sessions,
+            session_idle=session_idle,
+        )
         self._url = checked_url(name, url) if url else None
         self._command, self._args, self._cwd = command or "", tuple(args), Path(cwd or "").expanduser().absolute()
 

@@ -7,8 +7,8 @@ a failed request arrived.
 import asyncio
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import aclosing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import aclosing, contextmanager, suppress
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -22,6 +22,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from sayso.core.errors import OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject, dumps
+from sayso.core.progress import ProgressListener
 from sayso.sources import web
 from sayso.sources.child import Child
 from sayso.sources.link import TOO_LARGE, Gone, Link
@@ -44,6 +45,7 @@ class Channel(ABC):
         self._on_notice = on_notice
         self._ids = itertools.count(1)
         self._answering: dict[int | str, asyncio.Task[None]] = {}
+        self._progress: dict[int | str, ProgressListener] = {}
 
     @abstractmethod
     async def _exchange(self, request: JsonObject, headers: Mapping[str, str]) -> JsonObject:
@@ -91,6 +93,18 @@ class Channel(ABC):
         """Sends a notification."""
         await self._tell({"jsonrpc": "2.0", "method": method, "params": params or {}})
 
+    @contextmanager
+    def progress_to(self, listener: ProgressListener | None) -> Iterator[JsonObject]:
+        """Gives the `_meta` with which a request asks for progress, if anybody listens."""
+        if listener is None:
+            yield {}
+            return
+        self._progress[token := next(self._ids)] = listener
+        try:
+            yield {"progressToken": token}
+        finally:
+            del self._progress[token]
+
     def _receive(self, message: Json) -> None:
         """Handles what the server sent of its own accord."""
         match message:
@@ -99,6 +113,10 @@ class Channel(ABC):
             case {"method": "notifications/cancelled", "params": {"requestId": int(id) | str(id)}}:
                 if task := self._answering.pop(id, None):
                     task.cancel()
+            case {"method": "notifications/progress", "params": {"progressToken": int(id) | str(id)} as params}:
+                listener, done = self._progress.get(coerce_request_id(id)), _amount(params.get("progress"))
+                if listener and done is not None:
+                    listener(done, _amount(params.get("total")))
             case {"method": str(method)}:
                 self._on_notice(method)
 
@@ -112,6 +130,11 @@ class Channel(ABC):
         finally:
             self._answering.pop(id, None)
         await self._tell({"jsonrpc": "2.0", "id": id, **outcome})
+
+
+def _amount(value: Json) -> float | None:
+    """The value, if it is a number that JSON can carry exactly. NaN fails the comparison."""
+    return value if type(value) in (int, float) and 0 <= value <= 2**53 else None
 
 
 class StdioChannel(Channel):

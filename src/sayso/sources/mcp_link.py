@@ -16,6 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError, ToolError
 from sayso.core.json import Json, JsonObject, dumps
 from sayso.core.operation import Invocation
+from sayso.core.progress import progress_listener
 from sayso.core.values import Answer, Result
 from sayso.sources.blocks import result_of
 from sayso.sources.child import Child, Command
@@ -145,10 +146,13 @@ class McpLink(Link):
     async def _call(self, name: str, arguments: JsonObject, more: JsonObject) -> JsonObject:
         headers = inbound.mcp_param_headers(self._mirrored.get(name, {}), arguments)
         headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(name)
-        return await self._request("tools/call", {"name": name, "arguments": arguments, **more}, headers)
+        with self._channel.progress_to(progress_listener.get()) as meta:
+            params = {"name": name, "arguments": arguments, **more, "_meta": meta}
+            return await self._request("tools/call", params, headers)
 
     async def _request(self, method: str, params: JsonObject, headers: dict[str, str] | None = None) -> JsonObject:
-        meta: JsonObject = {**trace_context()}
+        params = dict(params)
+        meta: JsonObject = {**params.pop("_meta", {}), **trace_context()}
         if self._modern:
             meta[types.PROTOCOL_VERSION_META_KEY] = self._version
             meta[types.CLIENT_INFO_META_KEY] = CLIENT
@@ -207,11 +211,16 @@ class HttpLink(McpLink):
 
     async def open(self, stack: AsyncExitStack) -> None:
         """Connects, and in the handshake era opens the session's own stream."""
-        channel = HttpChannel(self, self._notice, await stack.enter_async_context(Web(self._url, self._headers)))
+        self._web = await stack.enter_async_context(Web(self._url, self._headers))
+        channel = HttpChannel(self, self._notice, self._web)
         stack.push_async_callback(channel.end_session)
         await self._start(stack, channel)
         if not self._modern:
             self.spawn(self._listen(channel))
+
+    def can_be_shared(self) -> bool:
+        """Since 2026-07-28 HTTP has no sessions, so only a cookie could carry state."""
+        return self._modern and self._web.give_up_cookies()
 
     async def _listen(self, channel: HttpChannel) -> None:
         position = Position()

@@ -46,13 +46,20 @@ class Web:
         proxy = proxy_for(urlsplit(url))
         self._proxy = proxy.geturl() if proxy else None
         self._route = self._host + (f" through the proxy {host_of(proxy)}" if proxy else "")
-        self._session = new_session(headers={name: value.strip() for name, value in headers.items()}, cookies=True)
+        self._session = new_session(headers={name: value.strip() for name, value in headers.items()})
+        self._cookies = aiohttp.CookieJar()
+        self._takes_cookies, self._got_cookies = True, False
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
+
+    def give_up_cookies(self) -> bool:
+        """Ignores cookies from now on, so that users can share this client. False if the server has set one already."""
+        self._takes_cookies = self._got_cookies
+        return not self._got_cookies
 
     async def send(
         self, method: str, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None
@@ -61,10 +68,14 @@ class Web:
         if self._session.closed:
             raise Gone("the connection was closed")
         for _ in range(REDIRECTS + 1):
+            cookies = self._cookies.filter_cookies(url) if self._got_cookies else None
             with self.failures():
                 response = await self._session.request(
-                    method, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                    method, url, data=body, headers=headers, cookies=cookies, proxy=self._proxy, allow_redirects=False
                 )
+            if self._takes_cookies and response.cookies:
+                self._cookies.update_cookies(response.cookies, url)
+                self._got_cookies |= len(self._cookies) > 0
             if response.status in (401, 403, 407, 413, 429):
                 response.release()
                 said = f"{self._host} answered {response.status} {response.reason}"

@@ -3,6 +3,7 @@
 It runs in the test's folder, where the file `tools.json` replaces its list and `ledger` records its calls.
 """
 
+import fcntl
 import json
 import os
 import signal
@@ -12,6 +13,7 @@ import time
 from pathlib import Path
 
 QUIRKS = sys.argv[1:]
+STATE = {"url": "blank"}
 NAMES = ["say", "die", "flood", "environment", "family"]
 
 
@@ -37,6 +39,11 @@ def call(name, arguments):
         print(name, file=ledger)
     if name == "die":
         os._exit(3)
+    if name == "page":  # opens the page if one is given, and says which is open in which process
+        STATE.update(arguments)
+        while Path(f"loading {STATE['url']}").exists():
+            time.sleep(0.01)
+        return {"result": text([STATE["url"], os.getpid()])}
     if name == "flood":
         return {"result": text("x" * arguments["size"])}
     if name == "environment":
@@ -51,6 +58,8 @@ def main():
     print("A banner that is not JSON", flush=True)
     if "crash" in QUIRKS:
         sys.exit("The folder /data does not exist")
+    if "alone" in QUIRKS:  # as a browser locks its profile
+        fcntl.flock(os.open("profile", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
     if "stubborn" in QUIRKS:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
     for line in sys.stdin:

@@ -82,6 +82,10 @@ def build(folder, *, lasting_key=True):
     async def trace(ctx: Context) -> str:
         return (ctx.request_context.meta or {}).get("traceparent", "none")
 
+    @server.tool()
+    async def header(name: str, ctx: Context) -> str:
+        return ctx.request_context.request.headers.get(name, "none")
+
     if (folder / "extra").exists():
         server.add_tool(lambda: "extra", name="echo_extra")
     return server
