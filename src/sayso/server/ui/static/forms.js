@@ -7,10 +7,11 @@
 //   data-confirm  Ask this first.
 //   data-again    Ask this before a form sends again what it has just sent.
 //   data-go       Afterwards go here. A {name} is filled from the answer, also in data-show.
-//   data-show     Afterwards fetch this, for data-into (an id) or data-append. Without it, data-into gets the answer.
+//   data-show     Afterwards fetch this, for data-into (an id). Without it, data-into gets the answer.
 //   data-reveal   Afterwards show the answer's token in this dialog.
 //   data-done     Afterwards say this. With none of the three above, the page is brought up to date.
 
+import { steadily } from "./cards.js";
 import { load, parse, refresh, settle, toast } from "./page.js";
 import { forgetKey, request } from "./request.js";
 import { beginSaving, rebase } from "./unsaved.js";
@@ -32,25 +33,16 @@ function confirmed(question) {
   return new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
 }
 
-function place(option, form, page) {
-  const target = document.getElementById(option("into") ?? option("append"));
-  if (option("append")) {
-    target.querySelector(".empty")?.remove();
-    target.append(...page.body.children);
-    target.scrollTop = target.scrollHeight;
-    form.reset();
-    history.replaceState(null, "", option("address"));
-    refresh(option("also"));
-  } else {
-    target.replaceChildren(...page.body.children);
-  }
+function place(id, page) {
+  const target = document.getElementById(id);
+  steadily(() => target.replaceChildren(...page.body.children));
   settle(target);
 }
 
 async function follow(option, form, button, answer) {
   if (option("go")) return location.assign(filled(option("go"), answer));
-  if (option("show")) return place(option, form, await load(filled(option("show"), answer)));
-  if (option("into")) return place(option, form, parse(answer));
+  if (option("show")) return place(option("into"), await load(filled(option("show"), answer)));
+  if (option("into")) return place(option("into"), parse(answer));
   button.closest("dialog")?.close();
   if (option("reveal")) {
     const dialog = document.getElementById(option("reveal"));

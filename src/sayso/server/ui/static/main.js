@@ -39,12 +39,6 @@ document.addEventListener("submit", (event) => {
   send(event.target, event.submitter);
 });
 
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || !event.target.matches("[data-enter]")) return;
-  event.preventDefault();
-  event.target.form.querySelector("button").click();
-});
-
 document.addEventListener("input", ({ target }) => {
   if (target.matches("[data-filter]")) applyFilter();
   if (target.matches("[data-navigate]")) location.assign(target.value);
@@ -55,4 +49,3 @@ document.addEventListener("input", ({ target }) => {
 document.addEventListener("settled", followRuns);
 document.addEventListener("visibilitychange", followRuns);
 settle(document);
-document.getElementById("turns")?.scrollTo(0, 1e9);

@@ -10,7 +10,7 @@ export class Refusal extends Error {
 const UNANSWERED = "No answer came, so this may or may not have been done. Try again: it is never done twice.";
 const SIGNED_OUT = "You are signed out, so this was not done. Sign in again in another tab, then try again here.";
 
-const newKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16)).join("-");
+export const newKey = () => [...crypto.getRandomValues(new Uint32Array(4))].map((part) => part.toString(16)).join("-");
 
 // Tells two bodies apart without keeping either: they can hold passwords. This is 32-bit FNV-1a.
 const checksum = (text) => [...text].reduce((sum, letter) => Math.imul(sum ^ letter.codePointAt(0), 16777619), 2166136261);

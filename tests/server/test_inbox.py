@@ -1,0 +1,121 @@
+"""What the inbox counts, shows and refuses, without a browser."""
+
+import re
+
+from sayso import Rule
+from sayso.testing import call
+from tests.server.kit import ask, done, eventually, ok, reaches, refused, script
+
+
+def waiting(site, tool="refund", agent="support", **arguments):
+    return site.project.runtime.call(f"shop.{tool}", arguments, agent=agent, user="mei", background=True).id
+
+
+def cards(page):
+    return re.findall(r'<article class="card decision" id="(\w+)"', page.text)
+
+
+def test_totals_order_filters_and_pages(start_server, location):
+    site = start_server('[agents.billing]\nrole = "operator"\ntools = ["shop.*"]', store=location)
+    dana, omar = site.acting(user="dana"), site.acting(user="omar")
+    refunds = [waiting(site, order=f"A{number}", cents=1) for number in range(27)]
+    closing = waiting(site, "close_account", "billing", customer=7)
+    page = omar.get("/approvals")
+    assert (cards(page), "27 waiting" in page.text) == (refunds[:25], True)
+    assert [ok(each.get("/pulse"))["waiting"] for each in (dana, omar)] == [28, 27]
+    assert "billing" not in page.text
+    for query in ("agent=billing", "tool=shop.close_account"):
+        filtered = dana.get(f"/approvals?{query}")
+        assert (cards(filtered), "1 of 28 waiting" in filtered.text) == ([closing], True)
+        assert "No waiting call matches" in omar.get(f"/approvals?{query}").text
+        assert ok(dana.get(f"/api/v1/approvals?{query}"))["total"] == 1
+
+    for order, expected in (("oldest", refunds), ("newest", refunds[::-1])):
+        first = ok(omar.get("/api/v1/approvals", params={"order": order, "limit": 20}))
+        rest = ok(omar.get("/api/v1/approvals", params={"order": order, "before": first["next"]}))
+        assert [each["call"]["id"] for each in first["items"] + rest["items"]] == expected
+        assert (first["total"], rest["total"], rest["next"]) == (27, 27, None)
+
+    second_page = re.search(r'rel="next" href="(.*?)"', page.text)[1]
+    assert cards(omar.get(second_page)) == refunds[25:]
+    for each in refunds[25:]:
+        ok(omar.post(f"/api/v1/calls/{each}/reject"))
+    assert cards(omar.get(second_page, follow_redirects=True)) == refunds[:25]
+
+
+def test_an_approver_lands_on_the_inbox(site):
+    omar, rita = site.acting(user="omar"), site.acting(user="rita")
+    assert [each.get("/").headers["Location"] for each in (omar, rita)] == ["/approvals", "/agents"]
+    script(site.project, call("ask_user", question="Which?"))
+    ask(rita, "paused")
+    assert rita.get("/").headers["Location"] == "/approvals"
+
+
+def test_a_decision_on_an_earlier_wait_is_refused(site, dana):
+    site.project.runtime.admin.set_rule(Rule(source="shop", operation="book_courier", requires_approval=True))
+    address = f"/api/v1/calls/{waiting(site, 'book_courier', order='A1')}"
+
+    def version(after=0):
+        def listed():
+            return [each["version"] for each in ok(dana.get("/api/v1/approvals"))["items"] if each["version"] > after]
+
+        return eventually(listed)[0]
+
+    asked = version()
+    for verb, body in (("approve", {}), ("reject", {}), ("submit", {"result": 1})):
+        refused(dana.post(f"{address}/{verb}", json={"version": asked + 1, **body}), 409)
+    ok(dana.post(f"{address}/approve", json={"version": asked}))
+    lost = version(asked)
+    ok(dana.post(f"{address}/resolve", json={"version": lost, "happened": False}))
+    lost_again = version(lost)
+    assert "moved on" in refused(dana.post(f"{address}/resolve", json={"version": lost, "happened": False}), 409)
+    assert version() == lost_again
+
+
+def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(site, dana):
+    mei, omar = site.acting(agent="support", user="mei"), site.acting(user="omar")
+    script(site.project, "Something else.")
+    ask(mei, "completed", "Another matter", conversation="other")
+    turns = call("find_order", order="A1"), "Shall I refund it?", call("refund", order="A1", cents=5), "Done."
+    script(site.project, *turns)
+    ask(mei, "completed", "My chair broke", conversation="c")
+    run = ask(mei, "paused", "Yes please", conversation="c")
+    page, refund = omar.get("/approvals").text, run["pending"][0]["id"]
+    places = [page.rindex(text) for text in ("My chair broke", "Office chair", "Shall I refund it?", "Yes please")]
+    assert places == sorted(places)
+    assert "Another matter" not in page and "internal-41" not in page
+
+    shown = re.search(r'data-follows="(.*?)"', page)[1]
+    assert ok(omar.get("/pulse", params={"run": shown}))["stale"] == []
+    ok(omar.post(f"/api/v1/calls/{refund}/approve"))
+    refused(dana.post(f"/api/v1/calls/{refund}/reject"), 409)
+    reaches(mei, run["id"], "completed")
+    assert [(each["id"], each["status"]) for each in ok(omar.get("/api/v1/approvals/decided"))] == [(refund, "ok")]
+    assert ok(dana.get("/api/v1/approvals/decided")) == []
+    assert "Refunded 0.05 EUR" in omar.get("/approvals/decided").text
+    assert ok(omar.get("/pulse", params={"run": shown}))["stale"] == [shown]
+    assert done(site.project) == ["refund A1 5 other"]
+
+    rita = site.acting(user="rita")
+    assert ok(rita.get("/pulse", params={"run": shown}))["stale"] == []
+    for address in (f"/approvals/{refund}/card", f"/approvals?call={refund}"):
+        assert rita.get(address).status_code == 404
+
+
+def test_a_called_agents_approver_does_not_read_an_agent_that_is_closed_to_them(start_server):
+    site = start_server(
+        '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
+    )
+    script(site.project, call("support", prompt="Refund A1"), agent="front")
+    script(site.project, call("refund", order="A1", cents=1))
+    ask(site.acting(agent="front", user="mei"), "paused", "My chair broke", agent="front")
+    admins, operators = (site.acting(user=name).get("/approvals").text for name in ("dana", "omar"))
+    assert ("My chair broke" in admins, "My chair broke" in operators, "Refund A1" in operators) == (True, False, True)
+
+
+def test_an_unknown_outcomes_card_has_the_summary_the_id_and_the_key(site, dana):
+    courier = waiting(site, "book_courier", order="C1")
+    page = dana.get("/approvals").text
+    assert "Call shop.book_courier with order=&#34;C1&#34;</h2>" in page
+    for label in ("Call id", "Idempotency key"):
+        assert re.search(f"{label}</dt><dd[^>]*>{courier}<", page)
