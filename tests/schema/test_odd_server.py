@@ -12,6 +12,8 @@ from sayso.core.threads import block
 from sayso.project.checks import check
 from sayso.store import Change
 from tests import node
+from tests.server.kit import add_users, ok, sign_in
+from tests.server.live import serving
 
 SERVER = """
 import json, sys
@@ -109,6 +111,17 @@ def test_check_names_the_tools_that_are_left_out(project):
     wrong, task = (problem.text for problem in block(check(project)))
     assert wrong.startswith("odd.wrong cannot be called, and is left out") and "properties/a/type" in wrong
     assert task.startswith("odd.task cannot be called, and is left out") and "MCP task" in task
+
+
+def test_the_admin_pages_say_why_a_tool_is_left_out_and_ask_for_no_review(project):
+    with serving(project) as site:
+        add_users(site.accounts)
+        dana = site.acting(user="dana")
+        assert "MCP task" in ok(dana.get("/api/v1/tools/odd.task"))["unusable"]
+        sign_in(browser := site.client(), "dana")
+        assert "MCP task" in browser.get("/tools/odd.task").text
+        listing = browser.get("/tools").text
+        assert listing.count(">unusable<") == 2 and "to review" not in listing
 
 
 def test_the_pins_and_versions_of_the_first_release_still_match(project):

@@ -12,6 +12,7 @@ from sayso.models.chat_reader import THOUGHTS, ChatReader
 from sayso.models.detours import LLAMA_CPP, Detour, Detours
 from sayso.models.images import media_type_of
 from sayso.models.parts import parts_of
+from sayso.schema.adapt import portable
 
 MOST_TOOLS = 128
 """On OpenAI's and Azure's own hosts."""
@@ -23,7 +24,7 @@ _STRICT_KEYWORDS |= {"minItems", "maxItems"}
 def output_format(schema: JsonObject) -> JsonObject:
     """The `json_schema` of both of OpenAI's formats: strict, where that loses nothing."""
     strict = schemas.strict(schema, _STRICT_KEYWORDS, all_required=True, recursive=True)
-    return {"name": "output", "schema": strict or schemas.portable(schema), "strict": strict is not None}
+    return {"name": "output", "schema": strict or portable(schema), "strict": strict is not None}
 
 
 def data_url(image: Image) -> str:

@@ -14,6 +14,8 @@ from sayso.models.detours import Detours
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, TOKEN_LIMIT, Reader, count
+from sayso.schema.adapt import portable
+from sayso.schema.walk import leads_to, nodes
 
 UNSIGNED = "skip_thought_signature_validator"
 """What Gemini takes as the signature of a call that another model made."""
@@ -125,17 +127,15 @@ def _camel(name: str) -> str:
 
 def _loosened(root: JsonObject) -> JsonObject:
     """Gemini takes recursion only through properties that are not required."""
-    for node in schemas.nodes(root):
+    for node in nodes(root):
         if isinstance(node.get("required"), list) and (properties := node.get("properties")):
-            node["required"] = [
-                name for name in node["required"] if not schemas.leads_to(root, properties.get(name), node)
-            ]
+            node["required"] = [name for name in node["required"] if not leads_to(root, properties.get(name), node)]
     return root
 
 
 def _output_schema(schema: JsonObject) -> JsonObject:
-    root = _loosened(schemas.portable(schema))
-    for node in schemas.nodes(root):
+    root = _loosened(portable(schema))
+    for node in nodes(root):
         if "const" in node:
             node["enum"] = [node.pop("const")]
         schemas.isolate_reference(node)

@@ -13,6 +13,7 @@ from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import TOKEN_LIMIT, Reader, count
 from sayso.net.addresses import split_address
+from sayso.schema.adapt import portable
 
 _CONTEXT_UNIT = 1024
 """Ollama gives one reason for a full context and for `num_predict`. A full one is about a multiple of this."""
@@ -85,7 +86,7 @@ class Ollama(Adapter):
         if request.tools:
             body["tools"] = array(self.tools(request.tools))
         if request.output is not None:
-            body["format"] = schemas.portable(request.output)
+            body["format"] = portable(request.output)
         return {**body, "stream": stream}
 
     def spell_tool(self, spec: ToolSpec) -> JsonObject:

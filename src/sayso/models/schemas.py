@@ -5,12 +5,9 @@ from functools import lru_cache
 from sayso.core.errors import ConfigError
 from sayso.core.json import JsonObject, dumps, loads
 from sayso.core.messages import ToolSpec
-from sayso.schema.adapt import portable as portable
-from sayso.schema.adapt import tool_parameters
+from sayso.schema.adapt import portable, tool_parameters
 from sayso.schema.loosen import move_to_description
-from sayso.schema.walk import leads_to as leads_to
-from sayso.schema.walk import nodes as nodes
-from sayso.schema.walk import resolve, types
+from sayso.schema.walk import leads_to, nodes, resolve, types
 
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref"}
 _STRUCTURE |= {"$defs", "definitions", "title", "description"}

@@ -70,6 +70,8 @@ class ToolView:
     """Conditions and limits, in words."""
     held: str | None
     """Why nobody may call it until its definition is accepted."""
+    unusable: str | None
+    """Why it cannot be called at all, and is offered to no model."""
     fault: str | None
     """Why every call is denied: a rule's expression does not fit the tool."""
     idempotent: bool
@@ -96,6 +98,7 @@ class ToolView:
             tiers={tier: Outlook.of(tool, [tier]) for tier in Tier},
             restrictions=restrictions,
             held=tool.held.reason if tool.held and tool.held.rule == "pin" else None,
+            unusable=tool.held.reason if tool.held and tool.held.rule == "unusable" else None,
             fault=ruling.fault.reason if ruling.fault else None,
             idempotent=ruling.idempotent,
             untrusted=ruling.untrusted,
@@ -170,7 +173,7 @@ async def list_sources(site: TheSite, visitor: Admin) -> list[SourceView]:
             down=toolbox.down.get(name),
             connecting=toolbox.down.get(name) == NO_ANSWER_YET,
             tools=len(tools),
-            held=sum(tool.held is not None for tool in tools),
+            held=sum(tool.held is not None and tool.held.rule == "pin" for tool in tools),
             unclassified=sum(tool.ruling.severity is None for tool in tools),
             broken=sum(tool.ruling.fault is not None for tool in tools),
         )
