@@ -29,7 +29,7 @@ severity = "read-only"
 """
 BOTH = """
 tools-list tools-call-simple-text tools-call-image tools-call-audio tools-call-embedded-resource
-tools-call-mixed-content tools-call-error json-schema-2020-12 dns-rebinding-protection
+tools-call-mixed-content tools-call-error tools-call-with-progress json-schema-2020-12 dns-rebinding-protection
 """
 PASSED = {
     "2025-11-25": f"{BOTH} server-initialize ping",
@@ -45,7 +45,7 @@ PASSED_BUT_FOR = {
 OUT_OF_SCOPE = {
     "only tools are served": "resources-|prompts-|completion-|logging-|sep-2164-|sep-2640-|tasks-|.*non-tool-request",
     "a tool cannot use the client's model or files": ".*(sampling|list-roots|capability-check)",
-    "only a call's outcome is passed on": "tools-call-with-(logging|progress)",
+    "text that no shield has seen is not passed on": "tools-call-with-logging",
     "there are no sessions over HTTP": "server-(session|sse)-|elicitation-|tools-call-elicitation",
     "questions come one by one, under the gateway's own key": ".*(basic-elicitation|extra-params|multiple-input)",
 }

@@ -42,12 +42,15 @@ QUESTIONS = {
 
 
 async def list_tools(ctx, params):
-    names = [*RESULTS, *SCHEMAS, *QUESTIONS, "test_whoami"]
+    names = [*RESULTS, *SCHEMAS, *QUESTIONS, "test_whoami", "test_tool_with_progress"]
     tools = [types.Tool(name=name, description="A fixture.", input_schema=SCHEMAS.get(name, OBJECT)) for name in names]
     return types.ListToolsResult(tools=tools)
 
 
 async def call_tool(ctx, params):
+    if params.name == "test_tool_with_progress":
+        for done in (0, 50, 100):
+            await ctx.session.report_progress(done, 100, "Words that no shield has seen")
     if (done := int(params.request_state or 0)) < QUESTIONS.get(params.name, 0):
         form = {"message": f"Question {done + 1}?", "requestedSchema": OBJECT | {"properties": {}}}
         asked = {"q": {"method": "elicitation/create", "params": form}}

@@ -24,6 +24,7 @@ from sayso.runtime.toolbox import Toolbox
 from sayso.server.gateway import questions, shortcut
 from sayso.server.gateway.desk import Request
 from sayso.server.gateway.matching import Client
+from sayso.server.gateway.progress_stream import ProgressResponse, progress_token
 from sayso.server.gateway.service import Context, Service
 
 if TYPE_CHECKING:
@@ -56,15 +57,24 @@ class Gateway(Service):
 
     async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: "Token") -> None:
         """Answers an HTTP request whose token is known to be good for this agent."""
-        client, toolbox = Client(agent, token.id, f"token {token.name}", token.user), None
+        client = Client(agent, token.id, f"token {token.name}", token.user)
         try:
             body = await HttpRequest(scope, receive).body()
         except ClientDisconnect:
             return
+        if (wanted := progress_token(scope, body)) is None:
+            await self._respond(scope, receive, send, client, body)
+        else:
+            response = ProgressResponse(send, wanted)
+            with response.progress:
+                await self._respond(scope, receive, response.send, client, body)
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send, client: Client, body: bytes) -> None:
+        toolbox = None
         call = shortcut.plain_call(scope, body) if scope["method"] == "POST" and not tracing.in_use() else None
         if call or (b"mcp-method", b"tools/call") in scope["headers"]:
             with suppress(SaysoError):  # the desk meets it again, and has words for it
-                toolbox = await self.runtime.catalog.toolbox(agent.profile)
+                toolbox = await self.runtime.catalog.toolbox(client.agent.profile)
         if call and toolbox and (tool := toolbox.find(call.name)) and not shortcut.mirrors_arguments(tool.spec):
             until_gone = partial(self._until_gone, receive, client, call.id)
             can_answer = partial(questions.can_show, call.capabilities)

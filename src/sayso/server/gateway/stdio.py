@@ -16,6 +16,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from sayso.core.errors import SaysoError
 from sayso.core.json import JsonObject
 from sayso.server.gateway.matching import Client
+from sayso.server.gateway.progress import ProgressSender
 from sayso.server.gateway.service import Context, Service
 
 RELIST_SECONDS = 3.0
@@ -61,7 +62,12 @@ class _OneClient(Service):
             await self._announce()
 
     async def _call_tool(self, ctx: Context, params: types.CallToolRequestParams) -> JsonObject:
-        result = await super()._call_tool(ctx, params)
+        if (ctx.meta or {}).get("progress_token") is None:
+            result = await super()._call_tool(ctx, params)
+        else:
+            with ProgressSender(ctx.session.report_progress) as progress:
+                result = await super()._call_tool(ctx, params)
+                await progress.finish()
         if result.get("_meta", {}).get("sayso/preview"):  # the model's next step needs the tool that reads on
             await self._announce()
         return result
