@@ -20,7 +20,7 @@ function pause(part) {
   pauses.set(part, setTimeout(disable, PAUSE_MS, null));
 }
 
-const pauseAll = () => openCards().forEach(pause);
+export const pauseAll = () => openCards().forEach(pause);
 
 // Changes the page, and pauses the cards that this adds, moves or uncovers.
 export function steadily(change) {

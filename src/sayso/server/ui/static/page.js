@@ -1,6 +1,6 @@
 // Putting fresh HTML from the server into the page.
 
-import { carryCards, isUnchanged, steadily } from "./cards.js";
+import { carryCards, isUnchanged, pauseAll, steadily } from "./cards.js";
 import { applyFilter } from "./filter.js";
 import { localizeTimes } from "./times.js";
 import { carryUnsaved } from "./unsaved.js";
@@ -14,6 +14,12 @@ export function toast(text, isProblem = false) {
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => (box.textContent = ""), isProblem ? 10000 : 3500);
 }
+
+// A message may cover a button, so a press puts it away.
+document.getElementById("toast")?.addEventListener("click", () => {
+  toast("");
+  pauseAll();
+});
 
 // What new content needs: the reader's time zone, the filter, and streams for its runs.
 export function settle(root) {
