@@ -95,7 +95,15 @@ def responses_events():
 def test_responses_arguments_that_only_the_deltas_hold():
     events = responses_events()
     events[-2]["item"]["arguments"] = ""
+    events = [{**event, "item_id": f"new{n}"} for n, event in enumerate(events)]
     assert calls_of(read("openai", sse(events))[0]) == [("f", {"days": 30})]
+
+
+def test_responses_arguments_that_belong_to_no_item():
+    events = responses_events()
+    events[-2]["item"]["arguments"] = ""
+    moved = [{**event, "output_index": 7} if "delta" in event else event for event in events]
+    assert read("openai", sse(moved))[0].malformed
 
 
 def test_responses_items_that_only_the_last_event_holds_are_read_once():

@@ -77,7 +77,9 @@ def demo(address, **options):
 
 
 async def test_a_call_and_the_answer_after_it(ollama, on_text):
-    request = Request(messages=[UserMessage("What is the weather in Oslo?")], tools=[WEATHER])
+    request = Request(
+        messages=[UserMessage("Use the weather tool for Oslo, and tell me how warm it is.")], tools=[WEATHER]
+    )
     reply = await demo(ollama).reply(request, on_text)
     (call,) = reply.calls
     assert (call.name, json.loads(call.arguments), reply.model) == ("weather", {"city": "Oslo"}, "demo")

@@ -63,6 +63,13 @@ async def test_a_refused_image_is_left_out_alone_and_from_then_on(provider, bad)
     assert provider.bodies[sent:] == [provider.bodies[sent - 1]]
 
 
+@only("gemini")
+async def test_an_images_mime_type_is_not_taken_for_the_outputs(provider):
+    provider.will(Status(400, "Unsupported MIME type: image/bmp"), Turn("{}"))
+    await provider.model().reply(replace(with_results([image(b"BM", b"x", "image/bmp")]), output={"type": "object"}))
+    assert provider.seen[1].output and not images_seen(provider.seen[1])
+
+
 @chat
 async def test_of_too_many_images_the_newest_are_kept(provider):
     many = Status(400, "Too many images provided. This model supports up to 2 images")

@@ -54,7 +54,8 @@ _UNKNOWN_FIELD = r"unsupported|not supported|not permitted|unrecognized|unknown"
 
 def detour_for(request: Request, wire: str, refusal: str, taken: Detours) -> Detour | None:
     """A detour not yet taken around what the server objected to."""
-    messages, output = request.messages, request.output is not None
+    messages = request.messages
+    output = request.output is not None and "image" not in refusal.lower()  # an image has a MIME type too
     about_format = r"schema|response.?format|mime.?type|output_config|text\.format|grammar"
     chat, responses = wire == "chat", wire == "responses"
     kept = [opaque for each in messages if (opaque := own_opaque(each, wire))]

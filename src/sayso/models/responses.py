@@ -44,7 +44,7 @@ class ResponsesReader(Reader):
             self._streamed = self._streamed or self.add(Part("text"))
             self.extend(self._streamed, event["delta"])
         elif kind == "response.function_call_arguments.delta":
-            key = event.get("item_id") or event.get("output_index")
+            key = event.get("output_index", event.get("item_id"))  # some proxies give each event a new id
             self.size += 0 if key in self._arguments else PART_BYTES + len(str(key))
             self.extend(self._arguments.setdefault(key, Part("call")), event["delta"])
         elif kind == "response.output_item.added" and event["item"].get("type") == "function_call":
@@ -64,7 +64,7 @@ class ResponsesReader(Reader):
         if self.cut_off:
             return
         calls = [part for part in self.parts if part.kind == "call"]
-        if self._arguments and (not calls or not all(_has_arguments(call) for call in calls)):
+        if any(map(_has_arguments, self._arguments.values())) and not (calls and all(map(_has_arguments, calls))):
             raise Unplaceable("a piece belongs to no call")
         if len(calls) < len(self._announced):
             raise Unplaceable("a call was begun and not finished")
@@ -90,7 +90,7 @@ class ResponsesReader(Reader):
             part.fields = fields
         elif item["type"] == "function_call":
             call = Part("call", fields, id=item.get("call_id") or "", name=item["name"])
-            streamed = self._arguments.pop(item.get("id"), None) or self._arguments.pop(at, None)
+            streamed = self._arguments.pop(at, None) or self._arguments.pop(item.get("id"), None)
             self.size -= len(streamed.text.encode()) if streamed else 0
             self.add(call, item.get("arguments"))
             if streamed and not _has_arguments(call):
