@@ -152,6 +152,8 @@ def demo(folder, hours=24):
                     "stored-agent": "/agents/triage/settings",
                     "tool": "/tools/shop.refund",
                     "source": "/sources/crm",
+                    "classify": "/sources/crm/classify",
+                    "decided": "/approvals/decided",
                     "source-down": "/sources/billing",
                     "rule": "/policy/rule?label=shop.add_note",
                     "runs": "/worklog?show=runs",

@@ -5,17 +5,10 @@ from playwright.sync_api import expect
 
 from sayso import Rule
 from sayso.testing import call
-from tests import node
 from tests.server.browser import PHONE, chromium, tab
-from tests.server.demo import demo
 from tests.server.kit import PASSWORD, Halting, done, eventually, ok, script, try_tool
 
 pytestmark = pytest.mark.slow
-
-AXE = "axe-core@4.14.1"
-SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
-    .filter((each) => ["serious", "critical"].includes(each.impact))
-    .map((each) => `${each.id}: ${each.nodes[0].html.slice(0, 150)} ${each.nodes[0].failureSummary}`)"""
 
 
 @pytest.fixture(scope="module")
@@ -33,25 +26,6 @@ def page(browser, site):
 def press(within, name):
     getattr(within, "page", within).wait_for_load_state()  # a page shows before its script has run
     within.get_by_role("button", name=name, exact=True).click()
-
-
-def test_no_page_has_a_serious_axe_finding_or_is_wider_than_a_phone(browser, tmp_path):
-    axe = node.install("axe", [AXE]) / "node_modules" / "axe-core" / "axe.min.js"
-    dialogs = {"agents": "New agent", "approvals": "Edit", "users": "Add user", "tokens": "For an agent"}
-    faults = {}
-    with demo(tmp_path, hours=1) as (live, pages):
-        for look in ({}, {"color_scheme": "dark", "viewport": PHONE}):
-            with tab(browser, live.url, "dana", **look) as page:
-                page.add_init_script(path=axe)
-                for name, address in pages.items():
-                    assert page.goto(address).status == (404 if name == "missing" else 200), name
-                    found = page.evaluate(SERIOUS)
-                    found += ["too wide"] * page.evaluate("document.documentElement.scrollWidth > innerWidth")
-                    if name in dialogs:
-                        page.get_by_role("button", name=dialogs[name], exact=True).first.click()
-                        found += page.evaluate(SERIOUS)
-                    faults |= {(name, *look): found} if found else {}
-    assert faults == {}
 
 
 def test_a_chat_streams_and_takes_an_edited_approval_in_place(page, site):

@@ -110,7 +110,7 @@ DAMAGE = {
 def test_damage_breaks_no_page_and_is_shown_at_its_event(site, dana, kind):
     query, words = DAMAGE[kind]
     ok(dana.post("/api/v1/log/verification"))
-    for seq in (2, 4, 5):
+    for seq in (1, 2, 4, 5):
         script(site.project, call("refund", order="A1", cents=1))
         run = ask(dana, "paused", "Refund A1", conversation="c" + str(seq))["id"]
         site.site.store.db.write(lambda sql: sql.execute(query, (run, seq)))  # noqa: B023

@@ -15,11 +15,13 @@ from sayso.store.entries import Entry, fold
 
 def read_state(sql: Sql, run_id: str) -> RunState:
     """A run's state, with `damaged` set if its events do not add up. Raises NotFound."""
+    length = sql.execute("SELECT seq FROM runs WHERE id = ?", (run_id,)).fetchall()  # first, as a run only grows
     try:
         entries = worklog.entries(sql, run_id)
-        return fold(entries)
+        if not length or len(entries) >= length[0][0]:  # or else its last events were removed
+            return fold(entries)
     except NotFound:
-        if not sql.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchall():
+        if not length:
             raise
         entries = []
     except DamagedRun:

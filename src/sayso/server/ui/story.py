@@ -1,5 +1,6 @@
 """A run as the chat and the timeline show it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sayso.core.errors import DamagedRun, NotFound
@@ -27,11 +28,11 @@ class Story:
 def story_of(site: Site, visitor: Visitor, run_id: str) -> Story:
     runs.require_readable(site, visitor, run_id)
     seq = seqs_of(site, run_id).get(run_id, 0)
-    entries = []
-    try:
+    entries, state = [], None
+    with suppress(DamagedRun, NotFound):
         state = fold(entries := site.store.events(run_id))
-    except (DamagedRun, NotFound):
-        state = site.store.state(run_id)
+    if state is None or len(entries) < seq:
+        state = site.store.state(run_id)  # what is left of a damaged run
     run = runs.view_of(site, visitor, state)
     waiting = [call for call in state.calls.values() if not call.damaged and visitor.awaited_by(state, call)]
     cards = [Card.of(visitor, state, call, seq) for call in waiting]
