@@ -67,11 +67,9 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     expect(page.locator(".decision")).to_have_count(1)
     page.get_by_role("button", name="Edit").focus()
     page.keyboard.press("Enter")
-    page.get_by_label("tags").fill("[old")
+    press(page, "Add to tags")
+    page.keyboard.type("old")
     page.get_by_label("notify").select_option("No")
-    page.get_by_role("spinbutton").press("Enter")
-    expect(page.get_by_role("alert")).to_contain_text("not valid JSON")
-    page.get_by_label("tags").fill('["old"]')
     page.get_by_role("spinbutton").press("Enter")
     expect(page.locator(".closed")).to_contain_text("Approved with changes by dana")
     assert eventually(lambda: done(site.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]

@@ -42,6 +42,24 @@ def test_removing_an_agent_on_the_command_line_cancels_what_waits(site, dana, co
     assert "sayso.toml" in command("agents remove support")[2]
 
 
+def test_the_command_line_changes_one_stored_rule_and_never_guesses_which(site, dana, command):
+    def stored():
+        return {each["id"]: each["rule"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["stored"]}
+
+    rule = {"source": "shop", "operation": "add_note", "limits": [{"max": 2, "per": "1d"}]}
+    first = ok(dana.post("/api/v1/policy/rules", json=rule))["id"]
+    assert "Kept from" in command("tools set-operation shop add_note --requires-approval")[1]
+    assert command("tools set-operation shop add_note --deny-when false --add")[0] == 0
+    before = stored()
+    for line in ("set-operation shop add_note --idempotent", "unset-operation shop add_note"):
+        assert first in command(f"tools {line}")[2]
+    assert stored() == before and before[first].items() >= (rule | {"requires_approval": True}).items()
+    assert command(f"tools set-operation shop add_note --idempotent --id {first}")[0] == 0
+    assert stored()[first]["idempotent"]
+    assert command(f"tools unset-operation shop add_note --id {first}")[0] == 0
+    assert [each["deny_when"] for each in stored().values()] == ["false"]
+
+
 def test_users_made_on_the_command_line_sign_in(site, command):
     assert command("users add Ada --tier Editor --agents support,analyst", f"{PASSWORD}\r\n")[:2] == (0, "Added ada.\n")
     ada = sign_in(site.client(), "ada")

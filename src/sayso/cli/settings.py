@@ -11,7 +11,9 @@ from sayso.cli.options import ToolName, named
 from sayso.cli.text import literal
 from sayso.cli.views import level
 from sayso.core.errors import ConfigError, nearest
+from sayso.core.threads import block
 from sayso.project import Project
+from sayso.runtime.references import Level, overrides
 from sayso.runtime.settings import Setting
 
 app = typer.Typer()
@@ -52,6 +54,7 @@ def set_setting(
         admin.set_setting(tool, key, references[0] if references else value, owner=owner, agent=agent)
         stored = _one(admin.get_settings(tool, owner=owner, agent=agent), tool, key)
         _note_stranger(project, agent)
+        _note_overrides(project, tool, key, Level(owner, agent))
     done(as_json, stored, f"Set {key} of {tool} to {_shown(stored)}, {level(owner, agent)}.")
 
 
@@ -104,6 +107,13 @@ def _shown(setting: Setting) -> str:
     if setting.secret and setting.value is None:
         return "(not set)" if setting.level == "default" else "(a secret)"
     return literal(setting.value)
+
+
+def _note_overrides(project: Project, tool: str, key: str, changed: Level) -> None:
+    catalog = project.runtime.catalog
+    config, operation = block(catalog.config()), block(catalog.operation(tool))
+    if others := overrides(config, operation, key, changed, project.agents.declared):
+        note(f"This does not reach those with a value of their own: {', '.join(map(str, others))}.")
 
 
 def _note_stranger(project: Project, agent: str | None) -> None:

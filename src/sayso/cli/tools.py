@@ -21,6 +21,7 @@ from sayso.runtime.config import STORED
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 
 app = typer.Typer()
+RuleId = Annotated[str | None, typer.Option("--id", help="Which rule, if several are stored for the pattern.")]
 Pattern = Annotated[str, typer.Argument(metavar="PATTERN", help='An operation\'s name, or a glob such as "get_*".')]
 
 
@@ -133,6 +134,8 @@ def set_operation(
     untrusted: Annotated[bool | None, _switch("untrusted", "A stranger may have written its results.")] = None,
     after_untrusted: Annotated[str | None, named("ask|allow", "What a call needs after untrusted content.")] = None,
     timeout: Annotated[str | None, named("TIME", "Such as 30s or 5m.")] = None,
+    add: Annotated[bool, typer.Option("--add", help="Store it beside the pattern's other rules.")] = False,
+    rule_id: RuleId = None,
     replace: Annotated[bool, typer.Option("--replace", help="Keep nothing of the rule that is stored now.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -156,19 +159,24 @@ def set_operation(
     }
     if not (given := {key: value for key, value in keys.items() if value is not None}):
         raise ConfigError(f"The rule would say nothing. Give it a --severity: {', '.join(Severity)}.")
+    if add and (replace or rule_id):
+        raise ConfigError("--add makes a new rule, so it goes with neither --replace nor --id.")
+    name = {"source": source.strip(), "operation": pattern.strip(), "match": match}
     with opened() as project:
-        _store_rule(
-            project, {"source": source.strip(), "operation": pattern.strip(), "match": match}, given, replace, as_json
-        )
+        admin = project.runtime.admin
+        found = None if add else admin.stored_rule(source.strip(), pattern.strip(), rule_id)
+        old = found[1] if found else None
+        kept = rules.carried_over(old, given) if old and not replace else {}
+        rule = Rule(**name, **kept, **given, origin=STORED)
+        if add:
+            admin.add_rule(rule)
+        else:
+            admin.set_rule(rule, rule_id=rule_id)
+        _report_rule(project, rule, old, kept, as_json)
 
 
-def _store_rule(project: Project, name: dict[str, Any], given: dict[str, Any], replace: bool, as_json: bool) -> None:
-    admin, present = project.runtime.admin, block(project.runtime.catalog.config()).policy.rules
-    label = f"{name['source']}.{name['operation']}"
-    old = next((rule for rule in present if rule.origin == STORED and rule.label == label), None)
-    kept = rules.carried_over(old, given) if old and not replace else {}
-    rule = Rule(**name, **kept, **given, origin=STORED)
-    admin.set_rule(rule)
+def _report_rule(project: Project, rule: Rule, old: Rule | None, kept: dict[str, Any], as_json: bool) -> None:
+    admin, label = project.runtime.admin, rule.label
     said = rules.keys_of(rule)
     dropped = {key: value for key, value in rules.keys_of(old).items() if said.get(key) != value} if old else {}
     toolbox = admin.tools(rule.source) if rule.source in project.kinds else None
@@ -193,12 +201,10 @@ app.command()(classify)
 
 
 @app.command()
-def unset_operation(source: SourceName, pattern: Pattern, as_json: AsJson = False) -> None:
+def unset_operation(source: SourceName, pattern: Pattern, rule_id: RuleId = None, as_json: AsJson = False) -> None:
     """Remove a stored rule. Those in sayso.toml are changed there."""
     with opened(create=False) as project:
-        present = block(project.runtime.catalog.config()).policy.rules
-        project.runtime.admin.unset_rule(source, pattern)
-    rule = next(each for each in present if (each.source, each.operation, each.origin) == (source, pattern, STORED))
+        rule = project.runtime.admin.unset_rule(source, pattern, rule_id=rule_id)
     done(as_json, rules.as_json(rule), f"Removed the rule {line(rule.label)}: {rules.in_words(rules.keys_of(rule))}")
 
 

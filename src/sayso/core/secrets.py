@@ -5,13 +5,20 @@ import json
 from typing import TypeVar
 from urllib.parse import quote, quote_plus
 
+from sayso.core.errors import ConfigError
 from sayso.core.events import Event
 from sayso.core.json import Json, dumps, well_formed
-from sayso.core.public_names import PublicNames
+from sayso.core.public_names import MASK, PublicNames
 
 E = TypeVar("E", bound=Event)
 SHORTEST = 4
 """A shorter value is in so much ordinary text that masking it would garble results and give it away."""
+
+
+def require_unmasked(what: str, value: Json) -> None:
+    """Refuses a value that was read back with a secret masked in it. To store it would lose that secret."""
+    if MASK in dumps(value):
+        raise ConfigError(f"{what} holds {MASK}, which only stands for a hidden value. Write that value in its place.")
 
 
 class Secrets:

@@ -3,6 +3,7 @@
 import difflib
 import getpass
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from functools import partial
 from sayso.core.errors import ConfigError, Conflict, NotFound, SourceError, nearest
 from sayso.core.json import JsonObject, dumps, fingerprint
 from sayso.core.operation import Operation
+from sayso.core.secrets import require_unmasked
 from sayso.core.threads import blocking
 from sayso.policy import Policy, Rule
 from sayso.runtime import settings
@@ -19,6 +21,8 @@ from sayso.runtime.config import STORED
 from sayso.runtime.profile import Profile
 from sayso.runtime.toolbox import Toolbox
 from sayso.store import Change
+from sayso.store.driver import Sql
+from sayso.store.versions import ABSENT, Expected
 
 
 def system_user() -> str:
@@ -54,10 +58,16 @@ class Admin:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
 
-    async def achange(self, *changes: Change, by: str | None = None) -> None:
-        """Stores and logs changes, all or none."""
+    async def achange(self, *changes: Change, by: str | None = None, expected: Expected | None = None) -> None:
+        """Stores and logs changes, all or none. Raises Conflict if the `expected` version is no longer there."""
         store = self._catalog.store
-        await store.db.awrite(partial(store.write_changes, changes=changes, by=by or system_user()))
+
+        def write(sql: Sql) -> None:
+            if expected:
+                expected.require(sql)
+            store.write_changes(sql, changes, by or system_user())
+
+        await store.db.awrite(write)
 
     async def atools(self, source: str = "*") -> Toolbox:
         """The tools of one source or of all, each with its ruling, and the sources that are down."""
@@ -68,39 +78,84 @@ class Admin:
             raise NotFound(f"There is no source {source!r}.{nearest(source, catalog.names)}")
         return await catalog.inspect(Profile(tools=(f"{source}.*",)))
 
-    async def aset_rule(self, rule: Rule, *, by: str | None = None) -> None:
-        """Stores a rule, in place of a stored one with the same source and pattern."""
+    async def astored_rules(self) -> dict[str, Rule]:
+        """The rules that are in the store, by id. A rule from store format 1 has its label as its id."""
+        store = self._catalog.store
+        records = await store.db.aread(partial(store.read_records, kind="rule"))
+        return {rule_id: Rule(**values, origin=STORED) for rule_id, values in records.items()}
+
+    async def astored_rule(self, source: str, operation: str, rule_id: str | None = None) -> tuple[str, Rule] | None:
+        """The id and the rule that is stored for a source and pattern. Of several, `rule_id` must name one."""
+        label, stored = f"{source}.{operation}", await self.astored_rules()
+        found = {key: rule for key, rule in stored.items() if (rule.source, rule.operation) == (source, operation)}
+        if rule_id is not None:
+            if rule_id not in found:
+                raise NotFound(f"No rule with the id {rule_id!r} is stored for {label}.{nearest(rule_id, found)}")
+            return rule_id, found[rule_id]
+        if len(found) > 1:
+            raise Conflict(f"Several rules are stored for {label}. Name one by its id: {', '.join(found)}.")
+        return next(iter(found.items()), None)
+
+    async def aadd_rule(self, rule: Rule, *, by: str | None = None) -> str:
+        """Stores one more rule, and returns its id. The other rules for the same tools stay, and all of them hold."""
+        if rule in (await self.astored_rules()).values():
+            raise Conflict(f"This very rule is stored for {rule.label} already.")
+        await self._write_rule(rule_id := f"{rule.label}~{os.urandom(3).hex()}", rule, by, ABSENT)
+        return rule_id
+
+    async def aset_rule(
+        self, rule: Rule, *, by: str | None = None, rule_id: str | None = None, version: str | None = None
+    ) -> None:
+        """Stores a rule, in place of the stored one with the same source and pattern: see `astored_rule`."""
+        old = await self.astored_rule(rule.source, rule.operation, rule_id)
+        # With the label as its id, two processes that set the first rule at once do not make two.
+        await self._write_rule(old[0] if old else rule.label, rule, by, version)
+
+    async def _write_rule(self, rule_id: str, rule: Rule, by: str | None, version: str | None) -> None:
         known = rule.source in self._catalog.names
         for tool in (await self.atools(rule.source)).tools.values() if known else ():
             Policy([rule]).check(tool.operation)
         values = rule.model_dump(mode="json", exclude_defaults=True)
-        await self.achange(Change("rule", f"{rule.source}.{rule.operation}", values, values), by=by)
+        expected = Expected("rule", [rule_id], version, f"The rule {rule.label}")
+        await self.achange(Change("rule", rule_id, values, values), by=by, expected=expected)
 
-    async def aunset_rule(self, source: str, operation: str, *, by: str | None = None) -> None:
-        """Removes a stored rule."""
-        rules = (await self._catalog.config()).policy.rules
-        origins = [rule.origin for rule in rules if (rule.source, rule.operation) == (source, operation)]
-        if STORED not in origins:
-            hint = nearest(
-                operation, [rule.operation for rule in rules if rule.source == source and rule.origin == STORED]
-            )
-            elsewhere = f" That rule is in {origins[0]}: remove it there." if origins else hint
-            raise NotFound(f"No rule is stored for {source}.{operation}.{elsewhere}")
-        await self.achange(Change("rule", f"{source}.{operation}"), by=by)
+    async def aunset_rule(
+        self,
+        source: str,
+        operation: str,
+        *,
+        by: str | None = None,
+        rule_id: str | None = None,
+        version: str | None = None,
+    ) -> Rule:
+        """Removes the stored rule for a source and pattern, and returns it: see `astored_rule`."""
+        if (found := await self.astored_rule(source, operation, rule_id)) is None:
+            rules = (await self._catalog.config()).policy.rules
+            origins = [rule.origin for rule in rules if (rule.source, rule.operation) == (source, operation)]
+            stored = [rule.operation for rule in rules if rule.source == source and rule.origin == STORED]
+            hint = f" That rule is in {origins[0]}: remove it there." if origins else nearest(operation, stored)
+            raise NotFound(f"No rule is stored for {source}.{operation}.{hint}")
+        rule_id, rule = found
+        expected = Expected("rule", [rule_id], version, f"The rule {rule.label}")
+        await self.achange(Change("rule", rule_id), by=by, expected=expected)
+        return rule
 
-    async def aset_secret(self, name: str, value: str, *, by: str | None = None) -> None:
+    async def aset_secret(self, name: str, value: str, *, by: str | None = None, version: str | None = None) -> None:
         """Stores a named secret, encrypted. Nothing reads it back but the tools and sources that refer to it."""
         if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", name):
             raise ConfigError("A secret's name is made of letters, digits, '_', '.' and '-'.")
         if not value.strip():
             raise ConfigError(f"The secret {name!r} cannot be empty. Unset it instead.")
+        require_unmasked(f"The secret {name!r}", value)
         self._catalog.store.secrets.learn(value)
-        await self.achange(Change("secret", name, value), by=by)
+        expected = Expected("secret", [name], version, f"The secret {name!r}")
+        await self.achange(Change("secret", name, value), by=by, expected=expected)
 
-    async def aunset_secret(self, name: str, *, by: str | None = None) -> None:
+    async def aunset_secret(self, name: str, *, by: str | None = None, version: str | None = None) -> None:
         if name not in (names := await self.asecret_names()):
             raise NotFound(f"There is no secret {name!r}.{nearest(name, names)}")
-        await self.achange(Change("secret", name), by=by)
+        expected = Expected("secret", [name], version, f"The secret {name!r}")
+        await self.achange(Change("secret", name), by=by, expected=expected)
 
     async def asecret_names(self) -> list[str]:
         return list((await self._catalog.config()).secrets)
@@ -127,7 +182,14 @@ class Admin:
         await self.achange(settings.assignment(config, operation, key, value, owner or None, agent or None), by=by)
 
     async def aunset_setting(
-        self, tool: str, key: str, *, owner: str | None = None, agent: str | None = None, by: str | None = None
+        self,
+        tool: str,
+        key: str,
+        *,
+        owner: str | None = None,
+        agent: str | None = None,
+        by: str | None = None,
+        expected: Expected | None = None,
     ) -> None:
         """Removes the value at one level. It also takes a value that no tool declares any more."""
         source, stored = tool.partition(".")[0], (await self._catalog.config()).settings
@@ -142,7 +204,7 @@ class Admin:
             changes = [Change("setting", dumps(place)) for place in places]
         if not any(tuple(json.loads(change.name)) in stored for change in changes):
             raise NotFound(f"The setting {key!r} of {tool} is not set at that level. `sayso settings get` shows where.")
-        await self.achange(*changes, by=by)
+        await self.achange(*changes, by=by, expected=expected)
 
     async def aswitch(self, agent: str, tool: str, on: bool | None, *, by: str | None = None) -> None:
         """Turns a tool on or off for an agent, over what its declaration says. None goes back to the declaration."""
@@ -179,6 +241,7 @@ class Admin:
         await self.achange(pin(source, operations), by=by)
 
     change, tools, switch = blocking(achange), blocking(atools), blocking(aswitch)
+    add_rule, stored_rule, stored_rules = blocking(aadd_rule), blocking(astored_rule), blocking(astored_rules)
     set_rule, unset_rule = blocking(aset_rule), blocking(aunset_rule)
     set_secret, unset_secret, secret_names = blocking(aset_secret), blocking(aunset_secret), blocking(asecret_names)
     set_setting, unset_setting = blocking(aset_setting), blocking(aunset_setting)

@@ -13,6 +13,7 @@ from sayso.core.errors import ConfigError, nearest
 from sayso.core.events import Asked
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
 from sayso.core.operation import Operation
+from sayso.core.secrets import require_unmasked
 from sayso.core.settings import Settings
 from sayso.runtime.config import Config
 from sayso.runtime.credentials import is_reference
@@ -187,6 +188,7 @@ def assignment(
         given = _several(given)
     if _is_secret(field) and given == "":
         raise ConfigError(f"The setting {key!r} of {operation.full_name} cannot be empty. Unset it instead.")
+    require_unmasked(f"The setting {key!r} of {operation.full_name}", given)
     if not is_reference(given):
         if _is_secret(field):
             config.scrubbed.learn(str(given))

@@ -17,6 +17,7 @@ from sayso.runtime import removal
 from sayso.server.passwords import hash_password
 from sayso.store import Change, Store, removals
 from sayso.store.driver import Sql
+from sayso.store.versions import Expected
 
 LONGEST_LIFE = 100 * 365 * 86400
 _BEARER = re.compile(r"sayso_([0-9a-f]{16})_[A-Za-z0-9_-]{43}")
@@ -84,6 +85,10 @@ def label(what: str, typed: str) -> str:
     return text
 
 
+def _expected(name: str, version: str | None) -> Expected:
+    return Expected("user", [name], version, f"The user {name!r}")
+
+
 class Accounts:
     """Users and tokens. Every change is in the worklog, and holds in every process from the next request."""
 
@@ -147,11 +152,13 @@ class Accounts:
         admin: bool | None = None,
         agents: Sequence[str] | None = None,
         password: str | None = None,
+        version: str | None = None,
     ) -> User:
-        """Changes what is given. A new password signs the user out everywhere."""
+        """Changes what is given, if the user still has this `version`. A new password signs them out everywhere."""
         name, hashed = user_name(name), None if password is None else hash_password(password)
 
         def change(sql: Sql) -> User:
+            _expected(name, version).require(sql)
             record = self._existing(sql, name)
             given = {"tier": tier, "admin": admin, "agents": agents}
             user = User.of(name, record | {key: value for key, value in given.items() if value is not None})
@@ -162,11 +169,12 @@ class Accounts:
 
         return self.store.db.write(change)
 
-    def remove_user(self, name: str, *, by: str) -> None:
+    def remove_user(self, name: str, *, by: str, version: str | None = None) -> None:
         """Removes a user with every token that acts for them, and cancels their open runs."""
         name = user_name(name)
 
         def remove(sql: Sql) -> set[str]:
+            _expected(name, version).require(sql)
             if self._existing(sql, name)["admin"]:
                 self._require_another_admin(sql, name)
             return self._end_name(sql, name, by)

@@ -34,9 +34,13 @@ def csrf_of(cookie: str) -> str:
     return digest(f"csrf {cookie}")
 
 
-def _attempt(name: str, address: str) -> list[Share]:
-    """One address cannot lock a user out for everyone, and many together still get few guesses."""
-    allowed = {(name, address): 5, (None, address): 30, (name, None): 50}
+def _attempt(name: str, password_hash: str, address: str) -> list[Share]:
+    """One address cannot lock a user out for everyone, and many together still get few guesses.
+
+    Guesses count against one password, so a new password ends a lockout.
+    """
+    target = digest(f"{name} {password_hash}")
+    allowed = {(target, address): 5, (None, address): 30, (target, None): 50}
     return [Share(fingerprint("sign-in", who), 1, most, WINDOW_SECONDS, True, "", "") for who, most in allowed.items()]
 
 
@@ -53,9 +57,10 @@ class Sessions:
         except ConfigError:
             name = ""
         db, attempt = self._store.db, new_id("attempt")
-        if exceeded := db.write(lambda sql: counters.reserve(sql, attempt, _attempt(name, address))):
-            raise Throttled(exceeded.retry_in or 1)
         record = db.read(lambda sql: self._accounts.read_user(sql, name)) or {}
+        shares = _attempt(name, record.get("password", ""), address)
+        if exceeded := db.write(lambda sql: counters.reserve(sql, attempt, shares)):
+            raise Throttled(exceeded.retry_in or 1)
         if not matches(record.get("password"), password):
             raise NotSignedIn("The name or the password is wrong.")
         db.write(lambda sql: counters.give_back(sql, attempt))

@@ -1,6 +1,7 @@
 """Users and tokens."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -8,13 +9,14 @@ from pydantic import Field, StrictBool
 
 from sayso.core.errors import Forbidden
 from sayso.core.values import Tier
-from sayso.server.accounts import Token, User
-from sayso.server.api.basics import Admin, Anyone, Body, Person, TheSite, api_router
+from sayso.server.accounts import Token, User, user_name
+from sayso.server.api.basics import Admin, Anyone, Body, Person, TheSite, Version, api_router
 from sayso.server.cookies import address_of, set_cookie
 from sayso.server.gateway.marks import reset_mark, untrusted_mark
 from sayso.server.idempotency import never_replay
 from sayso.server.sessions import NotSignedIn
 from sayso.server.site import Site
+from sayso.store.versions import ABSENT, version_of, versions_of
 
 router = api_router("access")
 
@@ -51,6 +53,13 @@ class NewToken(Body):
     metrics: StrictBool = False
     expires_in: Annotated[str, Field(max_length=30)] | None = None
     """Such as `90d`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class UserView(User):
+    """A user. Send `version` as `If-Match` with a change."""
+
+    version: str
 
 
 @dataclass(frozen=True)
@@ -105,29 +114,39 @@ def sign_out(site: TheSite, visitor: Person, request: Request, response: Respons
 
 
 @router.get("/users")
-def list_users(site: TheSite, visitor: Admin) -> list[User]:
+def list_users(site: TheSite, visitor: Admin) -> list[UserView]:
     """Every user."""
-    return site.accounts.users()
+    versions = site.store.db.read(partial(versions_of, kind="user"))
+    return [UserView(**vars(user), version=versions.get(user.name, ABSENT)) for user in site.accounts.users()]
+
+
+@router.get("/users/{name}")
+def get_user(site: TheSite, visitor: Admin, name: str) -> UserView:
+    """One user."""
+    version = site.store.db.read(partial(version_of, kind="user", names=[user_name(name)]))
+    return UserView(**vars(site.accounts.user(name)), version=version)
 
 
 @router.post("/users", status_code=201)
-def add_user(site: TheSite, visitor: Admin, body: NewUser) -> User:
+def add_user(site: TheSite, visitor: Admin, body: NewUser) -> UserView:
     """Adds a user."""
     _require_agents(site, *body.agents)
-    return site.accounts.add_user(User(**body.model_dump(exclude={"password"})), body.password, by=visitor.name)
+    site.accounts.add_user(User(**body.model_dump(exclude={"password"})), body.password, by=visitor.name)
+    return get_user(site, visitor, body.name)
 
 
 @router.patch("/users/{name}")
-def change_user(site: TheSite, visitor: Admin, name: str, body: UserChange) -> User:
+def change_user(site: TheSite, visitor: Admin, name: str, body: UserChange, version: Version) -> UserView:
     """Changes a user. The only admin stays one."""
     _require_agents(site, *body.agents or ())
-    return site.accounts.change_user(name, by=visitor.name, **body.model_dump())
+    site.accounts.change_user(name, by=visitor.name, version=version, **body.model_dump())
+    return get_user(site, visitor, name)
 
 
 @router.delete("/users/{name}", status_code=204)
-def remove_user(site: TheSite, visitor: Admin, name: str) -> None:
+def remove_user(site: TheSite, visitor: Admin, name: str, version: Version) -> None:
     """Removes a user, with their sessions and tokens, and cancels their open runs."""
-    site.accounts.remove_user(name, by=visitor.name)
+    site.accounts.remove_user(name, by=visitor.name, version=version)
 
 
 @router.get("/tokens")

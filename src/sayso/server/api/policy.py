@@ -1,8 +1,11 @@
 """Rules, and what a change to them would have done to the recorded calls."""
 
 import asyncio
+from collections import Counter
 from dataclasses import asdict, dataclass
 from datetime import datetime
+from functools import partial
+from itertools import chain
 
 from pydantic import ConfigDict
 
@@ -13,8 +16,9 @@ from sayso.core.operation import Operation
 from sayso.policy import Policy, Rule
 from sayso.runtime.config import STORED
 from sayso.runtime.replay import Effect, Shift, areplay
-from sayso.server.api.basics import Admin, Body, TheSite, api_router
+from sayso.server.api.basics import Admin, Body, Name, TheSite, Version, api_router
 from sayso.server.site import Site
+from sayso.store.versions import ABSENT, versions_of
 
 router = api_router("policy")
 MOST_SHIFTS = 100
@@ -34,14 +38,19 @@ class RuleBody(Rule):
 class Proposal(Body):
     set: tuple[RuleBody, ...] = ()
     """Rules to store, each in place of a stored one with its source and pattern."""
+    add: tuple[RuleBody, ...] = ()
+    """Rules to store beside the others."""
     unset: tuple[str, ...] = ()
-    """The labels of stored rules to remove, such as `shop.refund`."""
+    """The stored rules to remove, each by its id or by a label such as `shop.refund`."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RuleView:
     """A rule in force."""
 
+    id: str | None
+    """Only a stored rule has an id and a version."""
+    version: str | None
     label: str
     rule: JsonObject
     origin: str
@@ -53,6 +62,11 @@ class RuleView:
     """Its source cannot be listed just now, so `matches` and `fault` are not known."""
     fault: str | None
     """Why it denies every call of a tool: one of its expressions does not fit that tool."""
+
+
+@dataclass(frozen=True)
+class RuleId:
+    id: str
 
 
 @dataclass(frozen=True)
@@ -110,47 +124,66 @@ def _shift_view(site: Site, shift: Shift) -> ShiftView:
 @router.get("/policy")
 async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
     """The rules of `sayso.toml` and of the store. `/tools` has what they come to for each tier."""
+    versions = await site.store.db.aread(partial(versions_of, kind="rule"))
     toolbox = await site.runtime.admin.atools()
-    matching = [rule for tool in toolbox.tools.values() for rule in map(id, tool.ruling.matching)]
+    written: list[tuple[str | None, Rule]] = [
+        (None, each) for each in toolbox.config.policy.rules if each.origin != STORED
+    ]
+    written += (await site.runtime.admin.astored_rules()).items()
+    patterns = ({(rule.label, rule.match) for rule in tool.ruling.matching} for tool in toolbox.tools.values())
+    matches = Counter(chain.from_iterable(patterns))
     denied = [tool.operation for tool in toolbox.tools.values() if tool.ruling.fault]
     rules = [
         RuleView(
+            id=rule_id,
+            version=rule_id and versions.get(rule_id, ABSENT),
             label=rule.label,
             rule=rule.model_dump(mode="json", exclude_defaults=True),
             origin=rule.origin,
             stored=rule.origin == STORED,
-            matches=matching.count(id(rule)),
+            matches=matches[rule.label, rule.match],
             source_down=rule.source in toolbox.down,
             fault=_fault_of(rule, denied),
         )
-        for rule in sorted(toolbox.config.policy.rules, key=lambda rule: rule.label)
+        for rule_id, rule in sorted(written, key=lambda each: each[1].label)
     ]
     return PolicyView(toolbox.config.policy.version, rules)
 
 
-@router.put("/policy/rules", status_code=204)
-async def set_rule(site: TheSite, visitor: Admin, rule: RuleBody) -> None:
-    """Stores a rule, in place of a stored one with the same source and pattern."""
+@router.post("/policy/rules", status_code=201)
+async def add_rule(site: TheSite, visitor: Admin, rule: RuleBody) -> RuleId:
+    """Stores one more rule. The other rules for the same tools stay, and all of them hold."""
     _require_usable(site, rule)
-    await site.runtime.admin.aset_rule(rule, by=visitor.name)
+    return RuleId(await site.runtime.admin.aadd_rule(rule, by=visitor.name))
 
 
-@router.delete("/policy/rules/{label:path}", status_code=204)
-async def unset_rule(site: TheSite, visitor: Admin, label: str) -> None:
-    """Removes a stored rule, by its label: `source.operation`."""
-    source, _, operation = label.partition(".")
-    await site.runtime.admin.aunset_rule(source, operation, by=visitor.name)
+@router.put("/policy/rules", status_code=204)
+async def set_rule(site: TheSite, visitor: Admin, rule: RuleBody, version: Version, id: Name = None) -> None:
+    """Stores a rule in place of the one with this `id`, or else of the only one with the same source and pattern."""
+    _require_usable(site, rule)
+    await site.runtime.admin.aset_rule(rule, by=visitor.name, rule_id=id or None, version=version)
+
+
+@router.delete("/policy/rules/{rule:path}", status_code=204)
+async def unset_rule(site: TheSite, visitor: Admin, rule: str, version: Version) -> None:
+    """Removes a stored rule: by its id, or by its label `source.operation` if no other stored rule has that."""
+    known = (await site.runtime.admin.astored_rules()).get(rule)
+    source, _, operation = (known.label if known else rule).partition(".")
+    rule_id = rule if known else None
+    await site.runtime.admin.aunset_rule(source, operation, by=visitor.name, rule_id=rule_id, version=version)
 
 
 @router.post("/policy/replay")
 async def replay_policy(site: TheSite, visitor: Admin, body: Proposal) -> ReplayView:
     """Judges every recorded call with the change and without it, and lists the differences. Nothing is stored."""
-    for rule in body.set:
+    for rule in (*body.set, *body.add):
         _require_usable(site, rule)
     gone = {*body.unset, *(rule.label for rule in body.set)}
-    rules = (await site.runtime.catalog.config()).policy.rules
-    kept = [rule for rule in rules if rule.origin != STORED or rule.label not in gone]
-    found = await areplay(site.runtime, [*kept, *body.set], baseline=rules)
+    rules, stored = (await site.runtime.catalog.config()).policy.rules, await site.runtime.admin.astored_rules()
+    kept = [rule for rule in rules if rule.origin != STORED]
+    # An id can be the label too, and then it names only its own rule.
+    kept += [rule for key, rule in stored.items() if key not in gone and rule.label not in gone - stored.keys()]
+    found = await areplay(site.runtime, [*kept, *body.set, *body.add], baseline=rules)
     latest = found.changes[: -MOST_SHIFTS - 1 : -1]
     return ReplayView(
         summary=found.summary,

@@ -1,28 +1,42 @@
 """Tools' settings and named secrets. No secret's value is ever sent back."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import JsonObject
+from sayso.core.json import Json, JsonObject, loads
+from sayso.core.operation import Operation
 from sayso.runtime import settings
+from sayso.runtime.config import Config
+from sayso.runtime.references import Level, overrides, secret_uses
 from sayso.runtime.settings import Setting
-from sayso.server.api.basics import Admin, Body, Name, TheSite, api_router
+from sayso.server.api.basics import Admin, Body, Name, TheSite, Version, api_router
 from sayso.server.confinement import SettingsGuard
 from sayso.server.site import Site
+from sayso.store import Change
+from sayso.store.versions import Expected, version_of, versions_of
 
 router = api_router("settings")
 
 
 class NewValues(Body):
     values: JsonObject
-    """By key. They are stored together or not at all."""
+    """By key. They are stored together or not at all. Null unsets a value, unless the setting takes None."""
 
 
 class SecretValue(Body):
     value: Annotated[str, Field(max_length=65536)]
+
+
+@dataclass(frozen=True)
+class SecretStatus:
+    name: str
+    version: str | None
+    """None if it is not set."""
+    used_by: list[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +47,22 @@ class SettingView(Setting):
     """It names files or private hosts, so only the command line changes it."""
     needs: list[str]
     """The secrets that must be given again to change it."""
+    overridden_for: list[Level]
+    """The narrower levels that have a value of their own, and so do not get this one."""
+    version: str
+    """Of all the tool's settings at this level. Send it as `If-Match` with a change."""
+
+
+def description_for(config: Config, operation: Operation, owner: str | None, agent: str | None) -> str:
+    """A tool's description as an agent's model reads it: with that agent's settings."""
+    shown: str = operation.spec.description + settings.shown_to_model(config, operation, owner, agent)
+    return str(config.scrubbed.scrub(shown))
+
+
+def _expected(operation: Operation, owner: str | None, agent: str | None, version: str | None) -> Expected:
+    keys = (key for cls in operation.settings for key in cls.model_fields)
+    names = [settings.removal(operation, key, owner or None, agent or None).name for key in keys]
+    return Expected("setting", names, version, f"The settings of {operation.full_name}")
 
 
 async def _guard(site: Site, tool: str, owner: str | None, agent: str | None) -> SettingsGuard:
@@ -50,35 +80,61 @@ async def get_settings(
     site: TheSite, visitor: Admin, tool: str, owner: Name = None, agent: Name = None
 ) -> list[SettingView]:
     """A tool's settings for everyone, an owner or an agent, each with the level that gives its value."""
+    names = _expected(await site.runtime.catalog.operation(tool), owner, agent, None).names
+    version = await site.store.db.aread(partial(version_of, kind="setting", names=names))
     guard = await _guard(site, tool, owner, agent)
     owner = (await site.aagent(agent)).owner if agent else guard.owner
+    level, declared = Level(guard.owner, guard.agent), site.project.agents.declared
     return [
-        SettingView(**vars(each), locked=guard.is_locked(each), needs=sorted(dict(guard.secrets_beside(each))))
+        SettingView(
+            **vars(each),
+            locked=guard.is_locked(each),
+            needs=sorted(dict(guard.secrets_beside(each))),
+            overridden_for=overrides(guard.config, guard.operation, each.key, level, declared),
+            version=version,
+        )
         for each in settings.describe(guard.config, guard.operation, owner, guard.agent)
     ]
 
 
+def _change(guard: SettingsGuard, key: str, value: Json) -> Change:
+    level = (guard.owner, guard.agent)
+    try:
+        return settings.assignment(guard.config, guard.operation, key, value, *level)
+    except ConfigError:
+        if value is not None:
+            raise
+    removal = settings.removal(guard.operation, key, *level)
+    if tuple(loads(removal.name)) not in guard.config.settings:
+        raise ConfigError(f"The setting {key!r} cannot be empty, and has no value of its own here to take away.")
+    guard.check_unset(key)
+    return removal
+
+
 @router.patch("/tools/{tool:path}/settings")
 async def set_settings(
-    site: TheSite, visitor: Admin, tool: str, body: NewValues, owner: Name = None, agent: Name = None
+    site: TheSite, visitor: Admin, tool: str, body: NewValues, version: Version, owner: Name = None, agent: Name = None
 ) -> list[SettingView]:
     """Validates and stores values at one level. They hold from the next call."""
     guard = await _guard(site, tool, owner, agent)
     guard.check_set(body.values)
-    level = (guard.owner, guard.agent)
-    if changes := [settings.assignment(guard.config, guard.operation, *each, *level) for each in body.values.items()]:
-        await site.runtime.admin.achange(*changes, by=visitor.name)
+    if changes := [_change(guard, *each) for each in body.values.items()]:
+        expected = _expected(guard.operation, owner, agent, version)
+        await site.runtime.admin.achange(*changes, by=visitor.name, expected=expected)
     return await get_settings(site, visitor, tool, owner, agent)
 
 
 @router.delete("/tools/{tool:path}/settings/{key}", status_code=204)
 async def unset_setting(
-    site: TheSite, visitor: Admin, tool: str, key: str, owner: Name = None, agent: Name = None
+    site: TheSite, visitor: Admin, tool: str, key: str, version: Version, owner: Name = None, agent: Name = None
 ) -> None:
     """Removes a value from one level."""
     guard = await _guard(site, tool, owner, agent)
     guard.check_unset(key)
-    await site.runtime.admin.aunset_setting(tool, key, owner=guard.owner, agent=guard.agent, by=visitor.name)
+    expected = _expected(guard.operation, owner, agent, version)
+    await site.runtime.admin.aunset_setting(
+        tool, key, owner=guard.owner, agent=guard.agent, by=visitor.name, expected=expected
+    )
 
 
 @router.get("/secrets")
@@ -87,13 +143,22 @@ async def list_secrets(site: TheSite, visitor: Admin) -> list[str]:
     return await site.runtime.admin.asecret_names()
 
 
+@router.get("/secret-status")
+async def secret_status(site: TheSite, visitor: Admin) -> list[SecretStatus]:
+    """Each secret that is stored or needed, the missing ones first."""
+    versions = await site.store.db.aread(partial(versions_of, kind="secret"))
+    uses = secret_uses(site.project.tables, await site.runtime.catalog.config())
+    found = [SecretStatus(name, versions.get(name), uses.get(name, [])) for name in {*versions, *uses}]
+    return sorted(found, key=lambda each: (each.version is not None, each.name))
+
+
 @router.put("/secrets/{name}", status_code=204)
-async def set_secret(site: TheSite, visitor: Admin, name: str, body: SecretValue) -> None:
-    """Stores a secret that `sayso.toml` or a setting refers to."""
-    await site.runtime.admin.aset_secret(name, body.value, by=visitor.name)
+async def set_secret(site: TheSite, visitor: Admin, name: str, body: SecretValue, version: Version) -> None:
+    """Stores a secret that `sayso.toml` or a setting refers to. With `If-None-Match: *`, only a new one."""
+    await site.runtime.admin.aset_secret(name, body.value, by=visitor.name, version=version)
 
 
 @router.delete("/secrets/{name}", status_code=204)
-async def unset_secret(site: TheSite, visitor: Admin, name: str) -> None:
+async def unset_secret(site: TheSite, visitor: Admin, name: str, version: Version) -> None:
     """Removes a secret."""
-    await site.runtime.admin.aunset_secret(name, by=visitor.name)
+    await site.runtime.admin.aunset_secret(name, by=visitor.name, version=version)

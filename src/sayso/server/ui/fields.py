@@ -9,10 +9,13 @@ from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.runtime.settings import Setting
 from sayso.schema.dialects import upgraded
 
-Kind = Literal["text", "long", "secret", "number", "choice", "several", "json"]
+Kind = Literal["text", "long", "secret", "number", "choice", "several", "json", "object", "list"]
 ABSENT = object()
 _LONGEST_LINE = 120
 _DEEPEST_REFERENCE = 8
+_DEEPEST_GROUP = 4
+_MOST_NESTED = 200
+"""How many controls one argument may unfold into. A larger one, such as a recursive tree, is typed as JSON."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,11 +27,17 @@ class Field:
     kind: Kind
     help: str = ""
     required: bool = False
+    enforced: bool = False
+    """The browser may insist on a value: it is required, and so is each object that it is in."""
     text: str = ""
     placeholder: str = ""
     original: str | None = None
     choices: Sequence[tuple[str, str, bool]] = ()
     """Each one's JSON, its label, and whether it is chosen."""
+    parts: Sequence["Field"] = ()
+    """An object's properties, or a list's items."""
+    blank: "Field | None" = None
+    """A new item for a list."""
 
 
 def _simplified(schema: Json, root: Json) -> JsonObject:
@@ -86,6 +95,7 @@ def field(name: str, schema: Json, value: Json = ABSENT, *, root: Json = None, r
         kind=kind,
         help=as_text(schema.get("description", "")),
         required=required,
+        enforced=required,
         text="" if unset else json.dumps(value, indent=2, ensure_ascii=False) if kind == "json" else as_text(value),
         placeholder="" if schema.get("default") is None else _label(schema["default"]),
         original=None if value is ABSENT else dumps(value),
@@ -93,17 +103,65 @@ def field(name: str, schema: Json, value: Json = ABSENT, *, root: Json = None, r
     )
 
 
+@dataclass
+class _Unfolder:
+    """Gives the objects and lists in one argument a control for each of their parts."""
+
+    root: Json
+    budget: int = _MOST_NESTED
+
+    def unfold(self, name: str, schema: Json, value: Json, *, required: bool, enforced: bool, depth: int = 0) -> Field:
+        self.budget -= 1
+        made = replace(field(name, schema, value, root=self.root, required=required), enforced=enforced)
+        if made.kind != "json" or depth == _DEEPEST_GROUP or self.budget < 0:
+            return made
+        simple, unset = _simplified(schema, self.root), value is ABSENT or value is None
+        if (unset or isinstance(value, dict)) and (names := _property_names(simple, {} if unset else value)):
+            needed = _listed(simple.get("required"))
+            parts = [
+                self.unfold(
+                    key,
+                    simple["properties"].get(key),
+                    ABSENT if unset else value.get(key, ABSENT),
+                    required=key in needed,
+                    enforced=enforced and key in needed,
+                    depth=depth + 1,
+                )
+                for key in names
+            ]
+            return replace(made, kind="object", parts=parts)
+        if simple.get("type") == "array" and "prefixItems" not in simple and (unset or isinstance(value, list)):
+            blank, *items = (
+                self.unfold(f"{name} item", simple.get("items"), each, required=False, enforced=True, depth=depth + 1)
+                for each in (ABSENT, *(() if unset else value[:_MOST_NESTED]))
+            )
+            if blank.kind != "json":
+                return replace(made, kind="list", parts=items, blank=blank)
+        return made
+
+
+def _property_names(schema: JsonObject, values: JsonObject) -> list[str] | None:
+    """An object's properties, and the keys of its values besides. None if not all of them can name a control."""
+    properties = schema.get("properties")
+    return list({**properties, **values}) if isinstance(properties, dict) and "" not in {*properties, *values} else None
+
+
+def _argument(name: str, schema: Json, value: Json, root: Json, required: bool) -> Field:
+    unfolder = _Unfolder(root)
+    made = unfolder.unfold(name, schema, value, required=required, enforced=required)
+    return made if unfolder.budget >= 0 else field(name, schema, value, root=root, required=required)
+
+
 def fields(schema: Json, values: JsonObject | None = None) -> list[Field] | None:
     """A control for each property of an object and for each value besides. None if the schema lists no properties."""
     schema = upgraded(schema) if isinstance(schema, dict) else schema
     simple, values = _simplified(schema, schema), values or {}
-    properties = simple.get("properties")
-    if not isinstance(properties, dict) or "" in {*properties, *values}:
+    if (names := _property_names(simple, values)) is None:
         return None
     required = _listed(simple.get("required"))
     return [
-        field(name, properties.get(name), values.get(name, ABSENT), root=schema, required=name in required)
-        for name in {**properties, **values}
+        _argument(name, simple["properties"].get(name), values.get(name, ABSENT), schema, name in required)
+        for name in names
     ]
 
 

@@ -18,7 +18,14 @@ async def policy_page(screen: TheScreen, admin: Admin) -> Response:
 
 @router.post("/policy/replay")
 async def replay_part(
-    screen: TheScreen, admin: Admin, rule: policy.RuleBody | None = None, unset: str = ""
+    screen: TheScreen,
+    admin: Admin,
+    rule: policy.RuleBody | None = None,
+    unset: str = "",
+    replaces: str = "",
+    version: str = "",
 ) -> Response:
-    proposal = policy.Proposal(set=(rule,) if rule else (), unset=(unset,))
-    return await screen.part("replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset)
+    proposal = policy.Proposal(add=(rule,) if rule else (), unset=(unset, replaces))
+    return await screen.part(
+        "replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset, version=version
+    )

@@ -12,6 +12,7 @@
 //   data-done     Afterwards say this. With none of the three above, the page is brought up to date.
 
 import { steadily } from "./cards.js";
+import "./lists.js";
 import { load, parse, refresh, settle, toast } from "./page.js";
 import { forgetKey, request } from "./request.js";
 import { beginSaving, rebase } from "./unsaved.js";
@@ -61,7 +62,8 @@ function complain(form, button, text) {
 }
 
 // Shows what the other person saved, with this person's own changes on top, for them to check and save again.
-async function showNewer(form, button, api, text) {
+async function showNewer(form, button, text) {
+  const api = form && attribute(form, "data-api");
   if (form) rebase(form);
   const isFresh = await refresh(regionOf(button)).then(() => true, () => false);
   const fresh = form && isFresh && within(document.body, "form[data-api]").find((each) => attribute(each, "data-api") === api);
@@ -86,7 +88,7 @@ async function act(option, form, button) {
   if (form) lastSent.delete(form);
   const { answer, isRepeat } = await request(api, body, preconditions(option));
   if (!option("into")) markSaved?.();
-  if (button.closest("form")) rebase(button.closest("form"));
+  if (!option("into") && button.closest("form")) rebase(button.closest("form"));
   await follow(option, form, button, answer).catch(() => {
     throw new Error("It was done, but the page could not be brought up to date. Reload it.");
   });
@@ -103,7 +105,7 @@ export async function send(form, button) {
   try {
     await act(option, form, button);
   } catch (error) {
-    if (error.status === STALE && option("version")) await showNewer(form, button, option("api"), error.message);
+    if (error.status === STALE && option("version")) await showNewer(form, button, error.message);
     else complain(form, button, error.message);
   } finally {
     busy.delete(form ?? button);

@@ -16,7 +16,7 @@ function placeOf(control) {
 }
 
 // The form in `fresh` that does what `form` does in `old`.
-export function twinOf(form, old, fresh) {
+function twinOf(form, old, fresh) {
   const alike = (root) => formsIn(root).filter((each) => attribute(each, "data-api") === attribute(form, "data-api"));
   return alike(fresh)[alike(old).indexOf(form)];
 }
