@@ -34,7 +34,7 @@ async def main():
     if "json_schema_echo" in listed:
         calls = {"json_schema_echo": {"schema": listed["json_schema_2020_12_tool"].schema}}
     for name, arguments in (calls or {name: filled(one.schema) for name, one in listed.items()}).items():
-        if not listed[name].unusable:
+        if os.environ.get("MCP_CONFORMANCE_SCENARIO") != "json-schema-ref-no-deref":  # its server only lists
             await call(listed[name], arguments)
     await source.aclose()
 
