@@ -89,6 +89,7 @@ def test_answers_carry_a_strict_policy_and_bad_bodies_get_one_sentence(site, dan
         ('public_url = "sayso.example.com"', "https://HOST"),
         ('public_url = "https://example.com/sayso"', "no path"),
         ('webhook_url = "http://127.0.0.1/hook"', "needs both"),
+        ('webhook_url = "http://127.0.0.1/hook"\nwebhook_secret = "whsec_abcde"', "must be base64"),
         ('webhook_url = "http://127.0.0.1/hook"\nwebhook_secret = { file = "x" }', "secret = "),
     ],
 )

@@ -9,6 +9,7 @@ from sayso.net.addresses import split_address
 from sayso.project import Project
 from sayso.project.tables import build, within
 from sayso.runtime.credentials import is_reference
+from sayso.server.webhook_signing import keys_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,8 @@ class ServerConfig:
             split_address(self.webhook_url, "webhook_url")
         if bool(self.webhook_url) != bool(self.webhook_secret):
             raise ConfigError('A webhook needs both webhook_url and webhook_secret = { secret = "NAME" }.')
+        if isinstance(self.webhook_secret, str):
+            keys_of(self.webhook_secret)
         for key in ("webhook_url", "webhook_secret"):
             if isinstance(value := getattr(self, key), Mapping) and not is_reference(value):
                 raise ConfigError(f'{key} is text, {{ secret = "name" }} or {{ env = "NAME" }}.')

@@ -23,6 +23,8 @@ class Dialer:
     prepare: Callable[[], Awaitable[None]]
     """Imports the protocol's code, outside the deadline."""
     connect: Callable[[dict[str, str]], Awaitable[Link]]
+    secrets: Callable[[], dict[str, str]]
+    """The credentials' present values."""
     timeout: float
 
 
@@ -71,17 +73,18 @@ class Connection:
         """Whether it is connecting or listing, or has a call open."""
         return bool(self._attempt and not self._attempt.done()) or any(link.busy for link in self.links)
 
-    def current(self, secrets: dict[str, str]) -> Link | None:
+    def current(self) -> Link | None:
         """The link, if what was listed on it still holds. Any thread may ask."""
         listed = self._listed
-        if listed is None or listed.changes != listed.link.changes or listed.secrets != secrets:
+        if listed is None or listed.changes != listed.link.changes or listed.secrets != self._dialer.secrets():
             return None
         return listed.link if time.monotonic() < listed.expires else None
 
-    async def ready(self, secrets: dict[str, str]) -> Link:
+    async def ready(self) -> Link:
         """A link with a current listing. Callers share one attempt, which outlives them. Raises SourceError."""
-        if link := self.current(secrets):
+        if link := self.current():
             return link
+        secrets = self._dialer.secrets()
         outage = self._outage if self._outage and self._outage.secrets == secrets else None
         if outage and time.monotonic() < outage.until:
             raise SourceError(outage.message)
@@ -94,7 +97,8 @@ class Connection:
             raise SourceError(
                 self._outage.message if self._outage else unavailable(self._dialer.source, "it was closed")
             )
-        return self._listed.link if self._listed and self._listed.secrets == secrets else await self.ready(secrets)
+        listed = self._listed
+        return listed.link if listed and listed.secrets == self._dialer.secrets() else await self.ready()
 
     def disconnect(self) -> None:
         """Starts closing the links of a connection that is not busy. The next `ready` makes a new one."""

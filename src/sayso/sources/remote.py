@@ -59,7 +59,7 @@ class RemoteSource(ABC):
         self._operations: tuple[Operation, ...] = ()
         self._by_digest: dict[str, Operation] = {}
         self._shared = sessions == "shared"
-        dialer = Dialer(name, self._import_code, self._connect, seconds(timeout))
+        dialer = Dialer(name, self._import_code, self._connect, lambda: self._secrets, seconds(timeout))
         self._listing = Connection(dialer, self._take_listing)
         self._pool = SessionPool(dialer, self._listing, max_sessions, seconds(session_idle))
 
@@ -76,8 +76,8 @@ class RemoteSource(ABC):
             self._secrets = {key: reveal(credential) for key, credential in self._credentials.items()}
         except ConfigError as error:
             raise SourceError(unavailable(self.name, error)) from None
-        if self._listing.current(self._secrets) is None:
-            await at_home(self._listing.ready(self._secrets))
+        if self._listing.current() is None:
+            await at_home(self._listing.ready())
         return self._operations
 
     async def aclose(self) -> None:
@@ -149,12 +149,12 @@ class RemoteSource(ABC):
         """Sends the call once, on the caller's own connection unless all may share one."""
         if (answer := invocation.ctx.answer) and (link := self._pool.link_awaiting(answer)):
             return await link.call(tool, invocation)
-        link = await self._listing.ready(self._secrets)
+        link = await self._listing.ready()
         if self._shared or link.can_be_shared():
             return await _send_on(self._listing, link, tool, digest, invocation)
         async with self._pool.session(invocation) as connection:
             try:
-                link = await connection.ready(self._secrets)
+                link = await connection.ready()
             except SourceError as error:
                 if connection is self._listing:
                     raise
