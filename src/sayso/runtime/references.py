@@ -27,6 +27,13 @@ def overrides(
 ) -> list[Level]:
     """The levels within this one that have their own value of a setting. `declared` has the file's agents."""
     setting = tuple(loads(settings.removal(operation, key, None, None).name)[:3])
+    setting = tuple(loads(settings.removal(operation, key, None, None).name)[:3])
+    return _overrides(config, setting, level, declared)
+
+
+def _overrides(
+    config: Config, setting: tuple[str | None, ...], level: Level, declared: Mapping[str, Mapping[str, Json]]
+) -> list[Level]:
     owners = {name: table.get("owner") for name, table in {**config.agents, **declared}.items()}
     return [
         other
@@ -50,14 +57,18 @@ def _secret_references(value: object, path: str) -> Iterator[tuple[str, str]]:
             yield from _secret_references(item, path)
 
 
-def secret_uses(tables: Mapping[str, object], config: Config) -> dict[str, list[str]]:
+def secret_uses(tables: Mapping[str, Json], config: Config) -> dict[str, list[str]]:
     """For each secret's name, the places that refer to it: in the `tables` of `sayso.toml`, and in the store."""
     uses = defaultdict(list)
     for name, path in _secret_references(tables, ""):
         uses[name].append(f"{path} in sayso.toml")
     for name, path in _secret_references(config.agents, "agents"):
         uses[name].append(f"{path} in the store")
-    for (source, _, key, owner, agent), value in config.settings.items():
-        for name, _ in _secret_references(value, ""):
-            uses[name].append(f"the setting {key} of {source}, for {Level(owner, agent)}")
+    for place, value in config.settings.items():
+        for name, _path in _secret_references(value, ""):
+            source, _, key, owner, agent = place
+            level = Level(owner, agent)
+            copies = ", ".join(map(str, _overrides(config, place[:3], level, tables.get("agents", {}))))
+            exceptions = f", but not for those with a value of their own: {copies}" if copies else ""
+            uses[name].append(f"the setting {key} of {source}, for {level}{exceptions}")
     return dict(uses)
