@@ -70,6 +70,9 @@ def test_the_worklog_finds_an_id_or_part_of_a_name_but_only_in_ones_own_runs(sit
     for typed, expected in ((made[0]["id"], 1), (made[1]["run_id"], 1), ("find order", 1), ("shop", 2), ("nope", 0)):
         assert [rows(dana, f"/worklog?show={show}&search={typed}") for show in ("calls", "runs")] == [expected] * 2
     assert rows(site.acting(user="rita"), f"/worklog?search={made[0]['id']}") == 0
+    change = site.project.runtime.runs(changes=True)[0].id
+    assert f'href="/runs/{change}"' in dana.get(f"/worklog?search={change}").text
+    assert f'href="/runs/{change}"' not in site.acting(user="rita").get(f"/worklog?search={change}").text
     assert dana.get("/api/v1/log/export.csv?search=label").text.count("\r\n") == 2
 
 

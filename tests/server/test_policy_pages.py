@@ -63,7 +63,8 @@ def test_broken_rules_look_broken_and_block_no_other_change(site, dana):
     faults = {each["label"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["fault"]}
     assert faults == {"shop.add_note", "shop.find_order"}
     assert dana.get("/policy").text.count("It denies every call.") == 2
-    assert dana.get("/tools").text.count(">broken rule<") == 2
+    assert dana.get("/tools").text.partition("<table")[2].count(">broken rule<") == 2
+    assert "args.gone" in dana.get("/tools/shop.add_note").text.partition("A broken rule denies every call.")[2]
     ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_note"]}))
 
 

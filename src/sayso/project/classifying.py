@@ -1,14 +1,15 @@
 """Classifying many of a source's tools at once. Each gets an exact rule, so a tool that is added later gets none."""
 
 from collections.abc import Mapping
+from itertools import chain, count
 
 from sayso.core.errors import Conflict, NotFound, SourceError
 from sayso.core.values import Severity
 from sayso.policy import Rule
 from sayso.runtime import Runtime
-from sayso.runtime.config import STORED
 from sayso.runtime.toolbox import Governed
 from sayso.store import Change
+from sayso.store.versions import ABSENT, Expected
 
 
 async def _tools_of(runtime: Runtime, source: str) -> dict[str, Governed]:
@@ -24,7 +25,8 @@ async def unclassified(runtime: Runtime, source: str) -> list[Governed]:
 
 
 async def classify(runtime: Runtime, source: str, severities: Mapping[str, Severity], by: str | None = None) -> None:
-    """Gives each named operation its severity: all of them, or none."""
+    """Gives each named operation its severity: all of them, or none. The tools' other rules stay as they are."""
+    stored = await runtime.admin.astored_rules()
     tools, changes = await _tools_of(runtime, source), []
     for name, severity in severities.items():
         if (tool := tools.get(name)) is None:
@@ -33,9 +35,11 @@ async def classify(runtime: Runtime, source: str, severities: Mapping[str, Sever
             raise Conflict(f"{tool.held.reason} Nothing was classified.")
         if tool.ruling.severity:
             raise Conflict(f"{source}.{name} is {tool.ruling.severity} already. Nothing was classified.")
-        stored = next((r for r in tool.ruling.matching if r.origin == STORED and r.operation == name), None)
-        keys = stored.model_dump(exclude_defaults=True) if stored else {"source": source, "operation": name}
-        values = Rule(**keys | {"match": "exact", "severity": severity}).model_dump(mode="json", exclude_defaults=True)
-        changes.append(Change("rule", f"{source}.{name}", values, values))
+        rule = Rule(source=source, operation=name, match="exact", severity=severity)
+        values = rule.model_dump(mode="json", exclude_defaults=True)
+        # The id does not depend on who writes, so of two admins who classify at once, one is refused.
+        ids = chain([rule.label], (f"{rule.label}~{number}" for number in count(2)))
+        changes.append(Change("rule", next(each for each in ids if each not in stored), values, values))
     if changes:
-        await runtime.admin.achange(*changes, by=by)
+        expected = Expected("rule", [change.name for change in changes], ABSENT, "A rule for one of these tools")
+        await runtime.admin.achange(*changes, by=by, expected=expected)

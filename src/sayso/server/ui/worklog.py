@@ -69,11 +69,13 @@ async def worklog_page(
     if damaged := {each.id if show == "runs" else each.run_id for each in listing.items if each.damaged}:
         await to_thread(site.verifier.check_runs, damaged)
     verification = await site.verifier.latest()
+    is_run = bool(wanted.search) and await to_thread(runs.is_readable, site, visitor, str(wanted.search))
     return await screen.page(
         "worklog",
         show=show,
         wanted=wanted,
         listing=listing,
+        searched_run=wanted.search if is_run else None,
         damaged=damaged | set(map(run_named_in, verification.report.problems if verification.report else ())),
         agents=await to_thread(agents.list_agents, site, visitor),
         tools=sorted(site.runtime.catalog.operations) if visitor.admin else [],
