@@ -37,7 +37,9 @@ class Shop:
 
 def scripted(runtime, tools, *turns, **options):
     """An operator whose model gives these turns."""
-    return Agent(ScriptedModel(*turns), **{"role": "operator", **options}, tools=tools, runtime=runtime)
+    return Agent(
+        ScriptedModel(*turns), **{"name": "agent", "role": "operator", **options}, tools=tools, runtime=runtime
+    )
 
 
 def pass_time(monkeypatch, seconds):

@@ -47,7 +47,9 @@ def test_an_unclassified_tool_comes_with_the_command_for_it(files):
             "-x; *": {"annotations": {"readOnlyHint": False}},
         }
     )
-    commands = [line for line in sayso("tools", "list").ok().out.splitlines() if line.startswith("  sayso tools set-operation")]
+    commands = [
+        line for line in sayso("tools", "list").ok().out.splitlines() if line.startswith("  sayso tools set-operation")
+    ]
     assert commands[1:] == [
         "  sayso tools set-operation files get_report --severity read-only",
         "  sayso tools set-operation files purge_cache --severity SEVERITY",

@@ -99,11 +99,15 @@ def test_an_unknown_outcome_pauses_until_it_is_resolved(drive, shop):
     assert done() == ["lost"]
 
 
-def test_after_a_write_broke_the_tools_next_call_needs_approval(drive, shop):
+def test_after_a_write_broke_the_tools_calls_need_approval(drive, shop):
     step = drive("add_note", {"text": "broken"}, then=[("add_note", {"text": text}) for text in "abc"])
     shop.runtime.reject(*step.waiting, by="dana")
     step = step.go_on()
     assert done() == ["broken"]
+    shop.runtime.approve(*step.waiting, by="dana")
+    step = step.go_on()
+    assert done() == ["broken", "b"]
+    shop.runtime.resolve(shop.runtime.calls(status="uncertain")[0].id, happened=True, by="dana")
     shop.runtime.approve(*step.waiting, by="dana")
     assert step.go_on().told == "Noted"
     assert done() == ["broken", "b", "c"]
@@ -116,7 +120,7 @@ def test_a_replay_does_not_run_the_tool_again(drive):
 
 def test_another_step_thread_or_user_is_no_replay(drive):
     note = ("add_note", {"text": "a"})
-    drive(*note, thread="t", then=[note])
+    drive(*note, thread="t", then=[note, note])  # the second is a repeat, and the third insists
     drive(*note, thread="other")
     drive(*note, thread="t", user="u2")
     assert done() == ["a"] * 4

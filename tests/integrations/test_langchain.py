@@ -106,8 +106,9 @@ def asking(*calls):
 def test_a_call_id_used_again_in_a_later_step_is_no_replay(shop, nested):
     node = ToolNode(sayso_tools(shop))
     graph = one_node(one_node(node) if nested else node, InMemorySaver())
-    graph.invoke(asking(NOTE), THREAD)
-    graph.invoke(asking(NOTE), THREAD)
+    for _ in range(3):
+        graph.invoke(asking(NOTE), THREAD)
+    assert [call.status for call in shop.runtime.calls()] == ["ok", "limited", "ok"]
     assert done() == ["a", "a"]
 
 

@@ -52,7 +52,7 @@ def hit(signals=iter([0, signal.{signal_name}])):
         signal.raise_signal(number)  # to this very thread, or it would run on for a moment
     else:
         os.kill(os.getpid(), number)
-    time.sleep(60 if number == signal.SIGINT else 0)
+    time.sleep(0.2 if number == signal.SIGINT else 0)
 pay = ledger_tool({when}=hit, severity={severity!r})
 runtime = Runtime({str(location)!r})
 scripted(runtime, [pay], call("pay", order="A"), call("pay", order="B"), "Done").run("Pay", user="u1")
@@ -134,27 +134,11 @@ def test_a_frozen_owner_keeps_the_run_until_its_lease_lapses_and_is_then_shut_ou
     assert (runtime.get_run(run.id).status, len(lines())) == ("paused", 2)
 
 
-def test_ctrl_c_cancels_the_run_and_leaves_the_write_unknown(open_runtime, location):
+def test_ctrl_c_lets_the_write_finish_and_then_cancels_the_run(open_runtime, location):
     with child(location, "SIGINT") as process:
         assert b"KeyboardInterrupt" in process.communicate()[1]
     run = open_runtime().runs()[0]
-    assert (run.status, statuses(run)) == ("cancelled", ["ok", "unknown"])
-
-
-def test_after_an_exception_in_a_write_the_next_call_needs_approval(open_runtime):
-    errors = [ConnectionError("reset")]
-
-    def fail_once():
-        if errors:
-            raise errors.pop()
-
-    pay = call("pay", order="A")
-    agent = scripted(runtime := open_runtime(), [ledger_tool(fail_once)], pay, pay, pay, "Done")
-    run = agent.run("Pay")
-    assert (statuses(run), len(lines())) == (["failed", "pending"], 1)
-    assert "may have taken effect" in agent.model.results[0] and "may have taken effect" in run.pending[0].reason
-    runtime.approve(run.pending[0].id, by="dana")
-    assert statuses(agent.resume(run.id)) == ["failed", "ok", "ok"]
+    assert (run.status, statuses(run)) == ("cancelled", ["ok", "ok"])
 
 
 @pytest.mark.parametrize(("error", "options"), [(ToolError("no"), {}), (ValueError(), {"idempotent": True})])
@@ -168,23 +152,24 @@ def test_a_failure_that_is_safe_to_repeat_needs_no_approval(open_runtime, error,
 
 
 async def sleeping_run(runtime, severity, **options):
-    started = asyncio.Event()
+    """A run whose first call goes on until the event that is returned is set."""
+    started, wake = asyncio.Event(), asyncio.Event()
 
-    @tool(severity=severity)
+    @tool(severity=severity, **options)
     async def nap() -> None:
         """Sleep."""
         started.set()
-        await asyncio.sleep(60)
+        await wake.wait()
 
-    agent = scripted(runtime, [nap, ledger_tool()], [call("nap"), call("pay", order="A")], call("nap"), **options)
+    agent = scripted(runtime, [nap, ledger_tool()], [call("nap"), call("pay", order="A")], call("nap"))
     task = asyncio.ensure_future(agent.arun("Nap", conversation="c"))
     await started.wait()
-    return agent, task, runtime.runs()[0].id
+    return agent, task, runtime.runs()[0].id, wake
 
 
 @pytest.mark.parametrize(("severity", "status"), [("read-only", "failed"), ("mutating-recoverable", "unknown")])
 async def test_cancelling_the_task_gives_every_call_a_result(open_runtime, severity, status):
-    agent, task, run_id = await sleeping_run(runtime := open_runtime(), severity)
+    agent, task, run_id, _ = await sleeping_run(runtime := open_runtime(), severity, timeout=0.5)
     task.cancel()
     with pytest.raises(asyncio.CancelledError):
         await task
@@ -196,15 +181,26 @@ async def test_cancelling_the_task_gives_every_call_a_result(open_runtime, sever
     assert again.status == ("completed" if status == "failed" else "paused")
 
 
+async def test_a_write_outlasts_any_number_of_cancellations(runtime):
+    _, task, run_id, wake = await sleeping_run(runtime, "mutating-recoverable")
+    for _ in range(5):
+        task.cancel()
+        await asyncio.sleep(0)
+    wake.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    run = runtime.get_run(run_id)
+    assert (run.status, statuses(run), lines()) == ("cancelled", ["ok", "cancelled"], [])
+
+
 @pytest.mark.parametrize("elsewhere", [False, True])
 async def test_cancel_reaches_the_runs_owner(open_runtime, elsewhere):
-    _, task, run_id = await sleeping_run(runtime := open_runtime(), "mutating-recoverable")
+    _, task, run_id, _ = await sleeping_run(runtime := open_runtime(), "read-only")
     with pytest.raises(Conflict):
         await scripted(open_runtime(), []).aresume(run_id)
     cancelled = await (open_runtime() if elsewhere else runtime).acancel(run_id)
     assert cancelled == await task
-    assert (cancelled.status, statuses(cancelled)) == ("cancelled", ["unknown", "cancelled"])
-    assert (await runtime.aresolve(cancelled.unknown[0].id, happened=False, by="dana")).status == "failed"
+    assert (cancelled.status, statuses(cancelled)) == ("cancelled", ["failed", "cancelled"])
 
 
 def test_cancelling_a_paused_run_withdraws_its_approvals(open_runtime, shop):
@@ -319,15 +315,17 @@ def broken_once():
     return fail
 
 
-def test_doubt_lasts_through_a_conversation_until_a_call_is_approved(runtime):
-    pay = call("pay", order="A")
-    agent = scripted(runtime, [ledger_tool(broken_once())], pay, "Sorry", pay, "Paid", pay, "Paid")
-    agent.run("Pay", conversation="c")
+def test_doubt_lasts_through_a_conversation_until_the_call_is_settled(runtime):
+    pay = [call("pay", order=order) for order in "ABCD"]
+    agent = scripted(runtime, [ledger_tool(broken_once())], pay[0], "Sorry", pay[1], "Paid", pay[2], pay[3], "Paid")
+    first = agent.run("Pay", conversation="c").calls[0]
     blocked = agent.variant(shields=[Patterns(patterns=["."])]).run("Hello", conversation="c")
-    run = agent.run("Try again", conversation="c")
-    assert (blocked.status, statuses(run)) == ("failed", ["pending"])
+    run = agent.run("Try another", conversation="c")
+    assert (blocked.status, statuses(run), run.pending[0].earlier_attempt) == ("failed", ["pending"], first.id)
     runtime.approve(run.pending[0].id, by="dana")
     agent.resume(run.id)
+    assert statuses(agent.run("And another", conversation="c")) == ["pending"]
+    runtime.resolve(first.id, happened=True, by="dana")
     assert statuses(agent.run("Once more", conversation="c")) == ["ok"]
 
 

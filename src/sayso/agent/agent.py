@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from sayso.agent import answers, conversation, outbox, own_tools
+from sayso.agent import answers, outbox, own_tools
 from sayso.agent.delegation import agent_tool
 from sayso.agent.loop import Loop, choice_for
 from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
@@ -26,9 +26,10 @@ from sayso.core.shield import Shield
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.threads import blocking
-from sayso.core.values import Caller, Context, Tier, require_text
+from sayso.core.values import Caller, Context, Tier, require_text, seconds
 from sayso.models import open_model, provider_of
 from sayso.runtime import Profile, Runtime
+from sayso.runtime.agents import UNNAMED
 from sayso.runtime.direct import run_key
 from sayso.runtime.profile import Supply, supplies
 from sayso.runtime.scope import Scope, visible
@@ -36,6 +37,8 @@ from sayso.sources.link import trace_context
 from sayso.store import worklog
 from sayso.store.locations import default_location
 from sayso.tools import declared_methods
+
+LONGEST_KEY = 2000
 
 _default_runtimes: dict[str, Runtime] = {}
 
@@ -83,16 +86,22 @@ class Agent:
     _profile: tuple[object, Profile] | None = None
     _model: tuple[object, Model] | None = None
     _as_tool: Operation | None = None
+    _is_named: bool = False
+    _instance: str | None = None
+    """For an agent with no name, what tells it from the others."""
 
     def __init__(self, model: str | Model | None = None, **options: Unpack[AgentOptions]) -> None:
         self.model = model or self.model
         self.runtime = options.pop("runtime", None) or getattr(self, "runtime", None) or _default_runtime()
         self._configure(options)
-        self.runtime.agents.setdefault(self.name, {})[self.owner] = self
+        self.runtime.agents.register(self)
+        if not self._is_named:
+            self._instance = self.runtime.agents.unnamed_instance(self.profile, self.instructions)
 
     def _configure(self, options: AgentOptions) -> None:
         require_known(options, AgentOptions.__annotations__, "option")
         vars(self).update(options)
+        self._is_named = self._is_named or bool(options.get("name")) or type(self) is not Agent
         self.name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
         self.tools, self.shields = _supplies(self.tools), tuple(self.shields)
         if isinstance(self.model, str):
@@ -131,6 +140,8 @@ class Agent:
                 without=self._without,
                 shields=tuple(self.shields),
                 max_calls=self.budget.calls,
+                max_tokens=self.budget.tokens,
+                max_seconds=None if self.budget.seconds is None else seconds(self.budget.seconds),
             )
             self.runtime.catalog.meet(profile)
             self._profile = tuple(copy.copy(part) if isinstance(part, list) else part for part in key), profile
@@ -222,7 +233,12 @@ class Agent:
             toolbox = await catalog.toolbox(profile)
             ctx = Context(owner=caller.owner, user=caller.user, agent=caller.agent, subject=subject, state=state or {})
             choice_for(choice, toolbox, await visible(toolbox, caller.tiers, lambda: ctx, self.runtime.limits))
-        key = options.get("conversation")
+        key, unnamed = options.get("conversation"), self.name == UNNAMED and not self._is_named
+        if key is not None and unnamed:
+            raise ConfigError(
+                "A conversation is stored under its agent's name, and this agent has none. Give it one with `name=`."
+            )
+        require_text("A conversation's key", None if key is None else str(key), optional=True, longest=LONGEST_KEY)
         return RunStarted(
             caller=caller,
             by=options.get("by"),
@@ -230,13 +246,14 @@ class Agent:
             subject=subject,
             state=state,
             conversation=None if key is None else str(key),
+            agent_instance=self._instance if unnamed else None,
             tool_choice=None if choice == "auto" else choice,
         )
 
     async def _begin(self, prompt: str, options: RunOptions, updates: Outbox | None = None) -> Run:
         _require_prompt(prompt, self.runtime.limits)
         start = await self.opening(options)
-        journal = self.runtime.store.start(start, thread=conversation.thread_of(start))
+        journal = self.runtime.store.start(start)
         await Loop(self, self.runtime.scope(journal, self), updates).run(plain(prompt))
         return await self._view(journal.state)
 
@@ -246,6 +263,8 @@ class Agent:
             whose = f"the agent {state.start.caller.agent!r}" if state.start.caller.agent else "no agent"
             if not state.erased:
                 raise ConfigError(f"The run {run_id} belongs to {whose}; this is {self.name!r}, or has another owner.")
+        if not self._is_named and self.runtime.agents.is_another(state.start, self._instance):
+            raise ConfigError(f"The run {run_id} belongs to another agent that has no name. Give each a `name=`.")
         if state.start.model is None:
             return await self.runtime.aresume(run_id, agent=self)
         if not state.status.ended:
@@ -276,7 +295,7 @@ class Agent:
         start = replace(await self.opening(options), background=True, trace=trace_context() or None)
         key = run_key(start.caller, "run", key)
         while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
-            journal = store.start(start, thread=conversation.thread_of(start), key=key)
+            journal = store.start(start, key=key)
             with suppress(Conflict):
                 await Loop(self, self.runtime.scope(journal, self)).run(plain(prompt), queue_only=True)
                 return journal.state.view()

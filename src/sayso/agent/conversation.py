@@ -1,33 +1,27 @@
-"""A conversation is the runs that share an agent, a user and a key."""
+"""An agent's conversation as its model is told it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sayso.core.events import RunStarted
-from sayso.core.json import fingerprint
 from sayso.core.messages import Message, Reply, ToolMessage, UserMessage
 from sayso.core.state import RunState
-from sayso.store import listings, worklog
+from sayso.store import conversations, worklog
 from sayso.store.driver import Sql
 from sayso.store.entries import fold
 
 RUNS_REMEMBERED = 100
 
 
-def thread_of(start: RunStarted) -> str | None:
-    """The mark that the runs of one conversation share."""
-    caller = start.caller
-    if start.conversation is None:
-        return None
-    return fingerprint(
-        caller.owner, caller.agent, caller.user, caller.user is None and caller.token, start.conversation
-    )
-
-
-def earlier_runs(sql: Sql, thread: str, before: str) -> list[RunState]:
-    """The latest runs of a conversation, oldest first."""
-    found = listings.runs(sql, listings.Filter(thread=thread, before=before, limit=RUNS_REMEMBERED))
-    return [fold(worklog.entries(sql, run)) for run in reversed(found)]
+def earlier_runs(sql: Sql, conversation_id: str, before: str, window: int | None) -> list[RunState]:
+    """The runs before this one, oldest first. With a `window`, only as many as hold that many messages."""
+    runs: list[RunState] = []
+    messages = 0
+    for run_id in conversations.run_ids(sql, conversation_id, before=before, limit=RUNS_REMEMBERED):
+        if window is not None and messages >= window:
+            break
+        runs.append(fold(worklog.entries(sql, run_id)))
+        messages += len(runs[-1].history())
+    return runs[::-1]
 
 
 def history_of(runs: Sequence[RunState]) -> list[Message]:
@@ -43,16 +37,6 @@ def _apart(message: Message, mark: str) -> Message:
     if isinstance(message, Reply):
         return replace(message, calls=tuple(replace(call, id=f"{call.id[-32:]}_{mark}") for call in message.calls))
     return message
-
-
-def still_in_doubt(earlier: Sequence[RunState], own: RunState) -> set[str]:
-    """The tools that an earlier run left in doubt, and of which nobody has approved a call since."""
-    return {
-        tool
-        for run in earlier
-        for tool in run.in_doubt
-        if all(other.cleared.get(tool, 0) < run.doubted.get(tool, run.last_at) for other in (*earlier, own))
-    }
 
 
 def windowed(earlier: Sequence[Message], own: Sequence[Message], window: int | None) -> Sequence[Message]:

@@ -3,18 +3,20 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from sayso.agent.loop import Loop
 from sayso.core.errors import ConfigError, NotFound, SourceError, ToolError
-from sayso.core.events import Linked
+from sayso.core.events import Linked, RunStarted
 from sayso.core.operation import LOCAL, Invocation, Operation
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.values import Result, Severity, new_id
-from sayso.runtime.execution import Delegated
+from sayso.runtime.deduplication import model_turn
 from sayso.runtime.owning import claim_when_free
+from sayso.runtime.profile import Profile
+from sayso.runtime.running import Delegated
 from sayso.runtime.scope import Scope, current_scope
 from sayso.tools import foreign_parser
 
@@ -38,9 +40,12 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
     async def run(invocation: Invocation) -> object:
         scope = current_scope.get()
         state = await _advance(agent(), scope, invocation.ctx.call_id, invocation.arguments["prompt"])
-        scope.mark(state.untrusted, state.in_doubt)
+        scope.mark(state.untrusted)
         if state.status is RunStatus.PAUSED:
             raise Delegated(f"The agent {name} is waiting for someone.")
+        call = scope.state.calls[invocation.ctx.call_id]
+        used = Linked(call=call.id, tool=call.tool, run=state.id, calls=state.calls_used, tokens=state.tokens_used)
+        scope.journal.add(used)
         if state.status is not RunStatus.COMPLETED:
             done = [call.tool for call in state.calls.values() if call.may_have_acted]
             acted = f" It had already called {', '.join(dict.fromkeys(done))}." if done else ""
@@ -67,6 +72,8 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
     store, call, start = outer.journal.store, outer.state.calls[call_id], outer.state.start
     if agent.has_own_runtime and agent.runtime.catalog is not outer.catalog:
         raise ToolError(f"The agent {agent.name} has another runtime than its caller, whose rules would be skipped.")
+    if None not in (agent.owner, start.caller.owner) and agent.owner != start.caller.owner:
+        raise ToolError(f"The agent {agent.name} belongs to another owner than its caller.")
     if start.depth >= outer.limits.agent_depth:
         raise ToolError(f"Agents may call agents only {outer.limits.agent_depth} deep.")
     if call.child is None:
@@ -76,13 +83,11 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         journal = await claim_when_free(store, child)
     except NotFound:
         event = await agent.opening({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
-        caller = agent.profile.caller(start.caller.user, start.caller.token, outer.caller.tiers)
-        root = start.root or outer.state.id
-        event = event.but(caller=caller, parent=call.id, root=root, depth=start.depth + 1, background=start.background)
-        journal, opening = store.start(event, run_id=child), prompt
-    scope = replace(outer, journal=journal, agent=agent, earlier=(), outer=outer, trouble=None)
+        journal, opening = store.start(_inherit(event, outer, call.id), run_id=child), prompt
+    profiled = _ForOwner(agent, journal.state.start.caller.owner)
+    scope = replace(outer, journal=journal, agent=profiled, earlier=(), outer=outer, trouble=None)
     if not journal.state.status.ended:
-        scope.mark(outer.state.untrusted, () if opening is None else outer.state.doubted)
+        scope.mark(outer.state.untrusted, inherited=True)
     try:
         await Loop(agent, scope).run(opening)
     except (ConfigError, SourceError) as error:
@@ -91,3 +96,42 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         outer.trouble = error
         raise Delegated(f"The agent {agent.name} cannot go on.") from None
     return journal.state
+
+
+def _inherit(event: RunStarted, outer: Scope, call_id: str) -> RunStarted:
+    """A called agent's first event, with its caller's owner, user, tiers and conversation."""
+    start, calling = outer.state.start, outer.caller
+    caller = replace(
+        event.caller,
+        tiers=tuple(dict.fromkeys(event.caller.tiers + calling.tiers)),
+        owner=event.caller.owner if calling.owner is None else calling.owner,
+        token=calling.token,
+        via=(*calling.via, calling.agent) if calling.agent else calling.via,
+    )
+    return event.but(
+        caller=caller,
+        parent=call_id,
+        root=start.root or outer.state.id,
+        depth=start.depth + 1,
+        background=start.background,
+        conversation_id=outer.state.conversation_id,
+        model_turn=model_turn(outer.state),
+    )
+
+
+@dataclass
+class _ForOwner:
+    """A called agent as it works for its caller's owner, whose settings its tools then describe."""
+
+    agent: "Agent"
+    owner: str | None
+    _made: tuple[Profile, Profile] | None = None
+
+    @property
+    def profile(self) -> Profile:
+        own = self.agent.profile
+        if own.owner == self.owner:
+            return own
+        if self._made is None or self._made[0] is not own:
+            self._made = own, replace(own, owner=self.owner)
+        return self._made[1]

@@ -15,12 +15,12 @@ from sayso.core.json import Json
 from sayso.core.messages import Message, Reply, Request, ToolSpec
 from sayso.core.shield import Stage
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import now, seconds
 from sayso.runtime import tracing
 from sayso.runtime.owning import own, take_up
 from sayso.runtime.pipeline import request, settle
 from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Shelf, Toolbox
+from sayso.store import conversations
 
 if TYPE_CHECKING:
     from sayso.agent.agent import Agent
@@ -60,7 +60,7 @@ class Loop:
     async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
         """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
         journal, state = self.scope.journal, self.scope.state
-        self._thread = conversation.thread_of(state.start)
+        self._thread = state.conversation_id
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
         with nullcontext() if queue_only else tracing.run_span(state, self._thread) as span:
@@ -114,15 +114,13 @@ class Loop:
             self.scope.mark("a shield flagged the user's message")
 
     async def _remember(self) -> None:
-        """Reads the conversation so far, and takes on its marks."""
-        scope, state = self.scope, self.scope.state
-        if thread := self._thread:
-            scope.earlier = await scope.journal.store.db.aread(
-                partial(conversation.earlier_runs, thread=thread, before=state.id)
-            )
+        """Reads the conversation so far, and takes on its taint. A called agent is told none of it."""
+        scope, state, read = self.scope, self.scope.state, self.scope.journal.store.db.aread
+        if (conversation_id := state.conversation_id) and not state.start.root:
+            window = self.agent.window
+            scope.earlier = await read(lambda sql: conversation.earlier_runs(sql, conversation_id, state.id, window))
             self._earlier = conversation.history_of(scope.earlier)
-            untrusted = next((run.untrusted for run in scope.earlier if run.untrusted), None)
-            scope.mark(untrusted, conversation.still_in_doubt(scope.earlier, state))
+            scope.mark((await read(lambda sql: conversations.seen(sql, conversation_id))).untrusted, inherited=True)
 
     def _accepts(self, reply: Replied) -> bool:
         """Whether an answer ends the run. One that does not fit `output` is sent back for correction."""
@@ -143,14 +141,18 @@ class Loop:
         state, agent = self.scope.state, self.agent
         if state.steps >= agent.max_steps:
             raise Failure(f"The model had not finished after {agent.max_steps} steps, the agent's max_steps.")
-        if agent.budget.tokens and state.usage.total_tokens >= agent.budget.tokens:
-            raise Failure(f"The run used {state.usage.total_tokens} tokens, and its budget is {agent.budget.tokens}.")
-        if (left := self._seconds_left()) is not None and left <= 0:
-            raise Failure(f"The run used up its time budget of {seconds(agent.budget.seconds or 0):g} seconds.")
+        tokens = 0
+        for scope in self.scope.and_callers():  # what a called agent uses counts for its caller too
+            tokens += scope.state.tokens_used
+            whose = "its" if scope is self.scope else f"the calling agent {scope.profile.name}'s"
+            if (most := scope.profile.max_tokens) and tokens >= most:
+                raise Failure(f"The run used {tokens} tokens, and {whose} budget is {most}.")
+            if (allowed := scope.profile.max_seconds) and scope.state.busy_seconds >= allowed:
+                raise Failure(f"The run used up {whose} time budget of {allowed:g} seconds.")
 
     def _seconds_left(self) -> float | None:
-        state, budget = self.scope.state, self.agent.budget.seconds
-        return None if budget is None else seconds(budget) - (state.busy_ms + now() - state.last_at) / 1000
+        budgets = ((scope.profile.max_seconds, scope.state) for scope in self.scope.and_callers())
+        return min((allowed - state.busy_seconds for allowed, state in budgets if allowed), default=None)
 
     async def _take_turn(self, toolbox: Toolbox) -> None:
         """Asks the model, records its reply, and takes its calls through the pipeline."""
@@ -207,7 +209,7 @@ class Loop:
         with tracing.chat_span(model.name, asked, self._thread) as span:
             try:
                 answer = model.reply(asked, self.outbox.text if self.outbox and live else None)
-                reply = await (answer if agent.budget.seconds is None else self._in_time(answer))
+                reply = await (answer if self._seconds_left() is None else self._in_time(answer))
             except (Failure, SaysoError):
                 raise
             except Exception as error:

@@ -1,18 +1,19 @@
 """Sayso's own tools. A model is offered them only when it needs them, and they go through the pipeline like any."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from sayso.agent.search import index_of
 from sayso.core.calls import PAGING_TOOL, CallState
-from sayso.core.errors import NotFound, ToolError
+from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject, as_text
 from sayso.core.messages import ToolSpec
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
 from sayso.runtime.scope import Scope, current_scope
 from sayso.runtime.toolbox import OWN, Shelf
+from sayso.store import conversations
 from sayso.tools import operations_of, tool
 
 FOUND_AT_ONCE = 5
@@ -37,16 +38,15 @@ async def _read_result(call_id: str, offset: int) -> Result:
 
 
 async def _find(scope: Scope, call_id: str) -> CallState:
-    """A call of this conversation. At the gateway, where each call is a run, one that the same token made."""
-    runs, start = [scope.state, *scope.earlier], scope.state.start
-    if start.caller.token and not start.model:
-        with suppress(NotFound):
-            other = (await scope.journal.store.open(run_id_of(call_id))).state
-            runs = [other] if other.start.caller == start.caller and not other.start.model else []
-    for run in runs:
-        if call_id in run.calls:
-            return run.calls[call_id]
-    raise ToolError("This conversation has no call with that id.")
+    """A call of this run, or of another in its conversation."""
+    state, store, run_id = scope.state, scope.journal.store, run_id_of(call_id)
+    if run_id != state.id and state.conversation_id and not state.start.root:
+        is_ours = partial(conversations.has_run, conversation_id=state.conversation_id, run_id=run_id)
+        if run_id.isprintable() and await store.db.aread(is_ours):
+            state = (await store.open(run_id)).state
+    if call_id not in state.calls or state.start.caller.user != scope.state.start.caller.user:
+        raise ToolError("This conversation has no call with that id.")
+    return state.calls[call_id]
 
 
 @tool(severity="read-only", name="sayso_search_tools")

@@ -156,6 +156,7 @@ def _export(store: Store, file: Path) -> verifying.Report:
 @app.command()
 def erase(
     user: Annotated[str | None, named("U", "Erase this user's runs. Those that are open are cancelled.")] = None,
+    owner: Annotated[str | None, named("O", "Whose user it is, if several owners have one of that name.")] = None,
     older_than: Annotated[str | None, named("AGE", "Erase the runs that ended longer ago, such as 90d.")] = None,
     yes: options.Yes = False,
     as_json: AsJson = False,
@@ -163,11 +164,13 @@ def erase(
     """Remove the content of runs for good. The worklog still verifies, and says what was erased."""
     if (user is None) == (older_than is None):
         raise ConfigError("Say what to erase with one of --user and --older-than.")
+    if owner is not None and user is None:
+        raise ConfigError("--owner says whose user to erase, so it goes with --user.")
     age = options.span(older_than) if older_than else 0
     with records() as runtime:
         which = f"of the user {user!r}" if user else f"older than {older_than}"
         confirm(f"Erase the content of all runs {which}? This cannot be undone.", yes=yes or as_json)
-        erased = runtime.erase(user) if user else erasure.erase_older(runtime.store, age, system_user())
+        erased = runtime.erase(user, owner=owner) if user else erasure.erase_older(runtime.store, age, system_user())
     done(as_json, {"erased": erased}, f"Erased the content of {count(erased, 'run')}.")
 
 

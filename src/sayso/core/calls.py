@@ -8,12 +8,13 @@ from sayso.core.events import Asked, Decided, Ended, Event, Linked, Requested, S
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads
 from sayso.core.messages import ToolCall, ToolMessage
 from sayso.core.results import Call
-from sayso.core.status import CHANGES, CallStatus, Decision, Wait
+from sayso.core.status import CHANGES, SETTLED_AS, CallStatus, Decision, Wait
 from sayso.core.values import Caller, Severity, moment, now, run_id_of
 
 PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
 SOURCES_SHOWN = 50
+UNCERTAIN = "It may have taken effect all the same, so do not simply repeat it."
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _DECIDED = {
@@ -21,7 +22,7 @@ _DECIDED = {
     Decision.EXPIRED: "This call was rejected, as nobody decided on it in time.",
     Decision.CANCELLED: "The run was cancelled while this call was waiting.",
     Decision.HAPPENED: "This call took effect, but its result was lost. Do not repeat it.",
-    Decision.NOT_HAPPENED: "This call was interrupted and did not take effect.",
+    Decision.NOT_HAPPENED: "This call did not take effect.",
 }
 _BEGUN = " It had begun, and what it did until then may stand."
 _OPEN = {
@@ -57,6 +58,7 @@ class CallState:
     """The arguments to validate: the caller's, or the approver's. Text, if they are no JSON."""
     arguments: Json
     """The arguments as they were last validated."""
+    first_sent: Json
     status: CallStatus = CallStatus.QUEUED
     asked: Asked | None = None
     decided: Decided | None = None
@@ -70,6 +72,7 @@ class CallState:
     was_lost: bool = False
     """An earlier attempt's outcome is still not known."""
     edited: bool = False
+    edited_by: str | None = None
     started: Started | None = None
     ended: Ended | None = None
     child: str | None = None
@@ -83,7 +86,7 @@ class CallState:
             sent = loads(requested.raw.strip() or "{}")
         except ValueError:
             sent = requested.raw
-        return cls(requested.call, requested.tool, requested, sent, sent)
+        return cls(requested.call, requested.tool, requested, sent, sent, sent)
 
     @property
     def number(self) -> int:
@@ -110,9 +113,23 @@ class CallState:
         undone = self.decided is not None and self.decided.decision is Decision.NOT_HAPPENED
         return self.started is not None and self.started.severity is not Severity.READ_ONLY and not undone
 
+    @property
+    def uncertain(self) -> bool:
+        """Whether it failed but may have taken effect, and nobody has said which."""
+        return self.status is CallStatus.FAILED and self.ended is not None and self.ended.doubt
+
+    @property
+    def idempotency_key(self) -> str:
+        return (self.started and self.started.idempotency_key) or self.id
+
     def check(self, event: Event) -> None:
         """Raises StoreError if the event cannot follow the call's present status."""
-        if event.status and event.status not in CHANGES.get(self.status, ()):
+        allowed = CHANGES.get(self.status, frozenset())
+        if isinstance(event, Decided) and self.status is CallStatus.FAILED and self.started:
+            allowed = SETTLED_AS
+        elif isinstance(event, Asked) and self.waits_for is Wait.APPROVAL is event.waits_for:
+            allowed = frozenset({CallStatus.PENDING})  # an edit is put to another approver
+        if event.status and event.status not in allowed:
             raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
 
     def apply(self, event: Event) -> None:
@@ -132,6 +149,8 @@ class CallState:
             case Asked(waits_for=Wait.APPROVAL):
                 self.asked = self.request = event
                 self.approval, self.answered, self.arguments = None, None, event.arguments
+                if event.edited_by:
+                    self.edited, self.edited_by = True, event.edited_by
             case Asked():
                 self.asked, self.answered = event, None
             case Decided():
@@ -148,7 +167,7 @@ class CallState:
         if self.answered and self.asked:
             self.answers += ((self.asked, event.value),)
         if event.edit is not None:
-            self.sent, self.arguments, self.edited = event.edit, event.arguments, True
+            self.sent, self.arguments, self.edited, self.edited_by = event.edit, event.arguments, True, event.by
 
     @property
     def content(self) -> Json:
@@ -184,6 +203,10 @@ class CallState:
         ended = self.ended or Ended(status=self.status)
         if ended.preview is not None:
             text = preview(text, ended.preview, self.id)
+        if self.uncertain and UNCERTAIN not in text:
+            text += f"\n[{UNCERTAIN}]"
+        if ended.late:
+            text = f"[{ended.late}]\n{text}"
         if self.edited:
             text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
         if ended.sources:
@@ -198,6 +221,8 @@ class CallState:
         judged = next((event for event in (ended, waiting, self.started, asked) if event and event.rule), None)
         rejection = self.decided if self.decided and self.decided.decision is Decision.REJECTED else None
         verdict = self.approval or rejection
+        refused_for = ended.repeats if ended else None
+        held_for = self.request.repeats or next(iter(self.request.earlier), None) if self.request else None
         return Call(
             id=self.id,
             run_id=run_id_of(self.id),
@@ -209,6 +234,11 @@ class CallState:
             sources=list(ended.sources) if ended else [],
             images=list(ended.images) if ended else [],
             untrusted=ended.untrusted if ended else None,
+            uncertain=self.uncertain,
+            idempotency_key=self.idempotency_key,
+            earlier_attempt=refused_for or held_for,
+            repeat=bool(refused_for or (self.request and self.request.repeats)),
+            owner=caller.owner,
             agent=caller.agent,
             user=caller.user,
             requested_at=moment(self.requested.at),
@@ -222,7 +252,7 @@ class CallState:
             decided_by=verdict.by if verdict else None,
             settled_by=self.decided.by if self.decided and self.decided is not verdict else None,
             latency_ms=ended.latency_ms if ended else None,
-            error=ended.error if ended else None,
+            error=ended.error or ended.late if ended else None,
             audit=ended.audit if ended else None,
             child_run=self.child,
             damaged=self.damaged,

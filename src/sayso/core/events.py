@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self, dataclass_transform
 
 from pydantic import TypeAdapter
 
+from sayso.core.conversation import ModelTurn
 from sayso.core.json import Json, JsonObject
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.values import Caller, Image, Severity, Tier, Usage, now
@@ -87,6 +88,13 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     subject: Json = None
     state: JsonObject | None = None
     conversation: str | None = None
+    """The key that the application gave an agent's conversation."""
+    conversation_id: str | None = None
+    """The conversation that it is part of, where that does not follow from the key."""
+    model_turn: ModelTurn | None = None
+    """For a call that another program's model asked for, where it did. For a called agent, its caller's."""
+    agent_instance: str | None = None
+    """Tells its agent from others of the same name, where the name alone does not."""
     tool_choice: Json = None
     parent: str | None = None
     """The call of another agent that started this run."""
@@ -154,6 +162,12 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     expires: int | None = None
     grants: tuple[Tier, ...] = ()
     separate_approver: bool = False
+    edited_by: str | None = None
+    """The approver whose edit this puts to someone else."""
+    earlier: tuple[str, ...] = ()
+    """The earlier calls that this one may repeat. An approval covers these and no others."""
+    repeats: str | None = None
+    """The one among them that has just succeeded."""
     definition: str = ""
     settings: str = ""
     """A keyed hash of the tool's settings, if it has any. An approval holds only while they stay the same."""
@@ -185,6 +199,8 @@ class Started(Event, kind="started", free_text="arguments"):
     repaired: tuple[str, ...] = ()
     severity: Severity = Severity.DESTRUCTIVE
     idempotent: bool = False
+    idempotency_key: str | None = None
+    """An earlier equal call's, if it is not this call's id."""
     definition: str = ""
     rule: str = ""
     policy: str = ""
@@ -214,15 +230,23 @@ class Ended(Event, kind="ended", free_text="content sources audit error state"):
     unchanged: bool = False
     """It failed, and certainly changed nothing, so its sums are given back."""
     doubt: bool = False
-    """It failed, but may have changed something."""
+    """It failed, but may have changed something: the call is uncertain."""
+    reported: bool = False
+    """The failure is a remote tool's own error report, so other arguments may be tried without approval."""
+    repeats: str | None = None
+    """It was refused as a repeat of this call."""
+    late: str | None = None
+    """Says so, if the tool returned only after its timeout."""
     stopped: bool = False
     """For an unknown outcome: nothing of the attempt still runs in the process that made it."""
 
 
 class Linked(Event, kind="linked"):
-    """A call is carried out by another agent's run."""
+    """A call is carried out by another agent's run. Once that has ended, a second event says what it used."""
 
     run: str = ""
+    calls: int = 0
+    tokens: int = 0
 
 
 class Flagged(Event, kind="flagged", free_text="reason"):
@@ -235,10 +259,11 @@ class Flagged(Event, kind="flagged", free_text="reason"):
 
 
 class Marked(Event, kind="marked"):
-    """The run has read untrusted content, or inherits doubt about whether some tools' calls took effect."""
+    """The run has read untrusted content."""
 
     untrusted: str | None = None
-    doubted: tuple[str, ...] = ()
+    inherited: bool = False
+    """Its conversation, or the agent that called it, had read it before."""
 
 
 class Noted(Event, kind="noted", free_text="value"):

@@ -29,6 +29,15 @@ class Call:
     images: list[Image] = field(default_factory=list, repr=False)
     untrusted: str | None = None
     """Why its result is untrusted, if it is."""
+    uncertain: bool = False
+    """It failed, but may have taken effect. Settle it with `resolve`."""
+    idempotency_key: str = ""
+    """What its tool gets as `ctx.idempotency_key`."""
+    earlier_attempt: str | None = None
+    """The id of the earlier call that this one may repeat, if it was held or refused for that."""
+    repeat: bool = False
+    """That earlier call had just succeeded."""
+    owner: str | None = None
     agent: str | None = None
     user: str | None = None
     requested_at: datetime
@@ -74,6 +83,7 @@ class Run:
     unknown: list[Call] = field(default_factory=list)
     """The calls that wait for `resolve`, likewise."""
     usage: Usage = field(default_factory=Usage)
+    owner: str | None = None
     agent: str | None = None
     user: str | None = None
     conversation: str | None = None

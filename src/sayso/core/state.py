@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sayso.core.calls import CallState
+from sayso.core.conversation import Conversation
 from sayso.core.errors import StoreError
 from sayso.core.events import (
     CancelRequested,
     Decided,
     Ended,
     Event,
+    Linked,
     Marked,
     Noted,
     Prompted,
@@ -17,13 +19,12 @@ from sayso.core.events import (
     Requested,
     RunMoved,
     RunStarted,
-    Started,
 )
 from sayso.core.json import Json, JsonObject
 from sayso.core.messages import Message, Reply, UserMessage
 from sayso.core.results import Run
 from sayso.core.status import CallStatus, RunStatus, Wait
-from sayso.core.values import Usage, moment
+from sayso.core.values import Usage, moment, now
 
 FROM_OUTSIDE = (Decided, CancelRequested, Noted)
 """These may come at any time, and say nothing of how long the run has worked."""
@@ -56,10 +57,10 @@ class RunState:
     notes: dict[str, Json] = field(default_factory=dict)
     tool_state: JsonObject = field(default_factory=dict)
     untrusted: str | None = None
-    doubted: dict[str, int] = field(default_factory=dict)
-    """Tools whose last call may have taken effect though it did not succeed, each with when that was noted."""
-    cleared: dict[str, int] = field(default_factory=dict)
-    """For each tool, when the last approval that was used had been asked for. It ends any doubt from before."""
+    delegated_calls: int = 0
+    delegated_tokens: int = 0
+    """What the agents that this run called have used."""
+    conversation_id: str | None = None
     paged: bool = False
     wire_ids: set[str] = field(default_factory=set)
     _messages: list[Message] = field(default_factory=list)
@@ -67,6 +68,10 @@ class RunState:
 
     def __post_init__(self) -> None:
         self.tool_state, self.last_at = self.start.state or {}, self.start.at
+        key = self.start.conversation
+        self.conversation_id = self.start.conversation_id
+        if key is not None:
+            self.conversation_id = Conversation.of_agent(self.start.caller, key).id
 
     def check(self, event: Event) -> None:
         """Raises StoreError if the event cannot come next. It changes nothing, so call it before storing an event."""
@@ -114,20 +119,17 @@ class RunState:
                 self.cancelling = True
             case Marked():
                 self.untrusted = self.untrusted or event.untrusted
-                self.doubted |= dict.fromkeys(event.doubted, event.at)
             case Noted():
                 self.notes[event.topic] = event.value
 
     def _apply_to_call(self, call: CallState, event: Event) -> None:
         call.apply(event)
-        if isinstance(event, Started) and call.approval:
-            self.doubted.pop(call.tool, None)
-            self.cleared[call.tool] = call.request.at if call.request else 0
+        if isinstance(event, Linked):
+            self.delegated_calls += event.calls
+            self.delegated_tokens += event.tokens
         if isinstance(event, Ended):
             self.paged = self.paged or event.preview is not None
             self.tool_state = self.tool_state if event.state is None else event.state
-            if event.doubt:
-                self.doubted[call.tool] = event.at
 
     def _next_turn(self, reply: Replied | None) -> None:
         self._messages = self.history()
@@ -164,17 +166,30 @@ class RunState:
 
     def needs_someone_else(self, call: CallState, person: str) -> bool:
         """Whether the call was put to a separate approver, which this person cannot be."""
-        return call.request is not None and call.request.separate_approver and self.was_requested_by(person)
-
-    def was_requested_by(self, person: str | None) -> bool:
-        """Whether this is who may not approve, where a rule asks for a separate approver."""
-        requester = self.start.caller.user or self.start.by
-        return bool(requester and person and requester.strip().casefold() == person.strip().casefold())
+        return call.request is not None and call.request.separate_approver and self.has_asked_for(call, person)
 
     @property
-    def in_doubt(self) -> set[str]:
-        """What a run that goes on from this one must not repeat without asking."""
-        return {*self.doubted, *(call.tool for call in self.open_calls if call.may_have_acted and not call.repeatable)}
+    def requester(self) -> str | None:
+        """Who asks for the run's calls: its user, or else whoever started it."""
+        return (self.start.caller.user or "").strip() or (self.start.by or "").strip() or None
+
+    def has_asked_for(self, call: CallState, person: str | None) -> bool:
+        """Whether the person asked for the call, or chose its arguments by an edit."""
+        authors = {name.strip().casefold() for name in (self.requester, call.edited_by) if name}
+        return person is not None and person.strip().casefold() in authors
+
+    @property
+    def calls_used(self) -> int:
+        return len(self.calls) + self.delegated_calls
+
+    @property
+    def tokens_used(self) -> int:
+        return self.usage.total_tokens + self.delegated_tokens
+
+    @property
+    def busy_seconds(self) -> float:
+        """The time that the run has worked until now, if it is being advanced."""
+        return (self.busy_ms + now() - self.last_at) / 1000
 
     @property
     def children(self) -> list[str]:
@@ -196,6 +211,7 @@ class RunState:
             unknown=[call for call in calls if call.status is CallStatus.UNKNOWN]
             + [call for child in children for call in child.unknown],
             usage=self.usage,
+            owner=caller.owner,
             agent=caller.agent,
             user=caller.user,
             conversation=self.start.conversation,

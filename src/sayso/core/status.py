@@ -75,3 +75,6 @@ CHANGES = {
     CallStatus.PENDING: _statuses("queued rejected cancelled unknown"),
     CallStatus.UNKNOWN: _statuses("queued ok failed"),
 }
+
+SETTLED_AS = _statuses("ok failed")
+"""What a failed call can still become, once someone has found out whether it took effect."""

@@ -8,9 +8,10 @@ import inspect
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any, ParamSpec, TypeVar
 
 from sayso.core.errors import ConfigError
@@ -23,6 +24,9 @@ if sys.platform == "win32":
     _StockLoop = asyncio.ProactorEventLoop
 else:
     _StockLoop = asyncio.SelectorEventLoop
+
+started_threads: contextvars.ContextVar[list[Future[Any]] | None] = contextvars.ContextVar("threads", default=None)
+"""Where set, `call_any` adds the future of each thread that it starts. A timeout cannot end a thread."""
 
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -100,6 +104,8 @@ async def call_any(function: Callable[[], Any], label: str = "") -> Any:
     if inspect.iscoroutinefunction(function):
         return await function()
     future: Future[Any] = Future()
+    if (threads := started_threads.get()) is not None:
+        threads.append(future)
 
     def work() -> None:
         if future.set_running_or_notify_cancel():
@@ -115,6 +121,19 @@ async def call_any(function: Callable[[], Any], label: str = "") -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def still_running(label: str) -> bool:
-    """Whether a thread that `call_any` started under this label is alive. A timeout cannot end one."""
-    return any(thread.name == f"sayso {label}" for thread in threading.enumerate())
+async def wait_despite_cancellation(
+    task: asyncio.Task[Any], timeout: float | None = None
+) -> asyncio.CancelledError | None:
+    """Waits for the task or the timeout. If the waiter was cancelled meanwhile, returns that, for it to raise later."""
+    deadline, cancellation = None if timeout is None else time.monotonic() + timeout, None
+    while not task.done() and (timeout is None or timeout > 0):
+        # AnyIO cancels a task again at each of its waits, which would make this a busy loop.
+        anyio = sys.modules.get("anyio") if cancellation else None
+        try:
+            with anyio.CancelScope(shield=True) if anyio else nullcontext():
+                await asyncio.wait([task], timeout=timeout)
+            break
+        except asyncio.CancelledError as error:
+            cancellation = cancellation or error
+            timeout = None if deadline is None else deadline - time.monotonic()
+    return cancellation

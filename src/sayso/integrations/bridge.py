@@ -6,13 +6,13 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 from sayso.agent import Agent
+from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.json import Json, JsonObject, fingerprint, plain
 from sayso.core.messages import ToolMessage
 from sayso.core.results import Call
 from sayso.core.state import RunState
-from sayso.integrations import marks
 from sayso.runtime.direct import run_key
-from sayso.store import worklog
+from sayso.store import conversations, worklog
 from sayso.store.driver import Sql
 
 C = TypeVar("C")
@@ -36,6 +36,8 @@ class Attempt:
     thread: str | None
     place: Json
     """The step and the call's id: the same in a replay, and only then. None if the call cannot be replayed."""
+    model_turn: ModelTurn | None = None
+    """None if no model asked for the call."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +74,7 @@ class Bridge:
 
     async def call(self, attempt: Attempt) -> Outcome:
         """Makes the call; for a replay, returns or goes on with the first."""
-        runtime, thread, key = self.agent.runtime, self._thread(attempt), self._key(attempt)
-        user = attempt.user
+        runtime, key, user = self.agent.runtime, self._key(attempt), attempt.user
         if user is None and (first := await self.find(attempt)):
             user = first.call.user
         call = await runtime.acall(
@@ -82,19 +83,10 @@ class Bridge:
             agent=self.agent,
             user=user,
             key=key,
-            thread=thread,
-            untrusted=await runtime.store.db.aread(partial(marks.untrusted, thread=thread)),
-            doubted=await self._doubted(attempt.tool, thread),
+            conversation=self._conversation(attempt),
+            model_turn=attempt.model_turn,
         )
         return Outcome.of((await runtime.store.open(call.run_id)).state)
-
-    async def _doubted(self, name: str, thread: str) -> list[str]:
-        runtime = self.agent.runtime
-        tool = (await runtime.catalog.toolbox(self.agent.profile)).find(name)
-        if tool is None or tool.reads:
-            return []
-        name = tool.operation.full_name
-        return [name] if await runtime.store.db.aread(partial(marks.is_doubted, thread=thread, tool=name)) else []
 
     async def find(self, attempt: Attempt) -> Outcome | None:
         """The call that this attempt repeats, without going on with it."""
@@ -106,19 +98,19 @@ class Bridge:
         """Frameworks do not store the user. Resuming without one must not make the call anew, as nobody's."""
         key = self._key(attempt)
         unnamed = attempt.user is None and attempt.thread is not None
-        for user in marks.users(sql, self._thread(attempt)) if unnamed else [attempt.user]:
+        for user in conversations.users(sql, self._conversation(attempt).id) if unnamed else [attempt.user]:
             if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(sql, own)):
                 return run
         return None
 
-    def _thread(self, attempt: Attempt) -> str:
-        """One model reads all that is said in a conversation, so its marks hold for every agent and user in it.
+    def _conversation(self, attempt: Attempt) -> Conversation:
+        """One model reads all that is said in a thread, so every agent and user in it share one conversation.
 
-        Calls that name no conversation might all be in one, so they share their user's.
+        Calls that name no thread might all be in one, so they share their user's.
         """
-        if attempt.thread is None:
-            return fingerprint(self.framework, self.agent.owner, attempt.user)
-        return fingerprint(self.framework, attempt.thread)
+        owner = self.agent.owner
+        thread = (owner, attempt.user) if attempt.thread is None else (attempt.thread,)
+        return Conversation.of_framework(owner, fingerprint(self.framework, *thread))
 
     def _key(self, attempt: Attempt) -> str | None:
         """The tool and arguments count too, as some models give every call of a step one id, or none."""

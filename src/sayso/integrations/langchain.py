@@ -1,5 +1,6 @@
 """An agent's governed tools as LangChain tools, which pause a LangGraph graph."""
 
+from contextlib import suppress
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -8,7 +9,8 @@ from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr
 
 from sayso.agent import Agent
-from sayso.core.json import Json, plain
+from sayso.core.conversation import ModelTurn
+from sayso.core.json import Json, fingerprint, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.threads import block, blocking
 from sayso.integrations.bridge import Attempt, Bridge, Outcome, PerRun, chosen
@@ -62,6 +64,7 @@ class SaysoTool(BaseTool):
             user=chosen(self._user, config, configured.get("user_id")),
             thread=None if thread is None else str(thread),
             place=[_step(config), call_id] if placed else None,
+            model_turn=_model_turn(config) if placed else None,
         )
 
     def _told(self, outcome: Outcome, call_id: str | None) -> ToolMessage | str:
@@ -86,6 +89,20 @@ def _step(config: RunnableConfig) -> Json:
         return namespace  # steps count from 0 in every invocation, and only task ids tell those apart
     # A task gets a new id if the process died before its checkpoint was saved. Its step and path stay.
     return [namespace.rpartition(":")[0], metadata["langgraph_step"], plain(metadata["langgraph_path"])]
+
+
+def _model_turn(config: RunnableConfig) -> ModelTurn:
+    """The user's latest message and the model's reply, if the graph keeps them under `messages`."""
+    messages: list[Any] = []
+    with suppress(KeyError, TypeError):
+        messages = list(config["configurable"]["__pregel_read"]("messages", False))
+    said = [message for message in messages if getattr(message, "type", None) == "human"]
+    if config["configurable"].get("__pregel_checkpointer") is None:
+        reply = getattr(messages[-1], "id", None) if messages else None
+        return ModelTurn(fingerprint([(each.id, each.content) for each in said[-1:]]), reply or "", unordered=True)
+    # A crash can lose checkpoints, and the ids of their messages with them. The texts and the step come again.
+    message = fingerprint(len(said), [each.content for each in said[-1:]])
+    return ModelTurn(message, fingerprint(_step(config)[:2]), unordered=True)
 
 
 def _interrupt(outcome: Outcome) -> None:

@@ -10,8 +10,9 @@ from agents.result import RunResultBase
 from agents.tool_context import ToolContext
 
 from sayso.agent import Agent
+from sayso.core.conversation import ModelTurn
 from sayso.core.errors import ConfigError
-from sayso.core.json import Json, JsonObject, loads, plain
+from sayso.core.json import Json, JsonObject, fingerprint, loads, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.results import Call
 from sayso.core.threads import blocking
@@ -81,7 +82,10 @@ class SaysoTools:
         items: list[Any] = context.turn_input
         step = [item.get("content") for item in items if item.get("role") == "user"]
         user = chosen(self._user, context)
-        return Attempt(tool=name, arguments=arguments, user=user, thread=str(thread), place=[step, call_id])
+        turn = ModelTurn(fingerprint(step), str(context.usage.requests or call_id), unordered=True)
+        return Attempt(
+            tool=name, arguments=arguments, user=user, thread=str(thread), place=[step, call_id], model_turn=turn
+        )
 
 
 def _parsed(raw: str) -> Json:

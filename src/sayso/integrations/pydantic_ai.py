@@ -4,12 +4,13 @@ from base64 import b64decode
 from contextlib import suppress
 from typing import Any
 
-from pydantic_ai import ApprovalRequired, BinaryContent, ModelResponse, RunContext, ToolDefinition
+from pydantic_ai import ApprovalRequired, BinaryContent, ModelResponse, RunContext, ToolDefinition, UserPromptPart
 from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from sayso.agent import Agent
-from sayso.core.json import JsonObject, dumps, loads, plain
+from sayso.core.conversation import ModelTurn
+from sayso.core.json import JsonObject, dumps, fingerprint, loads, plain
 from sayso.integrations.bridge import Attempt, Bridge, PerRun, chosen
 from sayso.schema.adapt import shared_parameters
 
@@ -73,6 +74,7 @@ class SaysoToolset(AbstractToolset[Any]):
                 user=chosen(self._user, ctx, ctx.user_id),
                 thread=ctx.conversation_id,
                 place=[step, ctx.tool_call_id],
+                model_turn=ModelTurn(_latest_message(ctx), str(step)),
             )
         )
         if outcome.waits:
@@ -82,6 +84,12 @@ class SaysoToolset(AbstractToolset[Any]):
             raise ToolFailed(told.text)
         images = [BinaryContent(b64decode(image.data), media_type=image.media_type) for image in told.images]
         return [told.text, *images] if images else told.text
+
+
+def _latest_message(ctx: RunContext[Any]) -> str:
+    """Identifies the user's latest message. A run that is started again after a crash gives it the same way."""
+    said = [part.content for message in ctx.messages for part in message.parts if isinstance(part, UserPromptPart)]
+    return fingerprint(len(said), str(said[-1:]))
 
 
 def _is_unreadable(arguments: JsonObject) -> bool:

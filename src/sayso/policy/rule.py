@@ -32,6 +32,20 @@ class AfterUntrusted(Word):
     ASK = "ask"
 
 
+class Repeats(Word):
+    """What happens when a model asks again for the write that has just succeeded."""
+
+    ALLOW = "allow"
+    HOLD = "hold"
+
+
+class Errors(Word):
+    """What a tool's own error report says about whether its call took effect."""
+
+    CERTAIN = "certain"
+    UNCERTAIN = "uncertain"
+
+
 def listed(tiers: frozenset[Tier]) -> str:
     """The tiers in words, least first."""
     return ", ".join(tier for tier in Tier if tier in tiers) or "no tier"
@@ -153,6 +167,8 @@ class Rule(_Written):
     idempotent: bool | None = None
     untrusted: bool | None = None
     after_untrusted: Annotated[AfterUntrusted, BeforeValidator(AfterUntrusted.read)] | None = None
+    repeats: Annotated[Repeats, BeforeValidator(Repeats.read)] | None = None
+    errors: Annotated[Errors, BeforeValidator(Errors.read)] | None = None
     timeout: _Duration | None = None
     deny_when: _Expression | None = None
     approve_when: _Expression | None = None
@@ -181,6 +197,8 @@ class Rule(_Written):
             "idempotent = true": self.idempotent is True,
             "untrusted = false": self.untrusted is False,
             'after_untrusted = "allow"': self.after_untrusted is AfterUntrusted.ALLOW,
+            'repeats = "allow"': self.repeats is Repeats.ALLOW,
+            'errors = "certain"': self.errors is Errors.CERTAIN,
             "timeout": self.timeout is not None,
         }
         for setting, present in exact_only.items():
@@ -216,6 +234,7 @@ class Rule(_Written):
                 self.deny_when or self.approve_when or self.limits,
                 self.requires_approval or self.separate_approver,
                 self.untrusted or self.idempotent is False or self.after_untrusted is AfterUntrusted.ASK,
+                self.repeats is Repeats.HOLD or self.errors is Errors.UNCERTAIN,
                 self.tier_grants is not None and not grantable.issubset(self.tier_grants),
                 self.severity and severity and self.severity.rank > severity.rank,
             )

@@ -8,7 +8,7 @@ from sayso.core.operation import Operation
 from sayso.core.values import Severity, Share, Tier, seconds
 from sayso.policy.facts import Facts, Verdict
 from sayso.policy.guards import Guards, Refusal, guards_for
-from sayso.policy.rule import GRANTABLE, AfterUntrusted, Rule, listed
+from sayso.policy.rule import GRANTABLE, AfterUntrusted, Errors, Repeats, Rule, listed
 
 CODE = "code"
 DEFAULT_DENY = "default deny"
@@ -31,6 +31,8 @@ class Ruling:
     requires_approval: bool
     separate_approver: bool
     idempotent: bool
+    allows_repeats: bool
+    has_certain_errors: bool
     untrusted: bool
     asks_after_untrusted: bool
     timeout: float | None
@@ -95,6 +97,8 @@ def rule_on(operation: Operation, rules: Sequence[Rule]) -> Ruling:
         requires_approval=asker is not None,
         separate_approver=any(rule.separate_approver for rule in matching),
         idempotent=not _strict(matching, "idempotent", False, not operation.idempotent),
+        allows_repeats=not _strict(matching, "repeats", Repeats.HOLD, not operation.allow_repeats),
+        has_certain_errors=not _strict(matching, "errors", Errors.UNCERTAIN, not operation.certain_errors),
         untrusted=_strict(matching, "untrusted", True, operation.untrusted),
         asks_after_untrusted=_strict(matching, "after_untrusted", AfterUntrusted.ASK, True),
         timeout=min(timeouts, default=operation.timeout),

@@ -46,6 +46,7 @@ class Agents(Mapping[str, Agent]):
         self.declared: dict[str, Table] = {}
         """The tables of the agents in `sayso.toml`."""
         self._made: dict[str, tuple[Table, Agent]] = {}
+        runtime.agents.load = self.get
 
     def declare(self, name: str, table: Table) -> None:
         """Adds an agent of the file's."""
@@ -73,7 +74,7 @@ class Agents(Mapping[str, Agent]):
         agent, store, by = self._make(name, table), self._runtime.store, by or system_user()
         if name not in self.stored and self._has_leftovers(name):
             if not store.db.read(partial(removals.was_removed, party="agent", name=name)):
-                self._runtime.agents.pop(name, None)
+                self._runtime.agents.forget(name)
                 raise Conflict(
                     f"Another agent named {name!r} has runs, settings or tokens in the store. "
                     f"Choose another name, or end that agent first: sayso agents remove {name}"
@@ -92,7 +93,7 @@ class Agents(Mapping[str, Agent]):
         if name not in self.stored and not self._has_leftovers(name):
             self[name]  # which raises, with the nearest name
         removal.remove_agent(self._runtime.store, name, by or system_user())
-        self._runtime.agents.pop(name, None)
+        self._runtime.agents.forget(name)
         self._made.pop(name, None)
 
     def _require_undeclared(self, name: str) -> None:
@@ -134,6 +135,7 @@ class Agents(Mapping[str, Agent]):
         options["shields"] = [self._shield(entry) for entry in options.get("shields", ())]
         with within("budget"):
             options["budget"] = build(Budget, options.get("budget", {}))
+        self._runtime.agents.forget(name)  # it takes the place of the one that an earlier table made
         return Agent(name=name, runtime=self._runtime, **options)
 
     def _shield(self, table: Table) -> Shield:

@@ -38,6 +38,8 @@ class Config:
     """Agents that were made in the UI."""
     scrubbed: Secrets
     key: Key = field(repr=False)
+    hash_key: bytes = field(repr=False)
+    """What equal writes are matched under."""
     resolved: dict[object, Any] = field(default_factory=dict, repr=False)
     """Settings objects that were built from these values."""
 
@@ -90,4 +92,5 @@ def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
         agents=agents,
         scrubbed=store.secrets,
         key=store.key(sql),
+        hash_key=store.hash_key(sql),
     )

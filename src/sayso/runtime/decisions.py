@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sayso.core.calls import CallState
+from sayso.core.calls import CallState, plain_summary
 from sayso.core.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, SaysoError
 from sayso.core.events import Asked, Decided
 from sayso.core.json import Json, JsonObject, dumps, loads, plain
@@ -12,9 +12,9 @@ from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Decision, Wait
-from sayso.core.values import Caller, Tier, require_text, run_id_of
+from sayso.core.values import Caller, Tier, now, require_text, run_id_of
 from sayso.policy import Facts
-from sayso.runtime import owning
+from sayso.runtime import attempts, owning
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.gates import earlier_results
 from sayso.runtime.outcomes import as_result
@@ -32,7 +32,7 @@ class Waiting:
 
     @classmethod
     async def find(cls, store: Store, call_id: str, *kinds: Wait | None) -> "Waiting":
-        """The call, if it waits for one of these; None stands for an unknown outcome."""
+        """The call, if it waits for one of these; None stands for an unknown or uncertain outcome."""
         require_text("A call's id", call_id, longest=None)
         try:
             journal = await store.open(run_id_of(call_id))
@@ -45,7 +45,7 @@ class Waiting:
             if not await store.has_expired(call):
                 raise Conflict(f"The call {call_id} has expired, if this machine's clock is right. It has just jumped.")
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
-        if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN):
+        if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN) and not (call.uncertain and None in kinds):
             raise waiting._too_late()
         if call.waits_for not in kinds:
             raise Conflict(f"The call {call_id} {_NEEDS[call.waits_for]}")
@@ -68,7 +68,7 @@ class Waiting:
             raise Forbidden(f"Deciding on {self.call.tool} needs the tier {' or '.join(grants)}; {by} has {tier}.")
         return grants[-1] if tier is None else Tier(tier)
 
-    async def decide(self, event: Decided) -> Call:
+    async def decide(self, event: Decided | Asked) -> Call:
         if not (await self.journal.propose(event)).taken:
             raise self._too_late()
         return self.call.view(self.journal.state.start.caller)
@@ -96,7 +96,7 @@ async def approve(
     call, state = waiting.call, waiting.journal.state
     event = decided(call, Decision.APPROVED, CallStatus.QUEUED).but(by=by, tier=waiting.tier_of(by, tier))
     if state.needs_someone_else(call, by):
-        raise Forbidden(f"{by} asked for this call, and its rule wants someone else to approve it.")
+        raise Forbidden(f"{by} asked for this call or edited it, and its rule wants someone else to approve it.")
     if edit is None or edit == call.arguments:
         return await waiting.decide(event)
     edit = _bounded(catalog.store, edit, limits)
@@ -109,7 +109,15 @@ async def approve(
         verdict = ruling.judge(Facts(arguments.json, state.start.caller, earlier_results(state)))
         if verdict.effect == "deny":
             raise Forbidden(f"Policy denies the edited arguments, so the call stays pending. {verdict.reason}")
-    return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
+    if not waiting.asked.separate_approver:
+        return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
+    summary, reason = (
+        plain_summary(call.tool, arguments.json),
+        f"{by} edited this call, so someone else must approve it.",
+    )
+    edited = {"arguments": arguments.json, "given": arguments.given, "edited_by": by}
+    reason = reason if waiting.asked.edited_by else f"{waiting.asked.reason} {reason}"
+    return await waiting.decide(waiting.asked.but(at=now(), summary=summary, reason=reason, **edited))
 
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:
@@ -157,8 +165,12 @@ async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
         event = decided(waiting.call, Decision.HAPPENED, CallStatus.OK)
     elif waiting.journal.state.needs_someone_else(waiting.call, by):
         raise Forbidden(f"{by} asked for this call, and its rule wants someone else to let it run again.")
+    elif await attempts.still_runs(store, waiting.call):
+        raise Conflict(
+            f"The call {call_id} is still running, and could yet take effect. Try again once it has stopped."
+        )
     else:
-        over = waiting.journal.state.status.ended
+        over = waiting.journal.state.status.ended or waiting.call.uncertain
         event = decided(waiting.call, Decision.NOT_HAPPENED, CallStatus.FAILED if over else CallStatus.QUEUED)
     return await waiting.decide(event.but(by=by))
 

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from functools import partial
 
 from sayso.core.calls import CallState
+from sayso.core.conversation import Conversation
 from sayso.core.errors import Conflict
-from sayso.core.events import Marked, Requested, RunStarted
+from sayso.core.events import Requested, RunStarted
 from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
@@ -14,7 +15,7 @@ from sayso.runtime.owning import claim_when_free, own, take_up
 from sayso.runtime.pipeline import request, settle
 from sayso.runtime.scope import Scope
 from sayso.runtime.toolbox import Toolbox
-from sayso.store import Journal, Store, worklog
+from sayso.store import Journal, Store, conversations, worklog
 
 
 def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
@@ -22,12 +23,14 @@ def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
     return None if key is None else fingerprint(kind, caller.owner, caller.agent, caller.user, caller.token, key)
 
 
-async def begin(scope: Scope, toolbox: Toolbox, name: str, raw: str, marks: Marked) -> None:
+async def begin(scope: Scope, toolbox: Toolbox, name: str, raw: str) -> None:
     """Makes the call of a new run."""
 
     async def work() -> None:
         scope.adopt_profile()
-        scope.mark(marks.untrusted, marks.doubted)
+        if conversation_id := scope.state.conversation_id:
+            seen = await scope.journal.store.db.aread(partial(conversations.seen, conversation_id=conversation_id))
+            scope.mark(seen.untrusted, inherited=True)
         request(scope, toolbox, name, raw)
         await _finish(scope, toolbox)
 
@@ -64,15 +67,15 @@ async def call_once(
     raw: str,
     *,
     key: str | None,
-    thread: str | None,
-    marks: Marked,
+    conversation: Conversation | None,
+    request_hash: str | None,
 ) -> RunState:
     """Makes a call, or with a key that was used before, returns or goes on with the first."""
     key = run_key(start.caller, "call", key)
     while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
-        journal = store.start(start, key=key, thread=thread)
+        journal = store.start(start, key=key, conversation=conversation, request=request_hash)
         try:
-            await begin(scope_of(journal), toolbox, name, raw, marks)
+            await begin(scope_of(journal), toolbox, name, raw)
         except Conflict:
             if journal.seq:  # it was stored, so the key was not the trouble
                 raise

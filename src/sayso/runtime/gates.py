@@ -5,6 +5,7 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 from sayso.core.calls import CallState, plain_summary
@@ -15,11 +16,15 @@ from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.shield import Stage
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
-from sayso.core.values import Share, now, seconds
+from sayso.core.values import Severity, Share, now, seconds
 from sayso.policy import Earlier, Facts, Verdict
-from sayso.runtime import settings
+from sayso.runtime import deduplication, settings
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store.writes import Earlier as EarlierWrites
+from sayso.store.writes import Write
+
+_NO_WRITES = EarlierWrites()
 
 
 class Cleared(NamedTuple):
@@ -34,6 +39,9 @@ class Cleared(NamedTuple):
     toolbox: Toolbox
     state: JsonObject
     """The run's state, as the tool's context has a copy of it."""
+    write: Write | None
+    """None for a call that is read-only."""
+    earlier: EarlierWrites
 
     @property
     def given(self) -> JsonObject | None:
@@ -46,8 +54,12 @@ class Cleared(NamedTuple):
         return settings.keyed_hash(self.toolbox.config, self.call.id, self.invocation.settings)
 
 
-async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | Asked:
-    """Takes a call through the stages. Raises Stop at the first that refuses it."""
+async def clear(scope: Scope, toolbox: Toolbox, call: CallState, *, held_up: bool, look_back: bool) -> Cleared | Asked:
+    """Takes a call through the stages. Raises Stop at the first that refuses it.
+
+    Most writes have no earlier one that bears on them, and their start checks that anyway. So the earlier writes are
+    read here only if `look_back` is set, or someone may be asked. A call is `held_up` behind one that waits.
+    """
     tool = toolbox.find(call.tool) or await _refuse_unknown(scope, toolbox, call)
     await _authorize(scope, tool, call)
     arguments = _validate(tool.operation, call.sent)
@@ -59,9 +71,19 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState) -> Cleared | As
         if checked.changed:
             arguments = _validate(tool.operation, checked.value)
             facts, verdict = _judge(scope, tool, arguments)
-    invocation, shares = invoke(scope, toolbox, tool, call, arguments), tool.ruling.shares(facts)
-    cleared = Cleared(call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state)
-    needs = _need_of_approval(scope, cleared)
+    needs = _need_of_approval(scope, tool, arguments, verdict)
+    write, earlier = None if tool.reads else deduplication.describe(scope, toolbox, tool, call, arguments), _NO_WRITES
+    if write and (needs or look_back):
+        earlier = await deduplication.look_back(scope.journal.store, write)
+        if held_up:  # the write before it is still to come
+            earlier = replace(earlier, repeats=None)
+        if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
+            raise await deduplication.refuse_repeat(scope, write, earlier.repeats)
+        needs += deduplication.reasons_to_ask(earlier)
+    invocation, shares = invoke(scope, toolbox, tool, call, arguments, earlier), tool.ruling.shares(facts)
+    cleared = Cleared(
+        call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state, write, earlier
+    )
     if needs and not _is_approved(scope, cleared):
         return await _ask(scope, cleared, needs)
     return cleared
@@ -91,8 +113,19 @@ async def _authorize(scope: Scope, tool: Governed, call: CallState) -> None:
         raise Stop(CallStatus.DENIED, text, "enabled", traceback.format_exc()) from None
     if not enabled:
         raise Stop(CallStatus.DENIED, f"{call.tool} is not enabled here.", "enabled")
-    if (most := scope.profile.max_calls) and call.number > most:
-        raise Stop(CallStatus.LIMITED, f"This run has used its budget of {most} calls. Answer without more.", "budget")
+    _check_budget(scope, call)
+
+
+def _check_budget(scope: Scope, call: CallState) -> None:
+    """A call counts for its own run, and for those of the agents that called this one."""
+    used, number = 0, call.number
+    for each in scope.and_callers():
+        used += number + each.state.delegated_calls
+        if (most := each.profile.max_calls) and used > most:
+            text = f"This run has used its budget of {most} calls. Answer without more."
+            raise Stop(CallStatus.LIMITED, text, "budget")
+        if each.outer:
+            number = each.outer.state.calls[each.state.start.parent or ""].number
 
 
 def _validate(operation: Operation, sent: Json) -> Arguments:
@@ -121,28 +154,30 @@ def earlier_results(state: RunState) -> list[Earlier]:
     return [Earlier(call.tool, call.arguments, call.content) for call in done]
 
 
-def invoke(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, arguments: Arguments) -> Invocation:
+def invoke(
+    scope: Scope,
+    toolbox: Toolbox,
+    tool: Governed,
+    call: CallState,
+    arguments: Arguments,
+    earlier: EarlierWrites = _NO_WRITES,
+) -> Invocation:
     """What the tool's code is handed. Raises Stop if one of its settings is missing."""
     caller = scope.state.start.caller
     try:
         values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
     except ConfigError as error:
         raise Stop(CallStatus.FAILED, str(error), "settings") from None
-    return Invocation(arguments.values, scope.context(call), values)
+    return Invocation(arguments.values, scope.context(call, earlier.idempotency_key), values)
 
 
-def _need_of_approval(scope: Scope, cleared: Cleared) -> list[Verdict]:
-    tool, state = cleared.tool, scope.state
-    needs = [cleared.verdict] if cleared.verdict.effect == "ask" else []
-    if cleared.call.tool in state.doubted:
-        needs.append(
-            Verdict("ask", "doubt", "An earlier call of this tool did not succeed, but may have taken effect.")
-        )
+def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:
+    state, needs = scope.state, [verdict] if verdict.effect == "ask" else []
     if state.untrusted and tool.ruling.asks_after_untrusted:
         read = f"The conversation has read untrusted content ({state.untrusted})"
         if not tool.reads:
             needs.append(Verdict("ask", "untrusted", f"{read}, which may have asked for this."))
-        elif tool.operation.address and not _was_given(scope, str(cleared.arguments.json.get(tool.operation.address))):
+        elif tool.operation.address and not _was_given(scope, str(arguments.json.get(tool.operation.address))):
             needs.append(Verdict("ask", "untrusted", f"{read}, and no message or result held this address."))
     return needs
 
@@ -171,7 +206,10 @@ def _heard(scope: Scope) -> Iterator[tuple[bool, Json]]:
 
 
 def _is_approved(scope: Scope, cleared: Cleared) -> bool:
-    """An approval holds for one definition and one set of arguments, from someone whom policy still lets give it."""
+    """An approval holds for one definition and one set of arguments, and for the earlier calls that were shown.
+
+    It must come from someone whom policy still lets give it.
+    """
     call, ruling = cleared.call, cleared.tool.ruling
     if not call.approval or not call.request:
         return False
@@ -181,14 +219,20 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
         call.request.definition == cleared.tool.operation.version
         and settings.are_as_approved(scope.journal.store, call.request, cleared.settings_hash)
         and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
-        and call.request.at >= scope.state.doubted.get(call.tool, 0)
+        and set(cleared.earlier.ids) <= set(call.request.earlier)
         and call.approval.tier in ruling.grants
-        and not (ruling.separate_approver and scope.state.was_requested_by(call.approval.by))
+        and not (
+            ruling.separate_approver
+            and (not scope.state.requester or scope.state.has_asked_for(call, call.approval.by))
+        )
     )
 
 
 async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
     operation, ruling = cleared.tool.operation, cleared.tool.ruling
+    if ruling.separate_approver and not scope.state.requester:
+        text = f"{cleared.call.tool} needs an approver other than whoever asks, and nobody is named as asking."
+        raise Stop(CallStatus.DENIED, f"{text} Pass `user` or `by`.", needs[0].rule)
     if (shown := cleared.call.request) and shown.settings not in ("", cleared.settings_hash):
         needs = [*needs, Verdict("ask", "settings", "A setting of the tool has changed since the last request.")]
     return Asked(
@@ -202,6 +246,8 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         expires=now() + round(seconds(scope.limits.approval_wait) * 1000),
         grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),
         separate_approver=ruling.separate_approver,
+        earlier=cleared.earlier.ids,
+        repeats=cleared.earlier.repeats,
         definition=operation.version,
         settings=cleared.settings_hash,
         rule=needs[0].rule,

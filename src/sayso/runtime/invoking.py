@@ -1,29 +1,18 @@
 """Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
 
-import asyncio
 import inspect
-import os
-import weakref
 from dataclasses import replace
 from functools import partial
 
 from sayso.core.errors import OutcomeUnknown, Question
 from sayso.core.json import plain
 from sayso.core.operation import Operation
-from sayso.core.threads import still_running
 from sayso.core.values import Answer
+from sayso.runtime.agents import serial_of
 from sayso.runtime.gates import Cleared
 from sayso.runtime.outcomes import Unusable, as_result, stored_result
 from sayso.runtime.scope import Scope
 from sayso.store.erasure import cache_name
-
-_attempts: dict[str, asyncio.Task[object]] = {}
-_marks: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
-
-
-def may_be_running(call_id: str) -> bool:
-    """Whether this process still has an attempt at the call under way, if its tool can reconcile."""
-    return call_id in _attempts or still_running(call_id)
 
 
 async def run_tool(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
@@ -31,25 +20,7 @@ async def run_tool(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     operation = cleared.tool.operation
     if operation.cache_for and cleared.tool.reads:
         return await _kept_or_run(scope, cleared)
-    if operation.reconcile and not cleared.tool.reads:
-        return await _never_cut_short(cleared), False
     return await _converse(cleared), False
-
-
-async def _never_cut_short(cleared: Cleared) -> object:
-    """To cancel a tool does not stop the request or thread that it awaits, and `reconcile` must come after those."""
-
-    async def attempt() -> object:
-        try:
-            return await _converse(cleared)
-        except SystemExit as error:  # a task of its own would end the loop with it
-            raise RuntimeError("The tool tried to exit.") from error
-        finally:
-            del _attempts[cleared.call.id]
-
-    task = _attempts[cleared.call.id] = asyncio.ensure_future(attempt())
-    task.add_done_callback(lambda _: task.cancelled() or task.exception())
-    return await asyncio.shield(task)
 
 
 async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
@@ -76,7 +47,7 @@ def _instance_of(scope: Scope, operation: Operation) -> str | None:
     stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
     if stateless or scope.catalog.operations.get(operation.full_name) is operation:
         return None
-    return _marks.setdefault(operation, os.urandom(8).hex())
+    return serial_of(operation)
 
 
 async def _converse(cleared: Cleared) -> object:

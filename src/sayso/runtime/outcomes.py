@@ -59,12 +59,19 @@ def stored_result(values: Json) -> Result:
     return _results().validate_python(values)
 
 
+def bare_outcome(call: CallState, *, failed: bool) -> Ended:
+    """The outcome of a call that returned, without its result. A failure says nothing of an attempt that was lost."""
+    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.OK)
+    if not failed:
+        return ended
+    doubt = call.was_lost and call.may_have_acted
+    return ended.but(status=CallStatus.FAILED, unchanged=not doubt, doubt=doubt)
+
+
 async def conclude(scope: Scope, call: CallState, tool: Governed, value: object) -> Ended:
     """The outcome of a call that returned. A write whose result cannot be passed on is still reported as done."""
     failed = isinstance(value, Result) and value.failed
-    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.OK)
-    if failed:
-        ended = ended.but(status=CallStatus.FAILED, unchanged=not call.was_lost)
+    ended = bare_outcome(call, failed=failed)
 
     def withheld(why: str, status: CallStatus) -> Ended:
         if tool.reads or failed:

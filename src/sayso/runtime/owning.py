@@ -8,6 +8,7 @@ from sayso.core.calls import CallState
 from sayso.core.errors import Conflict, DamagedRun, NotFound, StoreError
 from sayso.core.events import CancelRequested, Ended, Event, Marked, RunMoved
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.threads import wait_despite_cancellation
 from sayso.core.values import require_text
 from sayso.runtime.recovery import decided, lost, recover, require_tools
 from sayso.runtime.scope import Drained, Scope
@@ -54,15 +55,11 @@ async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]
 
 async def _to_its_end(work: Awaitable[None]) -> None:
     """Some frameworks cancel a task again at each of its waits. That is passed on once the work is done."""
-    task, cancelled = asyncio.ensure_future(work), False
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError:
-            cancelled = True
+    task = asyncio.ensure_future(work)
+    cancellation = await wait_despite_cancellation(task)
     task.result()
-    if cancelled:
-        raise asyncio.CancelledError
+    if cancellation:
+        raise cancellation
 
 
 async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]]) -> bool:
@@ -97,15 +94,15 @@ async def take_up(scope: Scope) -> bool:
 
 
 async def _wind_up(journal: Journal) -> None:
-    """Gives every open call its result. A write that was under way stays unknown."""
+    """Gives every open call its result. A write that was handed out or cut off stays unknown."""
     state = journal.state
     if state.status.ended:
         return
     for child in state.children:
         with suppress(NotFound):
             inner = (await cancel(journal.store, child)).state
-            if inner.untrusted or inner.in_doubt:
-                journal.add(Marked(untrusted=inner.untrusted, doubted=tuple(sorted(inner.in_doubt))))
+            if inner.untrusted:
+                journal.add(Marked(untrusted=inner.untrusted))
     for call in state.open_calls:
         while call.status is CallStatus.PENDING:
             await journal.propose(_cut_short(call))

@@ -104,26 +104,27 @@ async def _together(scope: Scope, toolbox: Toolbox, calls: list[CallState], held
 async def _advance(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
     """One call, from its request or decision to its outcome or its next wait."""
     with tracing.call_span(scope.state, call, known=toolbox.find(call.tool) is not None) as span:
-        while not await _pass_through(scope, toolbox, call, held_up):
-            toolbox = await scope.toolbox()
+        again = False
+        while not await _pass_through(scope, toolbox, call, held_up, again):
+            toolbox, again = await scope.toolbox(), True
         if span:
             tracing.note_call(span, call, scope.journal.store.secrets)
 
 
-async def _pass_through(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool) -> bool:
-    """False if the configuration has changed since the toolbox was made, so that the call must be judged again."""
+async def _pass_through(scope: Scope, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:
+    """False if the call must be judged again, as the configuration or the earlier writes are not what was assumed."""
     tool = toolbox.find(call.tool)
     if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
         scope.journal.add(await conclude(scope, call, tool, stored_result(call.answered.value)))
         return True
     try:
-        verdict: Cleared | Asked | Stop = await clear(scope, toolbox, call)
+        verdict: Cleared | Asked | Stop = await clear(scope, toolbox, call, held_up=held_up, look_back=again)
     except Stop as stop:
         verdict = stop
     if isinstance(verdict, Cleared):
         return held_up or await execute(scope, verdict)
-    if await scope.catalog.config() is not toolbox.config:
-        return False
+    if not again and await scope.catalog.config() is not toolbox.config:
+        return False  # once only, or frequent changes could keep a call from ever getting its answer
     if isinstance(verdict, Asked):
         scope.journal.add(verdict)
     elif not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it

@@ -26,6 +26,8 @@ class Profile:
     """Names that are left out of what patterns and sources supply."""
     shields: tuple[Shield, ...] = ()
     max_calls: int | None = None
+    max_tokens: int | None = None
+    max_seconds: float | None = None
     kept: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
     """What a catalog has worked out for it, which lives no longer than it does."""
 

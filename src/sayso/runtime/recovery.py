@@ -1,22 +1,18 @@
 """Taking up a run's open calls after a pause or a crash, without repeating a side effect."""
 
-import asyncio
-import logging
+from contextlib import suppress
 
 from sayso.core.calls import CallState
-from sayso.core.errors import ConfigError, SourceError
+from sayso.core.errors import ConfigError, InvalidArguments, SourceError
 from sayso.core.events import Decided, Ended
 from sayso.core.status import CallStatus, Decision, Wait
-from sayso.core.values import Severity, seconds
-from sayso.runtime.execution import UNKNOWN
+from sayso.core.values import Severity
+from sayso.runtime import attempts
 from sayso.runtime.gates import invoke
-from sayso.runtime.invoking import may_be_running
 from sayso.runtime.outcomes import conclude
-from sayso.runtime.scope import Scope
+from sayso.runtime.running import UNKNOWN, ask_reconcile
+from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Governed, Toolbox
-from sayso.store.holders import is_dead, this_process
-
-_log = logging.getLogger("sayso")
 
 
 def decided(call: CallState, decision: Decision, status: CallStatus) -> Decided:
@@ -54,29 +50,20 @@ async def recover(scope: Scope, toolbox: Toolbox) -> None:
         elif call.status is CallStatus.UNKNOWN and call.started and (tool := toolbox.find(call.tool)):
             if call.started.severity is Severity.READ_ONLY or tool.ruling.idempotent:
                 await journal.propose(decided(call, Decision.RETRIED, CallStatus.QUEUED))
-            elif _is_over(call, call.started.process) and (event := await _reconcile(scope, toolbox, tool, call)):
+            elif event := await _reconcile(scope, toolbox, tool, call):
                 await journal.propose(event)
 
 
-def _is_over(call: CallState, process: str) -> bool:
-    """Whether the first attempt has certainly stopped. Until then, "it did not happen" could still become untrue."""
-    if process == this_process():
-        return not may_be_running(call.id)
-    return bool(call.ended and call.ended.stopped) or is_dead(process)
-
-
 async def _reconcile(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState) -> Decided | Ended | None:
-    if (reconcile := tool.operation.reconcile) is None:
-        return None
-    try:
-        async with asyncio.timeout(tool.ruling.timeout or seconds(scope.limits.tool_timeout)):
-            answer = await reconcile(invoke(scope, toolbox, tool, call, tool.operation.parse(call.sent)))
-    except Exception as error:
-        _log.warning("%s stays unknown, as `reconcile` failed: %s", call.id, toolbox.config.scrubbed.scrub(repr(error)))
-        return None
+    """What the tool says of an interrupted call. It is asked only once that attempt has certainly stopped."""
+    answer = None
+    if tool.operation.reconcile and await attempts.has_stopped(scope.journal.store, scope.state, call):
+        with suppress(InvalidArguments, Stop):  # the tool or its settings have changed since, so a person decides
+            invocation = invoke(scope, toolbox, tool, call, tool.operation.parse(call.sent))
+            answer = await ask_reconcile(scope, tool, invocation)
     if answer is False:
         return decided(call, Decision.NOT_HAPPENED, CallStatus.QUEUED)
-    if not answer:  # such as a count of 0, which is neither a clear no nor a result
+    if answer is None:
         return None
     if answer is True:
         return decided(call, Decision.HAPPENED, CallStatus.OK)

@@ -5,7 +5,7 @@ from functools import partial
 from sayso.core.json import fingerprint, loads
 from sayso.core.threads import block
 from sayso.runtime import owning
-from sayso.store import Change, Store, removals
+from sayso.store import Change, Store, conversations, removals
 from sayso.store.driver import Sql
 from sayso.store.removals import Party
 
@@ -19,6 +19,7 @@ def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
 def detach_user(sql: Sql, name: str) -> None:
     """Cuts a name off from the runs, cached results and idempotency keys that were made for it."""
     removals.detach_runs(sql, "user", name)
+    conversations.restart_all(sql, user=name)
     prefix = fingerprint(name)  # as `erasure.cache_name` begins
     for kind in ("cache", "request", "answer"):
         sql.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
@@ -43,6 +44,7 @@ def remove_agent(store: Store, agent: str, by: str) -> None:
     def remove(sql: Sql) -> None:
         store.write_changes(sql, [Change("agent", agent), *agent_leftovers(store, sql, agent)], by)
         removals.detach_runs(sql, "agent", agent)
+        conversations.restart_all(sql, agent=agent)
 
     cancel_runs(store, "agent", agent, by)  # first, or a run could go on with the global settings in place of its own
     store.db.write(remove)

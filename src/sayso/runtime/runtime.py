@@ -2,15 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Collection, Iterable, Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from sayso.core.bounds import run_option
 from sayso.core.closing import Closing
+from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.errors import ConfigError, InvalidArguments, require_known
-from sayso.core.events import Marked, RunStarted
+from sayso.core.events import RunStarted
 from sayso.core.json import Json, JsonObject, dumps
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
@@ -22,6 +24,7 @@ from sayso.core.values import Caller, Context, Tier, moment, now, require_text, 
 from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
+from sayso.runtime.agents import AgentRegistry
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.credentials import database_passwords
 from sayso.runtime.profile import HasProfile, Profile, Supply
@@ -59,8 +62,7 @@ class Runtime(Closing):
         self.catalog = Catalog(self.store, [rule if isinstance(rule, Rule) else Rule(**rule) for rule in rules])
         self.catalog.add(tools)
         self.admin = Admin(self.catalog)
-        self.agents: dict[str, dict[str | None, HasProfile]] = {}
-        """The agent that was last made under each name, for each owner."""
+        self.agents = AgentRegistry()
         self._source_profiles: dict[Supply, Profile] = {}
 
     def scope(self, journal: Journal, agent: HasProfile) -> Scope:
@@ -68,11 +70,7 @@ class Runtime(Closing):
         return Scope(journal, self.catalog, self.limits, agent, self.shields)
 
     def _profile(self, agent: HasProfile | str | None, tool: str) -> Profile:
-        """An agent's profile, or with no agent of that name, one that has just the tool."""
-        if isinstance(agent, str) and (owners := self.agents.get(agent)):
-            if len(owners) > 1:
-                raise ConfigError(f"Several owners have an agent named {agent!r}. Pass the agent itself.")
-            return next(iter(owners.values())).profile
+        """An agent's profile. With no agent, or a name that only labels the call, one that has just the tool."""
         if agent is not None and not isinstance(agent, str):
             return agent.profile
         supply = self.catalog.locate(tool, to_call=True) or "*"
@@ -94,21 +92,21 @@ class Runtime(Closing):
         subject: Json = None,
         by: str | None = None,
         token: str | None = None,
-        thread: str | None = None,
-        untrusted: str | None = None,
-        doubted: Collection[str] = (),
+        conversation: Conversation | None = None,
+        model_turn: ModelTurn | None = None,
+        request: str | None = None,
         background: bool = False,
     ) -> Call:
         """Calls a tool through the pipeline, as a run of its own. A refusal is a status, not an exception.
 
         With an `agent`, the call has that agent's tools, role, settings and shields, and `role` can only narrow it;
         without one, `role` is `reader` unless given. A repeated `key` returns, or goes on with, the first call.
-        `untrusted` names untrusted content that the caller has read, and `doubted` the tools whose last calls may have
-        taken effect: both can make a call need approval. `thread` is a mark to list the run by.
+        The gateway and the adapters say which `conversation` and `model_turn` the call came in, and the gateway gives
+        the hash of its `request`, by which the same request finds the call again.
         """
         require_text("A tool's name", tool, longest=None)
         require_text("`by`", by, optional=True)
-        profile = self._profile(agent, tool)
+        profile = self._profile((isinstance(agent, str) and self.agents.named(agent)) or agent, tool)
         tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
         try:
             raw = (
@@ -122,18 +120,19 @@ class Runtime(Closing):
             tool = only.full_name
         toolbox = await self.catalog.toolbox(profile)
         caller, subject = profile.caller(user, token, tiers), run_option("subject", subject, self.limits)
-        start = RunStarted(caller=caller, by=by, subject=subject, background=background, of_agent=bool(profile.tiers))
+        start = RunStarted(
+            caller=caller,
+            by=by,
+            subject=subject,
+            background=background,
+            of_agent=bool(profile.tiers),
+            agent_instance=self.agents.instance_of(profile) if profile.tiers else None,
+            conversation_id=conversation.id if conversation else None,
+            model_turn=model_turn,
+        )
         scope_of = partial(self.scope, agent=profile)
         state = await direct.call_once(
-            self.store,
-            scope_of,
-            toolbox,
-            start,
-            tool,
-            raw,
-            key=key,
-            thread=thread,
-            marks=Marked(untrusted=untrusted, doubted=tuple(doubted)),
+            self.store, scope_of, toolbox, start, tool, raw, key=key, conversation=conversation, request_hash=request
         )
         return next(iter(state.calls.values())).view(state.start.caller)
 
@@ -146,9 +145,8 @@ class Runtime(Closing):
             )
         if not state.status.ended:
             caller, tool = state.start.caller, state.turn[0].tool
-            agent = agent or self.agents.get(caller.agent or "", {}).get(caller.owner)
-            if state.start.of_agent and agent is None:
-                raise ConfigError(f"The run {run_id} is a call for the agent {caller.agent!r}. Make that agent first.")
+            if agent is None and state.start.of_agent:
+                agent = self.agents.of_run(run_id, state.start)
             profile = self._profile(agent or caller.agent, tool)
             journal = await self.store.claim(run_id)
             await direct.go_on(self.scope(journal, profile))
@@ -160,7 +158,7 @@ class Runtime(Closing):
         return await asyncio.to_thread(self.store.view, state) if state.children else state.view()
 
     async def acancel(self, run_id: str, *, by: str | None = None) -> Run:
-        """Stops a run, whichever process has it. A write that was under way becomes `unknown`."""
+        """Stops a run, whichever process has it. A write that is under way runs to its end or its timeout."""
         return await self.aview((await owning.cancel(self.store, run_id, by)).state)
 
     async def avisible_tools(
@@ -183,7 +181,7 @@ class Runtime(Closing):
         return await decisions.approve(self.catalog, self.limits, self._loaded, call_id, by, arguments, tier)
 
     def _loaded(self, caller: Caller, tool: str) -> Operation | None:
-        agent = self.agents.get(caller.agent or "", {}).get(caller.owner)
+        agent = self.agents.latest(caller.agent, caller.owner)
         own = agent.profile.tools if agent else ()
         with suppress(ConfigError):
             found = next((op for op in own if isinstance(op, Operation) and op.full_name == tool), None)
@@ -201,7 +199,7 @@ class Runtime(Closing):
         return await decisions.submit(self.store, self.limits, call_id, result, by)
 
     async def aresolve(self, call_id: str, *, happened: bool, by: str) -> Call:
-        """Settles an unknown outcome. A call that did not happen runs again when its run resumes."""
+        """Settles an unknown or uncertain call. An unknown one that did not happen runs again when its run resumes."""
         return await decisions.resolve(self.store, call_id, happened, by)
 
     async def aset_setting(
@@ -219,7 +217,10 @@ class Runtime(Closing):
         return self.store.call(call_id)
 
     def runs(self, **wanted: Any) -> list[Run]:
-        """Runs, newest first, by `agent`, `user`, `tool`, `status`, `since`, `until`. Page with `limit`, `before`."""
+        """Runs, newest first, by `owner`, `agent`, `user`, `tool`, `status`, `since` and `until`.
+
+        Without a `limit` it gives all. For the next page, pass the last id as `before`.
+        """
         return [self.store.run(run) for run in self.store.db.read(partial(listings.runs, wanted=self._filter(wanted)))]
 
     def calls(self, **wanted: Any) -> list[Call]:
@@ -235,6 +236,8 @@ class Runtime(Closing):
                 wanted[key] = moment(now() - round(seconds(wanted[key]) * 1000))
         if (tool := wanted.get("tool")) and isinstance(found := self.catalog.locate(tool), Operation):
             wanted["tool"] = found.full_name
+        if wanted.get("limit") is None:
+            wanted["limit"] = sys.maxsize
         return Filter(**wanted)
 
     async def aget_run(self, run_id: str) -> Run:
@@ -249,16 +252,23 @@ class Runtime(Closing):
     async def acalls(self, **wanted: Any) -> list[Call]:
         return await asyncio.to_thread(self.calls, **wanted)
 
-    async def aerase(self, user: str, *, by: str | None = None) -> int:
-        """Removes the content of all a user's runs, cancelling those that are open. Returns how many there were."""
+    async def aerase(self, user: str, *, owner: str | None = None, by: str | None = None) -> int:
+        """Removes the content of all a user's runs, cancelling those that are open. Returns how many there were.
+
+        If the name occurs under several owners, `owner` must say whose user is meant. `""` stands for no owner.
+        """
         require_text("The user", user)
-        for status in ("paused", "running"):
-            while open_runs := await self.store.db.aread(
-                partial(listings.runs, wanted=Filter(user=user, status=status))
-            ):
-                for run_id in open_runs:
-                    await owning.cancel(self.store, run_id, by)
-        return await asyncio.to_thread(erasure.erase_user, self.store, user, by or system_user())
+        require_text("The owner", owner, optional=True)
+        if owner is None:
+            owners = await self.store.db.aread(partial(erasure.owners_of, user=user))
+            if len(owners) > 1:
+                names = ", ".join(map(repr, owners[:10]))
+                raise ConfigError(f"Several owners have a user {user!r}: {names}. Give the owner whose user is meant.")
+            owner = owners[0] if owners else ""
+        while open_runs := await self.store.db.aread(partial(erasure.open_runs_of, owner=owner, user=user)):
+            for run_id in open_runs:
+                await owning.cancel(self.store, run_id, by)
+        return await asyncio.to_thread(erasure.erase_user, self.store, owner, user, by or system_user())
 
     async def amaintain(self) -> None:
         """Expires approvals, marks crashed writes as unknown, applies the retention period and seals the log."""

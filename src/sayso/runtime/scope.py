@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -37,6 +37,7 @@ class Stop(Exception):
     text: str
     rule: str = ""
     error: str | None = None
+    repeats: str | None = None
 
 
 class Drained(BaseException):
@@ -103,7 +104,7 @@ class Scope:
         self.adopt_profile()
         return (await self.catalog.toolbox(self.profile, revision)).called_by(self.caller.via)
 
-    def context(self, call: CallState | None = None) -> Context:
+    def context(self, call: CallState | None = None, idempotency_key: str | None = None) -> Context:
         """A tool's own copy of what it may know."""
         start, call_id = self.state.start, call.id if call else ""
         answered = call and call.answered
@@ -113,7 +114,7 @@ class Scope:
             agent=start.caller.agent,
             run_id=self.state.id,
             call_id=call_id,
-            idempotency_key=call_id,
+            idempotency_key=idempotency_key or (call.idempotency_key if call else ""),
             subject=plain(start.subject),
             state=plain(self.state.tool_state) if self.state.tool_state else {},
             answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
@@ -144,26 +145,31 @@ class Scope:
             )
         return Checked(screening.value, screening.blocked, screening.changed, screening.flagged)
 
-    def mark(self, untrusted: str | None, doubted: Iterable[str] = ()) -> None:
-        """Records that the run has read untrusted content, or inherits doubt, unless that is known already."""
-        untrusted = None if self.state.untrusted else untrusted
-        new = sorted(set(doubted).difference(self.state.doubted))
-        if untrusted or new:
-            self.journal.add(Marked(untrusted=untrusted, doubted=tuple(new)))
+    def mark(self, untrusted: str | None, *, inherited: bool = False) -> None:
+        """Records that the run has read untrusted content, unless that is known already."""
+        if untrusted and not self.state.untrusted:
+            self.journal.add(Marked(untrusted=untrusted, inherited=inherited))
+
+    def and_callers(self) -> Iterator["Scope"]:
+        """This run's scope, and then those of the agents that called it, innermost first."""
+        yield self
+        if self.outer:
+            yield from self.outer.and_callers()
 
     def stop(self, call: CallState, stop: Stop, policy: str = "") -> None:
-        """Ends a call that is not going to run."""
-        self.journal.add(
-            Ended(
-                call=call.id,
-                tool=call.tool,
-                status=stop.status,
-                content=self.shorten(stop.text) + " An earlier attempt may have taken effect." * call.may_have_acted,
-                rule=stop.rule,
-                policy=policy,
-                error=stop.error and self.shorten(stop.error),
-            )
+        """Ends a call that is not going to run. If an earlier attempt at it was lost, it is uncertain."""
+        warning = " An earlier attempt may have taken effect." if call.may_have_acted else ""
+        ended = Ended(
+            call=call.id,
+            tool=call.tool,
+            status=stop.status,
+            content=stop.text + warning,
+            rule=stop.rule,
+            policy=policy,
+            error=stop.error,
+            repeats=stop.repeats,
         )
+        self.journal.add(ended.but(status=CallStatus.FAILED, doubt=True) if warning and call.was_lost else ended)
 
 
 async def is_enabled(operation: Operation, ctx: Context, limits: Limits) -> bool:

@@ -14,7 +14,7 @@ from mcp.shared import inbound
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError, ToolError
-from sayso.core.json import Json, JsonObject, dumps
+from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.operation import Invocation
 from sayso.core.progress import progress_listener
 from sayso.core.values import Answer, Result
@@ -29,6 +29,8 @@ CLIENT = {"name": "sayso", "version": version("sayso")}
 MAX_PAGES, MAX_TOOLS = 1000, 10_000
 AFTER_HANDLER = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
 """Errors that the SDKs also send once the tool has run, and then with HTTP 400 all the same."""
+HELD_BY_SAYSO = ("pending", "invalid", "denied", "blocked", "limited", "rejected")
+"""What another Sayso's gateway says of a call that it did not carry out, so that to send it again is safe."""
 
 
 class McpLink(Link):
@@ -239,4 +241,7 @@ def _result(raw: JsonObject) -> Result:
     audit = {key: raw[key] for key in raw.keys() - {"content", "structuredContent", "isError", "resultType"}}
     if isinstance(meta := audit.get("_meta"), dict):
         meta.pop(types.SERVER_INFO_META_KEY, None)  # the same on every result
-    return result_of(blocks, structured, failed=bool(raw.get("isError")), audit=audit)
+    result = result_of(blocks, structured, failed=bool(raw.get("isError")), audit=audit)
+    if result.failed and isinstance(meta, dict) and meta.get("sayso/status") in HELD_BY_SAYSO:
+        raise ToolError(as_text(result.content))
+    return result

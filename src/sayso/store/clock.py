@@ -37,6 +37,11 @@ def safe_now(sql: Sql) -> int:
     return read(sql).safe
 
 
+def has_passed(sql: Sql, at: int | None) -> bool:
+    """Whether a time has certainly come. It reads the store only if the clock says so."""
+    return at is not None and at <= now() and at <= safe_now(sql)
+
+
 def read(sql: Sql) -> Reading:
     """The clock now, judged by the reading that the store last noted."""
     at = now()

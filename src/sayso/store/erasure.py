@@ -7,6 +7,7 @@ from sayso.core.errors import StoreError
 from sayso.core.events import Changed
 from sayso.core.json import fingerprint
 from sayso.core.values import first_id, new_id, now
+from sayso.store import conversations, writes
 from sayso.store.driver import Sql
 from sayso.store.migrations import read_meta, write_meta
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
+_OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
 _AT_ONCE = 500
 PURGE_WAIT = 120.0
 """Seconds that an erasure waits for readers, such as an export, that began before it."""
@@ -25,13 +27,25 @@ def cache_name(user: str | None, *parts: object) -> str:
     return fingerprint(user) + fingerprint(*parts)
 
 
-def erase_user(store: "Store", user: str, by: str) -> int:
-    """Erases the user's ended runs and cached results. Returns how many runs."""
+def owners_of(sql: Sql, user: str) -> list[str]:
+    """The owners under which a user's name has runs. `""` stands for no owner."""
+    query = "SELECT DISTINCT coalesce(owner, '') FROM runs WHERE user_id = ?"
+    return sorted(owner for (owner,) in sql.execute(query, (user,)).fetchall())
+
+
+def open_runs_of(sql: Sql, owner: str, user: str) -> list[str]:
+    query = f"SELECT id FROM runs WHERE {_OF_USER} AND status IN ('running', 'paused') ORDER BY id"
+    return [run for (run,) in sql.execute(query, (user, owner)).fetchall()]
+
+
+def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
+    """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
     with store.db.transaction() as sql:
         mark = fingerprint(user)
         sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (mark, mark + "~"))
+        writes.erase(sql, owner, user)
         request_purge(sql)
-    erased = _erase(store, "user_id = ?", (user,), "a user's runs", by)
+    erased = _erase(store, _OF_USER, (user, owner), "a user's runs", by)
     _await_purge(store)
     return erased
 
@@ -83,12 +97,14 @@ def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str
     erased = 0
     while True:
         with store.db.transaction() as sql:
-            runs = sql.execute(
-                f"SELECT id FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}", values
-            ).fetchall()
-            if runs:
+            query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}"
+            rows = sql.execute(query, values).fetchall()
+            if runs := [(run,) for run, _ in rows]:
                 sql.executemany("UPDATE events SET data = NULL WHERE run = ?", runs)
-                sql.executemany("UPDATE runs SET erased = 1, user_id = NULL, thread = NULL WHERE id = ?", runs)
+                sql.executemany(
+                    "UPDATE runs SET erased = 1, user_id = NULL, thread = NULL, request = NULL WHERE id = ?", runs
+                )
+                conversations.forget_erased(sql, {thread for _, thread in rows if thread})
                 request_purge(sql)
                 store.log(sql, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])
         erased += len(runs)

@@ -34,15 +34,24 @@ def new_holder() -> str:
 
 def is_dead(process: str) -> bool:
     """True only if it is certain. Of a process elsewhere, nothing is known."""
+    return _status_of(process) in ("zombie", "dead")
+
+
+def is_frozen(process: str) -> bool:
+    """Whether it is a process on this machine that is suspended, and could still wake and write."""
+    return _status_of(process) in ("stopped", "tracing-stop")
+
+
+def _status_of(process: str) -> str | None:
     space, _, pid = process.partition(":")
     if space != _pid_space():
-        return False
+        return None
     import psutil  # needed only after a crash
 
     try:
-        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+        return str(psutil.Process(int(pid)).status())
     except psutil.NoSuchProcess:
-        return True
+        return "dead"
 
 
 def is_gone(holder: str) -> bool:

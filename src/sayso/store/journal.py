@@ -7,15 +7,16 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.core.errors import Conflict
-from sayso.core.events import CancelRequested, Event, Started
+from sayso.core.events import CancelRequested, Ended, Event, Marked, Started
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import Share, now
-from sayso.store import counters, worklog
+from sayso.core.values import Severity, Share, now
+from sayso.store import conversations, counters, worklog, writes
 from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
 from sayso.store.holders import held
+from sayso.store.writes import Write
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -29,8 +30,10 @@ class Proposal:
     data: str
     tentative: bool = False
     shares: Sequence[Share] = ()
-    revision: str | None = None
-    """That of the configuration which it was decided under, if it holds only while that does."""
+    holds: Callable[[Sql, str], bool] | None = None
+    """Asked in the transaction, with the configuration's revision: is all still true that the event was decided on?"""
+    write: Write | None = None
+    """For the start of a write, what to record of it."""
     follows: CallStatus | None = None
     """For a tentative event, the status that its call had when the event was checked."""
     taken: bool = False
@@ -76,10 +79,16 @@ class Journal:
             data = encode(event := secrets.clean(event), self._salt)
         return Proposal(event, data)
 
-    async def propose(self, event: Event, shares: Sequence[Share] = (), revision: str | None = None) -> Proposal:
-        """Commits an event, unless its call or the configuration has moved on, or a limit has no room for it."""
+    async def propose(
+        self,
+        event: Event,
+        shares: Sequence[Share] = (),
+        holds: Callable[[Sql, str], bool] | None = None,
+        write: Write | None = None,
+    ) -> Proposal:
+        """Commits an event, unless its call has moved on, it no longer `holds`, or a limit has no room for it."""
         proposal = self._prepare(event)
-        proposal.tentative, proposal.shares, proposal.revision = True, shares, revision
+        proposal.tentative, proposal.shares, proposal.holds, proposal.write = True, shares, holds, write
         proposal.follows = self._status_of(event)
         self._staged.append(proposal)
         try:
@@ -146,6 +155,8 @@ class Journal:
             proposal.taken = not proposal.tentative or self._admits(sql, proposal, unseen, head.revision or "")
             if proposal.tentative and proposal.taken:
                 unseen.append(event)
+            if proposal.taken:
+                self._keep_records(sql, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
         seq = worklog.append(sql, run, head, events) if events else head.seq
         if released:
@@ -157,15 +168,27 @@ class Journal:
 
     def _admits(self, sql: Sql, proposal: Proposal, news: list[Event], revision: str) -> bool:
         event = proposal.event
-        if proposal.revision not in (None, revision):
-            return False
         if event.call and any(other.call == event.call for other in news):
             return False
         if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):
             return False
+        if proposal.holds and not proposal.holds(sql, revision):
+            return False
         if proposal.shares:
             proposal.exceeded = counters.reserve(sql, event.call, proposal.shares)
         return proposal.exceeded is None
+
+    def _keep_records(self, sql: Sql, proposal: Proposal) -> None:
+        """Updates what later runs must know: the record of writes, and what the conversation has read."""
+        event, state = proposal.event, self.state
+        if isinstance(event, Started):
+            if proposal.write:
+                writes.begin(sql, proposal.write, event.idempotency_key or event.call)
+        elif event.call and (started := state.calls[event.call].started) and started.severity is not Severity.READ_ONLY:
+            writes.follow(sql, started, event)
+        is_new = isinstance(event, Ended) or (isinstance(event, Marked) and not event.inherited)
+        if is_new and (untrusted := getattr(event, "untrusted", None)) and state.conversation_id:
+            conversations.note_seen(sql, state.conversation_id, conversations.Seen(untrusted))
 
     def _take_in(self, staged: list[Proposal], seq: int, news: list[Event]) -> None:
         self.seq, self._create = seq, None

@@ -53,24 +53,24 @@ class Key:
     def text(self) -> str:
         return _text(self.secret)
 
-    def _derive(self, purpose: str) -> bytes:
+    def derive(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"sayso {purpose}".encode(), "sha256")
 
     @cached_property
     def fingerprint(self) -> str:
-        return self._derive("fingerprint")[:8].hex()
+        return self.derive("fingerprint")[:8].hex()
 
     @cached_property
     def _cipher(self) -> "AESGCM":
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        return AESGCM(self._derive("encryption"))
+        return AESGCM(self.derive("encryption"))
 
     @cached_property
     def _signer(self) -> "Ed25519PrivateKey":
         from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-        return Ed25519PrivateKey.from_private_bytes(self._derive("signing"))
+        return Ed25519PrivateKey.from_private_bytes(self.derive("signing"))
 
     @property
     def public(self) -> str:

@@ -6,11 +6,14 @@ from datetime import datetime
 from itertools import product
 
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import call_id, first_id, run_id_of
+from sayso.core.values import call_id, first_id, now, run_id_of
 from sayso.store import tool_names
 from sayso.store.clock import safe_now
 from sayso.store.driver import Sql
 
+UNCERTAIN = "uncertain"
+"""In place of a status: the failed calls of the last day that may have taken effect, and are not settled."""
+_IS_UNCERTAIN = "c.id IN (SELECT call FROM writes WHERE status <> 'ok' AND status = 'uncertain' AND expires > ?)"
 _PAGE = 200
 _ID = re.compile(r"(?:run|call)_([0-9a-f]{6,})…?")
 _NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
@@ -20,6 +23,7 @@ _NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # as the partial index says 
 class Filter:
     """What to list. `since` and `until` go by when the run started. `before` is the last id of the page before."""
 
+    owner: str | None = None
     agent: str | None = None
     user: str | None = None
     tool: str | None = None
@@ -32,8 +36,6 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None
     thread: str | None = None
-    marked: bool = False
-    """Only runs that read untrusted content, or have had a write in doubt."""
     changes: bool = False
     """List the changes to rules, settings and the like, instead of the work."""
     before: str | None = None
@@ -41,7 +43,7 @@ class Filter:
 
 
 def _of_runs(wanted: Filter) -> dict[str, object]:
-    return {"r.agent": wanted.agent, "r.user_id": wanted.user, "r.thread": wanted.thread}
+    return {"r.owner": wanted.owner, "r.agent": wanted.agent, "r.user_id": wanted.user, "r.thread": wanted.thread}
 
 
 def _led_by_sparsest(sql: Sql, columns: dict[str, object]) -> tuple[str, dict[str, object]]:
@@ -81,12 +83,17 @@ def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, lim
     return [found for (found,) in rows.fetchall()]
 
 
+def call_status(word: str) -> str:
+    """A status to list calls by, as it is stored. Raises ConfigError."""
+    return UNCERTAIN if word.strip().lower() == UNCERTAIN else str(CallStatus(word))
+
+
 def calls(sql: Sql, wanted: Filter) -> list[str]:
     """The ids of the calls that match."""
     first, past = (f"call_{run[4:]}" for run in _span(wanted))
     prefix = f"call_{_searched_id(wanted)}"
     first, past = max(first, prefix), min(past, prefix + "~")
-    statuses = {str(CallStatus(word)) for word in wanted.status.split(",")} if wanted.status else {""}
+    statuses = set(map(call_status, wanted.status.split(","))) if wanted.status else {""}
     found: list[str] = []
     for tool, status in product(tool_names.matching(sql, wanted.tool, _searched_words(wanted)), statuses):
         found += _calls_between(sql, replace(wanted, tool=tool, status=status), first, past)
@@ -98,13 +105,14 @@ def calls(sql: Sql, wanted: Filter) -> list[str]:
 
 def _calls_between(sql: Sql, wanted: Filter, first: str, past: str) -> list[str]:
     """The calls in a range of ids, for at most one tool and one status."""
-    status = wanted.status
+    status = "failed" if wanted.status == UNCERTAIN else wanted.status
     indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
     leader, conditions = _led_by_sparsest(sql, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
     conditions |= {
         "c.id >= ?": first,
         "c.id < ?": min(past, wanted.before or past),
         "c.status || '' = ?": status or None,
+        _IS_UNCERTAIN: now() if wanted.status == UNCERTAIN else None,
     }
     query, order = (
         "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run" + _NOT_OK * (leader == "c.status"),
@@ -127,24 +135,21 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
     first, past = _span(wanted)
     _, conditions = _led_by_sparsest(sql, {"r.status": status, **_of_runs(wanted)})
     conditions |= {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past)}
-    query = (
-        f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
-        + " AND r.marked = 1" * wanted.marked
-    )
+    query = f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
     return _select(sql, query, conditions, "r.id", wanted.limit)
 
 
 def _is_run_status(word: str) -> bool:
-    if "," in word:
+    if "," in word or word.strip().lower() == UNCERTAIN:
         return False
     return word.strip().lower() in list(RunStatus) or word.strip().lower() not in list(CallStatus)
 
 
-def _runs_by_calls(sql: Sql, wanted: Filter, call_status: str | None, run_status: str | None) -> list[str]:
+def _runs_by_calls(sql: Sql, wanted: Filter, of_call: str | None, run_status: str | None) -> list[str]:
     found: list[str] = []
     before = wanted.before
     while len(found) < wanted.limit:
-        page = calls(sql, replace(wanted, status=call_status, before=before and call_id(before, 0), limit=_PAGE))
+        page = calls(sql, replace(wanted, status=of_call, before=before and call_id(before, 0), limit=_PAGE))
         if not page:
             break
         for before in dict.fromkeys(map(run_id_of, page)):

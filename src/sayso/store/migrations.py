@@ -75,6 +75,26 @@ MIGRATIONS = [
         count BIGINT NOT NULL, total DOUBLE PRECISION NOT NULL,
         PRIMARY KEY (hours, kind, slot, tool, key)
     ) {clustered};
+    ALTER TABLE runs ADD COLUMN turn INTEGER;
+    ALTER TABLE runs ADD COLUMN request {id};
+    DROP INDEX runs_marked;
+    DROP INDEX runs_by_thread;
+    CREATE INDEX runs_by_thread ON runs (thread, turn) WHERE thread IS NOT NULL;
+    CREATE INDEX runs_by_request ON runs (request, id) WHERE request IS NOT NULL;
+    CREATE TABLE conversations (
+        id {id} PRIMARY KEY, owner TEXT, agent TEXT, user_id TEXT, token TEXT, key TEXT, idle_ms BIGINT,
+        turns INTEGER NOT NULL, first_turn INTEGER NOT NULL DEFAULT 1, active_at BIGINT NOT NULL,
+        untrusted TEXT, paged INTEGER NOT NULL DEFAULT 0
+    ) {clustered};
+    CREATE INDEX conversations_by_user ON conversations (user_id, agent) WHERE user_id IS NOT NULL;
+    CREATE INDEX conversations_by_token ON conversations (token) WHERE token IS NOT NULL;
+    CREATE TABLE writes (
+        call {id} PRIMARY KEY, digest {id} NOT NULL, tool TEXT NOT NULL, owner TEXT, user_id TEXT, conversation {id},
+        status TEXT NOT NULL, expires BIGINT, idempotency_key TEXT NOT NULL, reported INTEGER NOT NULL DEFAULT 0,
+        message TEXT, reply TEXT, turns INTEGER NOT NULL, refused_in TEXT
+    ) {clustered};
+    CREATE INDEX writes_unsettled ON writes (digest) WHERE status <> 'ok';
+    CREATE INDEX writes_by_conversation ON writes (conversation) WHERE conversation IS NOT NULL;
     CREATE INDEX runs_by_owner ON runs (owner, id) WHERE owner IS NOT NULL
     """,
 ]
@@ -111,4 +131,9 @@ def migrate(driver: Driver, sql: Sql) -> None:
             sql.execute(statement)
     if found == 1:
         period_totals.fill(sql)
+        from sayso.store import upgrade_conversations  # it builds on modules that import this one
+
+        upgrade_conversations.fill(sql)
+    if found < 2:
+        sql.execute("ALTER TABLE runs DROP COLUMN marked")  # only now that the upgrade has read it
     write_meta(sql, "format", str(len(MIGRATIONS)))

@@ -13,7 +13,7 @@ from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
 from sayso.store.keys import Key
 
-ENCRYPTED = ("setting", "secret", "cache", "agent", "answer")
+ENCRYPTED = ("hash key", "setting", "secret", "cache", "agent", "answer")
 LONGEST_NAME = 2000
 """PostgreSQL cannot index much more."""
 
@@ -58,5 +58,5 @@ def log(sql: Sql, changes: Sequence[Changed]) -> None:
     """Puts changes in the worklog, as a run of their own."""
     run, start = new_id("run"), RunStarted(caller=Caller(tiers=()))
     events: list[Event] = [start, *changes, RunMoved(status=RunStatus.COMPLETED)]
-    worklog.create(sql, run, start, "change", None, None, None)
+    worklog.create(sql, run, start, "change")
     worklog.append(sql, run, worklog.Head(), [(event, encode(event, new_salt())) for event in events])

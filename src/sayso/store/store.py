@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from sayso.core.calls import CallState
+from sayso.core.conversation import Conversation
 from sayso.core.errors import ConfigError, DamagedRun, NotFound
 from sayso.core.events import CancelRequested, Changed, RunStarted
 from sayso.core.json import Json
@@ -14,7 +15,7 @@ from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
-from sayso.store import clock, counters, damage, erasure, holders, migrations, process, records, seals, worklog
+from sayso.store import clock, counters, damage, erasure, holders, migrations, process, records, seals, worklog, writes
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
 from sayso.store.entries import Entry, fold
@@ -80,13 +81,30 @@ class Store:
             self.secrets.learn(self._key.text)
         return self._key
 
+    def hash_key(self, sql: Sql) -> bytes:
+        """The key under which equal writes are matched. It outlasts a rotation, as the hashes cannot be made again."""
+        first = self.key(sql).derive("equal writes")
+        kept = self.read_records(sql, "hash key", "writes")
+        return bytes.fromhex(kept["writes"]) if kept else first
+
     def start(
-        self, event: RunStarted, *, run_id: str = "", thread: str | None = None, key: str | None = None
+        self,
+        event: RunStarted,
+        *,
+        run_id: str = "",
+        conversation: Conversation | None = None,
+        key: str | None = None,
+        request: str | None = None,
     ) -> Journal:
         """A new run, owned by the caller. Its first commit stores it, or raises Conflict if the `key` is taken."""
         state, holder = RunState(run_id or new_id("run"), self.secrets.clean(event)), holders.new_holder()
+        if event.conversation is not None:
+            conversation = Conversation.of_agent(event.caller, event.conversation)
         kind = "agent" if event.model else "call"
-        create = partial(worklog.create, run=state.id, start=event, kind=kind, holder=holder, thread=thread, key=key)
+
+        def create(sql: Sql) -> None:
+            worklog.create(sql, state.id, event, kind, holder, conversation=conversation, key=key, request=request)
+
         return Journal(self, state, 0, holder, create)
 
     async def claim(self, run_id: str) -> Journal:
@@ -222,6 +240,7 @@ class Store:
             safe = clock.safe_now(sql)
             sql.execute("DELETE FROM records WHERE expires <= ?", (safe,))
             counters.sweep(sql)
+            writes.sweep(sql, safe)
         if self.retention:
             erasure.apply_retention(self, safe - round(self.retention * 1000))
         self.seal()
@@ -247,6 +266,7 @@ class Store:
                 raise ConfigError("SAYSO_NEW_KEY is the key that the store has now.")
             if not in_environment:
                 new.save(migrations.read_meta(sql, "id"))
+            self.write_record(sql, "hash key", "writes", self.hash_key(sql).hex())
             records.encrypt_again(sql, old, new)
             self.log(sql, [Changed(what="key", name=new.fingerprint, by=by)])
             migrations.write_meta(sql, "key", new.fingerprint)

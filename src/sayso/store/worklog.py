@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
+from sayso.core.conversation import Conversation
 from sayso.core.errors import Conflict, NotFound
-from sayso.core.events import Asked, Decided, Ended, Event, Marked, RunMoved, RunStarted
-from sayso.core.status import CallStatus
+from sayso.core.events import Asked, Decided, Ended, Event, RunMoved, RunStarted
 from sayso.core.values import now
-from sayso.store import counters
+from sayso.store import conversations, counters
 from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
 from sayso.store.recount import changed_nothing
 
-_INDEXED = (Ended, Decided, Marked, RunMoved)
+_INDEXED = (Ended, Decided, RunMoved)
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
 
 
@@ -30,31 +30,36 @@ class Head(NamedTuple):
 
 
 def create(
-    sql: Sql, run: str, start: RunStarted, kind: str, holder: str | None, thread: str | None, key: str | None
+    sql: Sql,
+    run: str,
+    start: RunStarted,
+    kind: str,
+    holder: str | None = None,
+    *,
+    conversation: Conversation | None = None,
+    key: str | None = None,
+    request: str | None = None,
 ) -> None:
     """Adds a run with no events yet."""
     if key and find(sql, key):
         raise Conflict("Another process has just started a run with this key.")
     caller, lease = start.caller, now() + LEASE_MS if holder else 0
+    thread, turn = (conversation.id, conversations.join(sql, conversation, start)) if conversation else (None, None)
     sql.execute(
-        "INSERT INTO runs"
-        " (id, at, kind, agent, user_id, status, root, thread, key, background, seq, head, holder, lease)"
-        " VALUES (?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, 0, ?, ?, ?)",
+        "INSERT INTO runs (id, at, kind, owner, agent, user_id, root, thread, turn, key, request, background,"
+        " head, holder, lease, status, seq) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running', 0)",
         (
-            run,
-            start.at,
-            kind,
-            caller.agent,
-            caller.user,
-            start.root,
-            thread,
-            key,
-            int(start.background),
-            b"",
-            holder,
-            lease,
+            *(run, start.at, kind, caller.owner, caller.agent, caller.user),
+            *(start.root, thread, turn, key, request, int(start.background)),
+            *(b"", holder, lease),
         ),
     )
+
+
+def latest_of_request(sql: Sql, request: str) -> tuple[str, str] | None:
+    """The id and status of the latest run that was made for a gateway request."""
+    rows = sql.execute("SELECT id, status FROM runs WHERE request = ? ORDER BY id DESC LIMIT 1", (request,)).fetchall()
+    return (rows[0][0], rows[0][1]) if rows else None
 
 
 def find(sql: Sql, key: str) -> str | None:
@@ -111,8 +116,6 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
 def _index(sql: Sql, run: str, event: Event) -> None:
     if isinstance(event, RunMoved):
         sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
-    elif isinstance(event, Marked) or event.status is CallStatus.UNKNOWN or (isinstance(event, Ended) and event.doubt):
-        sql.execute("UPDATE runs SET marked = 1 WHERE id = ?", (run,))
     elif changed_nothing(event):
         counters.give_back(sql, event.call)
 

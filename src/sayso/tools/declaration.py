@@ -57,7 +57,7 @@ class Declaration:
         async def run(invocation: Invocation) -> Any:
             if external or function is None:
                 raise ConfigError(f"Tool {self.options['name']} is external: submit its result instead of running it.")
-            return await call_any(plan.bind(function, invocation), invocation.ctx.call_id)
+            return await call_any(plan.bind(function, invocation), "tool")
 
         hooks = {name: _ADAPTERS[name](hook.bound(owner)) for name, hook in self.hooks.items()}
         kinds = [kind for p in (plan, *(hook.plan for hook in self.hooks.values())) for kind in p.injected.values()]

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-from sayso.core.values import now
-from sayso.server.gateway import marks
 from sayso.server.gateway.marks import reset_mark, untrusted_mark
 from tests.kit import whole_log
 from tests.server.gateway.kit import call_of, connected, ledger, status
@@ -31,27 +29,31 @@ async def test_the_mark_holds_on_every_server_until_an_admin_resets_it(serve, lo
     assert f'"what":"mark","name":"{token.id}","by":"dana"' in whole_log(one.project.runtime)
 
 
-async def test_the_mark_lapses_only_after_an_idle_hour(live, token, monkeypatch):
-    def at(minutes):
-        monkeypatch.setattr(marks, "now", lambda: now() + minutes * 60_000)
+async def test_the_mark_lapses_only_after_an_idle_hour(live, token):
+    def idle(minutes):
+        """Has this many minutes pass for the conversation."""
+        query = "UPDATE conversations SET active_at = active_at - ?"
+        live.project.runtime.store.db.write(lambda sql: sql.execute(query, (minutes * 60_000,)) and None)
 
     async with connected(live, token) as client:
         await client.call_tool("read_mail")
-        at(59)
+        idle(59)
         await client.call_tool("get_order", {"order": "A1"})
-        at(118)
+        idle(59)
         assert await write(client, "a") == "pending"
-        at(180)
+        idle(61)
         assert await write(client, "b") == "ok"
 
 
-async def test_reading_on_in_an_untrusted_result_marks_again(live):
+async def test_after_a_reset_an_earlier_untrusted_result_cannot_be_read_on(live):
     token, bearer = live.accounts.create_token("desk", agent="support", by="test")
     async with connected(live, bearer) as client:
         first = await client.call_tool("catalogue", {"size": 60_000, "untrusted": True})
+        read_on = "sayso_read_result", {"call_id": call_of(first), "offset": 50_000}
+        assert status(await client.call_tool(*read_on)) == "ok"
         reset_mark(live.project.runtime.store, token.id, "dana")
-        await client.call_tool("sayso_read_result", {"call_id": call_of(first), "offset": 50_000})
-        assert await write(client, "a") == "pending"
+        assert status(await client.call_tool(*read_on)) == "failed"
+        assert await write(client, "a") == "ok"
 
 
 def test_marks_need_no_sdk_and_stdio_needs_no_web_framework():

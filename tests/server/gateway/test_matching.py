@@ -92,10 +92,24 @@ async def test_racing_on_two_servers_gated_calls_are_one_and_ungated_ones_are_ma
             [waiting] = set(map(call_of, await race(*gated)))
             await runtime.aapprove(waiting, by="dana")
             assert sorted(map(status, await race(*gated))) == ["ok"] + ["ok again"] * 7
-        for ungated in [("add_note", {"text": "small"}), ("get_order", {"order": "small"})]:
-            results = await race(*ungated)
-            assert (len(set(map(call_of, results))), set(map(status, results))) == (8, {"ok"})
+        reads = await race("get_order", {"order": "small"})
+        assert (len(set(map(call_of, reads))), set(map(status, reads))) == (8, {"ok"})
+        await runtime.admin.aset_rule(Rule(source="shop", operation="add_note", repeats="allow"))
+        writes = await race("add_note", {"text": "small"})
+        assert (len(set(map(call_of, writes))), set(map(status, writes))) == (8, {"ok"})
     assert ledger(one.project) == ["refund A1 500", "note big"] + ["note small"] * 8
+
+
+async def test_equal_writes_that_were_all_sent_before_the_first_ended_run_once(serve, location, monkeypatch):
+    one, two, arrived, attend = serve(store=location), serve(store=location), [], desk.Desk._attend
+    monkeypatch.setattr(desk.Desk, "_attend", lambda *given: arrived.append(1) or attend(*given))
+    token = one.token(agent="support")
+    async with connected(one, token) as first, connected(two, token, mode="legacy") as second:
+        requests = asyncio.gather(*(client.call_tool(*SHIP) for client in (first, second) * 4))
+        await until(lambda: len(arrived) == 8 and ledger(one.project))
+        (one.project.folder / "go").touch()
+        assert sorted(status(each).split()[0] for each in await requests) == ["limited"] * 7 + ["ok"]
+    assert ledger(one.project) == ["ship A1"]
 
 
 @pytest.mark.parametrize("finished", [False, True])
@@ -115,6 +129,7 @@ async def test_a_write_whose_client_left_is_finished_and_collected_not_repeated(
             await until(lambda: runtime.calls(status="ok"))
         asyncio.get_running_loop().call_later(0.1, go.touch)
         assert status(await client.call_tool(*SHIP)) == "ok again"
+        assert status(await client.call_tool(*SHIP)) == "limited"
         assert ledger(live.project) == ["ship A1"]
         assert status(await client.call_tool(*SHIP)) == "ok"
 

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sayso import Rule
 from sayso.server.gateway import shortcut
 from sayso.server.gateway.http import Gateway
 
@@ -39,6 +40,7 @@ def answer(client, request):
 
 def test_a_request_with_any_one_change_gets_the_sdks_answer(live, token):
     client = live.client(token)
+    live.project.runtime.admin.set_rule(Rule(source="shop", operation="add_note", repeats="allow"))
 
     @settings(max_examples=200)
     @given(*map(st.sampled_from, (REVISIONS[:1] * 3 + REVISIONS, CALLS, [None, *PLACES], [..., *ODD])))

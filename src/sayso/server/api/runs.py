@@ -9,10 +9,9 @@ from fastapi import Depends, Header, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
-from sayso.agent.conversation import thread_of
 from sayso.agent.options import RunOptions
+from sayso.core.conversation import Conversation
 from sayso.core.errors import Forbidden, NotFound
-from sayso.core.events import RunStarted
 from sayso.core.json import Json, JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
@@ -156,7 +155,7 @@ async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation
         visitor.require_agent(wanted.agent or "")
         user = wanted.user if token else wanted.user or visitor.name
         caller = (await site.aagent(wanted.agent or "")).profile.caller(user, token.id if token else None)
-        thread = thread_of(RunStarted(caller=caller, conversation=conversation))
+        thread = Conversation.of_agent(caller, conversation).id
         wanted = replace(wanted, thread=thread, agent=None, user=None)
 
     def show(run_id: str) -> RunView | None:

@@ -4,13 +4,14 @@ import asyncio
 import logging
 import time
 import weakref
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from sayso.agent import own_tools
+from sayso.core.conversation import ModelTurn
 from sayso.core.errors import Conflict, SaysoError
 from sayso.core.json import JsonObject, as_text
 from sayso.core.messages import ToolSpec
@@ -20,8 +21,10 @@ from sayso.core.values import moment, now
 from sayso.runtime import Runtime
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.server.gateway import matching
-from sayso.server.gateway.marks import Marks, add_marks, read_marks
 from sayso.server.gateway.matching import Client, Latest
+from sayso.store import conversations
+from sayso.store.conversations import Seen
+from sayso.store.driver import Sql
 
 WAIT_SECONDS = 10.0
 FIRST_CLAIM_MS = 1000
@@ -75,29 +78,31 @@ class Desk:
     async def tools(self, client: Client) -> list[tuple[ToolSpec, Governed | None]]:
         """What the client may call now, each with what policy says of it. Sayso's own tool has no policy."""
         visible = await self._runtime.avisible_tools(client.agent, user=client.user)
-        paging = [(own_tools.PAGING.spec, None)] if (await self._marks(client)).paged else []
+        paging = [(own_tools.PAGING.spec, None)] if (await self._seen(client)).paged else []
         return [*((tool.spec, tool) for tool in visible), *paging]
 
     async def call(self, request: Request) -> Outcome:
-        """Makes the call, or goes on with the one that it repeats. Its marks are on disk before this returns."""
+        """Makes the call, or goes on with the one that it repeats. What the client is given is on disk first."""
         client = request.client
         tool = (request.toolbox or await self._runtime.catalog.toolbox(client.agent.profile)).find(request.name)
         name = tool.operation.wire_name if tool else request.name
-        thread, marks = client.thread(name, request.arguments), await self._marks(client)
-        if marks.stale:
-            await add_marks(self._store, client.token)
-        if name in marks.pausing or matching.may_wait(tool, bool(marks.untrusted)):
-            outcome = await self._apart(request, thread)
-        else:
-            outcome = Outcome(await self._make(request, thread, marks))
-            if not outcome.call.status.settled:
-                await add_marks(self._store, client.token, pausing=name)
-                outcome = await self._apart(request, thread)
+        request_hash = client.request_hash(name, request.arguments)
+
+        def may_wait(sql: Sql) -> bool:
+            fetches = bool(tool and tool.operation.address)
+            untrusted = fetches and bool(conversations.seen(sql, client.conversation.id).untrusted)
+            return matching.may_wait(tool, untrusted) or matching.is_paused(sql, request_hash)
+
+        outcome = None
+        if not matching.may_wait(tool, untrusted=False) and not await self._store.db.aread(may_wait):
+            outcome = Outcome(await self._make(request, request_hash))
+        if outcome is None or not outcome.call.status.settled:
+            outcome = await self._apart(request, request_hash)
         most = self._runtime.limits.result_characters
         too_long = len(as_text(outcome.call.content)) > most and not (tool and tool.operation.source == OWN)
         outcome = replace(outcome, remote=bool(tool and tool.operation.remote), cut_at=most if too_long else None)
-        if outcome.call.untrusted or outcome.cut_at:
-            await add_marks(self._store, client.token, untrusted=outcome.call.untrusted, paged=bool(outcome.cut_at))
+        if outcome.cut_at:
+            await self._note_seen(client, Seen(paged=True))
         return outcome
 
     async def aclose(self) -> None:
@@ -105,12 +110,15 @@ class Desk:
         if self._attending:
             await asyncio.wait(self._attending)
 
-    async def _marks(self, client: Client) -> Marks:
-        return await self._store.db.aread(partial(read_marks, store=self._store, token_id=client.token))
+    async def _seen(self, client: Client) -> Seen:
+        return await self._store.db.aread(partial(conversations.seen, conversation_id=client.conversation.id))
 
-    async def _make(
-        self, request: Request, thread: str, marks: Marks, key: str | None = None, doubted: Collection[str] = ()
-    ) -> Call:
+    async def _note_seen(self, client: Client, new: Seen) -> None:
+        seen = await self._seen(client)
+        if (new.untrusted and not seen.untrusted) or (new.paged and not seen.paged):
+            await self._store.db.awrite(lambda sql: conversations.note_seen(sql, client.conversation.id, new))
+
+    async def _make(self, request: Request, request_hash: str, key: str | None = None) -> Call:
         client = request.client
         return await self._runtime.acall(
             request.name,
@@ -119,16 +127,16 @@ class Desk:
             user=client.user,
             by=client.by,
             token=client.token,
-            thread=thread,
             key=key,
-            untrusted=marks.untrusted,
-            doubted=doubted,
+            conversation=client.conversation,
+            model_turn=ModelTurn(),
+            request=request_hash,
         )
 
-    async def _apart(self, request: Request, thread: str) -> Outcome:
+    async def _apart(self, request: Request, request_hash: str) -> Outcome:
         """Attends to the request in a task of its own, which a client that leaves does not stop in mid-write."""
         visit = _Visit(request, time.monotonic() + WAIT_SECONDS)
-        work = asyncio.create_task(self._attend(visit, thread))
+        work = asyncio.create_task(self._attend(visit, request_hash))
         self._attending.add(work)
         work.add_done_callback(partial(self._attended, visit))
         leaving = [asyncio.create_task(request.until_gone())] if request.until_gone else []
@@ -146,18 +154,27 @@ class Desk:
         if not work.cancelled() and (error := work.exception()) and visit.gone and not isinstance(error, Gone):
             _log.warning("A call whose client had left failed: %s", self._store.secrets.scrub(repr(error)))
 
-    async def _attend(self, visit: "_Visit", thread: str) -> Outcome:
-        request, read = visit.request, self._store.db.aread
-        async with self._turns.setdefault(thread, asyncio.Lock()):
+    async def _attend(self, visit: "_Visit", request_hash: str) -> Outcome:
+        request = visit.request
+        latest = partial(matching.latest, store=self._store, client=request.client, request=request_hash)
+        on_arrival = found = await self._store.db.aread(latest)
+        answered = on_arrival.run.id if on_arrival and on_arrival.collected else None
+        lock = self._turns.setdefault(request_hash, asyncio.Lock())
+        stale = lock.locked()
+        async with lock:
             while True:
-                found = await read(partial(matching.latest, store=self._store, client=request.client, thread=thread))
+                found, stale = await self._store.db.aread(latest) if stale else found, True
                 visit.require_client()
+                if found and found.refused_as_repeat and found.run.id != answered:
+                    # This request was sent before its client had that refusal, so it does not insist.
+                    refusal = found.run.view().calls[0]
+                    await self._collect(visit, refusal)
+                    return Outcome(refusal)
                 if found and found.matches:
                     outcome = await self._follow(visit, found.run.id, made_here=False)
                 else:
-                    key = matching.key_after(thread, found.run.id if found else None)
-                    doubted = found.run.in_doubt if found else ()
-                    call = await self._make(request, thread, await self._marks(request.client), key, doubted)
+                    key = matching.key_after(request_hash, found.run.id if found else None)
+                    call = await self._make(request, request_hash, key)
                     if call.status.settled and not call.summary and await self._collect(visit, call):  # never waited
                         return Outcome(call)
                     outcome = await self._follow(visit, call.run_id, made_here=True)
@@ -196,8 +213,8 @@ class Desk:
 
     async def _collect(self, visit: "_Visit", call: Call) -> bool:
         """Takes the outcome for this request, as its last step. False if another request has had it."""
-        if call.untrusted:
-            await add_marks(self._store, visit.request.client.token, untrusted=call.untrusted)
+        if call.untrusted:  # its conversation may have started afresh since the call ended
+            await self._note_seen(visit.request.client, Seen(call.untrusted))
         visit.require_client()
         taken = await self._store.db.awrite(partial(matching.collect, store=self._store, run_id=call.run_id))
         if taken and visit.gone:

@@ -1,20 +1,22 @@
 """Telling a repeated request from a new one.
 
-The calls with one token, tool and arguments form a thread. Each has a key made from the one before it, so the thread
+The calls with one token, tool and arguments form a chain. Each has a key made from the one before it, so the chain
 never forks, whichever servers race, and only its latest call can be open.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sayso.agent import Agent
 from sayso.core.calls import CallState
+from sayso.core.conversation import Conversation
 from sayso.core.json import JsonObject, fingerprint
 from sayso.core.state import RunState
-from sayso.core.status import Wait
+from sayso.core.status import RunStatus, Wait
 from sayso.core.values import now
 from sayso.runtime.direct import run_key
 from sayso.runtime.toolbox import Governed
-from sayso.store import Store, listings, worklog
+from sayso.store import Store, worklog
 from sayso.store.driver import Sql
 from sayso.store.entries import fold
 
@@ -35,14 +37,18 @@ class Client:
     """The name that the worklog has for whoever holds the token."""
     user: str | None = None
 
-    def thread(self, tool: str, arguments: JsonObject) -> str:
-        """The mark that this client's identical calls share."""
+    @cached_property
+    def conversation(self) -> Conversation:
+        return Conversation.of_gateway(self.token, self.user)
+
+    def request_hash(self, tool: str, arguments: JsonObject) -> str:
+        """What this client's identical requests share."""
         return fingerprint("gateway", self.agent.name, self.token, self.user, tool, arguments)
 
 
 @dataclass(frozen=True)
 class Latest:
-    """The last call in a thread."""
+    """The last call that was made for a request."""
 
     run: RunState
     collected: bool
@@ -67,6 +73,10 @@ class Latest:
         if not (call := self.call) or not call.decided:
             return False
         return bool(call.request) or not call.asked or call.asked.waits_for is not Wait.QUESTION
+
+    @property
+    def refused_as_repeat(self) -> bool:
+        return bool(self.call and self.call.ended and self.call.ended.repeats)
 
     @property
     def owed(self) -> bool:
@@ -95,17 +105,23 @@ def may_wait(tool: Governed | None, untrusted: bool) -> bool:
     return asks or operation.external or (untrusted and operation.address is not None)
 
 
-def key_after(thread: str, run_id: str | None) -> str:
-    """The key of the call that follows this one in the thread."""
-    return f"{thread} after {run_id}"
+def key_after(request: str, run_id: str | None) -> str:
+    """The key of the call that follows this one in a request's chain."""
+    return f"{request} after {run_id}"
 
 
-def latest(sql: Sql, store: Store, client: Client, thread: str) -> Latest | None:
-    """The thread's last call, if it has any."""
-    run_id = next(iter(listings.runs(sql, listings.Filter(thread=thread, limit=1))), None)
+def is_paused(sql: Sql, request: str) -> bool:
+    """Whether the request's last call waits, as a plain read does if it has asked a question."""
+    found = worklog.latest_of_request(sql, request)
+    return found is not None and found[1] == RunStatus.PAUSED
+
+
+def latest(sql: Sql, store: Store, client: Client, request: str) -> Latest | None:
+    """The request's last call, if it has any."""
+    run_id, _ = worklog.latest_of_request(sql, request) or (None, "")
     caller = client.agent.profile.caller(client.user, client.token)
-    # The listing misses a run that was erased, or whose server's clock is behind. The keys do not.
-    while following := worklog.find(sql, run_key(caller, "call", key_after(thread, run_id)) or ""):
+    # That misses a run that was erased, or whose server's clock is behind. The keys do not.
+    while following := worklog.find(sql, run_key(caller, "call", key_after(request, run_id)) or ""):
         run_id = following
     return None if run_id is None else read_call(sql, store, run_id)
 

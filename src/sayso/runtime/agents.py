@@ -1,0 +1,106 @@
+"""The agents that were made on a runtime, by name.
+
+An application may build an agent for each request, each holding another customer's client. So a name stands for an
+agent only while all that were made under it have the very same tools.
+"""
+
+import os
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sayso.core.errors import ConfigError, nearest
+from sayso.core.events import RunStarted
+from sayso.core.json import fingerprint
+from sayso.core.operation import Operation
+from sayso.runtime.profile import HasProfile, Profile
+
+UNNAMED = "agent"
+"""What the worklog calls an agent that was given no name."""
+
+_serials: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary()
+
+
+def serial_of(operation: Operation) -> str:
+    """Text that no other tool has, in any process. Two instances of one class have different ones."""
+    return _serials.get(operation) or _serials.setdefault(operation, os.urandom(8).hex())
+
+
+@dataclass
+class _Name:
+    latest: HasProfile
+    ambiguous: bool = False
+
+
+class AgentRegistry:
+    """`load`, if set, makes a stored agent on first use, and gives None for a name that is not stored."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, dict[str | None, _Name]] = {}
+        self._id = os.urandom(6).hex()
+        self.load: Callable[[str], HasProfile | None] = lambda _: None
+
+    def register(self, agent: HasProfile) -> None:
+        profile = agent.profile
+        entry = self._names.setdefault(profile.name or "", {}).setdefault(profile.owner, _Name(agent))
+        entry.ambiguous = entry.ambiguous or not _are_alike(entry.latest.profile, profile)
+        entry.latest = agent
+
+    def forget(self, name: str) -> None:
+        """Drops the agents of a name, as when a stored one is changed or removed."""
+        self._names.pop(name, None)
+
+    def latest(self, name: str | None, owner: str | None) -> HasProfile | None:
+        """Any agent of that name, for what all of them have in common, such as a tool's schema."""
+        entry = self._names.get(name or "", {}).get(owner)
+        return entry.latest if entry else None
+
+    def named(self, name: str) -> HasProfile | None:
+        """The one agent of this name. None in a runtime without agents, where a name only labels a call."""
+        self.load(name)
+        if not (owners := self._names.get(name)):
+            if self._names:
+                hint = nearest(name, self._names) or f" The agents are {', '.join(sorted(self._names)[:20])}."
+                raise ConfigError(f"There is no agent {name!r}.{hint}")
+            return None
+        if len(owners) > 1:
+            raise ConfigError(f"Several owners have an agent named {name!r}. Pass the agent itself.")
+        (entry,) = owners.values()
+        if entry.ambiguous:
+            raise ConfigError(f"Several different agents are named {name!r}. Pass the agent itself.")
+        return entry.latest
+
+    def instance_of(self, profile: Profile) -> str | None:
+        """For a call's first event: None if the agent's name is enough to find it again."""
+        entry = self._names.get(profile.name or "", {}).get(profile.owner)
+        return None if entry and not entry.ambiguous and _are_alike(entry.latest.profile, profile) else self._id
+
+    def of_run(self, run_id: str, start: RunStarted) -> HasProfile:
+        """The agent that a call was made for. Raises ConfigError unless there is no doubt which that is."""
+        name = start.caller.agent or ""
+        self.load(name)
+        if (entry := self._names.get(name, {}).get(start.caller.owner)) is None:
+            raise ConfigError(f"The run {run_id} is a call for the agent {name!r}. Make that agent first.")
+        if entry.ambiguous or start.agent_instance:
+            raise ConfigError(
+                f"The run {run_id} is a call for one of several agents named {name!r}. Make the agent of its user, "
+                "and call `agent.resume` on that."
+            )
+        return entry.latest
+
+    def unnamed_instance(self, profile: Profile, instructions: str) -> str:
+        """What tells an agent that has no name from the others on this runtime."""
+        tools = [serial_of(tool) if isinstance(tool, Operation) else str(tool) for tool in profile.tools]
+        return f"{self._id} {fingerprint(tools, instructions)}"
+
+    def is_another(self, start: RunStarted, instance: str | None) -> bool:
+        """Whether a different unnamed agent of this runtime started the run. After a restart, nothing can tell."""
+        theirs = start.agent_instance or ""
+        return instance is not None and theirs.startswith(f"{self._id} ") and theirs != instance
+
+
+def _are_alike(one: Profile, other: Profile) -> bool:
+    def parts(profile: Profile) -> tuple[object, ...]:
+        return profile.tools, profile.without, profile.tiers, profile.shields
+
+    return one is other or parts(one) == parts(other)

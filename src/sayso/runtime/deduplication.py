@@ -1,0 +1,134 @@
+"""Keeping a write from being repeated by accident: which calls are equal, and what an earlier one means for the next.
+
+Every caller's writes pass through here. `store.writes` keeps the record.
+"""
+
+import asyncio
+import hmac
+import weakref
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import partial
+
+from sayso.core.calls import CallState
+from sayso.core.conversation import ModelTurn
+from sayso.core.equality import call_fingerprint
+from sayso.core.errors import InvalidArguments
+from sayso.core.json import Json, as_text, dumps
+from sayso.core.operation import Arguments
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import run_id_of
+from sayso.policy import Verdict
+from sayso.runtime.scope import Scope, Stop
+from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store import Store, writes
+from sayso.store.writes import Earlier, Write
+
+_queues: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
+
+
+def describe(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, arguments: Arguments) -> Write:
+    """A call that is not read-only, as the record of writes knows it."""
+    state, start, ruling = scope.state, scope.state.start, tool.ruling
+    root, values = start.root or state.id, _by_value(arguments.json, arguments.values)
+    if arguments.given != call.first_sent:
+        with suppress(InvalidArguments):
+            one, other = (tool.operation.parse(call.first_sent).json for _ in range(2))
+            values = _without_generated(values, one, other)
+    fingerprint = call_fingerprint(start.caller, start.subject, call.tool, values)
+    return Write(
+        call=call.id,
+        tool=call.tool,
+        owner=start.caller.owner,
+        user=start.caller.user,
+        fingerprint=fingerprint,
+        digest=hmac.digest(toolbox.config.hash_key, fingerprint.encode(), "sha256")[:16].hex(),
+        conversation=state.conversation_id or (root if start.model else None),
+        root=root,
+        model_turn=model_turn(state),
+        idempotent=ruling.idempotent,
+        may_repeat=ruling.idempotent or ruling.allows_repeats or call.started is not None,
+    )
+
+
+def model_turn(state: RunState) -> ModelTurn | None:
+    """The reply that the run's open calls came in. None if no model asked for them."""
+    given = state.start.model_turn
+    if state.start.model:
+        return ModelTurn(given.message if given else state.start.root or state.id, f"{state.id} {state.steps}")
+    return given if given is None or given.reply else replace(given, reply=state.id)
+
+
+def _without_generated(values: Json, one: Json, other: Json) -> Json:
+    """Leaves out what differs between two readings of one request, such as a default that is a fresh id."""
+    if one == other:
+        return values
+    if isinstance(values, dict) and isinstance(one, dict) and isinstance(other, dict):
+        return {name: _without_generated(item, one.get(name), other.get(name)) for name, item in values.items()}
+    if isinstance(values, list) and isinstance(one, list) and isinstance(other, list) and len(values) == len(one):
+        return list(map(_without_generated, values, one, other))
+    return None
+
+
+def _by_value(json: Json, value: object) -> Json:
+    """Gives one spelling to decimals, times and sets, which keep their sender's in JSON."""
+    if json is value:
+        return json
+    if isinstance(value, Decimal):
+        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+    if isinstance(value, datetime) and value.tzinfo:
+        return value.astimezone(UTC).isoformat()
+    if isinstance(json, dict):
+        fields = value if isinstance(value, Mapping) else {name: getattr(value, name, None) for name in json}
+        return {name: _by_value(item, fields.get(name)) for name, item in json.items()}
+    if isinstance(json, list) and isinstance(value, set | frozenset):
+        return sorted(json, key=dumps)
+    if isinstance(json, list) and isinstance(value, list | tuple) and len(json) == len(value):
+        return list(map(_by_value, json, value))
+    return json
+
+
+async def look_back(store: Store, write: Write) -> Earlier:
+    return (await store.db.aread(partial(writes.look_back, write=write)))[0]
+
+
+def reasons_to_ask(earlier: Earlier) -> list[Verdict]:
+    """Why these earlier calls make a write need approval."""
+    reasons = []
+    if earlier.equal:
+        reasons.append(Verdict("ask", "doubt", f"The same call may have taken effect already ({earlier.equal[-1]})."))
+    if earlier.others:
+        text = f"An earlier call of this tool did not succeed, but may have taken effect ({earlier.others[-1]})."
+        reasons.append(Verdict("ask", "doubt", text))
+    if earlier.repeats:
+        reasons.append(Verdict("ask", "repeat", f"This repeats a call that has just succeeded ({earlier.repeats})."))
+    return reasons
+
+
+async def refuse_repeat(scope: Scope, write: Write, repeated: str) -> Stop:
+    """The refusal of a repeat that nobody is asked about. The model's next reply may insist."""
+    store, reply = scope.journal.store, write.model_turn.reply if write.model_turn else ""
+    state = scope.state if repeated in scope.state.calls else (await store.open(run_id_of(repeated))).state
+    await store.db.awrite(partial(writes.note_refusal, call=repeated, reply=reply))
+    advice = (
+        "This call was not run, as the same call has just succeeded. If you mean to do it a second time, send it again "
+        "in a later reply, and it will run. The earlier result:"
+    )
+    result = as_text(state.calls[repeated].content)[: scope.limits.result_characters]
+    return Stop(CallStatus.LIMITED, f"{advice}\n{result}", "repeat", repeats=repeated)
+
+
+def queue_of(write: Write) -> asyncio.Lock:
+    """Equal writes that wait for a running one line up here, so that only the first of them asks the store."""
+    return _queues.setdefault((asyncio.get_running_loop(), write.digest), asyncio.Lock())
+
+
+async def wait_for_outcome(store: Store, write: Write, running: str) -> None:
+    """Waits until an equal call has ended or its process has died. Only then is it known what a second would repeat."""
+    with store.news.watch(run_id_of(running)) as watch:
+        while (await store.db.aread(partial(writes.look_back, write=write)))[1] == running:
+            await watch.wait()

@@ -1,0 +1,203 @@
+"""Running a call that has started, within its timeout, and turning whatever its tool did into an outcome."""
+
+import asyncio
+import logging
+import math
+import time
+import traceback
+from dataclasses import dataclass, replace
+
+from sayso.core.bounds import limited_json, merged_state
+from sayso.core.calls import UNCERTAIN
+from sayso.core.errors import OutcomeUnknown, Question, RemoteError, StoreError, ToolError
+from sayso.core.events import Asked, Ended
+from sayso.core.json import as_text, plain
+from sayso.core.operation import Invocation
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import Result, now, seconds
+from sayso.runtime.attempts import Attempt
+from sayso.runtime.gates import Cleared
+from sayso.runtime.invoking import run_tool
+from sayso.runtime.outcomes import bare_outcome, conclude
+from sayso.runtime.scope import Scope, current_scope
+from sayso.runtime.toolbox import Governed
+
+UNKNOWN = "It may or may not have taken effect. Do not repeat it: a person has to find out."
+
+_log = logging.getLogger("sayso")
+
+
+class Delegated(Exception):
+    """Raised by an agent that was called as a tool, when its own run pauses."""
+
+
+@dataclass(slots=True)
+class _Ran:
+    """What a tool's code did."""
+
+    value: object = None
+    cached: bool = False
+    error: BaseException | None = None
+    lost: str | None = None
+    """Why no answer came, if none did."""
+    attempt: Attempt | None = None
+    cancellation: asyncio.CancelledError | None = None
+
+
+def waiting(cleared: Cleared, waits_for: Wait, summary: str) -> Asked:
+    grants = tuple(sorted(cleared.tool.ruling.grants, key=lambda tier: tier.rank))
+    return Asked(call=cleared.call.id, tool=cleared.call.tool, waits_for=waits_for, summary=summary, grants=grants)
+
+
+def timeout_of(scope: Scope, tool: Governed) -> float:
+    return tool.ruling.timeout or tool.operation.timeout or seconds(scope.limits.tool_timeout)
+
+
+async def run_and_record(scope: Scope, cleared: Cleared) -> None:
+    """Runs the tool and adds its outcome. If the task is cancelled meanwhile, a write is seen through first."""
+    timeout, began = timeout_of(scope, cleared.tool), time.perf_counter()
+    token = current_scope.set(scope)
+    try:
+        interruptible = cleared.tool.reads or math.isinf(timeout)  # a called agent's writes each protect themselves
+        ran = await (_run_here if interruptible else _run_apart)(scope, cleared, timeout)
+    finally:
+        current_scope.reset(token)
+    took = time.perf_counter() - began
+    if isinstance(ran.error, StoreError):  # as in a called agent's run: the call stays open, for the next to take up
+        raise ran.error
+    try:
+        event = await _outcome(scope, cleared, ran)
+    except asyncio.CancelledError as cancellation:  # in a shield or in `reconcile`
+        event, ran.cancellation = _unscreened(scope, cleared, ran), cancellation
+    if isinstance(event, Ended):
+        event = event.but(latency_ms=round(took * 1000, 3))
+        if took > timeout and not ran.lost:
+            event = event.but(late=f"The tool took {took:.3g} seconds, which is past its timeout of {timeout:g}.")
+    scope.journal.add(event)
+    if ran.cancellation:
+        raise ran.cancellation
+
+
+async def _run_here(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
+    ran, task = _Ran(), asyncio.current_task()
+    cancels, deadline = task.cancelling() if task else 0, asyncio.timeout(None if math.isinf(timeout) else timeout)
+    try:
+        async with deadline:
+            ran.value, ran.cached = await run_tool(scope, cleared)
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        ran.error, ran.lost = error, f"It took longer than {timeout:g} seconds." if deadline.expired() else None
+    if task and task.cancelling() > cancels:  # the tool swallowed it, or turned it into something else
+        ran.cancellation = asyncio.CancelledError()
+    return ran
+
+
+async def _run_apart(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
+    attempt = Attempt(cleared.call.id, run_tool(scope, cleared))
+    # To cancel a tool does not stop the request that it awaits, and `reconcile` must come after that request.
+    await attempt.wait(timeout, cancel_at_timeout=not cleared.tool.operation.reconcile)
+    ran = _Ran(attempt=attempt, cancellation=attempt.cancellation)
+    try:
+        ran.value, ran.cached = attempt.task.result()
+    except (Exception, asyncio.CancelledError) as error:
+        ran.error = error if attempt.task.done() else None
+        if attempt.timed_out:
+            ran.lost = f"It took longer than {timeout:g} seconds."
+        elif attempt.task.cancelling():  # as when the event loop shuts down
+            ran.lost = "It was cut off."
+        if not attempt.stopped:
+            await attempt.watch(scope.journal.store)
+    return ran
+
+
+async def _outcome(scope: Scope, cleared: Cleared, ran: _Ran) -> Ended | Asked:
+    call, tool, error = cleared.call, cleared.tool, ran.error
+    if ran.lost:
+        return _lost(scope, cleared, ran, ran.lost)
+    if isinstance(error, OutcomeUnknown):  # its text may quote a server, and is as suspect as a result
+        said = await conclude(scope, call, tool, Result.fail(scope.shorten(str(error)) or "No answer came."))
+        return _lost(scope, cleared, ran, as_text(said.content))
+    if isinstance(error, Delegated):
+        return waiting(cleared, Wait.AGENT, str(error))
+    if isinstance(error, Question):
+        try:
+            return _asking(scope, cleared, error)
+        except (ValueError, TypeError) as problem:
+            error = problem
+    if error is None:
+        return await _returned(scope, cleared, ran.value, cached=ran.cached)
+    if isinstance(error, ToolError):
+        return await _returned(scope, cleared, Result.fail(scope.shorten(str(error))))
+    return await _failed(scope, cleared, error)
+
+
+async def _returned(scope: Scope, cleared: Cleared, value: object, *, cached: bool = False) -> Ended:
+    ended = await conclude(scope, cleared.call, cleared.tool, value)
+    state, left_out = merged_state(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state, scope.limits)
+    return ended.but(cached=cached, state=state, error=scope.shorten(left_out) if left_out else None)
+
+
+def _asking(scope: Scope, cleared: Cleared, question: Question) -> Asked:
+    schema = None if question.schema is None else dict(plain(question.schema))
+    state = limited_json(question.state, scope.limits.state_bytes)
+    expires = now() + round(seconds(scope.limits.approval_wait) * 1000)
+    return waiting(cleared, Wait.QUESTION, str(question)).but(schema=schema, state=state, expires=expires)
+
+
+def _failure(scope: Scope, cleared: Cleared, error: BaseException | None, content: str) -> Ended:
+    trace = error and scope.shorten("".join(traceback.format_exception(error)))
+    return bare_outcome(cleared.call, failed=True).but(content=content, error=trace)
+
+
+def _lost(scope: Scope, cleared: Cleared, ran: _Ran, why: str) -> Ended:
+    if cleared.tool.reads:
+        return _failure(scope, cleared, ran.error, f"The call failed. {why}")
+    ended = _failure(scope, cleared, ran.error, f"The call's outcome is unknown. {why} {UNKNOWN}")
+    stopped = ran.attempt is None or ran.attempt.stopped
+    return ended.but(status=CallStatus.UNKNOWN, unchanged=False, doubt=False, stopped=stopped)
+
+
+async def _failed(scope: Scope, cleared: Cleared, error: BaseException) -> Ended:
+    """The outcome of a tool that raised, or whose remote source answered with an error."""
+    call, tool, remote = cleared.call, cleared.tool, isinstance(error, RemoteError)
+    reported = isinstance(error, RemoteError) and error.reported
+    certain = tool.reads or (tool.ruling.has_certain_errors and (reported or not tool.operation.remote))
+    answer = None if certain else await ask_reconcile(scope, tool, cleared.invocation)
+    if answer:
+        result = "The call took effect, though it ended in an error. Do not repeat it." if answer is True else answer
+        ended = await conclude(scope, call, tool, result)
+        return ended.but(rule=ended.rule or "reconcile", error=_failure(scope, cleared, error, "").error)
+    if isinstance(error, RemoteError):
+        ended = await _returned(scope, cleared, replace(error.result or Result(scope.shorten(str(error))), failed=True))
+    else:
+        ended = _failure(scope, cleared, error, "The tool failed with an internal error.")
+    if certain or answer is False:
+        return ended.but(rule="reconcile") if answer is False else ended
+    content = ended.content if remote else f"{ended.content} {UNCERTAIN}"
+    return ended.but(content=content, unchanged=False, doubt=True, reported=reported)
+
+
+def _unscreened(scope: Scope, cleared: Cleared, ran: _Ran) -> Ended:
+    """The outcome without anything that the tool said, for a run that was cancelled before the shields had seen it."""
+    if ran.lost or isinstance(ran.error, OutcomeUnknown):
+        return _lost(scope, cleared, ran, ran.lost or "No answer came.")
+    failed = ran.error is not None or (isinstance(ran.value, Result) and ran.value.failed)
+    ended = bare_outcome(cleared.call, failed=failed)
+    if ran.error and not isinstance(ran.error, ToolError) and not cleared.tool.reads:
+        ended = ended.but(unchanged=False, doubt=True)
+    return ended.but(content="The run was cancelled before this call's result was passed on.")
+
+
+async def ask_reconcile(scope: Scope, tool: Governed, invocation: Invocation) -> object:
+    """Asks a tool whether a call took effect. True or the call's result: yes. False: no. None: it cannot tell."""
+    if (reconcile := tool.operation.reconcile) is None:
+        return None
+    try:
+        async with asyncio.timeout(timeout_of(scope, tool)):
+            answer = await reconcile(invocation)
+        return answer if answer or answer is False else None  # a count of 0 is neither a clear no nor a result
+    except Exception as error:
+        cause = scope.journal.store.secrets.scrub(repr(error))
+        _log.warning("%s is not settled, as `reconcile` failed: %s", invocation.ctx.call_id, cause)
+        return None

@@ -1,0 +1,118 @@
+"""From format 1 to 2: each run's owner, the conversations, and the writes that may have taken effect.
+
+Format 1 had all of this only inside the events, and a record for each gateway token. A damaged run is passed over.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from sayso.core.conversation import Conversation
+from sayso.core.equality import call_fingerprint
+from sayso.core.errors import StoreError
+from sayso.core.events import RunStarted
+from sayso.core.json import loads
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Caller, first_id, now
+from sayso.store import conversations, worklog, writes
+from sayso.store.driver import Sql
+from sayso.store.entries import Entry, fold
+
+
+def fill(sql: Sql) -> None:
+    gateway_callers: dict[tuple[str, str | None], Caller] = {}
+    for run, thread, marked, start in _starts(sql):
+        caller, turn, request = start.caller, None, None
+        if thread and caller.token and not start.model:  # a gateway call's thread stood for its request
+            gateway_callers[caller.token, caller.user] = caller
+            thread, request = None, thread
+        elif thread:
+            conversation = Conversation(thread) if start.model else Conversation.of_framework(caller.owner, thread)
+            thread, turn = conversation.id, conversations.join(sql, conversation, start)
+            if marked:
+                conversations.note_seen(sql, thread, conversations.Seen(_untrusted(sql, run)))
+            sql.execute("UPDATE conversations SET active_at = ? WHERE id = ?", (start.at, thread))
+        if caller.owner is not None or thread or request:
+            query = "UPDATE runs SET owner = ?, thread = ?, turn = ?, request = ? WHERE id = ?"
+            sql.execute(query, (caller.owner, thread, turn, request, run))
+    _fill_gateway_conversations(sql, list(gateway_callers.values()))
+    _fill_writes(sql)
+
+
+def _starts(sql: Sql) -> Iterator[tuple[str, str | None, int, RunStarted]]:
+    columns = ", ".join(f"e.{name}" for name in Entry._fields)
+    query = (
+        f"SELECT r.thread, r.marked, {columns} FROM runs r CROSS JOIN events e"
+        " WHERE e.run = r.id AND e.seq = 1 AND r.erased = 0 AND r.id > ? ORDER BY r.id LIMIT 2000"
+    )
+    after = ""
+    while page := sql.execute(query, (after,)).fetchall():
+        for thread, marked, *row in page:
+            after = (first := Entry(*row)).run
+            with suppress(StoreError):
+                if isinstance(start := first.event, RunStarted):
+                    yield first.run, thread, marked, start
+
+
+def _untrusted(sql: Sql, run: str) -> str | None:
+    for (data,) in sql.execute("SELECT data FROM events WHERE run = ? AND type = 'marked'", (run,)).fetchall():
+        with suppress(ValueError, AttributeError):
+            if untrusted := loads(data or "{}").get("untrusted"):
+                return str(untrusted)
+    return None
+
+
+def _fill_gateway_conversations(sql: Sql, callers: list[Caller]) -> None:
+    """A token's mark now belongs to each of its users."""
+    for token, value in sql.execute("SELECT name, value FROM records WHERE kind = 'mark'").fetchall():
+        marks = loads(value)
+        for caller in [each for each in callers if each.token == token] or [Caller(token=token)]:
+            conversation = Conversation.of_gateway(token, caller.user)
+            conversations.join(sql, conversation, RunStarted(caller=caller))
+            conversations.note_seen(sql, conversation.id, conversations.Seen(marks["untrusted"], marks["paged"]))
+            # Format 1 noted activity once a minute at most.
+            query = "UPDATE conversations SET active_at = ? WHERE id = ?"
+            sql.execute(query, (marks["active_at"] + 60_000, conversation.id))
+    sql.execute("DELETE FROM records WHERE kind = 'mark'")
+
+
+def _fill_writes(sql: Sql) -> None:
+    rows = sql.execute(
+        "SELECT DISTINCT r.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run AND r.erased = 0"
+        " AND (c.status IN ('running', 'pending', 'unknown') OR c.status = 'failed' AND (r.marked = 1 OR r.id > ?))",
+        (first_id("run", now() - writes.UNCERTAIN_MS),),
+    )
+    for (run,) in rows.fetchall():
+        with suppress(StoreError):
+            _add_writes(sql, fold(worklog.entries(sql, run)))
+
+
+def _add_writes(sql: Sql, state: RunState) -> None:
+    start, root = state.start, state.start.root or state.id
+    threads = [
+        thread for (thread,) in sql.execute("SELECT thread FROM runs WHERE id = ?", (root,)).fetchall() if thread
+    ]
+    if start.caller.token and not start.model:
+        threads = [Conversation.of_gateway(start.caller.token, start.caller.user).id]
+    for call in state.calls.values():
+        ended = call.ended
+        # Format 1 had no doubt about an idempotent tool that raised.
+        raised = ended is not None and call.status is CallStatus.FAILED and not ended.unchanged and bool(ended.error)
+        if call.started and call.may_have_acted and (raised or not call.status.settled):
+            fingerprint = call_fingerprint(start.caller, start.subject, call.tool, call.started.arguments)
+            write = writes.Write(
+                call=call.id,
+                tool=call.tool,
+                owner=start.caller.owner,
+                user=start.caller.user,
+                fingerprint=fingerprint,
+                digest=fingerprint,  # a store is also opened by auditors, who have no key
+                conversation=threads[0] if threads else root if start.model else None,
+                root=root,
+                model_turn=None,
+                idempotent=call.started.idempotent,
+                may_repeat=True,
+            )
+            writes.begin(sql, write, call.id)
+            if latest := ended or (call.asked if call.status is CallStatus.PENDING else None):
+                writes.follow(sql, call.started, latest.but(doubt=True) if raised else latest)

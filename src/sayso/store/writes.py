@@ -1,0 +1,211 @@
+"""The writes that a later call must not repeat by accident. It is the one record of them, for every caller.
+
+A write has a row from its start. The row goes once nothing can depend on it: when the write has certainly failed, is
+settled, or has succeeded and is no longer its conversation's latest.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from sayso.core.conversation import ModelTurn
+from sayso.core.events import Decided, Ended, Event, Started
+from sayso.core.status import CallStatus, Decision
+from sayso.core.values import now, run_id_of
+from sayso.store import clock
+from sayso.store.driver import Sql
+from sayso.store.holders import is_gone
+
+UNCERTAIN_MS = 86_400_000
+REPEAT_MS = 600_000
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    """It has begun, and waits for its external result or for an answer."""
+    UNKNOWN = "unknown"
+    UNCERTAIN = "uncertain"
+    OK = "ok"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Write:
+    """A write that is about to start."""
+
+    call: str
+    tool: str
+    owner: str | None
+    user: str | None
+    fingerprint: str
+    """The same for equal calls. Only its keyed hash, `digest`, is stored."""
+    digest: str
+    conversation: str | None
+    """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
+    root: str
+    """Its outermost run."""
+    model_turn: ModelTurn | None
+    idempotent: bool
+    may_repeat: bool
+    """It is never taken for a repeat of a successful write."""
+
+
+@dataclass(frozen=True, slots=True)
+class Earlier:
+    """The earlier calls that bear on a write, by their ids."""
+
+    equal: tuple[str, ...] = ()
+    """Equal calls that may have taken effect."""
+    others: tuple[str, ...] = ()
+    """The tool's other calls in the conversation that may have taken effect."""
+    repeats: str | None = None
+    """The successful call that the write would repeat."""
+    idempotency_key: str | None = None
+    """For an idempotent write, the key of an equal call that may have taken effect."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The calls that an approver must have been shown."""
+        return self.equal + self.others + ((self.repeats,) if self.repeats else ())
+
+
+class _Row(NamedTuple):
+    call: str
+    digest: str
+    tool: str
+    conversation: str | None
+    status: str
+    expires: int | None
+    idempotency_key: str
+    reported: int
+    message: str | None
+    turns: int
+    refused_in: str | None
+
+
+_SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
+_NEARBY = f"{_SELECT} WHERE digest IN (?, ?) AND status <> 'ok' UNION ALL {_SELECT} WHERE conversation = ?"
+
+
+def look_back(sql: Sql, write: Write) -> tuple[Earlier, str | None]:
+    """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
+    digests = write.digest, write.fingerprint  # rows from format 1 were made without the key
+    found = sql.execute(_NEARBY, (*digests, write.conversation)).fetchall()
+    equal: list[_Row] = []
+    others: list[_Row] = []
+    repeats = running = None
+    for row in sorted(set(map(_Row._make, found))):
+        is_equal = row.digest in digests
+        if row.tool != write.tool or clock.has_passed(sql, row.expires):
+            continue
+        if row.status == Status.OK:
+            repeats = row.call if is_equal and _would_repeat(sql, write, row) else repeats
+        elif row.status == Status.RUNNING and row.call != write.call and _is_attended(sql, row.call):
+            running = row.call if is_equal else running
+        elif row.status == Status.WAITING:
+            equal += [row] if is_equal and write.conversation and row.conversation == write.conversation else []
+        elif is_equal:
+            equal.append(row)
+        elif not row.reported:
+            others.append(row)
+    if write.idempotent and equal:
+        return Earlier(idempotency_key=equal[0].idempotency_key), running
+    ids = tuple(row.call for row in equal if row.call != write.call)
+    return Earlier(ids, tuple(row.call for row in others if row.call != write.call), repeats), running
+
+
+def _is_attended(sql: Sql, call: str) -> bool:
+    """False if the process that started the call has died or lost the run, so that its outcome is unknown."""
+    rows = sql.execute("SELECT holder, lease FROM runs WHERE id = ?", (run_id_of(call),)).fetchall()
+    return any(holder and lease > now() and not is_gone(holder) for holder, lease in rows)
+
+
+def _would_repeat(sql: Sql, write: Write, previous: _Row) -> bool:
+    """Whether a model asks again for the write that has just succeeded, with nothing to say that it means to."""
+    if write.may_repeat or (turn := write.model_turn) is None:
+        return False
+    if previous.refused_in not in (None, turn.reply):
+        return False  # it was told that it had done this already, and has asked again since
+    if previous.message == turn.message:
+        return True
+    # A run that is resumed late answers a message from before the previous write.
+    query = "SELECT 1 FROM runs WHERE id = ? AND kind = 'agent' AND turn <= ?"
+    return bool(sql.execute(query, (write.root, previous.turns)).fetchall())
+
+
+def note_refusal(sql: Sql, call: str, reply: str) -> None:
+    """Records that a repeat of this call was refused in this reply. In a later reply it runs."""
+    sql.execute("UPDATE writes SET refused_in = ? WHERE call = ?", (reply, call))
+
+
+def begin(sql: Sql, write: Write, idempotency_key: str) -> None:
+    """Records a write in the transaction that starts it."""
+    turn = write.model_turn
+    if write.conversation:
+        sql.execute(
+            "DELETE FROM writes WHERE conversation = ? AND status = 'ok' AND coalesce(reply, '') <> ?",
+            (write.conversation, turn.reply if turn and turn.unordered else "none"),
+        )
+    sql.execute(
+        "INSERT INTO writes"
+        " (call, digest, tool, owner, user_id, conversation, status, idempotency_key, message, reply, turns)"
+        " VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, coalesce((SELECT turns FROM conversations WHERE id = ?), 0))"
+        " ON CONFLICT (call) DO UPDATE SET status = 'running', digest = excluded.digest, expires = NULL",
+        (
+            write.call,
+            write.digest,
+            write.tool,
+            write.owner,
+            write.user,
+            write.conversation,
+            idempotency_key,
+            turn and turn.message,
+            turn and turn.reply,
+            write.conversation,
+        ),
+    )
+
+
+def follow(sql: Sql, started: Started, event: Event) -> None:
+    """Updates a write's row for an event that comes after its start."""
+    call = event.call
+    if event.status is CallStatus.OK:
+        _succeed(sql, started, event.at)
+    elif event.status is CallStatus.UNKNOWN:
+        sql.execute("UPDATE writes SET status = 'unknown' WHERE call = ?", (call,))
+    elif event.status is CallStatus.PENDING:
+        sql.execute("UPDATE writes SET status = 'waiting' WHERE call = ? AND status = 'running'", (call,))
+    elif isinstance(event, Ended) and event.doubt:
+        sql.execute(
+            "UPDATE writes SET status = 'uncertain', expires = ?, reported = ? WHERE call = ?",
+            (event.at + UNCERTAIN_MS, int(event.reported), call),
+        )
+    elif isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED:
+        sql.execute("DELETE FROM writes WHERE call = ?", (call,))
+    elif isinstance(event.status, CallStatus) and event.status.settled:
+        sql.execute("DELETE FROM writes WHERE call = ? AND status <> 'unknown'", (call,))
+        sql.execute("UPDATE writes SET status = 'uncertain', expires = ? WHERE call = ?", (now() + UNCERTAIN_MS, call))
+
+
+def _succeed(sql: Sql, started: Started, at: int) -> None:
+    if started.idempotent:  # one success answers for every attempt under its key
+        key = started.idempotency_key or started.call
+        sql.execute("DELETE FROM writes WHERE status <> 'ok' AND idempotency_key = ?", (key,))
+        return
+    keep = "UPDATE writes SET status = 'ok', expires = ? WHERE call = ? AND message IS NOT NULL"
+    if not sql.execute(keep, (at + REPEAT_MS, started.call)).rowcount:
+        sql.execute("DELETE FROM writes WHERE call = ?", (started.call,))
+
+
+def leave_conversation(sql: Sql, conversation_id: str) -> None:
+    """Has a conversation's writes bear only on equal calls from now on."""
+    sql.execute("UPDATE writes SET conversation = NULL WHERE conversation = ?", (conversation_id,))
+
+
+def erase(sql: Sql, owner: str | None, user: str) -> None:
+    sql.execute("DELETE FROM writes WHERE user_id = ? AND coalesce(owner, '') = ?", (user, owner or ""))
+
+
+def sweep(sql: Sql, at: int) -> None:
+    """Drops the rows that had lapsed by this time."""
+    sql.execute("DELETE FROM writes WHERE expires <= ?", (at,))
