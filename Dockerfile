@@ -8,7 +8,7 @@ RUN python -m venv /opt/sayso \
     && /opt/sayso/bin/pip install --no-cache-dir --constraint requirements.txt ".[server,postgres,mcp,a2a]"
 
 FROM python:3.11-slim
-RUN useradd --create-home --uid 1000 sayso && install --directory --owner sayso /project
+RUN useradd --create-home --uid 1000 sayso && install --directory --owner sayso /project /home/sayso/.local /home/sayso/.local/state
 COPY --from=build /opt/sayso /opt/sayso
 ENV PATH=/opt/sayso/bin:$PATH PYTHONUNBUFFERED=1
 USER sayso

@@ -13,6 +13,7 @@ x-sayso: &sayso
     SAYSO_KEY: ${SAYSO_KEY:?make one with sayso secrets new-key, and keep it}
   volumes:
     - ${SAYSO_PROJECT}:/project
+    - state:/home/sayso/.local/state # by which a restored database is noticed
   depends_on:
     postgres:
       condition: service_healthy
@@ -47,3 +48,4 @@ services:
 
 volumes:
   postgres:
+  state:

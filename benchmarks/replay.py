@@ -67,7 +67,7 @@ async def record(project, first: int, last: int) -> None:
 def main() -> None:
     shutil.rmtree(FOLDER, ignore_errors=True)
     FOLDER.mkdir(parents=True)
-    os.environ.update(SAYSO_KEY=Key().text, SAYSO_DATABASE_URL="")
+    os.environ.update(SAYSO_KEY=Key().text, SAYSO_DATABASE_URL="", XDG_STATE_HOME=str(FOLDER / "state"))
     (FOLDER / "tools.py").write_text(TOOLS)
     (FOLDER / "sayso.toml").write_text('[sources.shop]\nkind = "python"\nmodule = "tools.py"\n')
     print("| Recorded calls | Proposed rule | Seconds | Outcome |\n|---:|---|---:|---|")

@@ -211,7 +211,7 @@ def main():
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--streams", type=int, default=200)
     options = parser.parse_args()
-    os.environ["SAYSO_KEY"] = Key().text
+    os.environ.update(SAYSO_KEY=Key().text, XDG_STATE_HOME=str(FOLDER / "state"))
     os.environ.pop("SAYSO_DATABASE_URL", None)
     shutil.rmtree(FOLDER, ignore_errors=True)
     with ExitStack() as stack:

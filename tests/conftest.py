@@ -35,11 +35,14 @@ NO_DATA = "the public test data is absent (see CONTRIBUTING.md)"
 def config_home(tmp_path_factory):
     """Store keys go to a temporary folder, not the developer's."""
     os.environ["XDG_CONFIG_HOME"] = str(tmp_path_factory.mktemp("config"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(autouse=True)
 def own_folder(tmp_path, monkeypatch):
+    """A folder to work in, and one beside it for what the machine remembers of its stores."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_STATE_HOME", f"{tmp_path}.state")
 
 
 @pytest.fixture(scope="session")

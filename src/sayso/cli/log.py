@@ -95,6 +95,8 @@ def verify(
         out(f"The {'export' if file else 'worklog'} verifies: {_size(report)}{sealed}.")
         if report.erased_runs:
             out(f"Erased, on record: {count(report.erased_runs, 'run')}.")
+        if report.restores:
+            out(f"Commits were lost, on record: {count(report.restores, 'acknowledged restore')}.")
         if report.unsealed_events:
             out(f"Not sealed yet, so not proven: {count(report.unsealed_events, 'event')}.")
     else:

@@ -6,7 +6,11 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import FAILED, AsJson, done, note
+from sayso.cli import options
+from sayso.cli.asking import confirm
+from sayso.cli.console import FAILED, AsJson, done, note, records
+from sayso.cli.text import count
+from sayso.runtime import restores
 from sayso.store.copy import Copied
 from sayso.store.copy import copy as copy_store
 from sayso.store.locations import default_location, driver_for, project_folder
@@ -31,6 +35,33 @@ def copy(
         note(f"The copy is complete, but does not verify. {copied.report.problems[0]}")
         note("Run `sayso log verify` on the old store to see whether the damage was there before.")
         raise typer.Exit(FAILED)
+
+
+@app.command()
+def acknowledge(
+    keep_open_runs: Annotated[
+        bool, typer.Option("--keep-open-runs", help="Let the open runs go on, in place of cancelling them.")
+    ] = False,
+    yes: options.Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Accept that the store was restored from a backup, emptied or deleted. Until then nothing runs.
+
+    Open runs are cancelled, as they may have gone on since the backup. An approved call that had not started becomes
+    unknown. For a store that is not the project's, set SAYSO_DATABASE_URL to its path or URL.
+    """
+    with records(create=True) as runtime:
+        if not keep_open_runs and runtime.store.loss() and (runs := runtime.store.db.read(restores.open_runs)):
+            confirm(f"Cancel the {count(len(runs), 'open run')} of the restored store?", yes=yes or as_json)
+        result = runtime.admin.acknowledge_restore(keep_open_runs=keep_open_runs)
+    lines = ["The loss is on record, and the store can be used again."]
+    if result.cancelled_runs:
+        lines.append(f"Cancelled {count(len(result.cancelled_runs), 'open run')}.")
+    if result.unknown_calls:
+        lines.append(
+            f"{count(len(result.unknown_calls), 'call')} may have run: see `sayso calls list --status unknown`."
+        )
+    done(as_json, result, "\n".join(lines))
 
 
 def _embedded() -> Path:

@@ -94,6 +94,8 @@ def note_waiting(run: Run, *, described: bool = False) -> None:
 
 def gist(call: Call) -> str:
     """What an overview says of a call besides its status."""
+    if call.damaged:
+        return "(damaged)"
     if call.expires_at and call.expires_at <= datetime.now(UTC):
         return f"expired: {brief(call.summary)}"
     return f"{call.waits_for}: {brief(call.summary)}" if call.waits_for else brief(call.arguments)

@@ -15,7 +15,7 @@ from sayso.core.operation import Operation
 from sayso.core.secrets import require_unmasked
 from sayso.core.threads import blocking
 from sayso.policy import Policy, Rule
-from sayso.runtime import settings
+from sayso.runtime import restores, settings
 from sayso.runtime.catalog import Catalog, pin
 from sayso.runtime.config import STORED
 from sayso.runtime.profile import Profile
@@ -240,6 +240,17 @@ class Admin:
             raise Conflict(f"The tools of {source} have changed again since that review. Read the new differences.")
         await self.achange(pin(source, operations), by=by)
 
+    async def aacknowledge_restore(
+        self, *, keep_open_runs: bool = False, by: str | None = None
+    ) -> restores.Acknowledgement:
+        """Accepts that the store was restored, emptied or made anew, so that runs and calls can start again.
+
+        Open runs are cancelled, as they may have gone on since the backup, unless `keep_open_runs` is set. Either
+        way, an approved call that had not started becomes `unknown`. Raises Conflict if the store has lost nothing.
+        """
+        return await restores.acknowledge(self._catalog.store, by or system_user(), keep_open_runs)
+
+    acknowledge_restore = blocking(aacknowledge_restore)
     change, tools, switch = blocking(achange), blocking(atools), blocking(aswitch)
     add_rule, stored_rule, stored_rules = blocking(aadd_rule), blocking(astored_rule), blocking(astored_rules)
     set_rule, unset_rule = blocking(aset_rule), blocking(aunset_rule)

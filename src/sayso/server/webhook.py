@@ -21,9 +21,8 @@ from sayso.net.addresses import proxy_for, split_address
 from sayso.net.client import cause_of, new_session
 from sayso.server.site import Site
 from sayso.server.webhook_signing import signature
-from sayso.store import worklog
+from sayso.store.damage import read_state
 from sayso.store.driver import Sql
-from sayso.store.entries import fold
 
 TIMEOUT = 10.0
 LOOK_EVERY = 0.5
@@ -79,12 +78,12 @@ class Webhook:
         store = self._store
         if store.read_records(sql, "webhook", hold):
             return None
-        state = fold(worklog.entries(sql, run_id_of(call_id)))
+        state = read_state(sql, run_id_of(call_id))
         call = state.calls[call_id]
         event = call.ended if call.status is CallStatus.UNKNOWN else call.asked if call.waits_for else None
         notice_id = f"msg_{fingerprint(call_id, event and event.at, call.status)}"
         attempts = store.read_records(sql, "webhook", notice_id).get(notice_id, 0)
-        if event is None or call.waits_for is Wait.AGENT or attempts == "delivered":
+        if event is None or state.damaged or call.waits_for is Wait.AGENT or attempts == "delivered":
             store.write_record(sql, "webhook", hold, True, REMEMBERED)
             return None
         notice = _Notice(notice_id, hold, call.view(state.start.caller), event.at, attempts + 1)

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 from sayso.core.errors import StoreError
 from sayso.store.driver import Driver, Sql
+from sayso.store.witness import Witness
 
 T = TypeVar("T")
 TICK = 1.0
@@ -50,7 +51,7 @@ class Database:
     def __init__(
         self, driver: Driver, prepare: Callable[[Sql], None], tick: Callable[[], bool], committed: Callable[[], None]
     ) -> None:
-        self.driver = driver
+        self.driver, self.witness = driver, Witness(driver)
         self._prepare, self._tick, self._committed = prepare, tick, committed
         self._inherited: list[Sql] = []
         self._reset()
@@ -115,6 +116,8 @@ class Database:
             try:
                 if not self._prepared:
                     self._prepare(sql)
+                    self.driver.lock_for_reading(sql)
+                    self.witness.open(sql)
                     self.driver.unlock(sql)
                     self._prepared = True
             except BaseException:
@@ -153,9 +156,18 @@ class Database:
     def transaction(self) -> Iterator[Sql]:
         """A writing transaction of its own, on this thread."""
         with self.connection("written") as sql:
-            self.driver.begin_writing(sql)
+            self._begin(sql)
             yield sql
-            sql.execute("COMMIT")
+            self._end(sql)
+
+    def _begin(self, sql: Sql, *, patient: bool = True) -> None:
+        self.driver.begin_writing(sql, patient=patient)
+        self.witness.began(sql)
+
+    def _end(self, sql: Sql) -> None:
+        self.witness.committing(sql)
+        sql.execute("COMMIT")
+        self.witness.committed()
 
     def write(self, work: Callable[[Sql], T]) -> T:
         """Does the work whole or not at all, and returns once it is on disk. It may be undone and done again."""
@@ -217,14 +229,14 @@ class Database:
         try:
             with self.connection("written", patient=patient) as sql:
                 try:
-                    self.driver.begin_writing(sql, patient=patient)
+                    self._begin(sql, patient=patient)
                 except self.driver.errors:
                     if patient:
                         raise
                     return False
                 if all(self._attempt(sql, job) for job in jobs):
                     began = time.monotonic()
-                    sql.execute("COMMIT")
+                    self._end(sql)
                     self._slow_commits = 0 if time.monotonic() - began < QUICK else self._slow_commits + 1
                 else:
                     sql.execute("ROLLBACK")
@@ -240,13 +252,13 @@ class Database:
     def _again_apart(self, sql: Sql, jobs: list[_Job]) -> None:
         """One caller's refusal must not undo the others' work. Refusals are rare, so only now are savepoints set."""
         if len(jobs) > 1:
-            self.driver.begin_writing(sql)
+            self._begin(sql)
             for job in jobs:
                 sql.execute("SAVEPOINT job")
                 if not self._attempt(sql, job):
                     sql.execute("ROLLBACK TO job")
                 sql.execute("RELEASE job")
-            sql.execute("COMMIT")
+            self._end(sql)
 
     def _attempt(self, sql: Sql, job: _Job) -> bool:
         try:

@@ -30,6 +30,8 @@ class Driver(Protocol):
 
     location: str
     """For messages: it holds no password."""
+    place: str
+    """The same, with whatever else tells two stores apart."""
     embedded: bool
     """In this process: a small read is quicker than a change of thread, and the key may be a file on this machine."""
     errors: tuple[type[Exception], ...]

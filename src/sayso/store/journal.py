@@ -164,6 +164,8 @@ class Journal:
         if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
             worklog.make_due(sql, run, now() + retry_ms)
         self.store.touch(sql, run, self.state.start.root)
+        if events:
+            self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))
         return seq, news, head.revision or ""
 
     def _admits(self, sql: Sql, proposal: Proposal, news: list[Event], revision: str) -> bool:

@@ -72,6 +72,7 @@ class Postgres:
         parts = _parse(url)
         user, port = f"{parts['user']}@" if "user" in parts else "", f":{parts['port']}" if "port" in parts else ""
         self.location = f"postgresql://{user}{parts.get('host', '')}{port}/{parts.get('dbname', '')}"
+        self.place = f"{self.location} {parts.get('options', '')} {parts.get('service', '')}"
         self.conninfo = make_conninfo(**_DEFAULTS | parts | {"client_encoding": "UTF8"})
         """For other connections to the same database. It holds the password."""
         self.column_types = {"id": 'TEXT COLLATE "C"', "bytes": "BYTEA"}

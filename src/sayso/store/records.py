@@ -54,9 +54,10 @@ def encrypt_again(sql: Sql, old: Key, new: Key) -> None:
             sql.execute("UPDATE records SET value = ? WHERE kind = ? AND name = ?", (text, kind, name))
 
 
-def log(sql: Sql, changes: Sequence[Changed]) -> None:
-    """Puts changes in the worklog, as a run of their own."""
+def log(sql: Sql, changes: Sequence[Changed]) -> str:
+    """Puts changes in the worklog, as a run of their own. Returns its id."""
     run, start = new_id("run"), RunStarted(caller=Caller(tiers=()))
     events: list[Event] = [start, *changes, RunMoved(status=RunStatus.COMPLETED)]
     worklog.create(sql, run, start, "change")
     worklog.append(sql, run, worklog.Head(), [(event, encode(event, new_salt())) for event in events])
+    return run

@@ -28,7 +28,7 @@ class Sqlite:
 
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().resolve()
-        self.location = str(self.path)
+        self.location = self.place = str(self.path)
         self.column_types = {"id": "TEXT", "bytes": "BLOB", "clustered": "WITHOUT ROWID"}
         for suffix in ("", "-wal", "-shm", "-journal", sqlite_files.LOCK_SUFFIX):
             protect(Path(self.location + suffix))

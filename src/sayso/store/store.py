@@ -38,7 +38,7 @@ class Store:
 
     def __init__(self, driver: Driver, retention: float | None = None) -> None:
         self.db = Database(driver, self._prepare, self._tick, self._committed)
-        self.location = driver.location
+        self.location, self.witness = driver.location, self.db.witness
         self.retention = retention
         self.secrets = Secrets()
         self.news = News(driver)
@@ -185,7 +185,7 @@ class Store:
 
     def log(self, sql: Sql, changes: Sequence[Changed]) -> None:
         """Puts changes in the worklog, and moves the revision on."""
-        records.log(sql, [self.secrets.clean(change) for change in changes])
+        self.witness.note_events(records.log(sql, [self.secrets.clean(change) for change in changes]))
         migrations.write_meta(sql, "revision", new_id("revision"))
         self.touch(sql)
 
@@ -253,6 +253,11 @@ class Store:
         while more:
             with self.db.transaction() as sql:
                 more = seals.checkpoint(sql, self.key(sql))
+                self.witness.note_checkpoint()
+
+    def loss(self) -> str | None:
+        """What the store has lost, as by a restore, that nobody has acknowledged yet. None if nothing."""
+        return self.db.read(self.witness.loss)
 
     def rotate_key(self, by: str) -> Key:
         """Encrypts everything again under a new key: SAYSO_NEW_KEY if SAYSO_KEY is in use, or else a new file."""
@@ -271,6 +276,7 @@ class Store:
             self.log(sql, [Changed(what="key", name=new.fingerprint, by=by)])
             migrations.write_meta(sql, "key", new.fingerprint)
             seals.checkpoint(sql, new, retired=old.public)
+            self.witness.note_checkpoint()
             erasure.request_purge(sql)
         self._key = new
         erasure.purge(self)  # or else `tidy` does, later

@@ -16,6 +16,7 @@ from sayso.store.erasure import ERASURE
 from sayso.store.keys import signed_by
 from sayso.store.migrations import read_meta
 from sayso.store.store import Store
+from sayso.store.witness import RESTORE
 
 MOST_PROBLEMS = 100
 _PAGE = 2000
@@ -29,6 +30,8 @@ class Report:
     runs: int = 0
     events: int = 0
     erased_runs: int = 0
+    restores: int = 0
+    """How often an admin has acknowledged that the store had lost commits."""
     unsealed_events: int = 0
     checkpoints: int = 0
     sealed_at: datetime | None = None
@@ -69,6 +72,8 @@ class Chains:
             report.fault(f"{place} has changed content.")
         elif entry.type == "changed" and entry.details.get("what") == ERASURE:
             self._declared.update(entry.details["value"])
+        elif entry.type == "changed" and entry.details.get("what") == RESTORE:
+            report.restores += 1
 
     def finish(self) -> None:
         self.report.erased_runs = len(self._emptied)
@@ -86,7 +91,7 @@ def public_key(text: str) -> str:
 
 def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], None] | None = None) -> Report:
     """Checks the whole store, by its own key or a public one. `on_entry` sees each entry that was checked."""
-    report = Report()
+    report, loss = Report(), store.loss()
     with store.db.snapshot() as sql:
         sealed = read_checkpoints(sql, public_key(key) if key else store.key(sql).public, report)
         chains = Chains(report)
@@ -116,6 +121,10 @@ def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], Non
             report.fault(f"{run} was removed.")
         if report.ok and sql.execute("SELECT count(*) FROM runs").fetchall()[0][0] != report.runs:
             report.fault("The list of runs has some whose events were removed.")
+    if loss:
+        report.problems.append(
+            f"The store has lost commits. {loss} If that is expected, run `sayso store acknowledge`."
+        )
     return report
 
 

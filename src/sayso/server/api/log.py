@@ -16,7 +16,8 @@ from sayso.core.errors import Conflict, StoreError
 from sayso.core.events import Changed
 from sayso.core.json import Json, as_text
 from sayso.core.values import moment
-from sayso.server.api.basics import Admin, Before, Limit, Page, TheSite, Wanted, api_router, paged
+from sayso.runtime.restores import Acknowledgement
+from sayso.server.api.basics import Admin, Before, Body, Limit, Page, TheSite, Wanted, api_router, paged
 from sayso.server.api.calls import list_calls
 from sayso.server.verification import Verification
 from sayso.store import Store, listings
@@ -76,6 +77,31 @@ async def get_verification(site: TheSite, visitor: Admin) -> Verification:
 async def verify_log(site: TheSite, visitor: Admin) -> Verification:
     """Checks the whole worklog. If that takes over two seconds, the answer says `running`: ask again with GET."""
     return await site.verifier.start()
+
+
+@dataclass(frozen=True)
+class Restore:
+    """Whether the store waits for an admin to acknowledge a restore."""
+
+    loss: str | None
+    """What the store has lost. While there is any, no run and no call starts."""
+
+
+class Acknowledge(Body):
+    keep_open_runs: bool = False
+    """Let the open runs go on. By default they are cancelled, as they may have gone on since the backup."""
+
+
+@router.get("/log/restore")
+async def get_restore(site: TheSite, visitor: Admin) -> Restore:
+    """Whether the store was restored, emptied or made anew, and nobody has acknowledged that yet."""
+    return Restore(await asyncio.to_thread(site.store.loss))
+
+
+@router.post("/log/restore/acknowledge")
+async def acknowledge_restore(site: TheSite, visitor: Admin, body: Acknowledge) -> Acknowledgement:
+    """Accepts the loss, on record, so that runs and calls can start again."""
+    return await site.runtime.admin.aacknowledge_restore(keep_open_runs=body.keep_open_runs, by=visitor.name)
 
 
 def _download(content: Iterator[bytes] | AsyncIterator[str], media_type: str, name: str) -> Response:

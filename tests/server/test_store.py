@@ -1,0 +1,43 @@
+"""What the API does with a restored store, and with a damaged run."""
+
+import pytest
+
+from sayso.testing import call
+from tests.server.kit import ask, ok, refused, script
+
+RESTORE = "/api/v1/log/restore"
+
+
+def execute(site, statement, *values):
+    site.project.runtime.store.db.write(lambda sql: sql.execute(statement, values) and None)
+
+
+def test_an_admin_acknowledges_a_loss_on_record(site, dana):
+    token, omar = site.acting(agent="support", user="u1"), site.acting(user="omar")
+    script(site.project, "Hello", "Hello again")
+    assert ok(dana.get(RESTORE)) == {"loss": None}
+    refused(dana.post(f"{RESTORE}/acknowledge", json={}), 409)
+    run = ask(token, "completed")["id"]
+    for table, column in (("events", "run"), ("runs", "id")):
+        execute(site, f"DELETE FROM {table} WHERE {column} = ?", run)
+    assert run in ok(dana.get(RESTORE))["loss"]
+    refused(token.post("/api/v1/agents/support/runs", json={"prompt": "Hi"}), 503)
+    for client in (omar, token):
+        refused(client.get(RESTORE), 403)
+        refused(client.post(f"{RESTORE}/acknowledge", json={}), 403)
+    ok(dana.post(f"{RESTORE}/acknowledge", json={}))
+    change = ok(dana.get("/api/v1/log/changes"))["items"][0]
+    assert (change["what"], change["by"], ask(token, "completed")["output"]) == ("restore", "dana", "Hello again")
+
+
+@pytest.mark.parametrize(("kind", "seen_by_user"), [("requested", [True, False]), ("run_started", [False])])
+def test_a_damaged_run_fails_no_listing(site, dana, kind, seen_by_user):
+    token = site.acting(agent="support", user="u1")
+    script(site.project, call("refund", order="A1", cents=9000), call("refund", order="B2", cents=9000))
+    intact, damaged = ask(token, "paused"), ask(token, "paused")
+    execute(site, "UPDATE events SET data = '{' WHERE run = ? AND type = ?", damaged["id"], kind)
+    for listing in ("runs", "calls"):
+        assert [each["damaged"] for each in ok(dana.get(f"/api/v1/{listing}"))["items"]] == [True, False]
+        assert [each["damaged"] for each in ok(token.get(f"/api/v1/{listing}"))["items"]] == seen_by_user
+    assert [each["call"]["run_id"] for each in ok(dana.get("/api/v1/approvals"))["items"]] == [intact["id"]]
+    assert any(each.get("damaged") for each in ok(dana.get(f"/api/v1/runs/{damaged['id']}/log")))
