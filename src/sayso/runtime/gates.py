@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 from sayso.core.calls import CallState, plain_summary
@@ -21,6 +22,7 @@ from sayso.policy import Earlier, Facts, Verdict
 from sayso.runtime import deduplication, settings
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store.waiting_callers import has_waiting_call
 from sayso.store.writes import Earlier as EarlierWrites
 from sayso.store.writes import Write
 
@@ -168,7 +170,12 @@ def invoke(
         values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
     except ConfigError as error:
         raise Stop(CallStatus.FAILED, str(error), "settings") from None
-    return Invocation(arguments.values, scope.context(call, earlier.idempotency_key), values)
+    ctx = scope.context(call, earlier.idempotency_key)
+    if not tool.operation.remote:
+        return Invocation(arguments.values, ctx, values)
+    query = partial(has_waiting_call, caller=caller, source=tool.operation.source)
+    waiting = partial(scope.journal.store.db.aread, query)
+    return Invocation(arguments.values, ctx, values, token=caller.token, has_waiting_call=waiting)
 
 
 def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:
