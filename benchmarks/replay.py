@@ -77,7 +77,7 @@ def main() -> None:
         for name, rules in PROPOSALS.items():
             (FOLDER / "proposed.toml").write_text(rules)
             began = time.perf_counter()
-            command = [sys.executable, "-m", "sayso", "policy", "replay", "proposed.toml"]
+            command = [sys.executable, "-m", "sayso", "policy", "replay", "proposed.toml", "--history"]
             printed = subprocess.check_output(command, cwd=FOLDER, text=True)
             print(f"| {last:,} | {name} | {time.perf_counter() - began:.1f} | {printed.splitlines()[1]} |", flush=True)
 

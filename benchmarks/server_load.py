@@ -24,6 +24,7 @@ import aiohttp
 from sayso import load
 from sayso.core.values import moment, now
 from sayso.server.accounts import Accounts, User
+from sayso.store import countable, period_totals
 from sayso.store.keys import Key
 from sayso.testing import ScriptedModel, call
 
@@ -66,6 +67,8 @@ ADMIN = """/ /?period=30d /approvals /agents /agents/support /agents/support/too
 /users /tokens /worklog /worklog?show=runs /worklog?show=changes /worklog?status=invalid /worklog?tool=shop.note
 /worklog?user=u7 /worklog?agent=support&status=pending /worklog?tool=shop.find&user=u7
 /worklog?tool=shop.find&user=nobody /worklog?status=invalid&user=nobody /worklog?status=running
+/worklog?status=denied,blocked,limited,invalid /worklog?status=ok,failed,unknown&tool=shop.note /worklog?search=shop
+/worklog?search=refund&status=failed,unknown /worklog?search=shop&status=failed,unknown /worklog?search={run}
 /worklog?show=runs&status=paused /worklog?show=runs&status=failed&agent=support /worklog?until={day} /runs/{run}
 /api/v1/runs /api/v1/runs?before={run} /api/v1/calls /api/v1/approvals /metrics"""
 ADDRESSES = [("admin", each) for each in ADMIN.split()]
@@ -103,6 +106,8 @@ def multiply(path, copies):
                 " FROM seed_tallies",
                 share,
             )
+        db.execute("DELETE FROM period_totals")
+        period_totals.add(db, countable.counted(db))
         db.commit()
         db.execute("PRAGMA journal_mode = WAL")
 
