@@ -4,6 +4,7 @@ import pytest
 
 from sayso import Agent, tool
 from sayso.server.accounts import User
+from sayso.server.api import basics
 from sayso.store import Change
 from sayso.testing import ScriptedModel, call
 from tests.server.kit import PASSWORD, ask, done, ok, reaches, refused, script, sign_in
@@ -39,7 +40,10 @@ def assert_hidden(client, run):
         assert run["id"][4:] not in client.get(place).text, place
     for place in ("", "/log", "/events"):
         refused(client.get(f"/api/v1/runs/{run['id']}{place}"), 404)
-    refused(client.get(f"/api/v1/calls/{call_id}"), 404)
+    for place in (f"/api/v1/calls/{call_id}", f"/approvals/{call_id}/card", f"/runs/{run['id']}"):
+        assert client.get(place).status_code == 404, place
+    pulse = ok(client.get("/pulse", params={"run": f"{run['id']}:0"}))
+    assert (pulse["waiting"], pulse["stale"], ok(client.get("/api/v1/approvals"))["total"]) == (0, [], 0)
     for decision, body in DECISIONS.items():
         refused(client.post(f"/api/v1/calls/{call_id}/{decision}", json=body), 404)
 
@@ -107,7 +111,7 @@ def test_a_question_or_external_call_is_for_its_user_and_the_agents_operators(si
         reaches(own, run["id"], "completed")
 
 
-def test_a_new_user_gets_nothing_of_a_removed_one(site, dana):
+def test_a_new_user_gets_nothing_of_a_removed_one(site, dana, monkeypatch):
     def start(client):
         body, key = {"prompt": "Go", "conversation": "c"}, {"Idempotency-Key": "k"}
         return ok(client.post("/api/v1/agents/support/runs", json=body, headers=key))
@@ -128,10 +132,34 @@ def test_a_new_user_gets_nothing_of_a_removed_one(site, dana):
         for client in (site.acting(agent="support", user=run["user"]), new):
             refused(client.get(f"/api/v1/runs/{run['id']}"), 404)
         assert ok(dana.get(f"/api/v1/runs/{run['id']}"))["status"] == "cancelled"
-    assert ok(new.get("/api/v1/runs"))["items"] == ok(new.get("/api/v1/calls"))["items"] == []
-    script(site.project, "Hello.")
+    monkeypatch.setattr(basics, "MOST_SCANNED", 1)
+    assert ok(new.get("/api/v1/runs?limit=1")) == ok(new.get("/api/v1/calls?limit=1")) == {"items": [], "next": None}
+    model = script(site.project, "Hello.")
     assert reaches(new, start(new)["id"], "completed")["id"] != runs[0]["id"]
+    assert len(model.requests[0].messages) == 1
     assert ok(dana.post("/api/v1/log/verification"))["ok"]
+
+
+def test_a_new_user_does_not_get_the_list_of_the_old_ones_decisions(site):
+    script(site.project, WAITS["approval"])
+    call_id = ask(site.acting(agent="support"), "paused")["calls"][0]["id"]
+    old = site.acting(user="omar")
+    ok(old.post(f"/api/v1/calls/{call_id}/reject", headers={"Idempotency-Key": "k"}))
+    assert call_id in old.get("/approvals/decided").text
+    site.accounts.remove_user("omar", by="test")
+    new = add_user(site, "omar", "operator", "support")
+    assert call_id not in new.get("/approvals/decided").text
+    refused(new.post(f"/api/v1/calls/{call_id}/reject", headers={"Idempotency-Key": "k"}), 409)
+
+
+def test_a_removed_agents_conversations_end(site, dana):
+    for _ in range(2):
+        make_temp(site, dana)
+        assert "Said before" not in dana.get("/agents/temp?conversation=c").text
+        model = script(site.project, "Hello.", agent="temp")
+        ask(dana, "completed", "Said before", agent="temp", conversation="c")
+        assert len(model.requests[0].messages) == 1
+        ok(dana.delete("/api/v1/agents/temp"))
 
 
 def make_temp(site, dana):

@@ -40,6 +40,13 @@ def test_a_key_is_its_callers_own_and_a_refusal_frees_it(site, dana):
     assert eventually(lambda: done(site.project)) == ["refund A1 1 other"]
 
 
+def test_an_erasure_removes_the_answers_that_were_kept(site, dana):
+    pending = try_tool(site.acting(user="omar"), "shop.refund", order="A1", cents=1)
+    ok(dana.post(f"/api/v1/calls/{pending['id']}/reject", headers=KEY))
+    site.project.runtime.erase("omar")
+    assert "no longer kept" in refused(dana.post(f"/api/v1/calls/{pending['id']}/reject", headers=KEY), 409)
+
+
 def test_a_tokens_bearer_is_not_kept_for_a_repeat(site, dana):
     body = {"name": "scraper", "metrics": True}
     ok(dana.post("/api/v1/tokens", json=body, headers=KEY), 201)

@@ -16,6 +16,8 @@ from sayso.project.tables import Table, build, checked, kind_of, within
 from sayso.runtime import Runtime, removal
 from sayso.runtime.admin import system_user
 from sayso.store import Change, removals
+from sayso.store.driver import Sql
+from sayso.store.versions import Expected
 
 KEYS: dict[str, Any] = {
     "model": str | None,
@@ -36,6 +38,10 @@ def require_name(kind: str, name: str) -> None:
     """Names of agents and sources go into addresses, patterns and tools' names."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         raise ConfigError(f"The name of {kind} is up to 64 letters, digits, '_' and '-', starting with a letter.")
+
+
+def _expected(name: str, version: str | None) -> Expected:
+    return Expected("agent", [name], version, f"The agent {name!r}")
 
 
 class Agents(Mapping[str, Agent]):
@@ -68,8 +74,8 @@ class Agents(Mapping[str, Agent]):
             self[name]  # which raises, with the nearest name
         return name
 
-    def save(self, name: str, table: Table, *, by: str | None = None) -> None:
-        """Checks and stores an agent's table. A new agent gets nothing of an earlier one of its name."""
+    def save(self, name: str, table: Table, *, by: str | None = None, version: str | None = None) -> None:
+        """Checks and stores an agent's table, over this `version`. A new agent gets nothing of an earlier one."""
         self._require_undeclared(name)
         agent, store, by = self._make(name, table), self._runtime.store, by or system_user()
         if name not in self.stored and self._has_leftovers(name):
@@ -82,9 +88,14 @@ class Agents(Mapping[str, Agent]):
             removal.remove_agent(store, name, by)  # finishes a removal that was cut short, or made by release 0.1.0
         self._made[name] = table, agent
         shown = {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
-        store.change(Change("agent", name, table, shown), by=by)
 
-    def remove(self, name: str, *, by: str | None = None) -> None:
+        def write(sql: Sql) -> None:
+            _expected(name, version).require(sql)
+            store.write_changes(sql, [Change("agent", name, table, shown)], by)
+
+        store.db.write(write)
+
+    def remove(self, name: str, *, by: str | None = None, version: str | None = None) -> None:
         """Removes an agent with its switches, settings, tokens and conversations, and cancels its open runs.
 
         It also takes the name of an agent that has left `sayso.toml`, or an application's code.
@@ -92,6 +103,7 @@ class Agents(Mapping[str, Agent]):
         self._require_undeclared(name)
         if name not in self.stored and not self._has_leftovers(name):
             self[name]  # which raises, with the nearest name
+        self._runtime.store.db.read(_expected(name, version).require)  # before any run is cancelled
         removal.remove_agent(self._runtime.store, name, by or system_user())
         self._runtime.agents.forget(name)
         self._made.pop(name, None)

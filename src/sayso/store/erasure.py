@@ -43,6 +43,7 @@ def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
     with store.db.transaction() as sql:
         mark = fingerprint(user)
         sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (mark, mark + "~"))
+        sql.execute("DELETE FROM records WHERE kind = 'answer'")  # kept for repeated requests, and may quote any run
         writes.erase(sql, owner, user)
         request_purge(sql)
     erased = _erase(store, _OF_USER, (user, owner), "a user's runs", by)

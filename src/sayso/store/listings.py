@@ -36,6 +36,9 @@ class Filter:
     since: datetime | None = None
     until: datetime | None = None
     thread: str | None = None
+    present_user: bool = False
+    """Leave out the runs of a user who has been removed. `present_agent` does so for an agent."""
+    present_agent: bool = False
     changes: bool = False
     """List the changes to rules, settings and the like, instead of the work."""
     before: str | None = None
@@ -44,6 +47,11 @@ class Filter:
 
 def _of_runs(wanted: Filter) -> dict[str, object]:
     return {"r.owner": wanted.owner, "r.agent": wanted.agent, "r.user_id": wanted.user, "r.thread": wanted.thread}
+
+
+def _not_removed(wanted: Filter) -> dict[str, object]:
+    asked = {"r.user_removed = ?": wanted.present_user, "r.agent_removed = ?": wanted.present_agent}
+    return {condition: 0 for condition, is_asked in asked.items() if is_asked}
 
 
 def _led_by_sparsest(sql: Sql, columns: dict[str, object]) -> tuple[str, dict[str, object]]:
@@ -108,7 +116,7 @@ def _calls_between(sql: Sql, wanted: Filter, first: str, past: str) -> list[str]
     status = "failed" if wanted.status == UNCERTAIN else wanted.status
     indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
     leader, conditions = _led_by_sparsest(sql, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
-    conditions |= {
+    conditions |= _not_removed(wanted) | {
         "c.id >= ?": first,
         "c.id < ?": min(past, wanted.before or past),
         "c.status || '' = ?": status or None,
@@ -134,7 +142,7 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
         return _runs_by_calls(sql, wanted, wanted.status if of_calls else None, status)
     first, past = _span(wanted)
     _, conditions = _led_by_sparsest(sql, {"r.status": status, **_of_runs(wanted)})
-    conditions |= {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past)}
+    conditions |= _not_removed(wanted) | {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past)}
     query = f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
     return _select(sql, query, conditions, "r.id", wanted.limit)
 

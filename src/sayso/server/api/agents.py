@@ -1,19 +1,24 @@
 """Agents, and which tools each has."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 from pydantic import Field, StrictBool
 
 from sayso.core.errors import ConfigError, Conflict
-from sayso.core.json import plain
+from sayso.core.json import JsonObject, plain
+from sayso.core.secrets import require_unmasked
 from sayso.core.values import Tier
 from sayso.runtime.profile import by_wire_name
-from sayso.server.api.basics import Admin, Body, Client, TheSite, api_router
+from sayso.runtime.settings import Setting, describe
+from sayso.server.api.basics import Admin, Body, Client, TheSite, Version, api_router
+from sayso.server.api.settings import description_for
 from sayso.server.api.tools import Outlook, ToolView
 from sayso.server.confinement import check_model
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
+from sayso.store.versions import ABSENT, version_of
 
 router = api_router("agents")
 
@@ -53,6 +58,8 @@ class AgentView:
     tier_ceiling: Tier | None = None
     owner: str | None = None
     max_steps: int | None = None
+    version: str | None = None
+    """Of a stored agent. Send it as `If-Match` with a change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,9 +71,16 @@ class AgentTool:
     overridden: bool
     """Its switch says otherwise than the agent's declaration."""
     verdict: Outlook
+    settings: list[Setting]
+    """As they stand for this agent."""
+
+
+def _version(site: Site, name: str) -> str:
+    return site.store.db.read(partial(version_of, kind="agent", names=[name]))
 
 
 def _view(site: Site, visitor: Visitor, name: str) -> AgentView:
+    version = None if name in site.project.agents.declared else _version(site, name)
     agent = site.agent(name)
     return AgentView(
         name=name,
@@ -78,6 +92,7 @@ def _view(site: Site, visitor: Visitor, name: str) -> AgentView:
         tier_ceiling=Tier(agent.tier_ceiling) if agent.tier_ceiling else None,
         owner=agent.owner if visitor.admin else None,
         max_steps=agent.max_steps,
+        version=version,
     )
 
 
@@ -100,12 +115,24 @@ def get_agent(site: TheSite, visitor: Client, agent: str) -> AgentView:
     return _view(site, visitor, agent)
 
 
-def _save(site: Site, visitor: Visitor, name: str, body: AgentFields) -> AgentView:
-    stored, model = site.project.agents.stored.get(name, {}), (body.model or "").strip() or None
-    check_model(site.project, model, stored)
-    table = stored | plain(body.model_dump(exclude={"name"})) | {"model": model}
-    site.project.agents.save(name, {key: value for key, value in table.items() if value is not None}, by=visitor.name)
+def _save(site: Site, visitor: Visitor, name: str, values: JsonObject, version: str | None) -> AgentView:
+    """Stores these values over the agent's others."""
+    version = version or _version(site, name)  # so that nothing is lost between this read and the write
+    stored = site.project.agents.stored.get(name, {})
+    for key, value in values.items():
+        if site.store.secrets.scrub(stored.get(key)) != stored.get(key):
+            require_unmasked(f"The text of {key!r}", value)
+    table = stored | plain(values)
+    table["model"] = (table.get("model") or "").strip() or None
+    check_model(site.project, table["model"], stored)
+    table = {key: value for key, value in table.items() if value is not None}
+    site.project.agents.save(name, table, by=visitor.name, version=version)
     return _view(site, visitor, name)
+
+
+def _require_agent(site: Site, name: str) -> None:
+    if name not in site.project.agents:
+        site.project.agents[name]  # which raises, with the nearest name
 
 
 @router.post("/agents", status_code=201)
@@ -113,21 +140,27 @@ def create_agent(site: TheSite, visitor: Admin, body: NewAgent) -> AgentView:
     """Stores a new agent. It has no tools until some are switched on."""
     if (name := body.name.strip()) in site.project.agents:
         raise Conflict(f"There is an agent {name!r} already.")
-    return _save(site, visitor, name, body)
+    return _save(site, visitor, name, body.model_dump(exclude={"name"}), ABSENT)
+
+
+@router.patch("/agents/{agent}")
+def change_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields, version: Version) -> AgentView:
+    """Changes the fields that are given of a stored agent. One from `sayso.toml` gets 409."""
+    _require_agent(site, agent)
+    return _save(site, visitor, agent, body.model_dump(exclude_unset=True), version)
 
 
 @router.put("/agents/{agent}")
-def change_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields) -> AgentView:
-    """Replaces a stored agent's fields. One from `sayso.toml` gets 409."""
-    if agent not in site.project.agents:
-        site.project.agents[agent]  # which raises, with the nearest name
-    return _save(site, visitor, agent, body)
+def replace_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields, version: Version) -> AgentView:
+    """Replaces a stored agent's fields: those that are left out get their defaults."""
+    _require_agent(site, agent)
+    return _save(site, visitor, agent, body.model_dump(), version)
 
 
 @router.delete("/agents/{agent}", status_code=204)
-def remove_agent(site: TheSite, visitor: Admin, agent: str) -> None:
+def remove_agent(site: TheSite, visitor: Admin, agent: str, version: Version) -> None:
     """Removes a stored agent with its switches, settings, tokens and conversations, and cancels its open runs."""
-    site.project.agents.remove(agent, by=visitor.name)
+    site.project.agents.remove(agent, by=visitor.name, version=version)
 
 
 async def _declared_tools(site: Site, agent: str) -> set[str]:
@@ -139,13 +172,15 @@ async def _declared_tools(site: Site, agent: str) -> set[str]:
 async def agent_tools(site: TheSite, visitor: Admin, agent: str) -> list[AgentTool]:
     """Every tool of the project: whether the agent has it, and what policy says at the agent's role."""
     declared, everything = await _declared_tools(site, agent), await site.runtime.admin.atools()
-    switches, tiers = everything.config.switches.get(agent, {}), (await site.aagent(agent)).profile.tiers
+    config, profile = everything.config, (await site.aagent(agent)).profile
+    switches = config.switches.get(agent, {})
     return [
         AgentTool(
-            tool=ToolView.of(tool),
+            tool=replace(ToolView.of(tool), description=description_for(config, tool.operation, profile.owner, agent)),
             on=(on := switches.get(name, name in declared)),
             overridden=on != (name in declared),
-            verdict=Outlook.of(tool, tiers),
+            verdict=Outlook.of(tool, profile.tiers),
+            settings=list(describe(config, tool.operation, profile.owner, agent)),
         )
         for name, tool in sorted(everything.tools.items())
     ]

@@ -139,11 +139,11 @@ def within_reach(visitor: Visitor, wanted: Filter) -> Filter:
     """The filter, narrowed so that the indexes skip most of what the visitor may not see."""
     if token := visitor.agent_token:
         visitor.require_agent(wanted.agent or token.agent or "")
-        wanted = replace(wanted, agent=token.agent)
+        wanted = replace(wanted, agent=token.agent, present_agent=True)
     own = None if visitor.admin else token.user if token else visitor.name
     if own and wanted.user not in (None, own):
         raise Forbidden("Only an admin may list another user's runs.")
-    return replace(wanted, user=own or wanted.user)
+    return replace(wanted, user=own or wanted.user, present_user=bool(own))
 
 
 @router.get("/runs")
@@ -156,7 +156,7 @@ async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation
         user = wanted.user if token else wanted.user or visitor.name
         caller = (await site.aagent(wanted.agent or "")).profile.caller(user, token.id if token else None)
         thread = Conversation.of_agent(caller, conversation).id
-        wanted = replace(wanted, thread=thread, agent=None, user=None)
+        wanted = replace(wanted, thread=thread, agent=None, user=None, present_agent=True, present_user=True)
 
     def show(run_id: str) -> RunView | None:
         return view_of(site, visitor, site.store.state(run_id)) if is_readable(site, visitor, run_id) else None

@@ -20,7 +20,7 @@ TURNS_SHOWN = 30
 async def chat_page(screen: TheScreen, agent: str, conversation: Name = None, before: Before = None) -> Response:
     site, visitor = screen.site, screen.visitor
     view = await to_thread(agents.get_agent, site, visitor, agent)
-    own, titles, stories, earlier = Filter(agent=agent, user=visitor.name), {}, [], None
+    own, titles, stories, earlier = Filter(agent=agent, user=visitor.name, present_agent=True), {}, [], None
     for run in (await runs.list_runs(site, visitor, own)).items:
         if run.conversation:
             titles[run.conversation] = run  # the latest conversation first, each under the oldest prompt seen

@@ -1,0 +1,30 @@
+"""Removing a user or an agent marks their runs, on both databases."""
+
+import pytest
+
+from sayso import Agent
+from sayso.runtime import removal
+from sayso.store import removals
+from sayso.testing import ScriptedModel
+
+
+@pytest.fixture
+def runs(runtime):
+    """A run of the removed agent `old`, one of the removed user `u1`, and one of neither."""
+    made = [
+        Agent(ScriptedModel("Hello."), name=agent, runtime=runtime).run("Hi", user=user).id
+        for agent, user in (("old", "u2"), ("kept", "u1"), ("kept", "u2"))
+    ]
+    store = runtime.store
+    removal.remove_agent(store, "old", by="test")
+    store.db.write(lambda sql: removal.detach_user(store, sql, "u1"))
+    return made
+
+
+def test_a_run_loses_only_the_party_that_was_removed(runtime, runs):
+    store, states = runtime.store, [runtime.store.state(run) for run in runs]
+    callers = store.db.read(lambda sql: [removals.present_caller(sql, state) for state in states])
+    assert [(each.agent, each.user) for each in callers] == [(None, "u2"), ("kept", None), ("kept", "u2")]
+    assert store.db.read(removals.agents_with_runs) == ["kept"]
+    assert store.db.read(lambda sql: [removals.was_removed(sql, "agent", n) for n in ("old", "kept")]) == [True, False]
+    assert [run.id for run in runtime.runs(present_user=True, present_agent=True)] == runs[2:]
