@@ -17,7 +17,7 @@ def runs(runtime):
     ]
     store = runtime.store
     removal.remove_agent(store, "old", by="test")
-    store.db.write(lambda sql: removal.detach_user(store, sql, "u1"))
+    store.db.write(lambda sql: removal.detach_user(sql, "u1"))
     return made
 
 

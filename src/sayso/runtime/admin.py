@@ -93,7 +93,12 @@ class Admin:
                 raise NotFound(f"No rule with the id {rule_id!r} is stored for {label}.{nearest(rule_id, found)}")
             return rule_id, found[rule_id]
         if len(found) > 1:
-            raise Conflict(f"Several rules are stored for {label}. Name one by its id: {', '.join(found)}.")
+            unsaid = {"source", "operation", "match"}
+            said = {
+                key: rule.model_dump(mode="json", exclude_defaults=True, exclude=unsaid) for key, rule in found.items()
+            }
+            listed = "; ".join(f"{key} has {dumps(keys)}" for key, keys in said.items())
+            raise Conflict(f"Several rules are stored for {label}, so name one by its id. {listed}.")
         return next(iter(found.items()), None)
 
     async def aadd_rule(self, rule: Rule, *, by: str | None = None) -> str:

@@ -16,11 +16,11 @@ def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
         block(owning.cancel(store, run_id, by))
 
 
-def detach_user(store: Store, sql: Sql, name: str) -> None:
+def detach_user(sql: Sql, name: str) -> None:
     """Cuts a name off from its runs, conversations, cached results, idempotency keys and list of decisions."""
     removals.detach_runs(sql, "user", name)
     conversations.restart_all(sql, user=name)
-    store.write_record(sql, "decisions", name, None)
+    sql.execute("DELETE FROM records WHERE kind = 'decisions' AND name = ?", (name,))
     prefix = fingerprint(name)  # as `erasure.cache_name` begins
     for kind in ("cache", "request", "answer"):
         sql.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))

@@ -189,7 +189,7 @@ class Accounts:
         if gone := gone + [Change("token", token_id) for token_id in tokens]:
             self.store.write_changes(sql, gone, by)
         for spelling in (spellings := {name, *tokens.values()}):
-            removal.detach_user(self.store, sql, spelling)
+            removal.detach_user(sql, spelling)
         return spellings
 
     def _require_another_admin(self, sql: Sql, name: str) -> None:
