@@ -15,6 +15,7 @@ from a2a.utils import errors
 from sayso import Agent, Rule, Runtime, load
 from sayso.core.errors import ModelError
 from sayso.core.shield import Alarm
+from sayso.core.threads import block
 from sayso.sources import A2ASource
 from sayso.testing import ScriptedModel, call
 from sayso.workers import work
@@ -181,10 +182,12 @@ async def test_hanging_up_leaves_the_task_running_and_cancelling_stops_it(live):
         with pytest.raises(errors.UnsupportedOperationError, match="asked nothing"):
             await send(client, "Hurry", to=task)
         assert state(await get(client, task)) == "working"
-        for _ in range(2):
-            cancelled = await client.cancel_task(types.CancelTaskRequest(id=task.id))
-            assert state(cancelled) == "canceled"
-            assert "may have taken effect" in cancelled.status.message.parts[0].text
+        runtime, cancel = live.project.runtime, partial(client.cancel_task, types.CancelTaskRequest(id=task.id))
+        cancelling = asyncio.create_task(cancel())
+        await until(lambda: block(runtime.store.open(task.id)).state.cancelling)
+        (live.project.folder / "go").touch()  # a write that has begun runs to its end
+        assert state(await cancelling) == state(await cancel()) == "canceled"
+        assert [made.status for made in runtime.get_run(task.id).calls] == ["ok"]
         with pytest.raises(errors.TaskNotCancelableError):
             await client.cancel_task(types.CancelTaskRequest(id=(await send(client, "Hello")).id))
 
