@@ -14,7 +14,8 @@ _NAME_COLUMN: dict[Party, str] = {"user": "user_id", "agent": "agent"}
 
 def detach_runs(sql: Sql, party: Party, name: str) -> None:
     """Marks all runs of this name as a removed user's or agent's, and frees their idempotency keys."""
-    sql.execute(f"UPDATE runs SET {party}_removed = 1, key = NULL WHERE {_NAME_COLUMN[party]} = ?", (name,))
+    changes = f"{party}_removed = 1, key = NULL, sealed = 0"  # the next checkpoint signs the flag
+    sql.execute(f"UPDATE runs SET {changes} WHERE {_NAME_COLUMN[party]} = ? AND {party}_removed = 0", (name,))
 
 
 def open_runs(sql: Sql, party: Party, name: str) -> list[str]:

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import Any
 
 from sayso.core.json import dumps, loads
 from sayso.core.values import now
-from sayso.store import tallies
+from sayso.store import listed, tallies
 from sayso.store.driver import Sql
 from sayso.store.keys import Key
 from sayso.store.migrations import read_meta
@@ -21,7 +22,8 @@ class Checkpoint:
     number: int
     at: int
     previous: str
-    heads: dict[str, tuple[int, str]]
+    heads: dict[str, list[Any]]
+    """For each run, its last event's number and hash. From format 2 on, what `listed.unsealed` adds follows."""
     retired: str | None = None
     """The public key that signed the checkpoints before this one, if the key was rotated here."""
 
@@ -32,18 +34,15 @@ def hash_of(body: str) -> str:
 
 def checkpoint(sql: Sql, key: Key, retired: str | None = None) -> bool:
     """Seals the runs that have unsealed events. Returns whether some are left for another checkpoint."""
-    query = "SELECT id, seq, head FROM runs WHERE sealed = 0 ORDER BY id LIMIT ?"
-    runs = sql.execute(query, (RUNS_AT_ONCE,)).fetchall()
-    if not runs:
+    if not (heads := listed.unsealed(sql, RUNS_AT_ONCE)):
         return False
     last = sql.execute("SELECT number, body FROM checkpoints ORDER BY number DESC LIMIT 1").fetchall()
     number, previous = (last[0][0] + 1, hash_of(last[0][1])) if last else (1, "")
-    heads = {run: (seq, head.hex()) for run, seq, head in runs}
     body = dumps(Checkpoint(read_meta(sql, "id"), number, now(), previous, heads, retired))
     sql.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (number, body, key.sign(body)))
-    tallies.count(sql, runs[-1][0])
-    sql.execute("UPDATE runs SET sealed = 1, counted = seq WHERE sealed = 0 AND id <= ?", (runs[-1][0],))
-    return len(runs) == RUNS_AT_ONCE
+    tallies.count(sql, last_run := max(heads))
+    sql.execute("UPDATE runs SET sealed = 1, counted = seq WHERE sealed = 0 AND id <= ?", (last_run,))
+    return len(heads) == RUNS_AT_ONCE
 
 
 def parse(body: str) -> Checkpoint:

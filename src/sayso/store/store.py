@@ -4,11 +4,12 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.conversation import Conversation
-from sayso.core.errors import ConfigError, DamagedRun, NotFound
+from sayso.core.errors import ConfigError, DamagedRun, NotFound, StoreError
 from sayso.core.events import CancelRequested, Changed, RunStarted
 from sayso.core.json import Json
 from sayso.core.results import Call, Run
@@ -61,8 +62,11 @@ class Store:
         if current:
             return
         driver.begin_writing(sql)
+        found = migrations.format_of(driver, sql)
         migrations.migrate(driver, sql)
         clock.note(sql)
+        if found == 1:
+            self._sign_listings(sql)
         if not migrations.read_meta(sql, "id"):
             store_id, key = os.urandom(8).hex(), Key.from_environment()
             if key is None and not driver.embedded:
@@ -72,6 +76,14 @@ class Store:
             migrations.write_meta(sql, "id", store_id)
             migrations.write_meta(sql, "key", key.fingerprint)
         sql.execute("COMMIT")
+
+    def _sign_listings(self, sql: Sql) -> None:
+        """Format 1 signed no columns of `runs`, so all runs are sealed again. Without the key, the next seal does."""
+        sql.execute("UPDATE runs SET sealed = 0")
+        with suppress(StoreError, ConfigError):
+            key = self.key(sql)
+            while seals.checkpoint(sql, key):
+                pass
 
     def key(self, sql: Sql) -> Key:
         """The store's present key. Raises StoreError if it is lost or another one is given."""

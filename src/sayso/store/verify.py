@@ -7,9 +7,8 @@ from datetime import datetime
 from itertools import groupby
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import loads
 from sayso.core.values import moment
-from sayso.store import seals
+from sayso.store import listed, seals
 from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.erasure import ERASURE
@@ -47,6 +46,14 @@ class Report:
             self.problems.append(problem)
 
 
+@dataclass(slots=True)
+class Sealed:
+    """What all checkpoints together say of one run."""
+
+    heads: dict[int, str] = field(default_factory=dict)
+    listed: set[tuple[str, ...]] = field(default_factory=set)
+
+
 class Chains:
     """Follows runs' hash chains, entry by entry, in the order of runs and numbers."""
 
@@ -55,6 +62,8 @@ class Chains:
         self._last: Entry | None = None
         self._emptied: set[str] = set()
         self._declared: set[str] = set()
+        self.removals: set[tuple[str, str]] = set()
+        """What the worklog says was removed: users, agents and so on."""
 
     def follow(self, entry: Entry) -> None:
         report, place = self.report, f"Event {entry.seq} of {entry.run}"
@@ -74,6 +83,8 @@ class Chains:
             self._declared.update(entry.details["value"])
         elif entry.type == "changed" and entry.details.get("what") == RESTORE:
             report.restores += 1
+        elif entry.type == "changed" and (change := entry.details).get("removed"):
+            self.removals.add(listed.removal(change.get("what", ""), change.get("name", "")))
 
     def finish(self) -> None:
         self.report.erased_runs = len(self._emptied)
@@ -94,9 +105,10 @@ def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], Non
     report, loss = Report(), store.loss()
     with store.db.snapshot() as sql:
         sealed = read_checkpoints(sql, public_key(key) if key else store.key(sql).public, report)
-        chains = Chains(report)
+        chains, removals = Chains(report), set[tuple[str, str]]()
         for run, group in groupby(_entries(sql), lambda entry: entry.run):
-            heads, statuses = sealed.pop(run, {}), {}
+            signed, statuses = sealed.pop(run, Sealed()), {}
+            heads = signed.heads
             for entry in group:
                 try:
                     chains.follow(entry)
@@ -115,8 +127,11 @@ def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], Non
                 report.fault(f"{run} was cut off: it ends at event {entry.seq} of {last_sealed}.")
             report.unsealed_events += max(0, entry.seq - last_sealed)
             if report.ok:
-                _check_index(sql, first, entry, statuses, entry.seq == last_sealed, report)
+                logged = listed.Logged(first, entry, statuses.pop("").status, statuses.values(), first.details)
+                removals |= _check_listings(sql, logged, signed, report)
         chains.finish()
+        for what, name in sorted(removals - chains.removals) if report.ok else ():
+            report.fault(f"The listings say that the {what} {name!r} was removed, and no removal is on record.")
         for run in sealed:
             report.fault(f"{run} was removed.")
         if report.ok and sql.execute("SELECT count(*) FROM runs").fetchall()[0][0] != report.runs:
@@ -128,9 +143,9 @@ def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], Non
     return report
 
 
-def read_checkpoints(sql: Sql, key: str, report: Report) -> dict[str, dict[int, str]]:
-    """The sealed heads of each run. It goes from the newest checkpoint back, as each vouches for the key before."""
-    heads: dict[str, dict[int, str]] = defaultdict(dict)
+def read_checkpoints(sql: Sql, key: str, report: Report) -> dict[str, Sealed]:
+    """What was sealed of each run. It goes from the newest checkpoint back, as each vouches for the key before."""
+    sealed: dict[str, Sealed] = defaultdict(Sealed)
     report.public_keys.append(key)
     store_id, later = read_meta(sql, "id"), None
     for number, body, signature in sql.execute("SELECT * FROM checkpoints ORDER BY number DESC"):
@@ -142,15 +157,17 @@ def read_checkpoints(sql: Sql, key: str, report: Report) -> dict[str, dict[int, 
             report.fault(f"Checkpoint {number} was moved here from another place.")
         if later and later.previous != seals.hash_of(body):
             report.fault(f"The checkpoint before number {later.number} was removed or replaced.")
-        for run, (seq, head) in checkpoint.heads.items():
-            if heads[run].setdefault(seq, head) != head:
+        for run, (seq, head, *columns) in checkpoint.heads.items():
+            if sealed[run].heads.setdefault(seq, head) != head:
                 report.fault(f"{run} was rewritten and sealed again.")
+            if columns:
+                sealed[run].listed.add(tuple(columns))
         report.public_keys += [checkpoint.retired] if checkpoint.retired else []
         report.checkpoints += 1
         report.sealed_at, later = report.sealed_at or moment(checkpoint.at), checkpoint
     if later and later.number != 1:
         report.fault(f"The checkpoints before number {later.number} were removed.")
-    return heads
+    return sealed
 
 
 def _entries(sql: Sql) -> Iterator[Entry]:
@@ -161,20 +178,15 @@ def _entries(sql: Sql) -> Iterator[Entry]:
         after = page[-1][:2]
 
 
-def _check_index(sql: Sql, first: Entry, last: Entry, statuses: dict[str, Entry], sealed: bool, report: Report) -> None:
-    """Listings come from `runs` and `calls`, so a change there could hide a run as well as one to its events."""
-    run = first.run
-    rows = sql.execute(
-        "SELECT status, seq, head, user_id, agent, kind, sealed FROM runs WHERE id = ?", (run,)
-    ).fetchall()
-    start = loads(first.data or "{}")
-    caller = start.get("caller", {})
-    kind = "agent" if start.get("model") else "call" if caller.get("tiers") else "change"
-    said = (statuses.pop("").status, last.seq, last.hash, caller.get("user"), caller.get("agent"), kind)
-    known = 4 if first.data is None else len(said)
-    prefix = f"call_{run[4:]}"
-    calls = sql.execute("SELECT id, tool, status FROM calls WHERE id > ? AND id < ?", (prefix, prefix + "~")).fetchall()
-    if not rows or rows[0][:known] != said[:known] or set(calls) != {entry[4:7] for entry in statuses.values()}:
-        report.fault(f"What the listings say of {run} differs from its events.")
-    elif rows[0][-1] and not sealed:
-        report.fault(f"The checkpoint that sealed {run} was removed.")
+def _check_listings(sql: Sql, run: listed.Logged, sealed: Sealed, report: Report) -> set[tuple[str, str]]:
+    """Returns the removals of users and agents that the run's row claims."""
+    run_id = run.first.run
+    if (row := listed.read(sql, run_id)) is None:
+        report.fault(f"The listings lack {run_id}.")
+        return set()
+    if columns := listed.differences(sql, row, run, sealed.listed):
+        report.fault(f"What the listings say of {run_id} differs from its events or checkpoints: {', '.join(columns)}.")
+        return set()
+    if row["sealed"] and run.last.seq not in sealed.heads:
+        report.fault(f"The checkpoint that sealed {run_id} was removed.")
+    return listed.removed_names(row)
