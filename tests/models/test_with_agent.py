@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from sayso import Agent, Image, Result, Runtime, tool
 from sayso.models import failures
 from tests.models.formats import Turn
-from tests.models.provider import Stream, only
+from tests.models.provider import Status, Stream, only
 
 
 @pytest.fixture
@@ -133,3 +133,26 @@ async def test_signed_reasoning_beside_a_gated_call_goes_back_after_a_restart(pr
     assert provider.bodies[1]["tools"] == provider.bodies[0]["tools"]
     if provider.prefix == "anthropic":
         assert provider.bodies[1]["messages"][1]["content"] == provider.format.whole(turn)["content"]
+
+
+async def test_an_empty_reply_and_a_call_in_the_text_are_asked_for_again(provider, agent, paid):
+    written = Turn('<tool_call>{"name": "refund", "arguments": {}}</tool_call>')
+    provider.will(Turn(), written, Turn(calls=[("c1", "refund", '{"order": "A1"}')]), Turn(), Turn("Done."))
+    assert ((await streamed(agent)).output, paid) == ("Done.", ["A1"])
+
+
+@only("openai-chat")
+async def test_no_call_of_a_turn_with_a_stray_piece_runs(provider, agent, paid):
+    turn = Turn(calls=[("c1", "refund", '{"order": "A1"}'), ("c2", "refund", '{"order": "B2"}')])
+    *events, end, usage, done = provider.format.events(turn)
+    stray = provider.format.chunk({"tool_calls": [{"index": 5, "function": {"arguments": '{"cents": 5}'}}]})
+    provider.will(Stream([*events, stray, end, usage, done]), turn, Turn("Done."))
+    assert ((await streamed(agent)).output, paid) == ("Done.", ["A1", "B2"])
+    assert "could not be put together" in provider.seen[1].history[-1][1]
+
+
+async def test_overload_after_a_write_is_resumed_without_repeating_it(provider, agent, paid):
+    provider.will(Turn(calls=[("c1", "refund", '{"order": "A1"}')]), *[Status(529)] * failures.ATTEMPTS, Turn("Done."))
+    run = await agent.arun("Go")
+    assert run.resumable and "529" in run.error
+    assert ((await agent.aresume(run.id)).output, paid) == ("Done.", ["A1"])

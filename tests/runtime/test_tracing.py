@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from urllib.parse import urlsplit
 
 import pytest
 from opentelemetry import trace
@@ -12,7 +13,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
-from sayso import Rule, Runtime, tool
+from sayso import Agent, Rule, Runtime, tool
 from sayso.core.errors import ModelError
 from sayso.core.messages import Reply, ToolCall
 from sayso.core.values import Usage
@@ -20,6 +21,8 @@ from sayso.models.reader import TOKEN_LIMIT
 from sayso.sources import A2ASource, McpSource
 from sayso.testing import call
 from tests.kit import scripted
+from tests.models.formats import Turn
+from tests.models.provider import Status, serving
 from tests.sources.servers import agent as clerk
 from tests.sources.servers import shop as mcp_shop
 from tests.sources.servers.loopback import Served
@@ -101,6 +104,18 @@ def test_names_kinds_and_attributes(spans, runtime, shop):
         "sayso.call.status": "ok",
     }
     assert answered.attributes["gen_ai.response.finish_reasons"] == ("stop",)
+
+
+async def test_the_model_that_answered_its_response_and_its_server(spans, runtime):
+    async with serving("anthropic") as provider:
+        provider.will(Status(401), Turn("Hello"))
+        agent = Agent("anthropic:alias", base_url=provider.address, runtime=runtime)
+        await agent.arun("Hi")
+        await agent.arun("Hi")
+    failed, answered = (dict(span.attributes) for span in spans.named("chat alias"))
+    server = {"server.address": "127.0.0.1", "server.port": urlsplit(provider.address).port}
+    assert server.items() <= failed.items()
+    assert (server | {"gen_ai.response.model": "m", "gen_ai.response.id": "msg_1"}).items() <= answered.items()
 
 
 @pytest.mark.parametrize("way", ["run", "stream", "arun"])

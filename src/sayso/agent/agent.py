@@ -267,7 +267,7 @@ class Agent:
             raise ConfigError(f"The run {run_id} belongs to another agent that has no name. Give each a `name=`.")
         if state.start.model is None:
             return await self.runtime.aresume(run_id, agent=self)
-        if not state.status.ended:
+        if state.resumable or not state.status.ended:
             await self.runtime.catalog.config()  # a lost key shows before the run is touched
             journal = await self.runtime.store.claim(run_id)
             await Loop(self, self.runtime.scope(journal, self), updates).run()
@@ -285,7 +285,7 @@ class Agent:
         return await self._begin(prompt, options)
 
     async def aresume(self, run_id: str) -> Run:
-        """Goes on with a run after a decision or a crash. Raises Conflict while another process has it."""
+        """Goes on with a run after a decision, a crash or an outage. Raises Conflict while another process has it."""
         return await self._go_on(run_id)
 
     async def astart(self, prompt: str, *, key: str | None = None, **options: Unpack[RunOptions]) -> Run:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from sayso.agent import answers, conversation, own_tools
+from sayso.agent import answers, conversation, outages, own_tools
 from sayso.agent.outbox import Outbox
-from sayso.core.errors import ConfigError, ModelError, SaysoError, nearest
+from sayso.core.errors import ConfigError, ModelError, ModelUnavailable, SaysoError, nearest
 from sayso.core.events import Prompted, Replied, RunMoved
 from sayso.core.json import Json
 from sayso.core.messages import Message, Reply, Request, ToolSpec
@@ -18,7 +18,7 @@ from sayso.core.status import CallStatus, RunStatus
 from sayso.runtime import tracing
 from sayso.runtime.owning import own, take_up
 from sayso.runtime.pipeline import request, settle
-from sayso.runtime.scope import Scope, Stop
+from sayso.runtime.scope import Drained, Scope, Stop
 from sayso.runtime.toolbox import Shelf, Toolbox
 from sayso.store import conversations
 
@@ -63,6 +63,8 @@ class Loop:
         self._thread = state.conversation_id
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
+        if state.resumable:
+            self.scope.move(RunStatus.RUNNING)
         with nullcontext() if queue_only else tracing.run_span(state, self._thread) as span:
             await own(journal, partial(self._work, prompt, queue_only))
             if span:
@@ -80,12 +82,22 @@ class Loop:
             await self._remember()
             if prompt is not None or await take_up(self.scope):
                 self.scope.move(await self._steps())
+        except ModelUnavailable as error:
+            self._wait_or_fail(error)
         except (Failure, ModelError) as error:
             journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
         except ConfigError as error:
             if not self.scope.state.calls:  # a run that has done something is kept for a program that is set up right
                 journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
             raise
+
+    def _wait_or_fail(self, error: ModelUnavailable) -> None:
+        """A background run is left for later. Any other fails, and can be resumed unless an agent called it."""
+        state, reason = self.scope.state, self.scope.shorten(str(error))
+        if delay_ms := outages.retry_delay_ms(state, error):
+            self.scope.journal.add(RunMoved(status=RunStatus.RUNNING, error=reason, retryable=True))
+            raise Drained(delay_ms)
+        self.scope.journal.add(RunMoved(status=RunStatus.FAILED, error=reason, retryable=not state.start.root))
 
     async def _steps(self) -> RunStatus:
         scope, state = self.scope, self.scope.state
@@ -163,6 +175,9 @@ class Loop:
         forced = choice not in ("auto", "none")
         live = not forced and not scope.watches(Stage.ANSWER)
         reply = await self._ask(toolbox, own_tools.offered(scope, shelf, self.agent.tool_search), choice, live)
+        if fault := answers.fault_in(reply, shelf.specs, typed=self.agent.output is not None):
+            self._ask_again(reply, fault)
+            return
         if forced and not _obeys(reply, choice):
             self._discard(reply, None if state.discarded == 0 else "The model twice ignored the forced tool choice.")
             return
@@ -185,6 +200,15 @@ class Loop:
                 request(scope, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
             await settle(scope, toolbox)
 
+    def _ask_again(self, reply: Reply, fault: str) -> None:
+        """Discards a reply that is neither an answer nor a call, and tells the model so."""
+        journal = self.scope.journal
+        journal.add(Replied(usage=reply.usage, discarded=True, fault=fault))
+        if journal.state.faults > answers.RETRIES:
+            raise Failure(f"The model's reply could not be used, {journal.state.faults} times in a row: {fault}.")
+        advice = "Nothing in it was run. Make a proper tool call if one is still needed, or else give your answer."
+        journal.add(Prompted(text=f"Your last reply could not be used: {fault}. {advice}", correction=True))
+
     def _discard(self, reply: Reply, failure: str | None) -> None:
         self.scope.journal.add(Replied(usage=reply.usage, discarded=True))
         if failure:
@@ -206,7 +230,7 @@ class Loop:
             max_bytes=self.scope.limits.reply_bytes,
         )
         model = agent.open_model(toolbox.config.reveal)
-        with tracing.chat_span(model.name, asked, self._thread) as span:
+        with tracing.chat_span(model, asked, self._thread) as span:
             try:
                 answer = model.reply(asked, self.outbox.text if self.outbox and live else None)
                 reply = await (answer if self._seconds_left() is None else self._in_time(answer))

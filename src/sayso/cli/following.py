@@ -115,6 +115,10 @@ class Follower:
             out(views.as_result(run.answer))
         if run.status is RunStatus.FAILED:
             note(f"Error: {joined(run.error or 'The run failed.')} (sayso log show {run.id})")
+            if run.resumable:
+                note(f"Once the model is back, go on with:\n  sayso resume {run.id}")
+        elif run.status is RunStatus.RUNNING and run.error:
+            note(f"A server or worker will try again: {joined(run.error)}")
         elif run.status is RunStatus.CANCELLED:
             note(f"The run {run.id} was cancelled.")
         if not self.as_json:

@@ -100,7 +100,8 @@ def _details(run_id: str, event: events.Event) -> list[object]:
             return [event.model, event.caller.tiers and f"as {cell(event.caller.tiers)}", by, parent]
         case events.Prompted() | events.Replied():
             cut_off, discarded = getattr(event, "cut_off", None), getattr(event, "discarded", False)
-            return [_said(event.text), cut_off and f"cut off: {cut_off}", discarded and "discarded"]
+            fault = _said(getattr(event, "fault", None))
+            return [_said(event.text), cut_off and f"cut off: {cut_off}", discarded and "discarded", fault]
         case events.Requested():
             return [_said(event.raw), event.call]
         case events.Asked():

@@ -111,6 +111,8 @@ class RunMoved(Event, kind="run_moved", free_text="error"):
 
     status: RunStatus
     error: str | None = None
+    retryable: bool = False
+    """The error is the model's provider's, and may pass. A failed run can be resumed; a running one waits to retry."""
 
 
 class CancelRequested(Event, kind="cancel_requested"):
@@ -135,6 +137,8 @@ class Replied(Event, kind="replied", free_text="text"):
     opaque: Json = None
     discarded: bool = False
     """It ignored a forced tool choice or was blocked. Its tokens count; it is no part of the history."""
+    fault: str | None = None
+    """Why a discarded turn was neither an answer nor a call that could be read."""
 
 
 class Requested(Event, kind="requested", free_text="raw"):

@@ -77,6 +77,8 @@ class Run:
     id: str
     status: RunStatus
     error: str | None = None
+    resumable: bool = False
+    """It failed because the model's provider was overloaded or out of reach, and `resume` goes on from there."""
     calls: list[Call] = field(default_factory=list)
     pending: list[Call] = field(default_factory=list)
     """The calls that wait for `approve`, `reject` or `submit`, also those of agents that this one called."""

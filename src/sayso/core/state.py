@@ -41,6 +41,10 @@ class RunState:
     """Only some of the run's events could be read, so this state is for showing only."""
     status: RunStatus = RunStatus.RUNNING
     error: str | None = None
+    retryable: bool = False
+    outage_retries: int = 0
+    outage_since: int = 0
+    """How often in a row the run has waited for its model's provider, and when it first did."""
     cancelling: bool = False
     prompt: str | None = None
     calls: dict[str, CallState] = field(default_factory=dict)
@@ -49,6 +53,8 @@ class RunState:
     turn: list[CallState] = field(default_factory=list)
     steps: int = 0
     discarded: int = 0
+    faults: int = 0
+    """How many of the latest turns in a row were discarded for a fault."""
     corrections: int = 0
     usage: Usage = field(default_factory=Usage)
     busy_ms: int = 0
@@ -82,6 +88,8 @@ class RunState:
             if event.call not in self.calls:
                 raise StoreError(f"The run {self.id} has no call {event.call}.")
             self.calls[event.call].check(event)
+        elif isinstance(event, RunMoved) and event.status is RunStatus.RUNNING and self.resumable:
+            return
         elif event.status and (self.status.ended or not isinstance(event, RunMoved)):
             raise StoreError(f"The run {self.id} cannot go from {self.status} to {event.status}.")
 
@@ -103,18 +111,24 @@ class RunState:
         match event:
             case Replied(discarded=True):
                 self.usage += event.usage
-                self.discarded += 1
+                self.discarded += event.fault is None
+                self.faults += event.fault is not None
+                self.outage_retries = 0
             case Replied():
                 self._next_turn(event)
                 self.usage += event.usage
                 self.steps += 1
+                self.faults = self.outage_retries = 0
             case Prompted():
                 self._next_turn(None)
                 self._messages.append(UserMessage(event.text))
                 self.prompt = self.prompt or event.text
-                self.corrections += event.correction
+                self.corrections += event.correction and not self.faults
             case RunMoved():
-                self.status, self.error = event.status, event.error
+                self.status, self.error, self.retryable = event.status, event.error, event.retryable
+                if event.retryable:
+                    self.outage_since = self.outage_since if self.outage_retries else event.at
+                    self.outage_retries = 0 if event.status.ended else self.outage_retries + 1
             case CancelRequested():
                 self.cancelling = True
             case Marked():
@@ -152,6 +166,11 @@ class RunState:
     def open_calls(self) -> list[CallState]:
         """The calls that something can still happen to. Only the latest turn has any."""
         return [call for call in self.turn if not call.status.settled]
+
+    @property
+    def resumable(self) -> bool:
+        """Whether the run failed on a provider's error that may pass, and can go on from where it was."""
+        return self.status is RunStatus.FAILED and self.retryable and not (self.erased or self.cancelling)
 
     @property
     def stuck(self) -> bool:
@@ -205,6 +224,7 @@ class RunState:
             id=self.id,
             status=self.status,
             error=self.error,
+            resumable=self.resumable,
             calls=calls,
             pending=[call for call in calls if call.waits_for not in (None, Wait.AGENT)]
             + [call for child in children for call in child.pending],

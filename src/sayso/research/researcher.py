@@ -80,7 +80,7 @@ class Researcher:
         given = state.start.state or {}
         if REPORT not in given or state.start.caller.agent != self.agent.name:
             raise ConfigError(f"The run {run_id} is no assessment by the agent {self.agent.name!r}, or was erased.")
-        if not state.status.ended:
+        if state.resumable or not state.status.ended:
             await self._variant(checks_of(given[REPORT])).aresume(run_id)
         return await self._conclude(run_id)
 

@@ -37,7 +37,8 @@ async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]
     try:
         if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
             await _to_its_end(_wind_up(journal))
-    except Drained:
+    except Drained as drained:
+        retry_ms = drained.retry_ms
         if state.start.root:
             raise
     except Exception:

@@ -41,7 +41,10 @@ class Stop(Exception):
 
 
 class Drained(BaseException):
-    """Leaves a background run, between two of its steps, for another process."""
+    """Leaves a background run, between two of its steps, for another process, or until `retry_ms` have passed."""
+
+    def __init__(self, retry_ms: int = 0) -> None:
+        self.retry_ms = retry_ms
 
 
 class Checked(NamedTuple):

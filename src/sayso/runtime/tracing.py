@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from sayso.core.calls import CallState
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads
-from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage
+from sayso.core.messages import Message, Model, Reply, Request, ToolCall, ToolMessage
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
@@ -89,13 +89,21 @@ def run_span(state: RunState, thread: str | None) -> Traced:
     return span("invoke_agent", agent, _of_model(state.start.model or "") | known, state.start.trace)
 
 
-def chat_span(model: str, request: Request, thread: str | None) -> Traced:
+def chat_span(model: Model, request: Request, thread: str | None) -> Traced:
     """The span of one request to a model."""
-    if not in_use():
-        return _NOTHING
-    known = _of_model(model)
+    return _chat_span(model, request, thread) if in_use() else _NOTHING
+
+
+@contextmanager
+def _chat_span(model: Model, request: Request, thread: str | None) -> Iterator["Span | None"]:
+    known = _of_model(model.name)
     more = {"gen_ai.conversation.id": thread, "gen_ai.output.type": None if request.output is None else "json"}
-    return span("chat", known["gen_ai.request.model"], known | more)
+    with span("chat", known["gen_ai.request.model"], known | more) as current:
+        try:
+            yield current
+        finally:  # an adapter finds its server at its first request
+            if current and isinstance(server := getattr(model, "server", None), tuple):
+                note(current, {"server.address": server[0], "server.port": server[1]})
 
 
 def _of_model(model: str) -> dict[str, str]:
