@@ -13,6 +13,8 @@ from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store.copy import copy
 from sayso.store.keys import Key
 from sayso.store.verify import verify
+from sayso.testing import call
+from tests.kit import scripted
 from tests.postgres import PASSWORD
 
 pytestmark = pytest.mark.slow
@@ -31,6 +33,12 @@ def note(text: str) -> str:
 def refund(cents: int) -> str:
     """Refund."""
     return f"Refunded {cents}"
+
+
+@tool(severity="mutating-recoverable")
+def send() -> str:
+    """Fail after it may have acted."""
+    raise TimeoutError
 
 
 def opened(location=SOURCE):
@@ -52,6 +60,7 @@ def waiting(url):
             runtime.call("note", {"text": user * 150_000 if user == "é😀" else user}, role="editor", user=user)
         runtime.erase("gone")
         runtime.store.rotate_key("admin")
+        scripted(runtime, [send], call("send"), "Done", name="clerk").run("Send", user="u1", conversation="c")
         for cents in range(120):
             runtime.call("refund", {"cents": cents})
         return runtime.call("refund", {"cents": 5}, role="operator")
@@ -60,7 +69,8 @@ def waiting(url):
 def content(location):
     with opened(location) as runtime, runtime.store.db.snapshot() as sql:
         tables = ["meta", "events", "runs", "calls", "tallies", "checkpoints", "counters", "shares", "records"]
-        return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in [*tables, "period_totals"]}
+        tables += ["period_totals", "conversations", "writes"]
+        return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in tables}
 
 
 def test_the_copy_is_whole_and_goes_on_where_the_source_stopped(url, waiting, monkeypatch):

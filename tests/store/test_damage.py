@@ -9,6 +9,7 @@ from sayso.core.events import Decided, Ended, Noted, Requested, RunMoved, Starte
 from sayso.core.status import CallStatus, Decision, RunStatus
 from sayso.store import worklog
 from sayso.store.verify import verify
+from tests.kit import whole_log
 
 
 @pytest.fixture
@@ -78,6 +79,8 @@ DAMAGE = [
     "UPDATE events SET call = 'call_other' WHERE run = ? AND type = 'asked'",
     "DELETE FROM events WHERE run = ? AND seq = 2",
     "DELETE FROM events WHERE run = ? AND seq = 1",
+    "DELETE FROM events WHERE run = ? AND seq > 2",
+    "DELETE FROM events WHERE run = ?",
 ]
 
 
@@ -96,6 +99,16 @@ def test_a_damaged_run_shows_as_damaged_and_cannot_go_on(waiting, shop, statemen
         with pytest.raises(StoreError, match="log verify"):
             attempt()
     assert shop.done == [] and not verify(runtime.store).ok
+
+
+@pytest.mark.parametrize("statement", [DAMAGE[0], DAMAGE[2], DAMAGE[-2]])
+def test_a_damaged_run_can_be_cancelled_and_erased(waiting, statement):
+    runtime, call = waiting
+    runtime.store.db.write(lambda sql: sql.execute(statement, (call.run_id,)) and None)
+    run = runtime.cancel(call.run_id, by="dana")
+    assert (run.status, run.damaged, run.calls[0].status) == ("cancelled", True, "cancelled")
+    assert runtime.calls(status="pending") == [] and runtime.erase("ann") == 1
+    assert "ann" not in whole_log(runtime)
 
 
 def test_a_damaged_orphan_does_not_stop_the_upkeep(waiting):

@@ -157,7 +157,10 @@ async def claim_when_free(store: Store, run_id: str) -> Journal:
 async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
     """Stops a run, whichever process has it, and returns once it has ended."""
     require_text("`by`", by, optional=True)
-    outsider = await store.open(run_id)
+    try:
+        outsider = await store.open(run_id)
+    except DamagedRun:
+        return await store.cancel_damaged(run_id, by)
     if outsider.state.status.ended:
         return outsider
     outsider.add(CancelRequested(by=by))

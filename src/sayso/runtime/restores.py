@@ -44,8 +44,7 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
         with suppress(DamagedRun):  # which cannot go on in any case
             unknown += await _doubt_cleared_calls(store, run_id)
     for run_id in () if keep_open_runs else runs:
-        with suppress(DamagedRun):
-            await owning.cancel(store, run_id, by)
+        await owning.cancel(store, run_id, by)
     done = Acknowledgement(loss, [] if keep_open_runs else runs, runs if keep_open_runs else [], unknown)
 
     def record(sql: Sql) -> None:

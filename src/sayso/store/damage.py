@@ -1,34 +1,73 @@
-"""Reading what is left of a damaged run, so that it can be shown. Nothing is ever decided or run from such a state."""
+"""What is left of a damaged run. It can be shown and cancelled, and nothing else is decided or run from it."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from sayso.core.calls import CallState
 from sayso.core.errors import DamagedRun, NotFound
-from sayso.core.events import Requested, RunStarted
+from sayso.core.events import CancelRequested, Ended, Event, Requested, RunMoved, RunStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.store import worklog
 from sayso.store.driver import Sql
-from sayso.store.entries import Entry, fold
+from sayso.store.entries import Entry, encode, fold, new_salt
+
+_CUT_SHORT = {
+    CallStatus.QUEUED: CallStatus.CANCELLED,
+    CallStatus.PENDING: CallStatus.CANCELLED,
+    CallStatus.RUNNING: CallStatus.UNKNOWN,
+}
+_TOLD = "The run was damaged, and was cancelled before this call had an outcome."
+
+
+class StoredRun(NamedTuple):
+    """A run's entries, and how many the listings say that it has."""
+
+    id: str
+    entries: list[Entry]
+    length: int
+
+    @classmethod
+    def read(cls, sql: Sql, run_id: str) -> "StoredRun":
+        """Raises NotFound."""
+        listed = sql.execute("SELECT seq FROM runs WHERE id = ?", (run_id,)).fetchall()  # first, as a run only grows
+        try:
+            return cls(run_id, worklog.entries(sql, run_id), listed[0][0] if listed else 0)
+        except NotFound:
+            if not listed:
+                raise
+            return cls(run_id, [], listed[0][0])
+
+    def fold(self) -> RunState:
+        """Raises DamagedRun, also if the last events are gone: the run would do again what they recorded."""
+        if not self.entries or len(self.entries) < self.length:
+            raise DamagedRun(f"Events of {self.id} are missing. Run `sayso log verify`.")
+        return fold(self.entries)
 
 
 def read_state(sql: Sql, run_id: str) -> RunState:
     """A run's state, with `damaged` set if its events do not add up. Raises NotFound."""
-    length = sql.execute("SELECT seq FROM runs WHERE id = ?", (run_id,)).fetchall()  # first, as a run only grows
-    try:
-        entries = worklog.entries(sql, run_id)
-        if not length or len(entries) >= length[0][0]:  # or else its last events were removed
-            return fold(entries)
-    except NotFound:
-        if not length:
-            raise
-        entries = []
-    except DamagedRun:
-        pass
-    state = salvage(run_id, entries)
+    stored = StoredRun.read(sql, run_id)
+    with suppress(DamagedRun):
+        return stored.fold()
+    state = salvage(run_id, stored.entries)
     _add_listed(sql, state)
     return state
+
+
+def cancel(sql: Sql, run_id: str, by: str | None) -> RunState:
+    """Ends a damaged run by what the listings say of it, so that it stops waiting and can be erased."""
+    if not (state := read_state(sql, run_id)).status.ended:
+        worklog.claim(sql, run_id, "cancelling")
+        events: list[Event] = [CancelRequested(by=by)]
+        for call in state.calls.values():
+            if call.status in _CUT_SHORT:
+                events.append(Ended(call=call.id, tool=call.tool, status=_CUT_SHORT[call.status], content=_TOLD))
+        events.append(RunMoved(status=RunStatus.CANCELLED))
+        worklog.append(sql, run_id, worklog.head_of(sql, run_id), [(each, encode(each, new_salt())) for each in events])
+        worklog.release(sql, run_id, "cancelling", ended=True)
+    return read_state(sql, run_id)
 
 
 def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:

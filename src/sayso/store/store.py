@@ -17,9 +17,10 @@ from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
 from sayso.store import clock, counters, damage, erasure, holders, migrations, process, records, seals, worklog, writes
+from sayso.store.damage import StoredRun
 from sayso.store.database import Database
 from sayso.store.driver import Driver, Sql
-from sayso.store.entries import Entry, fold
+from sayso.store.entries import Entry
 from sayso.store.journal import Journal
 from sayso.store.keys import HOW_TO_MAKE, Key, find_key
 from sayso.store.news import News
@@ -123,13 +124,13 @@ class Store:
         """Takes a run over. Raises Conflict while it has a living owner."""
         holder = holders.new_holder()
 
-        def take(sql: Sql) -> list[Entry]:
+        def take(sql: Sql) -> StoredRun:
             worklog.claim(sql, run_id, holder)
-            return worklog.entries(sql, run_id)
+            return StoredRun.read(sql, run_id)
 
         try:
             found = await self.db.awrite(take)
-            return Journal(self, fold(found), found[-1].seq, holder)
+            return Journal(self, found.fold(), len(found.entries), holder)
         except BaseException as error:
             holders.held.discard(holder)
             if isinstance(error, DamagedRun):  # or else every worker would find it orphaned, again and again
@@ -139,8 +140,19 @@ class Store:
     async def open(self, run_id: str) -> Journal:
         """A run as an outsider has it."""
         require_text("A run's id", run_id, longest=None)
-        found = await self.db.aread(partial(worklog.entries, run=run_id))
-        return Journal(self, fold(found), found[-1].seq, None)
+        found = await self.db.aread(partial(StoredRun.read, run_id=run_id))
+        return Journal(self, found.fold(), len(found.entries), None)
+
+    async def cancel_damaged(self, run_id: str, by: str | None) -> Journal:
+        """Ends a run that cannot be opened. Raises Conflict while a process that read it earlier still has it."""
+
+        def cancel(sql: Sql) -> RunState:
+            state = damage.cancel(sql, run_id, by)
+            self.touch(sql, run_id)
+            self.witness.note_events(run_id)
+            return state
+
+        return Journal(self, await self.db.awrite(cancel), 0, None)
 
     def events(self, run_id: str, after: int = 0) -> list[Entry]:
         """A run's stored events, past the one numbered `after`."""
