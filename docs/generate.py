@@ -127,6 +127,8 @@ MEANINGS = {
         "idempotent": "An interrupted call may be repeated.",
         "untrusted": "A stranger may have written the results.",
         "after_untrusted": "`ask`, or `allow` to waive the approval after untrusted content.",
+        "repeats": "`hold`, or `allow` if an equal write straight after a successful one is meant.",
+        "errors": "`uncertain`, or `certain` if the tool's own error report means that nothing changed.",
         "timeout": "The time that a call may take.",
         "deny_when": "A CEL condition under which a call is denied.",
         "approve_when": "A CEL condition under which a call needs approval.",

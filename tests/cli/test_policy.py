@@ -110,7 +110,7 @@ def test_an_edited_call_counts_with_the_arguments_that_ran():
 def test_untrusted_content_marks_the_rest_of_its_conversation():
     with Runtime(tools=[find, credit]) as runtime:
         model = ScriptedModel(call("find", order="A"), "Found.", *[call("credit", order="A"), "Done."] * 2)
-        agent = Agent(model, tools=["*"], role="editor", runtime=runtime)
+        agent = Agent(model, name="desk", tools=["*"], role="editor", runtime=runtime)
         runs = [agent.run("Go", conversation=key) for key in ("one", "one", "two")]
         (change,) = replay(runtime, [rule("find", untrusted=True)]).changes
         assert (change.call, change.rule) == (runs[1].calls[0].id, "untrusted")

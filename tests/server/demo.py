@@ -21,10 +21,9 @@ from sayso.core.messages import Reply
 from sayso.core.threads import block
 from sayso.core.values import Usage
 from sayso.research import Researcher
-from sayso.server.gateway.marks import add_marks
 from sayso.testing import call
 from tests.server.browser import DESK, PHONE, chromium, tab
-from tests.server.kit import CRM, add_users, script, write_project
+from tests.server.kit import CRM, add_users, mark_untrusted, script, write_project
 from tests.server.live import serving
 
 DOWN = '\n[sources.billing]\nkind = "mcp"\ncommand = "billing-mcp-server"\n'
@@ -123,7 +122,7 @@ def set_up(live):
     create("Web shop", agent="support", any_user=True, by="dana")
     create("Prometheus", metrics=True, expires_in="90d", by="dana")
     token, _ = create("Omar's editor", agent="desktop", user="omar", by="dana")
-    block(add_marks(live.site.store, token.id, untrusted="the result of basics.read_url"))
+    mark_untrusted(live.project.runtime, token, "the result of basics.read_url")
     admin.tools()
     (project.folder / "changed").touch()
     block(project.runtime.catalog.sources["crm"].aclose())

@@ -10,9 +10,12 @@ import time
 from functools import cache
 from pathlib import Path
 
+from sayso.core.conversation import Conversation
 from sayso.core.messages import Reply
 from sayso.server.accounts import User
 from sayso.server.passwords import hash_password
+from sayso.store import conversations
+from sayso.store.conversations import Seen
 from sayso.testing import ScriptedModel
 
 PASSWORD = "correct horse battery"
@@ -99,6 +102,14 @@ def ask(client, until, prompt="Go", agent="support", **body):
 
 def try_tool(client, tool, **arguments):
     return ok(client.post(f"/api/v1/tools/{tool}/calls", json={"arguments": arguments}))
+
+
+def mark_untrusted(runtime, token, cause):
+    """As if the token's gateway client had read untrusted content."""
+    conversation = Conversation.of_gateway(token.id, token.user)
+    where = {"agent": token.agent, "user": token.user, "token": token.id, "conversation": conversation}
+    runtime.call("shop.find_order", {"order": "A1"}, **where)
+    runtime.store.db.write(lambda sql: conversations.note_seen(sql, conversation.id, Seen(untrusted=cause)))
 
 
 def sign_in(client, name, password=PASSWORD):

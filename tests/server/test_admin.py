@@ -10,11 +10,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sayso.core.threads import block
 from sayso.server.api.log import cell
-from sayso.server.gateway.marks import add_marks
 from sayso.store.export import public_keys, verify_export
 from sayso.testing import call
 from tests.kit import whole_log
-from tests.server.kit import CRM, ask, eventually, ok, refused, script, try_tool
+from tests.server.kit import CRM, ask, eventually, mark_untrusted, ok, refused, script, try_tool
 
 PAYMENTS = "/api/v1/tools/shop.refund/settings"
 
@@ -215,7 +214,7 @@ def test_the_overview_and_the_metrics_count_what_happened(site, dana):
 
 def test_an_admin_sees_and_resets_a_tokens_untrusted_mark(site, dana):
     token, _ = site.accounts.create_token("editor", agent="desktop", by="test")
-    block(add_marks(site.site.store, token.id, untrusted="the result of basics.read_url"))
+    mark_untrusted(site.project.runtime, token, "the result of basics.read_url")
     assert ok(dana.get("/api/v1/tokens"))[0]["untrusted"] == "the result of basics.read_url"
     assert "Reset mark" in dana.get("/tokens").text
     ok(dana.delete(f"/api/v1/tokens/{token.id}/mark"))

@@ -124,6 +124,7 @@ def test_a_rule_is_tried_replayed_saved_and_removed(page, site, dana):
 
     limits = [{"max": 2.5, "per": 30, "sum": "args.cents", "by": "user"}]
     more = {"requires_approval": False, "idempotent": True, "after_untrusted": "ask", "timeout": 5, "limits": limits}
+    more |= {"repeats": "hold", "errors": "uncertain"}
     site.project.runtime.admin.set_rule(Rule(source="shop", operation="refund", tier_grants=[], **more))
     before = stored()
     page.goto("/policy/rule?label=shop.refund")

@@ -80,6 +80,22 @@ def test_a_settled_call_counts_once_in_the_hour_of_its_run(runtime):
     assert totals(runtime, 1, now() // HOUR_MS - 3).calls == {}
 
 
+@pytest.mark.parametrize(("happened", "status"), [(True, "ok"), (False, "failed")])
+def test_a_failed_write_that_is_settled_counts_once(runtime, happened, status):
+    @tool(severity="mutating-recoverable")
+    def pay() -> str:
+        """Fails after it may have paid."""
+        raise ConnectionResetError
+
+    failed = runtime.call("pay", agent=scripted(runtime, [pay]))
+    assert failed.uncertain
+    runtime.store.seal()
+    runtime.resolve(failed.id, happened=happened, by="dana")
+    for _ in ("before sealing", "after"):
+        assert [(key[2], count) for key, count in totals(runtime).calls.items()] == [(status, 1)]
+        runtime.store.seal()
+
+
 def test_percentiles_are_within_a_tenth(runtime):
     dice = random.Random(1)
     times = sorted(dice.lognormvariate(4, 2) for _ in range(300))

@@ -25,8 +25,10 @@ from sayso.store.export import export
 from sayso.store.listings import Filter
 
 router = api_router("worklog")
-COLUMNS = "id run_id requested_at agent user tool status rule decided_by latency_ms summary arguments content"
-COLUMNS += " settled_by damaged"
+COLUMNS = (
+    "id run_id requested_at agent user tool status rule decided_by latency_ms summary arguments content"
+    " settled_by uncertain damaged"
+)
 LONGEST_CELL = 32_000
 """A spreadsheet holds 32,767 characters in a cell. The JSON Lines have everything."""
 
