@@ -29,6 +29,7 @@ async def collect(ctx: Context) -> object:
 def test_trying_an_agent_as_a_tool_needs_that_agent_to_be_open(start_server):
     site = start_server(FRONT)
     site.accounts.change_user("edith", agents=["front"], by="test")
+    site.accounts.change_user("rita", agents=["front", "support"], by="test")
     edith, rita = site.acting(user="edith"), site.acting(user="rita")
     model = script(site.project, "Hello.")
     for name in ("desk.support", "support"):
@@ -54,6 +55,8 @@ def test_cancelling_a_called_agents_run_lets_the_outer_one_go_on(start_server):
 def test_a_question_on_the_way_does_not_widen_who_settles_a_call(start_server, tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     site = start_server('[sources.slow]\nkind = "python"\nmodule = "../slow.py"\n')
+    site.project.runtime.admin.switch("support", "slow.collect", True)
+    site.accounts.change_user("edith", agents=["support"], by="test")
     edith, omar = site.acting(user="edith"), site.acting(user="omar")
     address = f"/api/v1/calls/{try_tool(edith, 'slow.collect')['id']}"
     refused(edith.post(f"{address}/resolve", json={"happened": True}), 403)
@@ -69,7 +72,8 @@ def test_whoever_needs_a_separate_approver_cannot_have_the_call_run_again(start_
         '[[rules]]\nsource = "shop"\noperation = "book_courier"\nrequires_approval = true\nseparate_approver = true\n'
     )
     dana, omar = site.acting(user="dana"), site.acting(user="omar")
-    address = f"/api/v1/calls/{try_tool(dana, 'shop.book_courier', order='A1')['id']}"
+    trial = {"arguments": {"order": "A1"}, "agent": "support"}
+    address = f"/api/v1/calls/{ok(dana.post('/api/v1/tools/shop.book_courier/calls', json=trial))['id']}"
     ok(omar.post(f"{address}/approve"))
     eventually(lambda: ok(dana.get(address))["status"] == "unknown")
     assert "someone else" in refused(dana.post(f"{address}/resolve", json={"happened": False}), 403)

@@ -48,6 +48,10 @@ def test_no_request_is_a_server_error(start_server, location):
         def check(case, data):
             for name in sorted(real.keys() & case.path_parameters.keys()):
                 case.path_parameters[name] = data.draw(st.sampled_from([*real[name] * 2, case.path_parameters[name]]))
+            if data.draw(st.sampled_from([True, True, False])):  # a made-up key or version stops most requests early
+                case.headers.clear()
+            if isinstance(case.body, dict) and case.body.get("source") and data.draw(st.sampled_from([True, False])):
+                case.body = case.body | {"source": "shop"}
             answer = case.call(base_url=site.url, headers={"Authorization": dana.headers["Authorization"]})
             statuses.add(answer.status_code)
             case.validate_response(answer, checks=[schemathesis.checks.not_a_server_error])
