@@ -2,9 +2,12 @@
 
 import re
 
+import pytest
+
 from sayso import Rule
 from sayso.testing import call
-from tests.server.kit import ask, done, eventually, ok, reaches, refused, script
+from tests.kit import pass_time
+from tests.server.kit import CRM, ask, done, eventually, ok, reaches, refused, script, try_tool
 
 
 def waiting(site, tool="refund", agent="support", **arguments):
@@ -57,7 +60,11 @@ def test_a_decision_on_an_earlier_wait_is_refused(site, dana):
 
     def version(after=0):
         def listed():
-            return [each["version"] for each in ok(dana.get("/api/v1/approvals"))["items"] if each["version"] > after]
+            return [
+                found
+                for each in ok(dana.get("/api/v1/approvals"))["items"]
+                if (found := each["call"]["version"]) > after
+            ]
 
         return eventually(listed)[0]
 
@@ -119,3 +126,64 @@ def test_an_unknown_outcomes_card_has_the_summary_the_id_and_the_key(site, dana)
     assert "Call shop.book_courier with order=&#34;C1&#34;</h2>" in page
     for label in ("Call id", "Idempotency key"):
         assert re.search(f"{label}</dt><dd[^>]*>{courier}<", page)
+
+
+FLAKY = '''
+from sayso import tool
+
+
+@tool(severity="destructive", requires_approval=False)
+def pay(invoice: str) -> str:
+    """Pay an invoice."""
+    if invoice == "broken":
+        raise OSError("reset")
+    return "Paid"
+'''
+
+
+@pytest.fixture
+def bank(start_server, tmp_path, location):
+    (tmp_path / "bank.py").write_text(FLAKY)
+    more = (
+        '[sources.bank]\nkind = "python"\nmodule = "../bank.py"\n[agents.clerk]\nrole = "operator"\ntools = ["bank.*"]'
+    )
+    return start_server(more, store=location)
+
+
+def test_an_uncertain_call_is_listed_and_shown_to_the_approver_of_the_next_attempt(bank):
+    dana = bank.acting(user="dana")
+    first, second = (
+        bank.project.runtime.call("bank.pay", {"invoice": "broken"}, agent="clerk", user="mei").id for _ in range(2)
+    )
+    page = dana.get("/approvals")
+    assert cards(page) == [first, second]
+    assert "Failed, but may have acted" in page.text
+    assert re.search(f"(?s)An earlier attempt may have taken effect.*{first}", page.text)
+    assert cards(bank.acting(user="omar").get("/approvals")) == []
+    ok(dana.post(f"/api/v1/calls/{first}/resolve", json={"happened": True}))
+    page = dana.get("/approvals")
+    assert (cards(page), "An earlier attempt took effect" in page.text) == ([second], True)
+
+
+def test_an_uncertain_call_leaves_the_inbox_after_a_day(bank, monkeypatch):
+    dana, failed = bank.acting(user="dana"), bank.project.runtime.call("bank.pay", {"invoice": "broken"}, agent="clerk")
+    assert cards(dana.get("/approvals")) == [failed.id]
+    pass_time(monkeypatch, 86401)
+    assert cards(dana.get("/approvals")) == []
+
+
+def test_a_repeat_says_so(bank):
+    dana = bank.acting(user="dana")
+    script(bank.project, call("pay", invoice="7"), call("pay", invoice="7"), agent="clerk")
+    run = ask(dana, "paused", agent="clerk")
+    assert re.search(
+        f"(?s)This repeats a call that succeeded.*Paid.*{run['calls'][0]['id']}", dana.get("/approvals").text
+    )
+
+
+def test_a_remote_tools_call_is_checked_when_it_is_approved(start_server):
+    site = start_server(CRM + '[[rules]]\nsource = "crm"\noperation = "merge_contacts"\nseverity = "destructive"')
+    dana = site.acting(user="dana")
+    merge = try_tool(dana, "crm.merge_contacts", keep="a", drop="b")
+    site.project.runtime.admin.set_rule(Rule(source="crm", operation="merge_contacts", deny_when="args.drop == 'b'"))
+    assert "Policy denies" in refused(dana.post(f"/api/v1/calls/{merge['id']}/approve"), 403)

@@ -49,7 +49,7 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
         if state.status is not RunStatus.COMPLETED:
             done = [call.tool for call in state.calls.values() if call.may_have_acted]
             acted = f" It had already called {', '.join(dict.fromkeys(done))}." if done else ""
-            why = f"The agent {name} did not finish: {state.error or 'it was cancelled.'}{acted}"
+            why = f"The agent {name} did not finish: {state.public_error or 'it was cancelled.'}{acted}"
             return Result(why, failed=True, untrusted=bool(state.untrusted))
         return Result(state.reply.text if state.reply else "", untrusted=bool(state.untrusted))
 
@@ -92,7 +92,7 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         await Loop(agent, scope).run(opening)
     except (ConfigError, SourceError) as error:
         if journal.state.status.ended:
-            raise ToolError(str(error)) from None
+            raise ToolError(f"The agent {agent.name} did not finish: {journal.state.public_error}") from None
         outer.trouble = error
         raise Delegated(f"The agent {agent.name} cannot go on.") from None
     return journal.state

@@ -85,7 +85,8 @@ class Loop:
         except ModelUnavailable as error:
             self._wait_or_fail(error)
         except (Failure, ModelError) as error:
-            journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
+            text = self.scope.shorten(str(error))
+            journal.add(RunMoved(status=RunStatus.FAILED, error=text, public=isinstance(error, Failure)))
         except ConfigError as error:
             if not self.scope.state.calls:  # a run that has done something is kept for a program that is set up right
                 journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))

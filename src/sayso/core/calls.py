@@ -255,5 +255,6 @@ class CallState:
             error=ended.error or ended.late if ended else None,
             audit=ended.audit if ended else None,
             child_run=self.child,
+            version=self.version,
             damaged=self.damaged,
         )

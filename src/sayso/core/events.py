@@ -18,6 +18,9 @@ from sayso.core.values import Caller, Image, Severity, Tier, Usage, now
 KEPT = ("at", "call", "tool", "status")
 """The fields that outlast an erasure. Every other one has a default, which an erased event falls back to."""
 
+PRIVATE_ERROR = "The agent cannot answer just now. An admin can see why in the worklog."
+"""What a run's user is told in place of an error that is not public."""
+
 TYPES: dict[str, type["Event"]] = {}
 
 
@@ -111,6 +114,8 @@ class RunMoved(Event, kind="run_moved", free_text="error"):
 
     status: RunStatus
     error: str | None = None
+    public: bool = False
+    """The run's user may read the error. Otherwise it may name the deployment's insides, such as a model's address."""
     retryable: bool = False
     """The error is the model's provider's, and may pass. A failed run can be resumed; a running one waits to retry."""
 
@@ -175,6 +180,8 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     definition: str = ""
     settings: str = ""
     """A keyed hash of the tool's settings, if it has any. An approval holds only while they stay the same."""
+    switched_on: bool = False
+    """A switch gave the agent this tool, so that removing the switch takes it away."""
     rule: str = ""
     policy: str = ""
 

@@ -62,6 +62,8 @@ class Call:
     audit: Json = field(default=None, repr=False)
     child_run: str | None = None
     """The run of the agent that this call handed work to."""
+    version: int = 0
+    """It changes with the status. A decision that is given it is refused if the call has moved on."""
     damaged: bool = False
     """Its run is damaged, so parts may be missing here, and it cannot be decided."""
 
@@ -77,6 +79,8 @@ class Run:
     id: str
     status: RunStatus
     error: str | None = None
+    public_error: str | None = field(default=None, repr=False)
+    """What to show the run's user: `error`, unless that may name the deployment's insides."""
     resumable: bool = False
     """It failed because the model's provider was overloaded or out of reach, and `resume` goes on from there."""
     calls: list[Call] = field(default_factory=list)

@@ -7,6 +7,7 @@ from sayso.core.calls import CallState
 from sayso.core.conversation import Conversation
 from sayso.core.errors import StoreError
 from sayso.core.events import (
+    PRIVATE_ERROR,
     CancelRequested,
     Decided,
     Ended,
@@ -41,6 +42,7 @@ class RunState:
     """Only some of the run's events could be read, so this state is for showing only."""
     status: RunStatus = RunStatus.RUNNING
     error: str | None = None
+    public_error: str | None = None
     retryable: bool = False
     outage_retries: int = 0
     outage_since: int = 0
@@ -126,6 +128,7 @@ class RunState:
                 self.corrections += event.correction and not self.faults
             case RunMoved():
                 self.status, self.error, self.retryable = event.status, event.error, event.retryable
+                self.public_error = event.error and (event.error if event.public else PRIVATE_ERROR)
                 if event.retryable:
                     self.outage_since = self.outage_since if self.outage_retries else event.at
                     self.outage_retries = 0 if event.status.ended else self.outage_retries + 1
@@ -224,6 +227,7 @@ class RunState:
             id=self.id,
             status=self.status,
             error=self.error,
+            public_error=self.public_error,
             resumable=self.resumable,
             calls=calls,
             pending=[call for call in calls if call.waits_for not in (None, Wait.AGENT)]

@@ -1,6 +1,6 @@
 """What people and applications say about calls that wait. Any process may; the first decision stands."""
 
-from collections.abc import Callable
+import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,14 +11,18 @@ from sayso.core.json import Json, JsonObject, dumps, loads, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call
+from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision, Wait
-from sayso.core.values import Caller, Tier, now, require_text, run_id_of
+from sayso.core.values import Tier, now, require_text, run_id_of
 from sayso.policy import Facts
-from sayso.runtime import attempts, owning
+from sayso.runtime import attempts, owning, precheck
+from sayso.runtime.agents import AgentRegistry
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.gates import earlier_results
 from sayso.runtime.outcomes import as_result
+from sayso.runtime.profile import Profile, Supply
 from sayso.runtime.recovery import decided
+from sayso.runtime.scope import Stop
 from sayso.store import Journal, Store, listings
 from sayso.tools import foreign_parser
 
@@ -31,8 +35,11 @@ class Waiting:
     call: CallState
 
     @classmethod
-    async def find(cls, store: Store, call_id: str, *kinds: Wait | None) -> "Waiting":
-        """The call, if it waits for one of these; None stands for an unknown or uncertain outcome."""
+    async def find(cls, store: Store, call_id: str, *kinds: Wait | None, version: int | None = None) -> "Waiting":
+        """The call, if it waits for one of these; None stands for an unknown or uncertain outcome.
+
+        With a `version`, it must still be the very wait that someone was shown.
+        """
         require_text("A call's id", call_id, longest=None)
         try:
             journal = await store.open(run_id_of(call_id))
@@ -40,21 +47,29 @@ class Waiting:
         except LookupError:
             raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None
         if call.status is CallStatus.RUNNING and await owning.mark_if_orphaned(store, journal.state.id):
-            return await cls.find(store, call_id, *kinds)
+            return await cls.find(store, call_id, *kinds, version=version)
         if call.expired:
             if not await store.has_expired(call):
                 raise Conflict(f"The call {call_id} has expired, if this machine's clock is right. It has just jumped.")
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
         if call.status not in (CallStatus.PENDING, CallStatus.UNKNOWN) and not (call.uncertain and None in kinds):
             raise waiting._too_late()
+        if version not in (None, call.version):
+            raise Conflict(
+                "This call has moved on since it was shown to you, so nothing was decided. Look at it again."
+            )
         if call.waits_for not in kinds:
             raise Conflict(f"The call {call_id} {_NEEDS[call.waits_for]}")
         return waiting
 
     def _too_late(self) -> Conflict:
         call, last = self.call, self.call.decided
-        decision = f" It was {last.decision}{f' by {last.by}' if last.by else ''}." if last else ""
-        return Conflict(f"The call {call.id} is not waiting for that: its status is {call.status}.{decision}")
+        if last is None or last.decision is Decision.RETRIED:
+            return Conflict(f"The call {call.id} is not waiting for that: its status is {call.status}.")
+        verdict = f"{last.decision} by {last.by}" if last.by else last.decision
+        return Conflict(
+            f"This call of {call.tool} was decided already. It was {verdict}, and its status is {call.status}."
+        )
 
     @property
     def asked(self) -> Asked:
@@ -86,29 +101,35 @@ _NEEDS = {
 async def approve(
     catalog: Catalog,
     limits: Limits,
-    tool_of: Callable[[Caller, str], Operation | None],
+    agents: AgentRegistry,
     call_id: str,
     by: str,
     edit: JsonObject | None,
     tier: str | None,
+    version: int | None,
 ) -> Call:
-    waiting = await Waiting.find(catalog.store, call_id, Wait.APPROVAL)
+    waiting = await Waiting.find(catalog.store, call_id, Wait.APPROVAL, version=version)
     call, state = waiting.call, waiting.journal.state
     event = decided(call, Decision.APPROVED, CallStatus.QUEUED).but(by=by, tier=waiting.tier_of(by, tier))
     if state.needs_someone_else(call, by):
         raise Forbidden(f"{by} asked for this call or edited it, and its rule wants someone else to approve it.")
+    agent, supply = await asyncio.to_thread(_agent_of, agents, state), _supply_of(catalog, agents, state, call.tool)
+
+    async def require_runnable(arguments: JsonObject) -> None:
+        try:
+            facts = Facts(arguments, state.start.caller, earlier_results(state))
+            await precheck.require_runnable(catalog, agent, supply, state, call, facts)
+        except Stop as stop:
+            raise Forbidden(f"Not approved, as the call would not run. It stays pending. {stop.text}") from None
+
     if edit is None or edit == call.arguments:
+        await require_runnable(call.arguments)
         return await waiting.decide(event)
     edit = _bounded(catalog.store, edit, limits)
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
-    operation = tool_of(state.start.caller, call.tool)
-    arguments = (operation.parse if operation else foreign_parser(waiting.asked.schema or {}, remote=True))(edit)
-    if operation:
-        ruling = (await catalog.config()).policy.ruling(operation)
-        verdict = ruling.judge(Facts(arguments.json, state.start.caller, earlier_results(state)))
-        if verdict.effect == "deny":
-            raise Forbidden(f"Policy denies the edited arguments, so the call stays pending. {verdict.reason}")
+    parse = supply.parse if isinstance(supply, Operation) else foreign_parser(waiting.asked.schema or {}, remote=True)
+    await require_runnable((arguments := parse(edit)).json)
     if not waiting.asked.separate_approver:
         return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
     summary, reason = (
@@ -118,6 +139,24 @@ async def approve(
     edited = {"arguments": arguments.json, "given": arguments.given, "edited_by": by}
     reason = reason if waiting.asked.edited_by else f"{waiting.asked.reason} {reason}"
     return await waiting.decide(waiting.asked.but(at=now(), summary=summary, reason=reason, **edited))
+
+
+def _agent_of(agents: AgentRegistry, state: RunState) -> Profile | None:
+    """The run's agent as it is now, if this process has exactly one of that name. A stored one is read."""
+    start = state.start
+    if (start.model or start.of_agent) and not start.agent_instance:
+        with suppress(ConfigError):
+            return agents.of_run(state.id, start).profile
+    return None
+
+
+def _supply_of(catalog: Catalog, agents: AgentRegistry, state: RunState, tool: str) -> Supply | None:
+    """The tool, or the source that would list it, if this process has either."""
+    agent = agents.latest(state.start.caller.agent, state.start.caller.owner)
+    own = (op for op in (agent.profile.tools if agent else ()) if isinstance(op, Operation) and op.full_name == tool)
+    with suppress(ConfigError):
+        return next(own, None) or catalog.locate(tool)
+    return None
 
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:
@@ -132,16 +171,18 @@ def _bounded(store: Store, value: Json, limits: Limits) -> Json:
     return value
 
 
-async def reject(store: Store, call_id: str, by: str, reason: str, tier: str | None) -> Call:
+async def reject(store: Store, call_id: str, by: str, reason: str, tier: str | None, version: int | None) -> Call:
     require_text("The reason", reason, optional=True, longest=None)
-    waiting = await Waiting.find(store, call_id, Wait.APPROVAL, Wait.EXTERNAL, Wait.QUESTION)
+    waiting = await Waiting.find(store, call_id, Wait.APPROVAL, Wait.EXTERNAL, Wait.QUESTION, version=version)
     event = decided(waiting.call, Decision.REJECTED, CallStatus.REJECTED)
     return await waiting.decide(event.but(by=by, tier=waiting.tier_of(by, tier), reason=reason or ""))
 
 
-async def submit(store: Store, limits: Limits, call_id: str, value: object, by: str | None) -> Call:
+async def submit(
+    store: Store, limits: Limits, call_id: str, value: object, by: str | None, version: int | None
+) -> Call:
     require_text("`by`", by, optional=True)
-    waiting = await Waiting.find(store, call_id, Wait.EXTERNAL, Wait.QUESTION)
+    waiting = await Waiting.find(store, call_id, Wait.EXTERNAL, Wait.QUESTION, version=version)
     if waiting.asked.waits_for is Wait.EXTERNAL:
         try:
             value = plain(as_result(value, limits))
@@ -156,11 +197,11 @@ async def submit(store: Store, limits: Limits, call_id: str, value: object, by: 
     return await waiting.decide(decided(waiting.call, Decision.ANSWERED, CallStatus.QUEUED).but(by=by, value=value))
 
 
-async def resolve(store: Store, call_id: str, happened: bool, by: str) -> Call:
+async def resolve(store: Store, call_id: str, happened: bool, by: str, version: int | None) -> Call:
     if not isinstance(happened, bool):
         raise ConfigError(f"`happened` is True or False, not {happened!r}.")
     require_text("`by`, the name of whoever decides,", by)
-    waiting = await Waiting.find(store, call_id, None)
+    waiting = await Waiting.find(store, call_id, None, version=version)
     if happened:
         event = decided(waiting.call, Decision.HAPPENED, CallStatus.OK)
     elif waiting.journal.state.needs_someone_else(waiting.call, by):

@@ -1,7 +1,6 @@
 """The middle of the pipeline: reserve limits and record `started`, in one transaction, and then run the tool."""
 
 import asyncio
-import math
 from dataclasses import dataclass
 
 from sayso.core.errors import ConfigError
@@ -11,10 +10,10 @@ from sayso.core.values import Severity
 from sayso.runtime import deduplication, settings
 from sayso.runtime.config import Config
 from sayso.runtime.gates import Cleared, summarize
+from sayso.runtime.precheck import over_limit
 from sayso.runtime.running import run_and_record, waiting
-from sayso.runtime.scope import Scope, Stop
+from sayso.runtime.scope import Scope
 from sayso.store import writes
-from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
 from sayso.store.holders import this_process
 from sayso.store.journal import Proposal
@@ -38,7 +37,7 @@ async def execute(scope: Scope, cleared: Cleared) -> bool:
             )
         raise
     if proposal.exceeded:
-        scope.stop(call, _over_limit(proposal.exceeded), cleared.toolbox.config.policy.version)
+        scope.stop(call, over_limit(proposal.exceeded), cleared.toolbox.config.policy.version)
     elif not proposal.taken:
         if scope.state.cancelling:
             await asyncio.Future()  # the run's cancellation ends this wait
@@ -116,9 +115,3 @@ class _Premises:
             config.agents.get(caller.agent or ""),
             values,
         )
-
-
-def _over_limit(exceeded: Exceeded) -> Stop:
-    share, wait = exceeded.share, exceeded.retry_in
-    advice = "It is too large ever to fit." if wait is None else f"Try again in {math.ceil(wait)} seconds."
-    return Stop(CallStatus.LIMITED, f"This call would pass the limit of {share.limit}. {advice}", share.rule)

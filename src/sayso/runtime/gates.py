@@ -19,7 +19,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Severity, Share, now, seconds
 from sayso.policy import Earlier, Facts, Verdict
-from sayso.runtime import deduplication, settings
+from sayso.runtime import deduplication, precheck, settings
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
 from sayso.store.waiting_callers import has_waiting_call
@@ -87,6 +87,7 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState, *, held_up: boo
         call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state, write, earlier
     )
     if needs and not _is_approved(scope, cleared):
+        await precheck.require_room(scope.journal.store, call.id, shares)
         return await _ask(scope, cleared, needs)
     return cleared
 
@@ -257,6 +258,7 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         repeats=cleared.earlier.repeats,
         definition=operation.version,
         settings=cleared.settings_hash,
+        switched_on=bool(precheck.switch_of(cleared.toolbox.config, scope.state, cleared.call)),
         rule=needs[0].rule,
         policy=cleared.toolbox.config.policy.version,
     )

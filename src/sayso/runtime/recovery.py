@@ -10,6 +10,7 @@ from sayso.core.values import Severity
 from sayso.runtime import attempts
 from sayso.runtime.gates import invoke
 from sayso.runtime.outcomes import conclude
+from sayso.runtime.precheck import is_switched_off
 from sayso.runtime.running import UNKNOWN, ask_reconcile
 from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Governed, Toolbox
@@ -30,6 +31,8 @@ def require_tools(scope: Scope, toolbox: Toolbox) -> None:
     """An approved or interrupted call must not be refused only because the wrong program took the run up."""
     for call in scope.state.open_calls:
         if (call.asked or call.started) and toolbox.find(call.tool) is None:
+            if not call.may_have_acted and is_switched_off(toolbox.config, scope.state, call, scope.profile):
+                continue  # it is denied now, or it would run whenever the tool came back
             if outage := toolbox.outage(call.tool):
                 raise SourceError(f"The run {scope.state.id} stays as it is, as it needs {call.tool}. {outage}")
             raise ConfigError(

@@ -4,7 +4,6 @@ import asyncio
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from sayso.core.results import Call, Run
 from sayso.core.shield import Shield
 from sayso.core.state import RunState
 from sayso.core.threads import block, blocking
-from sayso.core.values import Caller, Context, Tier, moment, now, require_text, run_id_of, seconds
+from sayso.core.values import Context, Tier, moment, now, require_text, run_id_of, seconds
 from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
@@ -171,36 +170,37 @@ class Runtime(Closing):
         return list((await visible(await self.catalog.toolbox(profile), caller.tiers, ctx, self.limits)).tools)
 
     async def aapprove(
-        self, call_id: str, *, by: str, arguments: JsonObject | None = None, tier: str | None = "operator"
+        self,
+        call_id: str,
+        *,
+        by: str,
+        arguments: JsonObject | None = None,
+        tier: str | None = "operator",
+        version: int | None = None,
     ) -> Call:
         """Approves a pending call, with all its `arguments` replaced if they are given. It runs when its run resumes.
 
-        The operation must grant `tier`; None is for an admin. Raises Conflict if the call is already decided.
+        The operation must grant `tier`; None is for an admin. Raises Forbidden if policy, a switch or a limit would
+        stop the call now, and Conflict if it is already decided, or is no longer at the `version` that was shown.
         """
         await self.catalog.config()
-        return await decisions.approve(self.catalog, self.limits, self._loaded, call_id, by, arguments, tier)
+        return await decisions.approve(self.catalog, self.limits, self.agents, call_id, by, arguments, tier, version)
 
-    def _loaded(self, caller: Caller, tool: str) -> Operation | None:
-        agent = self.agents.latest(caller.agent, caller.owner)
-        own = agent.profile.tools if agent else ()
-        with suppress(ConfigError):
-            found = next((op for op in own if isinstance(op, Operation) and op.full_name == tool), None)
-            return found or (located if isinstance(located := self.catalog.locate(tool), Operation) else None)
-        return None
-
-    async def areject(self, call_id: str, *, by: str, reason: str = "", tier: str | None = "operator") -> Call:
+    async def areject(
+        self, call_id: str, *, by: str, reason: str = "", tier: str | None = "operator", version: int | None = None
+    ) -> Call:
         """Refuses a pending call. The model reads the reason."""
         await self.catalog.config()
-        return await decisions.reject(self.store, call_id, by, reason, tier)
+        return await decisions.reject(self.store, call_id, by, reason, tier, version)
 
-    async def asubmit(self, call_id: str, result: object, *, by: str | None = None) -> Call:
+    async def asubmit(self, call_id: str, result: object, *, by: str | None = None, version: int | None = None) -> Call:
         """Gives an external call its result, which may be a `Result`, or a question its answer."""
         await self.catalog.config()
-        return await decisions.submit(self.store, self.limits, call_id, result, by)
+        return await decisions.submit(self.store, self.limits, call_id, result, by, version)
 
-    async def aresolve(self, call_id: str, *, happened: bool, by: str) -> Call:
+    async def aresolve(self, call_id: str, *, happened: bool, by: str, version: int | None = None) -> Call:
         """Settles an unknown or uncertain call. An unknown one that did not happen runs again when its run resumes."""
-        return await decisions.resolve(self.store, call_id, happened, by)
+        return await decisions.resolve(self.store, call_id, happened, by, version)
 
     async def aset_setting(
         self, tool: str, key: str, value: object, *, owner: str | None = None, agent: str | None = None

@@ -90,7 +90,7 @@ class Scope:
 
     def move(self, status: RunStatus, error: str | None = None) -> None:
         """Pauses or ends the run."""
-        self.journal.add(RunMoved(status=status, error=error and self.shorten(error)))
+        self.journal.add(RunMoved(status=status, error=error and self.shorten(error), public=bool(error)))
         if self.trouble:
             raise self.trouble
 

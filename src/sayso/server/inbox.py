@@ -22,8 +22,6 @@ class Waiting:
     """A call that the caller may decide on."""
 
     call: Call
-    version: int
-    """Send it with the decision, which is then refused if the call has moved on to another wait."""
     asked_by: str | None
     """The run's user, or else who started it."""
     needs_someone_else: bool
@@ -40,7 +38,6 @@ def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | No
         return None
     return Waiting(
         call=visitor.call(call.view(state.start.caller)),
-        version=call.version,
         asked_by=state.start.caller.user or state.start.by,
         needs_someone_else=call.waits_for in (Wait.APPROVAL, None) and state.needs_someone_else(call, visitor.name),
         goes_on=state.start.background,
@@ -92,7 +89,7 @@ def may_follow(visitor: Visitor, state: RunState, call: CallState) -> bool:
     """Whether the visitor may see what became of the call: it is theirs, or it was put to people like them."""
     if visitor.may_read(state) or (call.asked and visitor.may_decide(state, call)):
         return True
-    return bool(call.request or call.decided or call.was_lost) and visitor.may_settle(state, call)
+    return bool(call.request or call.decided or call.was_lost or call.uncertain) and visitor.may_settle(state, call)
 
 
 async def remember_decision(site: Site, visitor: Visitor, call_id: str) -> None:
@@ -111,7 +108,7 @@ def _remembered(site: Site, visitor: Visitor, sql: Sql) -> list[str]:
 
 
 def _was_decided_by(visitor: Visitor, call: CallState) -> bool:
-    return any(decision and decision.by == visitor.name for decision in (call.approval, call.decided))
+    return visitor.name in (call.edited_by, *(decision.by for decision in (call.approval, call.decided) if decision))
 
 
 def decided_by(site: Site, visitor: Visitor) -> list[Call]:

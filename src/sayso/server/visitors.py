@@ -5,17 +5,18 @@ from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Forbidden
-from sayso.core.events import Asked
+from sayso.core.events import PRIVATE_ERROR, Asked
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
-from sayso.core.values import Caller, Tier
+from sayso.core.values import Caller, Tier, now
 from sayso.server.accounts import Token, User
 from sayso.server.site import Site
 from sayso.store import Store, removals
 from sayso.store.driver import Sql
 from sayso.store.entries import Entry
+from sayso.store.writes import UNCERTAIN_MS
 
 COOKIE = "sayso_session"
 
@@ -142,7 +143,7 @@ class Visitor:
         A question or an external call is for the run's own user and the agent's operators. An external result is
         the tool's own word, so it also takes a tier that may call the tool.
         """
-        if call.status is CallStatus.UNKNOWN:
+        if call.status is CallStatus.UNKNOWN or call.uncertain:
             return self.may_settle(state, call)
         waits_for = call.asked.waits_for if call.asked else Wait.APPROVAL
         if waits_for is not Wait.QUESTION and not self._is_granted(call.asked):
@@ -162,6 +163,8 @@ class Visitor:
     def awaited_by(self, state: RunState, call: CallState) -> bool:
         """Whether the call belongs in their inbox now."""
         waits = call.status is CallStatus.UNKNOWN or (call.waits_for not in (None, Wait.AGENT) and not call.expired)
+        if call.uncertain and call.ended:
+            waits = now() < call.ended.at + UNCERTAIN_MS  # for as long as it holds equal calls back
         return waits and self.may_decide(state, call)
 
     def call(self, call: Call) -> Call:
@@ -174,4 +177,6 @@ class Visitor:
         if data := event["data"]:
             shown = _SHOWN.get(entry.type, "").split()
             event["data"] = data if self.admin else {key: value for key, value in data.items() if key in shown}
+            if entry.type == "run_moved" and data.get("error") and not (self.admin or data.get("public")):
+                event["data"]["error"] = PRIVATE_ERROR
         return event

@@ -8,10 +8,14 @@ from sayso.core.calls import CallState
 from sayso.core.state import RunState
 from sayso.store import Store
 
-_QUERY = (
-    "SELECT c.id, r.id, r.seq, r.user_removed + r.agent_removed FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
-    " AND c.status IN ('pending', 'unknown') AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
-)
+_COLUMNS = "r.id, r.seq, r.user_removed + r.agent_removed"
+# Each condition that looks needless is a partial index's own.
+_QUERY = f"""
+    SELECT c.id, {_COLUMNS} FROM calls c CROSS JOIN runs r
+    WHERE r.id = c.run AND c.status IN ('pending', 'unknown') AND c.status NOT IN ('ok', 'running')
+    UNION ALL SELECT w.call, {_COLUMNS} FROM writes w CROSS JOIN calls c CROSS JOIN runs r
+    WHERE c.id = w.call AND r.id = c.run AND w.status <> 'ok' AND w.status = 'uncertain'
+"""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,6 +10,7 @@ from sayso.core.events import RunStarted
 from sayso.core.values import now
 from sayso.store import clock, writes
 from sayso.store.driver import Sql
+from sayso.store.entries import COLUMNS, Entry
 
 _LAPSES = "active_at + idle_ms"
 _AFRESH = "first_turn = turns + 1, untrusted = NULL, paged = 0"
@@ -146,6 +147,17 @@ def of_user(sql: Sql, owner: str | None, agent: str, user: str, limit: int = 50)
         (user, agent, owner or "", limit),
     )
     return [Listed(*row) for row in rows.fetchall()]
+
+
+def first_message(sql: Sql, conversation_id: str) -> str:
+    """The earliest message that the conversation still has, as a title for it. Empty if there is none."""
+    rows = sql.execute(
+        f"SELECT {COLUMNS} FROM events WHERE type = 'prompted' AND run = (SELECT r.id FROM conversations c CROSS JOIN"
+        " runs r WHERE c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn ORDER BY r.turn LIMIT 1)"
+        " ORDER BY seq LIMIT 1",
+        (conversation_id,),
+    ).fetchall()
+    return str((Entry._make(rows[0]).to_json()["data"] or {}).get("text", "")) if rows else ""
 
 
 def forget_erased(sql: Sql, conversation_ids: set[str]) -> None:

@@ -21,8 +21,11 @@ class Exceeded:
     retry_in: float | None
 
 
-def reserve(sql: Sql, call: str, shares: Sequence[Share]) -> Exceeded | None:
-    """Takes all of a call's shares, or none. What the call holds from an earlier attempt is not taken twice."""
+def reserve(sql: Sql, call: str, shares: Sequence[Share], *, dry_run: bool = False) -> Exceeded | None:
+    """Takes all of a call's shares, or none. What the call holds from an earlier attempt is not taken twice.
+
+    A `dry_run` gives the same answer, and takes nothing.
+    """
     for limit, seconds in {share.history: share.seconds for share in shares if share.history}.items():
         for page in recount.uncounted(sql, limit, seconds):
             _add_past(sql, page)
@@ -36,6 +39,8 @@ def reserve(sql: Sql, call: str, shares: Sequence[Share]) -> Exceeded | None:
         if (excess := total + common + amount - most) > 0 and (excess := excess - _lapsed(sql, share)) > 0:
             return Exceeded(share, _wait(sql, share, excess))
         taken.append((share, amount, total))
+    if dry_run:
+        return None
     for share, amount, total in {each[0].counter: each for each in taken}.values():
         expires = now() + round(share.seconds * 1000)
         sql.execute(

@@ -14,6 +14,7 @@ from a2a.utils import errors
 
 from sayso import Agent, Rule, Runtime, load
 from sayso.core.errors import ModelError
+from sayso.core.events import PRIVATE_ERROR
 from sayso.core.shield import Alarm
 from sayso.core.threads import block
 from sayso.sources import A2ASource
@@ -169,7 +170,7 @@ async def test_other_pauses_and_failures_have_their_states(live):
         await runtime.aresolve(lost.id, happened=True, by="dana")
         await until(lambda: runtime.runs(status="failed"))
         failed = await get(client, task)
-    assert (state(failed), failed.status.message.parts[0].text) == ("failed", "No quota.")
+    assert (state(failed), failed.status.message.parts[0].text) == ("failed", PRIVATE_ERROR)
 
 
 async def test_hanging_up_leaves_the_task_running_and_cancelling_stops_it(live):

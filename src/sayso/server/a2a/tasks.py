@@ -58,7 +58,7 @@ def _standing(run: Run) -> tuple[TaskState, str | None]:
             return TaskState.TASK_STATE_CANCELED, doubt
         case RunStatus.FAILED:
             refused = run.prompt is None  # as by a shield
-            return TaskState.TASK_STATE_REJECTED if refused else TaskState.TASK_STATE_FAILED, run.error
+            return TaskState.TASK_STATE_REJECTED if refused else TaskState.TASK_STATE_FAILED, run.public_error
         case RunStatus.PAUSED:
             return _pause(run)
     return TaskState.TASK_STATE_WORKING, None

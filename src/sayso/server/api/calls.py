@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool
 
 from sayso.core.calls import CallState
-from sayso.core.errors import Conflict, Forbidden
+from sayso.core.errors import Forbidden
 from sayso.core.json import Json, JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
@@ -26,7 +26,7 @@ router = api_router("calls")
 
 class Decision(Body):
     version: int | None = None
-    """The `version` that `/approvals` listed. If the call has moved on since, the answer is 409."""
+    """The call's `version` when it was shown. If the call has moved on since, the answer is 409."""
 
 
 class Approval(Decision):
@@ -110,9 +110,7 @@ def get_call(site: TheSite, visitor: Client, call_id: str) -> Call:
     return visitor.call(call.view(state.start.caller))
 
 
-async def _require_decider(
-    site: Site, visitor: Visitor, call_id: str, body: Decision | None, *, settling: bool = False
-) -> CallState:
+async def _require_decider(site: Site, visitor: Visitor, call_id: str, *, settling: bool = False) -> CallState:
     """A call that is neither the visitor's nor of an agent that is open to them is as absent as any other id."""
 
     def check() -> CallState:
@@ -128,39 +126,41 @@ async def _require_decider(
         raise Forbidden("An agent's token only answers questions. It cannot decide on this call.")
 
     call = await asyncio.to_thread(check)
-    if body and body.version not in (None, call.version) and not call.status.settled:
-        raise Conflict("This call has moved on since it was shown to you, so nothing was decided. Look at it again.")
     await remember_decision(site, visitor, call_id)
     return call
 
 
 @router.post("/calls/{call_id}/approve")
 async def approve(site: TheSite, visitor: Person, call_id: str, body: Approval | None = None) -> Call:
-    """Approves a call. Edited arguments are validated and judged again. A second decision gets 409."""
-    await _require_decider(site, visitor, call_id, body)
-    edit, tier = body.arguments if body else None, visitor.deciding_tier
-    return visitor.call(await site.runtime.aapprove(call_id, by=visitor.name, arguments=edit, tier=tier))
+    """Approves a call. One that could not run now gets 403 and stays pending. A second decision gets 409."""
+    await _require_decider(site, visitor, call_id)
+    body, tier = body or Approval(), visitor.deciding_tier
+    return visitor.call(
+        await site.runtime.aapprove(call_id, by=visitor.name, arguments=body.arguments, tier=tier, version=body.version)
+    )
 
 
 @router.post("/calls/{call_id}/reject")
 async def reject(site: TheSite, visitor: Person, call_id: str, body: Rejection | None = None) -> Call:
     """Refuses a call, or declines to answer a question."""
-    call = await _require_decider(site, visitor, call_id, body)
+    call = await _require_decider(site, visitor, call_id)
     tier = None if call.waits_for is Wait.QUESTION else visitor.deciding_tier
-    reason = body.reason.strip() if body else ""
-    return visitor.call(await site.runtime.areject(call_id, by=visitor.name, reason=reason, tier=tier))
+    reason, version = (body.reason.strip(), body.version) if body else ("", None)
+    return visitor.call(await site.runtime.areject(call_id, by=visitor.name, reason=reason, tier=tier, version=version))
 
 
 @router.post("/calls/{call_id}/submit")
 async def submit(site: TheSite, visitor: Client, call_id: str, body: Submission) -> Call:
     """Answers a question, or gives an external tool's result."""
-    await _require_decider(site, visitor, call_id, body)
-    return visitor.call(await site.runtime.asubmit(call_id, body.result, by=visitor.name))
+    await _require_decider(site, visitor, call_id)
+    return visitor.call(await site.runtime.asubmit(call_id, body.result, by=visitor.name, version=body.version))
 
 
 @router.post("/calls/{call_id}/resolve")
 async def resolve(site: TheSite, visitor: Person, call_id: str, body: Resolution) -> Call:
     """Settles an unknown outcome. A call that did not happen runs again."""
     # Whatever its status: a call that a crash left running is about to be unknown.
-    await _require_decider(site, visitor, call_id, body, settling=True)
-    return visitor.call(await site.runtime.aresolve(call_id, happened=body.happened, by=visitor.name))
+    await _require_decider(site, visitor, call_id, settling=True)
+    return visitor.call(
+        await site.runtime.aresolve(call_id, happened=body.happened, by=visitor.name, version=body.version)
+    )

@@ -73,6 +73,11 @@ def view_of(site: Site, visitor: Visitor, state: RunState) -> RunView:
     values = {each.name: getattr(run, each.name, None) for each in fields(RunView) if each.name != "output"}
     values |= {name: [visitor.call(call) for call in getattr(run, name)] for name in ("calls", "pending", "unknown")}
     values |= {"assessment": state.notes.get("assessment"), "stalled": None}
+    if run.error and not visitor.admin:
+        values["error"] = run.public_error
+        if isinstance(found := values["assessment"], dict) and "reasons" in found:  # a failed one quotes the error
+            reasons = [why.replace(run.error, run.public_error or "") for why in found["reasons"]]
+            values["assessment"] = found | {"reasons": reasons}
     if not run.status.ended and STALLED in state.notes and site.store.events(state.id)[-1].type == "noted":
         values["stalled"] = state.notes[STALLED] if visitor.admin else "An admin can see why in the worklog."
     return RunView(output=run.answer, **values)  # type: ignore[arg-type]

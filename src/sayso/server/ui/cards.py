@@ -11,10 +11,30 @@ from sayso.core.values import run_id_of
 from sayso.server.inbox import Waiting, find_call, may_follow, no_such_call, waiting_for
 from sayso.server.site import Site
 from sayso.server.visitors import Visitor
-from sayso.store import listings
+from sayso.store import conversations
 
 EARLIER_RUNS_SHOWN = 5
 STEPS_SHOWN = 30
+ATTEMPTS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier call, as the approver of a later one sees it."""
+
+    call: Call
+    seq: int
+    can_settle: bool
+
+    @classmethod
+    def of(cls, site: Site, visitor: Visitor, call_id: str) -> "Attempt":
+        """An equal call may be another agent's. Then its arguments and status are shown, and no more."""
+        seq = seqs_of(site, run_id_of(call_id)).get(run_id_of(call_id), 0)
+        state, call = find_call(site, call_id)
+        view = visitor.call(call.view(state.start.caller))
+        if not (visitor.may_read(state) or visitor.has_agent_of(state)):
+            view = replace(view, content=None, agent=None)
+        return cls(view, seq, visitor.awaited_by(state, call))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,13 +53,17 @@ class Card:
     """Whether the visitor may open the run."""
     is_held_up: bool
     """An earlier call of its run waits for someone, so it cannot run yet."""
+    attempts: list[Attempt]
+    """The earlier calls that this one may repeat. Approving it covers just these."""
+    more_attempts: int
     waits_again: bool = False
     """It has moved on to another wait for the visitor."""
 
     @classmethod
-    def of(cls, visitor: Visitor, state: RunState, call: CallState, seq: int) -> "Card":
+    def of(cls, site: Site, visitor: Visitor, state: RunState, call: CallState, seq: int) -> "Card":
         decisions = (each for each in (call.decided, call.approval) if each and each.decision is not Decision.RETRIED)
         before = (each for each in state.open_calls if each.number < call.number)
+        earlier = call.request.earlier if call.request and call.waits_for is Wait.APPROVAL else ()
         return cls(
             call=visitor.call(call.view(state.start.caller)),
             title=_title(visitor, state, call),
@@ -47,9 +71,22 @@ class Card:
             decision=next(decisions, None),
             run=state,
             seq=seq,
+            attempts=[Attempt.of(site, visitor, each) for each in earlier[-ATTEMPTS_SHOWN:]],
+            more_attempts=len(earlier[:-ATTEMPTS_SHOWN]),
             is_readable=visitor.may_read(state),
             is_held_up=any(each.status in (CallStatus.PENDING, CallStatus.UNKNOWN) for each in before),
         )
+
+    @property
+    def follows(self) -> dict[str, int]:
+        """The runs whose next event would change the card, each with its last one."""
+        return {each.call.run_id: each.seq for each in self.attempts} | {self.run.id: self.seq}
+
+    @property
+    def needs_second_approver(self) -> bool:
+        """Whether an edit is put to someone else."""
+        request = self.run.calls[self.call.id].request
+        return request is not None and request.separate_approver
 
     def closed(self) -> "Card":
         """The card without buttons."""
@@ -68,13 +105,13 @@ def read_card(site: Site, visitor: Visitor, call_id: str) -> Card:
     state, call = find_call(site, call_id)
     if not may_follow(visitor, state, call):
         raise no_such_call(call_id)
-    return Card.of(visitor, state, call, seqs.get(state.id, 0))
+    return Card.of(site, visitor, state, call, seqs.get(state.id, 0))
 
 
 def _title(visitor: Visitor, state: RunState, call: CallState) -> str:
     """A tool's question names the card only for whoever it was put to, and only while the outcome is not in doubt."""
     is_question = call.asked is not None and call.asked.waits_for is Wait.QUESTION
-    if call.summary and not (is_question and (call.was_lost or not visitor.may_decide(state, call))):
+    if call.summary and not (is_question and (call.was_lost or call.uncertain or not visitor.may_decide(state, call))):
         return call.summary
     return plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})
 
@@ -120,8 +157,7 @@ def _earlier_runs(site: Site, run_id: str) -> list[str]:
     """The runs before this one in its conversation, latest first."""
     with site.store.db.connection() as sql:
         [(thread,)] = sql.execute("SELECT thread FROM runs WHERE id = ?", (run_id,)).fetchall()
-        wanted = listings.Filter(thread=thread, before=run_id, limit=EARLIER_RUNS_SHOWN + 1)
-        return listings.runs(sql, wanted) if thread else []
+        return conversations.run_ids(sql, thread, before=run_id, limit=EARLIER_RUNS_SHOWN + 1) if thread else []
 
 
 def _prompt(state: RunState) -> Said | None:

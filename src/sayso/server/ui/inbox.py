@@ -48,7 +48,7 @@ class Totals:
 def _card(site: Site, visitor: Visitor, call_id: str, version: int | None = None) -> tuple[Card, History | None]:
     """With a `version`, a later wait has no buttons here: it is an arrival like any other."""
     card = read_card(site, visitor, call_id)
-    if card.waiting and version in (None, card.waiting.version):
+    if card.waiting and version in (None, card.call.version):
         return card, history_of(site, visitor, card)
     return card.closed(), None
 

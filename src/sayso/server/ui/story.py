@@ -35,9 +35,10 @@ def story_of(site: Site, visitor: Visitor, run_id: str) -> Story:
         state = site.store.state(run_id)  # what is left of a damaged run
     run = runs.view_of(site, visitor, state)
     waiting = [call for call in state.calls.values() if not call.damaged and visitor.awaited_by(state, call)]
-    cards = [Card.of(visitor, state, call, seq) for call in waiting]
+    cards = [Card.of(site, visitor, state, call, seq) for call in waiting]
     cards += [read_card(site, visitor, call.id) for call in (*run.pending, *run.unknown) if call.run_id != run_id]
-    seqs = {card.run.id: card.seq for card in cards} | ({} if run.status.ended else {run_id: seq})
+    seqs = {each: last for card in cards for each, last in card.follows.items()}
+    seqs |= {} if run.status.ended else {run_id: seq}
     return Story(
         run,
         [visitor.event(entry) for entry in entries],

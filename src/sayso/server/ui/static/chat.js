@@ -48,7 +48,7 @@ function answerOf(card, text) {
 function messageOf(text) {
   const question = [...turns.querySelectorAll("[data-card=question]")].at(-1);
   if (!question) return { api: `POST /api/v1/agents/${agent}/runs`, body: JSON.stringify({ prompt: text, conversation }) };
-  const body = `{"version":${question.dataset.keep},"result":${answerOf(question, text)}}`;
+  const body = `{"version":${question.querySelector("[name=version]").value},"result":${answerOf(question, text)}}`;
   return { api: `POST /api/v1/calls/${question.id}/submit`, body, turn: question.closest(".turn").id };
 }
 

@@ -1,0 +1,86 @@
+"""Whether a call could run if it were approved now, so that nobody is asked, or says yes, in vain.
+
+Nothing is reserved here. The pipeline judges the call again when it starts.
+"""
+
+import math
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+
+from sayso.core.calls import CallState
+from sayso.core.operation import Operation
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Share
+from sayso.policy import Facts
+from sayso.runtime.catalog import Catalog
+from sayso.runtime.config import Config
+from sayso.runtime.listing_wait import waiting_at_most
+from sayso.runtime.profile import Profile, Supply
+from sayso.runtime.scope import Stop
+from sayso.store import Store, counters
+
+SOURCE_WAIT = 5.0
+
+
+def over_limit(exceeded: counters.Exceeded) -> Stop:
+    share, wait = exceeded.share, exceeded.retry_in
+    advice = "It is too large ever to fit." if wait is None else f"Try again in {math.ceil(wait)} seconds."
+    return Stop(CallStatus.LIMITED, f"This call would pass the limit of {share.limit}. {advice}", share.rule)
+
+
+async def require_room(store: Store, call_id: str, shares: Sequence[Share]) -> None:
+    """Raise Stop if a limit has no room for the call now."""
+    if shares and (full := await store.db.awrite(partial(counters.reserve, call=call_id, shares=shares, dry_run=True))):
+        raise over_limit(full)
+
+
+def is_switched_off(config: Config, state: RunState, call: CallState, agent: Profile | None) -> bool:
+    """A tool that an agent had only by a switch is also off once that switch is gone."""
+    if (switch := switch_of(config, state, call)) is not None:
+        return not switch
+    return bool(call.request and call.request.switched_on) and not (agent and _declares(agent, call.tool))
+
+
+def switch_of(config: Config, state: RunState, call: CallState) -> bool | None:
+    return config.switches.get(state.start.caller.agent or "", {}).get(call.tool)
+
+
+def _declares(agent: Profile, tool: str) -> bool:
+    """Whether the agent's own list covers the tool. No source is asked."""
+
+    def covers(supply: Supply) -> bool:
+        if isinstance(supply, Operation):
+            return supply.full_name == tool
+        if isinstance(supply, str):
+            return fnmatchcase(tool, supply.replace("[", "[[]") if "." in supply else f"{supply}.*")
+        return tool.startswith(f"{supply.name}.")
+
+    return tool not in agent.without and any(map(covers, agent.tools))
+
+
+async def require_runnable(
+    catalog: Catalog, agent: Profile | None, supply: Supply | None, state: RunState, call: CallState, facts: Facts
+) -> None:
+    """Raise Stop if the call would be refused now. What this process lacks, the agent or the tool, is not checked."""
+    config = await catalog.config()
+    if is_switched_off(config, state, call, agent):
+        raise Stop(CallStatus.DENIED, f"{call.tool} is switched off for this agent.")
+    # Any other run may be resumed by a program whose agent of this name has the tool.
+    if agent and state.start.background and not (switch_of(config, state, call) or _declares(agent, call.tool)):
+        raise Stop(CallStatus.DENIED, f"The agent {agent.name} no longer has {call.tool}.")
+    if supply is None:
+        return
+    with waiting_at_most(SOURCE_WAIT):
+        tool = (await catalog.toolbox(Profile(tools=(supply,)))).find(call.tool)
+    if tool is None:
+        return
+    verdict = tool.authorize((*facts.caller.tiers, *(agent.tiers if agent else ())))
+    if verdict.effect == "deny":
+        raise Stop(CallStatus.DENIED, verdict.reason)
+    if call.request and call.request.definition != tool.operation.version and facts.args == call.arguments:
+        return  # the arguments may not fit the new definition, for which approval is asked again
+    if (verdict := tool.ruling.judge(facts)).effect == "deny":
+        raise Stop(CallStatus.DENIED, f"Policy denies it. {verdict.reason}")
+    await require_room(catalog.store, call.id, tool.ruling.shares(facts))

@@ -1,0 +1,74 @@
+"""Nobody is asked about, or approves, a call that would not run."""
+
+import pytest
+
+from sayso import Conflict, Forbidden, Rule
+from sayso.testing import call
+from tests.kit import pass_time, scripted, statuses
+
+
+def refund(runtime, cents, order="A1", **options):
+    return runtime.call("refund", {"order": order, "cents": cents}, role="operator", **options)
+
+
+def test_a_full_limit_stops_a_call_before_it_is_asked_for_and_when_it_is_approved(open_runtime, shop, monkeypatch):
+    limits = [{"max": 100, "sum": "args.cents", "per": "1h"}]
+    runtime = open_runtime(tools=[shop.refund], rules=[Rule(source="local", operation="refund", limits=limits)])
+    too_large, first, second, third = (refund(runtime, cents) for cents in (101, 70, 60, 50))
+    assert [each.status for each in (too_large, first, second, third)] == ["limited", *["pending"] * 3]
+    runtime.approve(first.id, by="dana")
+    runtime.resume(first.run_id)
+    assert refund(runtime, 31).status == "limited"
+    for edit in (None, {"order": "A1", "cents": 31}):
+        with pytest.raises(Forbidden, match=r"stays pending.*Try again in"):
+            runtime.approve(second.id, by="dana", arguments=edit)
+    runtime.approve(second.id, by="dana", arguments={"order": "A1", "cents": 30})
+    runtime.resume(second.run_id)
+    pass_time(monkeypatch, 3601)
+    runtime.approve(third.id, by="dana")
+    runtime.resume(third.run_id)
+    assert [cents for _, _, cents in shop.done] == [70, 30, 50]
+
+
+@pytest.mark.parametrize("rule", [{"deny_when": "args.cents > 5"}, {"tier_grants": []}])
+def test_a_call_that_policy_now_denies_is_not_approved(open_runtime, shop, rule):
+    runtime = open_runtime(tools=[shop.refund])
+    waiting = refund(runtime, 10)
+    runtime.admin.set_rule(Rule(source="local", operation="refund", **rule))
+    with pytest.raises(Forbidden, match="would not run"):
+        runtime.approve(waiting.id, by="dana")
+    assert runtime.reject(waiting.id, by="dana").status == "rejected"
+
+
+@pytest.mark.parametrize(("declared", "on", "off"), [(True, None, False), (False, True, None)])
+def test_a_tool_that_is_switched_off_is_not_approved_and_not_run_later(open_runtime, shop, declared, on, off):
+    runtime, elsewhere = open_runtime(tools=[shop.refund]), open_runtime()
+    agent = scripted(runtime, ["local.refund"] if declared else [], call("refund", order="A1", cents=1), "Sorry.")
+    runtime.admin.switch("agent", "local.refund", on)
+    run = agent.run("Refund it")
+    runtime.admin.switch("agent", "local.refund", off)
+    for process in (runtime, elsewhere):
+        with pytest.raises(Forbidden, match="switched off"):
+            process.approve(run.pending[0].id, by="dana")
+    runtime.admin.switch("agent", "local.refund", on)
+    elsewhere.approve(run.pending[0].id, by="dana")
+    runtime.admin.switch("agent", "local.refund", off)
+    assert (statuses(agent.resume(run.id)), shop.done) == (["denied"], [])
+
+
+@pytest.mark.parametrize(("now", "why"), [({"tools": []}, "no longer has"), ({"role": "editor"}, "not to editor")])
+def test_a_servers_call_is_not_approved_once_its_agent_has_lost_the_right(open_runtime, shop, now, why):
+    before, after = open_runtime(tools=[shop.refund]), open_runtime(tools=[shop.refund])
+    waiting = refund(before, 1, agent=scripted(before, ["local.*"]), background=True)
+    scripted(after, **{"tools": ["local.*"], **now})
+    with pytest.raises(Forbidden, match=why):
+        after.approve(waiting.id, by="dana")
+
+
+def test_a_decision_on_another_version_is_refused(open_runtime, shop):
+    runtime = open_runtime(tools=[shop.refund], rules=[Rule(source="local", operation="*", separate_approver=True)])
+    shown = refund(runtime, 1, user="mei")
+    edited = runtime.approve(shown.id, by="omar", arguments={"order": "A1", "cents": 900})
+    with pytest.raises(Conflict, match="moved on"):
+        runtime.approve(shown.id, by="dana", version=shown.version)
+    assert runtime.approve(shown.id, by="dana", version=edited.version).status == "queued"
