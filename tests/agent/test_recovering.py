@@ -1,11 +1,13 @@
 """A reply that is no answer is asked for again, and a provider's outage does not end the job."""
 
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
 from sayso import Agent
 from sayso.agent import outages
-from sayso.core.errors import ModelError, ModelUnavailable, StoreError
+from sayso.core.errors import Conflict, ModelError, ModelUnavailable, StoreError
 from sayso.core.events import RunMoved
 from sayso.core.messages import Reply
 from sayso.core.status import RunStatus
@@ -73,6 +75,20 @@ def test_an_erased_run_does_not_go_on(runtime, shop):
     run = agent.run("Note", user="ada")
     runtime.erase(user="ada")
     assert (agent.resume(run.id).status, len(agent.model.requests)) == ("failed", 1)
+
+
+def test_a_run_that_is_erased_just_as_it_is_resumed_does_not_go_on(runtime, shop, monkeypatch):
+    async def claim_then_erase(run_id, claim=runtime.store.claim):
+        journal = await claim(run_id)
+        await asyncio.to_thread(runtime.erase, user="ada")
+        return journal
+
+    agent = editor(runtime, shop, BUSY, "Never asked for.")
+    run = agent.run("Note", user="ada")
+    monkeypatch.setattr(runtime.store, "claim", claim_then_erase)
+    with pytest.raises(Conflict):
+        agent.resume(run.id)
+    assert (runtime.get_run(run.id).status, len(agent.model.requests)) == ("failed", 1)
 
 
 def test_a_called_agents_outage_is_its_callers_to_deal_with(runtime):

@@ -45,6 +45,16 @@ async def test_a_paused_run_holds_no_slot_and_goes_on_once_decided_elsewhere(pro
     assert names() == ["other", "gated"]
 
 
+async def test_a_run_outlasts_an_outage_of_its_model(project, model, start, reaches, monkeypatch):
+    monkeypatch.setattr("sayso.models.failures.ATTEMPTS", 1)
+    monkeypatch.setattr("sayso.agent.outages.FIRST_DELAY_MS", 10)
+    model.say(model.otherwise, 503, 503)
+    async with serving():
+        run = await reaches(await start(call("write", name="a")), "completed")
+    assert (run.output, names(), project.runtime.store.state(run.id).steps) == (shop.ANSWER, ["a"], 2)
+    assert len(model.requests) == 4
+
+
 async def test_no_decision_is_lost_however_soon_it_comes(project, start, reaches):
     async def see_through(number):
         run = await start(*(call("gated", name=f"{number}-{step}") for step in range(3)))

@@ -102,9 +102,9 @@ def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str
             rows = sql.execute(query, values).fetchall()
             if runs := [(run,) for run, _ in rows]:
                 sql.executemany("UPDATE events SET data = NULL WHERE run = ?", runs)
-                sql.executemany(
-                    "UPDATE runs SET erased = 1, user_id = NULL, thread = NULL, request = NULL WHERE id = ?", runs
-                )
+                # Without its lease, a process that is just resuming a failed run can add nothing to it.
+                cleared = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
+                sql.executemany(f"UPDATE runs SET erased = 1, {cleared} WHERE id = ?", runs)
                 conversations.forget_erased(sql, {thread for _, thread in rows if thread})
                 request_purge(sql)
                 store.log(sql, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])
