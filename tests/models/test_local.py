@@ -10,7 +10,7 @@ from unittest.mock import AsyncMock
 import huggingface_hub.constants
 import pytest
 
-from sayso.core.errors import ConfigError, ModelError
+from sayso.core.errors import ConfigError, ContextTooLong, ModelError
 from sayso.core.messages import Request, ToolMessage, ToolSpec, UserMessage
 from sayso.models import open_model
 from sayso.models.endpoint import find_endpoint
@@ -155,3 +155,11 @@ def test_offline_a_repository_comes_from_the_hubs_cache(tmp_path, monkeypatch):
     assert find_weights("acme/m") == file
     with pytest.raises(ModelError, match="Cannot fetch the model acme/other"):
         find_weights("acme/other")
+
+
+@pytest.mark.slow
+@formats
+async def test_a_prompt_that_is_too_long_gives_both_sizes(llama_server, prefix, on_text):
+    with pytest.raises(ContextTooLong) as caught:
+        await real(prefix, llama_server).reply(Request(messages=[UserMessage("word " * 40_000)]), on_text)
+    assert 1000 < caught.value.limit < 40_000 < caught.value.used
