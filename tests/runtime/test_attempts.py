@@ -1,0 +1,174 @@
+"""A write that has begun is seen through, and one that outlives its timeout is known to run on."""
+
+import asyncio
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+
+import anyio
+import pytest
+
+from sayso import Conflict, tool
+from sayso.core.shield import Stage
+from sayso.runtime import attempts
+from sayso.testing import call
+from tests.kit import scripted, statuses
+from tests.runtime.test_side_effects import child, ledger_tool
+
+
+def plain(release):
+    return lambda: release.wait() and "Paid"
+
+
+def through_a_thread(release):
+    async def pay():
+        return await asyncio.to_thread(release.wait)
+
+    return pay
+
+
+def deaf(release):
+    async def pay():
+        while not release.is_set():
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.01)
+
+    return pay
+
+
+def once_it_is_accepted(decide):
+    while True:
+        with suppress(Conflict):
+            return decide()
+        time.sleep(0.01)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+@pytest.mark.parametrize("make", [plain, through_a_thread, deaf])
+def test_a_write_that_still_runs_cannot_be_said_not_to_have_happened(open_runtime, monkeypatch, make, elsewhere):
+    monkeypatch.setattr(attempts, "UNWIND_SECONDS", 0.05)
+    release = threading.Event()
+    pay = tool(severity="mutating-recoverable", name="pay", description="Pay.", timeout=0.05)(make(release))
+    runtime = open_runtime(tools=[pay])
+    lost = runtime.call("pay", role="editor")
+    if elsewhere:  # as another host sees it, which has only the store
+        monkeypatch.setattr(attempts.holders, "this_process", lambda: "another:1")
+    try:
+        with pytest.raises(Conflict, match="still running"):
+            runtime.resolve(lost.id, happened=False, by="dana")
+    finally:
+        release.set()
+    assert once_it_is_accepted(lambda: runtime.resolve(lost.id, happened=False, by="dana")).status == "queued"
+    while not (notes := runtime.store.state(lost.run_id).notes):
+        time.sleep(0.01)
+    assert "probably taken effect" in str(notes)
+
+
+def test_an_async_write_that_stopped_at_its_timeout_can_be_settled_at_once(open_runtime):
+    @tool(severity="mutating-recoverable", timeout=0.05)
+    async def pay() -> None:
+        """Pay."""
+        await asyncio.Event().wait()
+
+    lost = (runtime := open_runtime(tools=[pay])).call("pay", role="editor")
+    assert (lost.status, runtime.resolve(lost.id, happened=False, by="dana").status) == ("unknown", "queued")
+
+
+def test_a_suspended_process_may_still_write(open_runtime, location):
+    runtime = open_runtime()
+    with child(location, "SIGSTOP", when="first") as process:
+        os.waitpid(process.pid, os.WUNTRACED)
+        try:
+            runtime.store.db.write(lambda sql: sql.execute("UPDATE runs SET lease = lease - 10001") and None)
+            (lost,) = scripted(runtime, [ledger_tool()]).resume(runtime.runs()[0].id).unknown
+            with pytest.raises(Conflict, match="still running"):
+                runtime.resolve(lost.id, happened=False, by="dana")
+        finally:
+            process.send_signal(signal.SIGKILL)
+    assert runtime.resolve(lost.id, happened=False, by="dana").status == "queued"
+
+
+@pytest.mark.parametrize("severity", ["read-only", "mutating-recoverable"])
+def test_an_async_tool_that_returns_after_its_timeout_says_so(runtime, severity):
+    @tool(severity=severity, timeout=0.01)
+    async def block() -> str:
+        """Hold up the event loop."""
+        time.sleep(0.05)
+        return "Done"
+
+    agent = scripted(runtime, [block], call("block"), "Done")
+    (late,) = agent.run("Go").calls
+    assert (late.status, late.content) == ("ok", "Done")
+    assert "past its timeout" in late.error and late.error in agent.model.results[0]
+
+
+class Halves:
+    """A write in two halves."""
+
+    def __init__(self):
+        self.begun, self.go_on, self.done = asyncio.Event(), asyncio.Event(), False
+
+    @tool(severity="mutating-recoverable")
+    async def transfer(self) -> str:
+        """Transfer."""
+        self.begun.set()
+        await self.go_on.wait()
+        self.done = True
+        return "Transferred"
+
+
+@pytest.mark.parametrize("how", ["stream", "anyio", "runtime"])
+async def test_a_write_is_not_stopped_halfway(runtime, how):
+    halves, scope = Halves(), anyio.CancelScope()
+    agent = scripted(runtime, [halves], call("transfer"), "Never said")
+
+    async def work():
+        with scope:
+            await agent.arun("Go")
+
+    if how == "stream":
+        await anext(updates := agent.astream("Go"))
+    else:
+        task = asyncio.ensure_future(work())
+    await halves.begun.wait()
+    run_id = runtime.runs()[0].id
+    if how == "anyio":
+        scope.cancel()
+    else:
+        task = asyncio.ensure_future(updates.aclose() if how == "stream" else runtime.acancel(run_id))
+    while how == "runtime" and not runtime.store.state(run_id).cancelling:
+        await asyncio.sleep(0.01)
+    asyncio.get_running_loop().call_later(0.05, halves.go_on.set)
+    await task
+    run = runtime.get_run(run_id)
+    assert (halves.done, run.status, run.calls[0].content) == (True, "cancelled", "Transferred")
+
+
+async def test_a_write_whose_own_task_is_cancelled_is_unknown(runtime):
+    @tool(severity="mutating-recoverable")
+    async def transfer() -> None:
+        """Be cancelled, as every task is when its event loop shuts down."""
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+
+    assert statuses(await scripted(runtime, [transfer], call("transfer")).arun("Go")) == ["unknown"]
+
+
+async def test_a_cancel_during_the_shields_keeps_the_outcome_and_withholds_the_result(runtime, shop):
+    screening = asyncio.Event()
+
+    class Slow:
+        name, stages = "slow", (Stage.RESULT,)
+
+        async def check(self, content):
+            screening.set()
+            await asyncio.Event().wait()
+
+    task = asyncio.ensure_future(scripted(runtime, [shop], call("add_note", text="a"), shields=[Slow()]).arun("Go"))
+    await screening.wait()
+    task.cancel()
+    await asyncio.wait([task])
+    (note,) = runtime.calls()
+    assert (note.status, "Noted" in note.content) == ("ok", False)

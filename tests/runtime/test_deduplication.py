@@ -1,0 +1,349 @@
+"""Which calls are equal, and what an earlier write means for a later one."""
+
+import asyncio
+import threading
+import time
+import uuid
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel, Field
+
+from sayso import Agent, ConfigError, Conflict, Context, OutcomeUnknown, Rule, Runtime, ToolError, tool
+from sayso.store import writes
+from sayso.store.verify import verify
+from sayso.testing import call
+from tests.kit import scripted, statuses
+
+
+class Bank:
+    """Books every payment, and then raises the next of its errors."""
+
+    def __init__(self, *errors, **options):
+        self.errors, self.keys = list(errors), []
+
+        @tool(**{"severity": "mutating-recoverable", **options})
+        def pay(cents: int, ctx: Context, currency: str = "EUR") -> str:
+            """Pay."""
+            self.keys.append(ctx.idempotency_key)
+            if self.errors and (error := self.errors.pop(0)):
+                raise error
+            return f"Paid {cents}"
+
+        self.pay = pay
+
+
+def pay(runtime, cents=40, **options):
+    return runtime.call("pay", {"cents": cents}, **{"role": "operator", "user": "u1", **options})
+
+
+def age(runtime, milliseconds):
+    runtime.store.db.write(lambda sql: sql.execute("UPDATE writes SET expires = expires - ?", (milliseconds,)) and None)
+
+
+def rows(runtime):
+    return runtime.store.db.read(lambda sql: sql.execute("SELECT * FROM writes").fetchall())
+
+
+@pytest.mark.parametrize("error", [OSError(), OutcomeUnknown()])
+@pytest.mark.parametrize("happened", [True, False])
+def test_an_equal_call_needs_approval_until_the_first_is_settled(open_runtime, error, happened):
+    bank = Bank(error)
+    first = pay(open_runtime(tools=[bank.pay]))
+    held = pay(runtime := open_runtime(tools=[bank.pay]))
+    assert first.uncertain is isinstance(error, OSError)
+    assert (held.status, held.earlier_attempt, held.repeat) == ("pending", first.id, False)
+    assert first.id in held.reason
+    assert [each.id for each in runtime.calls(status="uncertain,unknown")] == [first.id]
+    settled = runtime.resolve(first.id, happened=happened, by="dana")
+    assert (settled.uncertain, settled.settled_by, runtime.calls(status="uncertain,unknown")) == (False, "dana", [])
+    with pytest.raises(Conflict):
+        runtime.resolve(first.id, happened=not happened, by="erik")
+    assert (pay(runtime).status, len(bank.keys)) == ("ok", 2)
+    runtime.store.seal()
+    assert verify(runtime.store).ok
+
+
+def test_only_an_uncertain_failure_can_be_settled(open_runtime):
+    failed = pay(runtime := open_runtime(tools=[Bank(ToolError("No funds.")).pay]))
+    with pytest.raises(Conflict, match="failed"):
+        runtime.resolve(failed.id, happened=True, by="dana")
+    assert (failed.uncertain, rows(runtime), pay(runtime).status, rows(runtime)) == (False, [], "ok", [])
+
+
+@pytest.mark.parametrize(("error", "after_a_day"), [(OSError(), "ok"), (OutcomeUnknown(), "pending")])
+def test_doubt_about_a_failure_lapses_after_a_day_and_about_a_lost_outcome_never(open_runtime, error, after_a_day):
+    pay(runtime := open_runtime(tools=[Bank(error).pay]))
+    age(runtime, writes.UNCERTAIN_MS - 60_000)
+    runtime.maintain()
+    assert pay(runtime).status == "pending"
+    age(runtime, 60_000)
+    assert (pay(runtime).status, runtime.calls(status="uncertain")) == (after_a_day, [])
+
+
+def test_calls_differ_by_owner_person_subject_and_arguments(runtime):
+    bank = Bank(OSError())
+
+    def status(cents=40, owner="acme", name="desk", **options):
+        agent = Agent(name=name, owner=owner, role="editor", tools=[bank.pay], runtime=runtime)
+        return pay(runtime, cents, agent=agent, **{"subject": {"order": 1}, **options}).status
+
+    assert status() == "failed"
+    assert {status(41), status(owner="globex"), status(user="u2"), status(subject=None), status(user=None)} == {"ok"}
+    assert {status(name="other"), status(token="t"), status(subject={"order": 1.0}), status("40")} == {"pending"}
+    bank.errors = [OSError(), OSError()]
+    assert [status(1, user=None, token="t"), status(2, user=None)] == ["failed"] * 2
+    assert {status(1, user=None, token="t", name="other"), status(2, user=None)} == {"pending"}
+    assert {status(1, user=None, token="u"), status(1, user="t"), status(2, user=None, name="other")} == {"ok"}
+
+
+class Line(BaseModel):
+    amount: Decimal
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_spelling_and_generated_defaults_make_no_other_call(open_runtime, gated):
+    @tool(severity="mutating-recoverable", requires_approval=gated)
+    def book(lines: list[Line], at: datetime, tags: set[str], rate: float = 1) -> None:
+        """Book."""
+        raise OSError
+
+    def make(amount, at, tags, **more):
+        arguments = {"lines": [{"amount": amount}], "at": at, "tags": tags, **more}
+        return runtime.call("book", arguments, role="editor", user="u1")
+
+    runtime = open_runtime(tools=[book])
+    first = make("50.0", "2027-01-04T12:00:00Z", ["a", "b"])
+    if gated:
+        runtime.approve(first.id, by="dana")
+        runtime.resume(first.run_id)
+    assert make(50, "2027-01-04T13:00:00+01:00", ["b", "a"], rate=1.0).earlier_attempt == first.id
+    assert make("5", "2027-01-04T12:00:00Z", ["a", "b"]).earlier_attempt is None
+
+
+def test_an_approval_covers_only_the_earlier_calls_that_were_shown(open_runtime):
+    bank = Bank(OSError(), OSError())
+    first = pay(runtime := open_runtime(tools=[bank.pay]))
+    second, third = pay(runtime), pay(runtime)
+    for waiting in (second, third):
+        runtime.approve(waiting.id, by="dana")
+    assert runtime.resume(second.run_id).calls[0].uncertain
+    again = runtime.resume(third.run_id).calls[0]
+    assert (again.status, len(bank.keys)) == ("pending", 2)
+    runtime.approve(third.id, by="dana")
+    assert runtime.resume(third.run_id).status == "completed"
+    assert pay(runtime).earlier_attempt in (first.id, second.id)
+
+
+@pytest.mark.parametrize("error", [OSError(), OutcomeUnknown()])
+def test_an_idempotent_call_keeps_the_first_key_until_one_succeeds(open_runtime, error):
+    bank = Bank(error, error, ToolError("Busy."), idempotent=True)
+    runtime = open_runtime(tools=[bank.pay])
+    calls = [pay(runtime) for _ in range(5)]
+    assert [each.status for each in calls[2:]] == ["failed", "ok", "ok"]
+    assert bank.keys == [each.idempotency_key for each in calls] == [calls[0].id] * 4 + [calls[4].id]
+
+
+def test_an_idempotent_tool_with_other_arguments_needs_approval_while_one_is_in_doubt(runtime):
+    bank = Bank(OSError(), idempotent=True)
+    assert statuses(scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=2)).run("Pay"))[1] == "pending"
+
+
+def test_a_lost_idempotent_call_that_is_then_refused_stays_uncertain(open_runtime):
+    bank = Bank(OutcomeUnknown(), idempotent=True)
+    first = pay(runtime := open_runtime(tools=[bank.pay]))
+    strict = open_runtime(tools=[bank.pay], rules=[Rule(source="local", operation="pay", deny_when="true")])
+    assert strict.resume(first.run_id).calls[0].uncertain
+    assert pay(runtime).idempotency_key == first.id
+
+
+@pytest.mark.parametrize(
+    ("answer", "status", "uncertain", "later"),
+    [(True, "ok", False, "limited"), ("Paid", "ok", False, "limited"), (False, "failed", False, "ok")]
+    + [(None, "failed", True, "pending")],
+)
+def test_reconcile_is_asked_at_once(open_runtime, answer, status, uncertain, later):
+    cap = Rule(source="local", operation="pay", limits=[{"max": 40, "sum": "args.cents", "per": "1d"}])
+    first = pay(runtime := open_runtime(tools=[Bank(OSError(), reconcile=lambda: answer).pay], rules=[cap]))
+    assert (first.status, first.uncertain, "OSError" in first.error, pay(runtime).status) == (
+        status,
+        uncertain,
+        True,
+        later,
+    )
+
+
+@pytest.mark.parametrize(("happened", "later"), [(True, "limited"), (False, "ok")])
+def test_an_uncertain_call_keeps_its_share_until_it_is_known_not_to_have_happened(open_runtime, happened, later):
+    cap = Rule(source="local", operation="pay", limits=[{"max": 50, "sum": "args.cents", "per": "1d"}])
+    first = pay(runtime := open_runtime(tools=[Bank(OSError()).pay], rules=[cap]))
+    assert pay(runtime, 30).status == "limited"
+    runtime.resolve(first.id, happened=happened, by="dana")
+    assert pay(runtime, 30).status == later
+
+
+def test_a_rule_can_say_that_errors_are_certain_and_only_an_exact_one(open_runtime):
+    runtime = open_runtime(tools=[Bank(OSError()).pay], rules=[Rule(source="local", operation="pay", errors="certain")])
+    assert [pay(runtime).uncertain, pay(runtime).status] == [False, "ok"]
+    for key, value in (("errors", "certain"), ("repeats", "allow")):
+        with pytest.raises(ConfigError, match="Only an exact rule"):
+            Rule(source="local", operation="p*", **{key: value})
+
+
+A, B = call("pay", cents=1), call("pay", cents=2)
+
+
+@pytest.mark.parametrize("concurrent", [False, True])
+@pytest.mark.parametrize(
+    ("turns", "expected"),
+    [
+        ([A, A, A, A], "ok limited ok limited"),
+        ([[A, A, A], A], "ok limited limited ok"),
+        ([A, B, A], "ok ok ok"),
+        ([A, call("pay", cents="x"), A], "ok invalid limited"),
+    ],
+)
+def test_a_models_repeat_is_not_run_unless_it_insists(runtime, turns, expected, concurrent):
+    agent = scripted(runtime, [(bank := Bank(concurrent=concurrent)).pay], *turns, "Done")
+    run = agent.run("Pay")
+    assert (statuses(run), len(bank.keys)) == (expected.split(), expected.count("ok"))
+    for refused in (each for each in run.calls if each.status == "limited"):
+        assert refused.repeat and runtime.get_call(refused.earlier_attempt).status == "ok"
+        assert "later reply" in refused.content and refused.content.endswith("Paid 1")
+
+
+def test_a_message_ten_minutes_a_rule_or_idempotence_make_it_no_repeat(open_runtime):
+    agent = scripted(runtime := open_runtime(), [Bank().pay], A, "Done", A, "Done")
+    assert [statuses(agent.run("Pay", conversation="c")) for _ in range(2)] == [["ok"]] * 2
+    agent.model.turns = [A, lambda _: age(runtime, writes.REPEAT_MS) or A, "Done"]
+    allowing = open_runtime(rules=[Rule(source="local", operation="pay", repeats="allow")])
+    others = scripted(allowing, [Bank().pay], A, A, "Done"), scripted(runtime, [Bank(idempotent=True).pay], A, A, "Done")
+    assert [statuses(each.run("Pay")) for each in (agent, *others)] == [["ok", "ok"]] * 3
+
+
+def test_a_destructive_repeat_is_shown_as_one_even_if_it_was_approved_before(runtime):
+    agent = scripted(runtime, [(bank := Bank(severity="destructive")).pay], [A, A], "Done")
+    run = agent.run("Pay")
+    for waiting in run.pending:
+        runtime.approve(waiting.id, by="dana")
+    (again,) = agent.resume(run.id).pending
+    assert (again.repeat, again.earlier_attempt, len(bank.keys)) == (True, run.calls[0].id, 1)
+    runtime.approve(again.id, by="dana")
+    assert statuses(agent.resume(run.id)) == ["ok", "ok"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_two_waiting_turns_that_ask_for_one_refund_pay_once(runtime, order):
+    agent = scripted(runtime, [(bank := Bank(severity="destructive")).pay], A, A, "Done")
+    runs = [agent.run(text, conversation="c") for text in ("Refund", "Refund!")][::order]
+    for run in runs:
+        runtime.approve(run.pending[0].id, by="dana")
+    agent.resume(runs[0].id)
+    assert (agent.resume(runs[1].id).pending[0].repeat, len(bank.keys)) == (True, 1)
+
+
+def test_a_called_agent_shares_its_callers_writes(runtime):
+    bank = Bank()
+    inner = scripted(runtime, [bank.pay], A, "Done", name="billing")
+    run = scripted(runtime, [bank.pay, inner], A, call("billing", prompt="Pay"), "Done").run("Pay", user="u1")
+    assert (statuses(runtime.get_run(run.calls[1].child_run)), len(bank.keys)) == (["limited"], 1)
+
+
+def test_an_equal_external_call_needs_approval_while_the_first_is_handed_out(runtime):
+    run = scripted(runtime, [Bank(external=True).pay], [A, B, A]).run("Pay")
+    assert [each.waits_for for each in run.calls] == ["external", "external", "approval"]
+
+
+@pytest.mark.parametrize(("error", "expected"), [(None, ["ok"] * 6), (OSError(), ["failed"] + ["pending"] * 5)])
+async def test_equal_writes_wait_for_each_others_outcome(open_runtime, error, expected):
+    running, most = [], []
+
+    @tool(severity="mutating-recoverable")
+    async def slow() -> None:
+        """Take a moment."""
+        running.append(1)
+        most.append(len(running))
+        await asyncio.sleep(0.02)
+        running.pop()
+        if error:
+            raise error
+
+    runtimes = [open_runtime(tools=[slow]) for _ in range(2)] * 3
+    calls = await asyncio.gather(*(each.acall("slow", role="editor", user="u1") for each in runtimes))
+    assert (sorted(each.status for each in calls), max(most)) == (expected, 1)
+
+
+def test_the_hash_is_keyed_outlasts_rotation_and_retention_and_goes_with_the_user(tmp_path):
+    bank, digests = Bank(OutcomeUnknown(), OutcomeUnknown()), []
+    for name in ("one.db", "two.db"):
+        with Runtime(tmp_path / name, tools=[bank.pay], retention=0.001) as runtime:
+            runtime.cancel((first := pay(runtime)).run_id)
+            digests.append(rows(runtime)[0][1])
+    assert digests[0] != digests[1]
+    with runtime:
+        runtime.store.rotate_key("admin")
+        while not runtime.get_run(first.run_id).erased:
+            runtime.maintain()
+    with Runtime(tmp_path / name, tools=[bank.pay]) as runtime:
+        assert pay(runtime).earlier_attempt == first.id
+        runtime.erase("u1")
+        assert (rows(runtime), pay(runtime).status) == ([], "ok")
+
+
+def test_erasing_finds_a_users_hashes_after_retention_took_their_runs(open_runtime):
+    runtime = open_runtime(retention=0.001)
+    agent = Agent(name="desk", owner="acme", role="operator", tools=[Bank(OSError()).pay], runtime=runtime)
+    first = pay(runtime, agent=agent)
+    while not runtime.get_run(first.run_id).erased:
+        runtime.maintain()
+    runtime.erase("u1")
+    assert rows(runtime) == []
+
+
+def test_changes_that_do_not_bear_on_a_call_do_not_hold_it_up(open_runtime):
+    admin, asked, lock = open_runtime().admin, [], threading.Lock()
+
+    def enabled(ctx):
+        with lock:
+            asked.append(1)
+            admin.set_rule(Rule(source="local", operation=f"other_{len(asked)}*", requires_approval=True))
+        return True
+
+    runtime = open_runtime(tools=[Bank(enabled=enabled).pay])
+    assert (pay(runtime).status, pay(runtime, "x").status, len(asked)) == ("ok", "invalid", 3)
+
+
+def test_a_clock_that_steps_back_keeps_the_order_of_a_conversation(runtime, monkeypatch):
+    agent, real = scripted(runtime, [], *"abc"), time.time_ns
+    for step, text in enumerate("123"):
+        monkeypatch.setattr(time, "time_ns", lambda step=step: real() - step * 2 * 10**9)
+        agent.run(text, conversation="c")
+    assert [message.text for message in agent.model.requests[-1].messages] == list("1a2b3")
+
+
+STEPS = st.tuples(st.sampled_from([1, 2]), st.sampled_from([None, ToolError("No."), OSError(), OutcomeUnknown()]))
+
+
+def test_no_call_runs_unasked_while_an_equal_one_may_have_acted(open_runtime):
+    runtime = open_runtime(tools=[(bank := Bank()).pay])
+
+    @settings(max_examples=40)
+    @given(st.lists(STEPS | st.booleans(), max_size=8))
+    def check(steps):
+        user, doubted = uuid.uuid4().hex, {}
+        for step in steps:
+            if isinstance(step, bool):
+                if doubted:
+                    runtime.resolve(doubted.pop(min(doubted)), happened=step, by="dana")
+                continue
+            cents, bank.errors, before = step[0], [step[1]], len(bank.keys)
+            made = pay(runtime, cents, user=user)
+            assert (made.status == "pending") == (cents in doubted) == (len(bank.keys) == before)
+            if made.uncertain or made.status == "unknown":
+                doubted[cents] = made.id
+
+    check()
