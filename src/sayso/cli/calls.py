@@ -19,7 +19,8 @@ app = typer.Typer()
 
 @app.command("list")
 def list_calls(
-    status: Annotated[str | None, named("S", f"Only those that are {', '.join(CallStatus)}.")] = None,
+    status: Annotated[str | None, named("S", f"Only those that are {', '.join(CallStatus)} or uncertain.")] = None,
+    owner: options.OfOwner = None,
     agent: options.OfAgent = None,
     tool: options.OfTool = None,
     user: options.OfUser = None,
@@ -30,7 +31,7 @@ def list_calls(
     as_json: AsJson = False,
 ) -> None:
     """List calls, newest first."""
-    wanted = {"status": status, "agent": agent, "tool": tool, "user": user, "before": before}
+    wanted = {"status": status, "owner": owner, "agent": agent, "tool": tool, "user": user, "before": before}
     period = {"since": options.moment(since), "until": options.moment(until)}
     with records() as runtime:
         calls = options.page(runtime.calls, limit, as_json, **wanted, **period)
@@ -54,10 +55,13 @@ def show(call_id: CallId, as_json: AsJson = False) -> None:
             "Call": call.id,
             "Run": call.run_id,
             "Tool": call.tool,
-            "Status": call.status,
+            "Status": f"{call.status}, but it may have taken effect" if call.uncertain else call.status,
             "Waits for": call.waits_for,
             "Summary": call.summary,
             "Why it asked": call.reason,
+            "Earlier attempt": call.earlier_attempt,
+            "Idempotency key": call.idempotency_key if call.idempotency_key != call.id else None,
+            "Owner": call.owner,
             "Agent": call.agent,
             "User": call.user,
             "Requested": call.requested_at,
@@ -94,7 +98,8 @@ def approve(
     edit = None if args is None else parse_arguments(args)
     with opened(create=False) as project:
         call = project.runtime.approve(call_id, by=system_user(), arguments=edit, tier=None)
-        _decided(project.runtime, call, "Approved", as_json)
+        verb = "Edited, for someone else to approve:" if call.status is CallStatus.PENDING else "Approved"
+        _decided(project.runtime, call, verb, as_json)
 
 
 @app.command()
@@ -125,10 +130,10 @@ def submit(
 def resolve(
     call_id: CallId,
     happened: Annotated[bool, typer.Option("--happened", help="It took effect, and is not run again.")] = False,
-    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not, and runs on resuming.")] = False,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not. An unknown call then runs.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Settle a call whose outcome is unknown, once you have found out."""
+    """Settle a call that is unknown or uncertain, once you have found out."""
     if happened == not_happened:
         raise ConfigError("Say what became of the call with one of --happened and --not-happened.")
     with opened(create=False) as project:

@@ -74,7 +74,7 @@ class Follower:
             run = block(self._watch(updates())) if self.live else whole()
         except KeyboardInterrupt:
             fate = "left for a server or worker" if self._background else "cancelled"
-            note(f"\nThe run is {fate}. A write that was under way is in: sayso calls list --status unknown", end="")
+            note(f"\nThe run is {fate}. What became of its calls is in: sayso calls list", end="")
             raise
         finally:
             self._end_line()

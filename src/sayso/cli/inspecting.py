@@ -120,6 +120,8 @@ def show_tool(tool: Governed) -> None:
             "Severity": ruling.severity or "unclassified",
             "Approval": approval(tool),
             "Idempotent": ruling.idempotent or None,
+            "Repeats": "allowed" if ruling.allows_repeats else None,
+            "Errors": "mean that nothing changed" if ruling.has_certain_errors else None,
             "Results": "untrusted" if ruling.untrusted else None,
         }
     )

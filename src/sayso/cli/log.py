@@ -26,6 +26,7 @@ app = typer.Typer()
 @app.command("list")
 def list_runs(
     status: Annotated[str | None, named("S", "Only those with this status, or with a call that has it.")] = None,
+    owner: options.OfOwner = None,
     agent: options.OfAgent = None,
     tool: options.OfTool = None,
     user: options.OfUser = None,
@@ -37,7 +38,7 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first. A call made outside an agent is a run of its own."""
-    wanted = {"status": status, "agent": agent, "tool": tool, "user": user}
+    wanted = {"status": status, "owner": owner, "agent": agent, "tool": tool, "user": user}
     period = {"since": options.moment(since), "until": options.moment(until), "before": before}
     if changes and any(wanted.values()):
         raise ConfigError("Changes are filtered only by --since and --until.")
@@ -159,6 +160,7 @@ def _export(store: Store, file: Path) -> verifying.Report:
 def erase(
     user: Annotated[str | None, named("U", "Erase this user's runs. Those that are open are cancelled.")] = None,
     owner: Annotated[str | None, named("O", "Whose user it is, if several owners have one of that name.")] = None,
+    no_owner: Annotated[bool, typer.Option("--no-owner", help="It is the user of that name who has no owner.")] = False,
     older_than: Annotated[str | None, named("AGE", "Erase the runs that ended longer ago, such as 90d.")] = None,
     yes: options.Yes = False,
     as_json: AsJson = False,
@@ -166,8 +168,9 @@ def erase(
     """Remove the content of runs for good. The worklog still verifies, and says what was erased."""
     if (user is None) == (older_than is None):
         raise ConfigError("Say what to erase with one of --user and --older-than.")
-    if owner is not None and user is None:
-        raise ConfigError("--owner says whose user to erase, so it goes with --user.")
+    if (owner or no_owner) and (user is None or (owner and no_owner)):
+        raise ConfigError("One of --owner and --no-owner says whose user to erase, so it goes with --user.")
+    owner = "" if no_owner else owner
     age = options.span(older_than) if older_than else 0
     with records() as runtime:
         which = f"of the user {user!r}" if user else f"older than {older_than}"

@@ -40,6 +40,7 @@ ForUser = Annotated[str | None, named("U", "Who asks. Tools, conditions and limi
 Conversation = Annotated[str | None, named("KEY", "Keep the history under this key, and go on from it.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. With no terminal, nothing asks.")]
 
+OfOwner = Annotated[str | None, named("O", "Only this owner's.")]
 OfAgent = Annotated[str | None, named("A", "Only this agent's.")]
 OfUser = Annotated[str | None, named("U", "Only this user's.")]
 OfTool = Annotated[str | None, named("SOURCE.OPERATION", "Only with this tool.")]

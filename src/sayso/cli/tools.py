@@ -133,6 +133,8 @@ def set_operation(
     idempotent: Annotated[bool | None, _switch("idempotent", "An interrupted call may be repeated.")] = None,
     untrusted: Annotated[bool | None, _switch("untrusted", "A stranger may have written its results.")] = None,
     after_untrusted: Annotated[str | None, named("ask|allow", "What a call needs after untrusted content.")] = None,
+    repeats: Annotated[str | None, named("hold|allow", "For a write that a model asks for twice in a row.")] = None,
+    errors: Annotated[str | None, named("uncertain|certain", "Certain: its errors mean nothing changed.")] = None,
     timeout: Annotated[str | None, named("TIME", "Such as 30s or 5m.")] = None,
     add: Annotated[bool, typer.Option("--add", help="Store it beside the pattern's other rules.")] = False,
     rule_id: RuleId = None,
@@ -155,6 +157,8 @@ def set_operation(
         "idempotent": idempotent,
         "untrusted": untrusted,
         "after_untrusted": after_untrusted,
+        "repeats": repeats,
+        "errors": errors,
         "timeout": timeout,
     }
     if not (given := {key: value for key, value in keys.items() if value is not None}):

@@ -79,7 +79,7 @@ def label_of(key: str) -> str:
 
 def decisions(call: Call) -> list[str]:
     """The commands that settle a call; none if it waits for no person."""
-    waits = call.status in (CallStatus.PENDING, CallStatus.UNKNOWN)
+    waits = call.uncertain or call.status in (CallStatus.PENDING, CallStatus.UNKNOWN)
     return [f"sayso calls {each.format(call.id)}" for each in _DECISIONS.get(call.waits_for, ())] if waits else []
 
 

@@ -5,10 +5,12 @@ import atexit
 import contextvars
 import functools
 import inspect
+import logging
 import os
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import nullcontext, suppress
@@ -27,6 +29,9 @@ else:
 
 started_threads: contextvars.ContextVar[list[Future[Any]] | None] = contextvars.ContextVar("threads", default=None)
 """Where set, `call_any` adds the future of each thread that it starts. A timeout cannot end a thread."""
+
+writes_under_way: "weakref.WeakKeyDictionary[asyncio.Task[Any], object]" = weakref.WeakKeyDictionary()
+"""Tasks that only `cut_off_writes` cancels, each with the group that it belongs to."""
 
 _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
@@ -63,7 +68,7 @@ async def at_home(work: Coroutine[Any, Any, T]) -> T:
 
 
 def block(work: Coroutine[Any, Any, T]) -> T:
-    """Runs the work on the home loop and waits. Ctrl-C cancels it, and lets it tidy up first."""
+    """Runs the work on the home loop and waits. Ctrl-C cancels it and lets it tidy up; a second cuts off its writes."""
     loop = home_loop()
     if asyncio._get_running_loop() is loop:
         work.close()
@@ -80,9 +85,22 @@ def block(work: Coroutine[Any, Any, T]) -> T:
         done.wait()
     except BaseException:
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-        done.wait()
+        try:
+            if not done.wait(0.5) and writes_under_way:
+                logging.getLogger("sayso").warning("Waiting for a write that has begun. Ctrl-C again cuts it off.")
+            done.wait()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(cut_off_writes)
+            done.wait()
         raise
     return tasks[0].result()
+
+
+def cut_off_writes(group: object = None) -> None:
+    """Cancels the writes under way on this event loop: those of one group, or all."""
+    for task in asyncio.all_tasks():
+        if task in writes_under_way and group in (None, writes_under_way[task]):
+            task.cancel()
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

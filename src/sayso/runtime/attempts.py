@@ -16,7 +16,7 @@ from sayso.core.calls import CallState
 from sayso.core.errors import SaysoError
 from sayso.core.events import Noted
 from sayso.core.state import RunState
-from sayso.core.threads import home_loop, started_threads, wait_despite_cancellation
+from sayso.core.threads import home_loop, started_threads, wait_despite_cancellation, writes_under_way
 from sayso.core.values import run_id_of
 from sayso.store import Store, holders
 
@@ -33,12 +33,13 @@ _log = logging.getLogger("sayso")
 class Attempt:
     """A write's code, in a task of its own, with the threads that Sayso started for it."""
 
-    def __init__(self, call_id: str, work: Coroutine[Any, Any, Any]) -> None:
+    def __init__(self, call_id: str, work: Coroutine[Any, Any, Any], group: object = None) -> None:
         self.call_id, self.process = call_id, holders.this_process()
         self._threads: list[Future[Any]] = []
         context = copy_context()
         context.run(started_threads.set, self._threads)
         self.task = asyncio.create_task(_without_exit(work), context=context)
+        writes_under_way[self.task] = group
         self.cancellation: asyncio.CancelledError | None = None
         """A cancellation of the waiting task, to raise once the outcome is recorded."""
         self.timed_out = False

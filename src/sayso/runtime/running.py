@@ -23,6 +23,7 @@ from sayso.runtime.scope import Scope, current_scope
 from sayso.runtime.toolbox import Governed
 
 UNKNOWN = "It may or may not have taken effect. Do not repeat it: a person has to find out."
+CUT_OFF = "It was cut off."
 
 _log = logging.getLogger("sayso")
 
@@ -94,7 +95,8 @@ async def _run_here(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
 
 
 async def _run_apart(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
-    attempt = Attempt(cleared.call.id, run_tool(scope, cleared))
+    group = scope.journal.store if scope.state.start.background else None  # what a worker cuts off as it shuts down
+    attempt = Attempt(cleared.call.id, run_tool(scope, cleared), group)
     # To cancel a tool does not stop the request that it awaits, and `reconcile` must come after that request.
     await attempt.wait(timeout, cancel_at_timeout=not cleared.tool.operation.reconcile)
     ran = _Ran(attempt=attempt, cancellation=attempt.cancellation)
@@ -104,8 +106,8 @@ async def _run_apart(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
         ran.error = error if attempt.task.done() else None
         if attempt.timed_out:
             ran.lost = f"It took longer than {timeout:g} seconds."
-        elif attempt.task.cancelling():  # as when the event loop shuts down
-            ran.lost = "It was cut off."
+        elif attempt.task.cancelling():  # the process or its event loop is shutting down
+            ran.lost = CUT_OFF
         if not attempt.stopped:
             await attempt.watch(scope.journal.store)
     return ran
@@ -154,7 +156,8 @@ def _lost(scope: Scope, cleared: Cleared, ran: _Ran, why: str) -> Ended:
     if cleared.tool.reads:
         return _failure(scope, cleared, ran.error, f"The call failed. {why}")
     ended = _failure(scope, cleared, ran.error, f"The call's outcome is unknown. {why} {UNKNOWN}")
-    stopped = ran.attempt is None or ran.attempt.stopped
+    # A request that was cut off may still be on its way, so `reconcile` must wait for this process to end.
+    stopped = ran.attempt is None or (ran.attempt.stopped and ran.lost is not CUT_OFF)
     return ended.but(status=CallStatus.UNKNOWN, unchanged=False, doubt=False, stopped=stopped)
 
 

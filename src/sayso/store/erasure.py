@@ -28,9 +28,9 @@ def cache_name(user: str | None, *parts: object) -> str:
 
 
 def owners_of(sql: Sql, user: str) -> list[str]:
-    """The owners under which a user's name has runs. `""` stands for no owner."""
-    query = "SELECT DISTINCT coalesce(owner, '') FROM runs WHERE user_id = ?"
-    return sorted(owner for (owner,) in sql.execute(query, (user,)).fetchall())
+    """The owners under which a user's name is stored. `""` stands for no owner."""
+    query = "SELECT owner FROM runs WHERE user_id = ? UNION SELECT owner FROM writes WHERE user_id = ?"
+    return sorted({owner or "" for (owner,) in sql.execute(query, (user, user)).fetchall()})
 
 
 def open_runs_of(sql: Sql, owner: str, user: str) -> list[str]:

@@ -9,6 +9,7 @@ from functools import partial
 from sayso.core.errors import Conflict, SaysoError, StoreError
 from sayso.core.events import Noted
 from sayso.core.results import TextUpdate
+from sayso.core.threads import cut_off_writes
 from sayso.core.values import now
 from sayso.project import Project
 from sayso.runtime.owning import RETRY_MS
@@ -89,6 +90,7 @@ class Advancer:
                 await asyncio.wait(self.tasks, timeout=grace)
         finally:
             if late := [task for task in self.tasks if task.cancel()]:
+                cut_off_writes(self._store)
                 await asyncio.wait(late)
             self._store.draining = False
 
