@@ -143,13 +143,15 @@ def test_a_piped_line_never_answers_an_approval(model, ledger):
     assert (ledger(), len(model.requests)) == ([], 1)
 
 
-def test_ctrl_c_during_a_write_leaves_it_unknown(model, ledger):
+def test_a_second_ctrl_c_during_a_write_leaves_it_unknown(model, ledger):
     model.say(call("send", wait=True))
     with subprocess.Popen([*COMMAND, "run", "clerk", "Go"], stderr=subprocess.PIPE, text=True) as process:
         while not ledger() and process.poll() is None:
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
+        assert "Ctrl-C again" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=30)[1]
-    assert process.returncode == 130 and "--status unknown" in errors and "Traceback" not in errors
+    assert process.returncode == 130 and "sayso calls list" in errors and "Traceback" not in errors
     (run,) = sayso("log", "list", "--json").json
     assert (run["status"], run["calls"][0]["status"]) == ("cancelled", "unknown")

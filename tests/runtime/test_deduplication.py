@@ -150,7 +150,9 @@ def test_an_idempotent_call_keeps_the_first_key_until_one_succeeds(open_runtime,
 
 def test_an_idempotent_tool_with_other_arguments_needs_approval_while_one_is_in_doubt(runtime):
     bank = Bank(OSError(), idempotent=True)
-    assert statuses(scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=2)).run("Pay"))[1] == "pending"
+    assert (
+        statuses(scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=2)).run("Pay"))[1] == "pending"
+    )
 
 
 def test_a_lost_idempotent_call_that_is_then_refused_stays_uncertain(open_runtime):
@@ -162,19 +164,19 @@ def test_a_lost_idempotent_call_that_is_then_refused_stays_uncertain(open_runtim
 
 
 @pytest.mark.parametrize(
-    ("answer", "status", "uncertain", "later"),
-    [(True, "ok", False, "limited"), ("Paid", "ok", False, "limited"), (False, "failed", False, "ok")]
-    + [(None, "failed", True, "pending")],
+    ("answer", "status", "listed", "later"),
+    [
+        (True, "ok", 0, "limited"),
+        ("Paid", "ok", 0, "limited"),
+        (False, "failed", 0, "ok"),
+        (None, "failed", 1, "limited"),
+    ],
 )
-def test_reconcile_is_asked_at_once(open_runtime, answer, status, uncertain, later):
+def test_reconcile_is_asked_at_once(open_runtime, answer, status, listed, later):
     cap = Rule(source="local", operation="pay", limits=[{"max": 40, "sum": "args.cents", "per": "1d"}])
     first = pay(runtime := open_runtime(tools=[Bank(OSError(), reconcile=lambda: answer).pay], rules=[cap]))
-    assert (first.status, first.uncertain, "OSError" in first.error, pay(runtime).status) == (
-        status,
-        uncertain,
-        True,
-        later,
-    )
+    assert (first.status, len(runtime.calls(status="uncertain")), pay(runtime).status) == (status, listed, later)
+    assert "OSError" in first.error
 
 
 @pytest.mark.parametrize(("happened", "later"), [(True, "limited"), (False, "ok")])
@@ -221,7 +223,10 @@ def test_a_message_ten_minutes_a_rule_or_idempotence_make_it_no_repeat(open_runt
     assert [statuses(agent.run("Pay", conversation="c")) for _ in range(2)] == [["ok"]] * 2
     agent.model.turns = [A, lambda _: age(runtime, writes.REPEAT_MS) or A, "Done"]
     allowing = open_runtime(rules=[Rule(source="local", operation="pay", repeats="allow")])
-    others = scripted(allowing, [Bank().pay], A, A, "Done"), scripted(runtime, [Bank(idempotent=True).pay], A, A, "Done")
+    others = (
+        scripted(allowing, [Bank().pay], A, A, "Done"),
+        scripted(runtime, [Bank(idempotent=True).pay], A, A, "Done"),
+    )
     assert [statuses(each.run("Pay")) for each in (agent, *others)] == [["ok", "ok"]] * 3
 
 

@@ -146,7 +146,11 @@ async def test_a_running_run_is_cancelled_from_another_process(project, start, u
     async with serving():
         run = await start(call("write", name="a", hold=True))
         await until(names)
-        assert (await project.runtime.acancel(run.id)).status == "cancelled"
+        cancelling = asyncio.ensure_future(project.runtime.acancel(run.id))
+        await until(lambda: project.runtime.store.state(run.id).cancelling)
+        (project.folder / "go").touch()
+        cancelled = await cancelling
+    assert (cancelled.status, cancelled.calls[0].status) == ("cancelled", "ok")
 
 
 async def test_a_killed_workers_run_is_taken_over_and_its_write_not_repeated(project, start, spawn, reaches, until):

@@ -130,7 +130,7 @@ def submit(
 def resolve(
     call_id: CallId,
     happened: Annotated[bool, typer.Option("--happened", help="It took effect, and is not run again.")] = False,
-    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not. An unknown call then runs.")] = False,
+    not_happened: Annotated[bool, typer.Option("--not-happened", help="It did not take effect.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Settle a call that is unknown or uncertain, once you have found out."""

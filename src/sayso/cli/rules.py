@@ -9,7 +9,14 @@ from sayso.core.errors import ConfigError
 from sayso.core.values import Severity
 from sayso.policy import GRANTABLE, Rule, Ruling
 
-_LOOSENING = {"requires_approval": False, "idempotent": True, "untrusted": False, "after_untrusted": "allow", "repeats": "allow", "errors": "certain",}
+_LOOSENING = {
+    "requires_approval": False,
+    "idempotent": True,
+    "untrusted": False,
+    "after_untrusted": "allow",
+    "repeats": "allow",
+    "errors": "certain",
+}
 _NAMING = ("source", "operation", "match")
 
 
