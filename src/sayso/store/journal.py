@@ -11,7 +11,7 @@ from sayso.core.events import CancelRequested, Ended, Event, Marked, Started
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Severity, Share, now
-from sayso.store import conversations, counters, worklog, writes
+from sayso.store import conversations, counters, turns, worklog, writes
 from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
@@ -163,6 +163,8 @@ class Journal:
             worklog.release(sql, run, self.holder, released.ended)
         if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
             worklog.make_due(sql, run, now() + retry_ms)
+        if released and self.state.start.conversation is not None:
+            turns.wake_next(sql, self.state.conversation_id or "")
         self.store.touch(sql, run, self.state.start.root)
         if events:
             self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))

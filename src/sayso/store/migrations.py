@@ -84,7 +84,8 @@ MIGRATIONS = [
     CREATE TABLE conversations (
         id {id} PRIMARY KEY, owner TEXT, agent TEXT, user_id TEXT, token TEXT, key TEXT, idle_ms BIGINT,
         turns INTEGER NOT NULL, first_turn INTEGER NOT NULL DEFAULT 1, active_at BIGINT NOT NULL,
-        untrusted TEXT, paged INTEGER NOT NULL DEFAULT 0
+        untrusted TEXT, paged INTEGER NOT NULL DEFAULT 0, turn_run {id}, turn_holder TEXT,
+        fitted_to TEXT, kept_from INTEGER NOT NULL DEFAULT 0, whole_from INTEGER NOT NULL DEFAULT 0
     ) {clustered};
     CREATE INDEX conversations_by_user ON conversations (user_id, agent) WHERE user_id IS NOT NULL;
     CREATE INDEX conversations_by_token ON conversations (token) WHERE token IS NOT NULL;
@@ -95,6 +96,9 @@ MIGRATIONS = [
     ) {clustered};
     CREATE INDEX writes_unsettled ON writes (digest) WHERE status <> 'ok';
     CREATE INDEX writes_by_conversation ON writes (conversation) WHERE conversation IS NOT NULL;
+    ALTER TABLE runs ADD COLUMN queue TEXT;
+    CREATE INDEX runs_open ON runs (thread, turn) WHERE thread IS NOT NULL AND status IN ('running', 'paused');
+    ALTER TABLE calls ADD COLUMN large INTEGER NOT NULL DEFAULT 0;
     CREATE INDEX runs_by_owner ON runs (owner, id) WHERE owner IS NOT NULL
     """,
 ]

@@ -14,6 +14,8 @@ from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
 from sayso.store.recount import changed_nothing
 
+LARGE_EVENT = 2000
+"""Characters of data above which a call is marked, so that a history can be read without its result."""
 _INDEXED = (Ended, Decided, RunMoved)
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
 
@@ -88,14 +90,14 @@ def entries(sql: Sql, run: str, after: int = 0) -> list[Entry]:
 def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) -> int:
     """Chains events, each given with its encoded data, onto the run. Returns the last one's number."""
     seq, last, rows = head.seq, head.hash, []
-    calls: dict[str, Event] = {}
+    calls: dict[str, tuple[Event, int]] = {}
     for event, data in events:
         seq += 1
         kept = (run, seq, event.at, event.kind, event.call, event.tool, str(event.status or ""))
         last = link(last, kept, digest := digest_of(data))
         rows.append((*kept, data, digest, last))
         if event.call and event.status:
-            calls[event.call] = event
+            calls[event.call] = event, int(len(data) > LARGE_EVENT)
         if isinstance(event, _INDEXED):
             _index(sql, run, event)
     for first in range(0, len(rows), _ROWS_AT_ONCE):  # one statement waits for Python's global lock once, not per row
@@ -104,11 +106,12 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
     sql.execute("UPDATE runs SET seq = ?, head = ? WHERE id = ?", (seq, last, run))
     if head.sealed:
         sql.execute("UPDATE runs SET sealed = 0 WHERE id = ?", (run,))
-    for event in calls.values():
+    for event, large in calls.values():
+        expires = event.expires if isinstance(event, Asked) else None
         sql.execute(
-            "INSERT INTO calls VALUES (?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, expires = excluded.expires",
-            (event.call, run, event.tool, str(event.status), event.expires if isinstance(event, Asked) else None),
+            "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, expires = excluded.expires, large = excluded.large",
+            (event.call, run, event.tool, str(event.status), expires, large),
         )
     return seq
 
