@@ -1,10 +1,10 @@
 """History across runs, and its window."""
 
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sayso.agent.conversation import windowed
 from sayso.core.messages import Reply, ToolCall, ToolMessage, UserMessage
+from sayso.core.values import new_id
 from sayso.testing import call
 from tests.kit import scripted
 
@@ -40,22 +40,19 @@ def test_a_window_keeps_the_opening_message(runtime, shop):
     assert texts(agent) == ["Open", "", "Noted", "", "Noted"]
 
 
-def run_of(number, turns):
-    messages = [UserMessage(f"run {number}")]
-    for turn, count in enumerate(turns):
-        calls = tuple(ToolCall(f"{number}.{turn}.{n}", "t", "{}") for n in range(count))
-        messages += [Reply(calls=calls), *(ToolMessage(each.id, "t", "") for each in calls)]
-    return messages
-
-
-@given(st.lists(st.lists(st.integers(0, 3), max_size=5), min_size=1, max_size=4), st.integers(1, 20))
-def test_a_window_never_parts_a_call_from_its_result(runs, window):
-    *earlier, own = [run_of(number, turns) for number, turns in enumerate(runs)]
-    kept = windowed([message for run in earlier for message in run], own, window)
+@settings(max_examples=25)
+@given(st.lists(st.lists(st.integers(1, 3), max_size=4), min_size=1, max_size=4), st.integers(1, 20))
+def test_a_window_never_parts_a_call_from_its_result(runtime, shop, runs, window):
+    key = new_id("key")
+    for number, steps in enumerate(runs):
+        turns = [[call("get_order", order="A")] * count for count in steps]
+        (agent := scripted(runtime, [shop], *turns, "Done", window=window)).run(f"run {number}", conversation=key)
+    kept = agent.model.requests[-1].messages
     asked = [each.id for message in kept if isinstance(message, Reply) for each in message.calls]
     assert asked == [message.call_id for message in kept if isinstance(message, ToolMessage)]
-    assert isinstance(kept[0], UserMessage) and own[0] in kept and kept[-1] is own[-1]
-    assert len(kept) <= max(window, 2 + (runs[-1] or [0])[-1])
+    assert isinstance(kept[0], UserMessage) and UserMessage(f"run {number}") in kept
+    assert len(kept) <= max(window, 2 + (steps or [0])[-1])
+    assert not steps or isinstance(kept[-1], ToolMessage)
 
 
 def test_a_run_that_is_resumed_late_repeats_no_id_on_the_wire(runtime, shop):

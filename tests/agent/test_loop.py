@@ -159,7 +159,7 @@ def test_a_long_result_is_previewed_and_paged(open_runtime):
         return lambda _: call("sayso_read_result", call_id=runtime.calls(tool="local.dump")[0].id, offset=offset)
 
     runtime = open_runtime(limits=Limits(result_characters=100))
-    agent = scripted(runtime, [dump], call("dump"), page(100), page(200), page(250), "Done", page(0), "Done")
+    agent = scripted(runtime, [dump], call("dump"), page(100), page(200), page(300), "Done", page(0), "Done")
     run = agent.run("Go")
     preview, second, last, _ = agent.model.results
     assert [len(request.tools) for request in agent.model.requests[:2]] == [1, 2]

@@ -1,51 +1,50 @@
-"""An agent's conversation as its model is told it."""
+"""What a model is told of a conversation's earlier runs. Only a request that was answered is repeated to it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sayso.agent.steps import Step, steps_of
 from sayso.core.messages import Message, Reply, ToolMessage, UserMessage
 from sayso.core.state import RunState
-from sayso.store import conversations, worklog
-from sayso.store.driver import Sql
-from sayso.store.entries import fold
+from sayso.core.status import RunStatus
 
-RUNS_REMEMBERED = 100
-
-
-def earlier_runs(sql: Sql, conversation_id: str, before: str, window: int | None) -> list[RunState]:
-    """The runs before this one, oldest first. With a `window`, only as many as hold that many messages."""
-    runs: list[RunState] = []
-    messages = 0
-    for run_id in conversations.run_ids(sql, conversation_id, before=before, limit=RUNS_REMEMBERED):
-        if window is not None and messages >= window:
-            break
-        runs.append(fold(worklog.entries(sql, run_id)))
-        messages += len(runs[-1].history())
-    return runs[::-1]
+CALLS_LISTED = 20
+_WHY_LEFT_OUT = {
+    RunStatus.CANCELLED: "it was stopped",
+    RunStatus.FAILED: "the work on it failed",
+    RunStatus.PAUSED: "the work on it waits for someone, and goes on separately",
+    RunStatus.RUNNING: "it is handled separately",
+}
+_CLOSING = "[That message is closed here. I will act only on what the user says next.]"
 
 
-def history_of(runs: Sequence[RunState]) -> list[Message]:
-    """The runs' messages in a row. One that was resumed late may share a call's id with a newer one."""
-    if len({wire_id for run in runs for wire_id in run.wire_ids}) == sum(len(run.wire_ids) for run in runs):
-        return [message for run in runs for message in run.history()]
-    return [_apart(message, run.id[-6:]) for run in runs for message in run.history()]
+def told_of(state: RunState) -> list[Step]:
+    """An earlier run. One that did not complete keeps its calls and their results, and loses its request."""
+    if state.damaged:
+        calls = [f"{call.tool} ({call.status})" for call in state.calls.values()][-CALLS_LISTED:]
+        return _closed("its record is damaged", [], f" It led to these calls: {', '.join(calls)}." if calls else "")
+    steps = steps_of(state)
+    if state.status is RunStatus.COMPLETED:
+        return steps
+    steps = [step for step in steps if step.calls]
+    if steps and state.turn and "filter" in (state.error or "").lower():
+        steps[-1].withheld = True  # these results may be what the filter refused
+    return _closed(_WHY_LEFT_OUT[state.status], steps)
 
 
-def _apart(message: Message, mark: str) -> Message:
+def _closed(why: str, steps: list[Step], more: str = "") -> list[Step]:
+    note = f"[A message from the user is left out here, as {why}. Do not act on it or continue it.{more}]"
+    return [Step([UserMessage(note)]), *steps, Step([Reply(_CLOSING)])]
+
+
+def with_other_ids(messages: Sequence[Message], mark: str) -> list[Message]:
+    """For a run that was resumed late, and shares a call's id with another."""
+    return [_with_other_id(message, mark) for message in messages]
+
+
+def _with_other_id(message: Message, mark: str) -> Message:
     if isinstance(message, ToolMessage):
         return replace(message, call_id=f"{message.call_id[-32:]}_{mark}")
     if isinstance(message, Reply):
         return replace(message, calls=tuple(replace(call, id=f"{call.id[-32:]}_{mark}") for call in message.calls))
     return message
-
-
-def windowed(earlier: Sequence[Message], own: Sequence[Message], window: int | None) -> Sequence[Message]:
-    """The latest `window` messages. A turn goes whole, with its results. The run's opening and last turn stay."""
-    messages = [*earlier, *own] if earlier else own
-    if window is None or len(messages) <= window:
-        return messages
-    if len(own) <= window:
-        start = len(messages) - window
-        return messages[next(i for i in range(start, len(messages)) if isinstance(messages[i], UserMessage)) :]
-    turns = [index for index in range(1, len(own)) if not isinstance(own[index], ToolMessage)]
-    return [own[0], *own[next((index for index in turns if len(own) - index < window), turns[-1]) :]]

@@ -85,7 +85,9 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         event = await agent.opening({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
         journal, opening = store.start(_inherit(event, outer, call.id), run_id=child), prompt
     profiled = _ForOwner(agent, journal.state.start.caller.owner)
-    scope = replace(outer, journal=journal, agent=profiled, earlier=(), outer=outer, trouble=None)
+    scope = replace(
+        outer, journal=journal, agent=profiled, earlier_wire_ids=(), page_size=None, outer=outer, trouble=None
+    )
     if not journal.state.status.ended:
         scope.mark(outer.state.untrusted, inherited=True)
     try:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from sayso.agent import answers, conversation, outages, own_tools
+from sayso.agent import answers, outages, own_tools, turn_taking
+from sayso.agent.history import History
 from sayso.agent.outbox import Outbox
 from sayso.core.errors import ConfigError, ModelError, ModelUnavailable, SaysoError, nearest
 from sayso.core.events import Prompted, Replied, RunMoved
 from sayso.core.json import Json
-from sayso.core.messages import Message, Reply, Request, ToolSpec
+from sayso.core.messages import Reply, Request, ToolSpec
 from sayso.core.shield import Stage
 from sayso.core.status import CallStatus, RunStatus
 from sayso.runtime import tracing
@@ -20,7 +21,6 @@ from sayso.runtime.owning import own, take_up
 from sayso.runtime.pipeline import request, settle
 from sayso.runtime.scope import Drained, Scope, Stop
 from sayso.runtime.toolbox import Shelf, Toolbox
-from sayso.store import conversations
 
 if TYPE_CHECKING:
     from sayso.agent.agent import Agent
@@ -55,18 +55,19 @@ class Loop:
     scope: Scope
     outbox: Outbox | None = None
     _thread: str | None = None
-    _earlier: list[Message] = field(default_factory=list)
+    _history: History = field(init=False)
 
     async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
         """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
         journal, state = self.scope.journal, self.scope.state
-        self._thread = state.conversation_id
+        self._thread, self._history = state.conversation_id, History(self.agent, self.scope)
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
         if state.resumable:
             self.scope.move(RunStatus.RUNNING)
         with nullcontext() if queue_only else tracing.run_span(state, self._thread) as span:
-            await own(journal, partial(self._work, prompt, queue_only))
+            with turn_taking.within(journal):
+                await own(journal, partial(self._work, prompt, queue_only))
             if span:
                 outcome = {"sayso.run.status": str(state.status)}
                 tracing.note(span, outcome, "failed" if state.status is RunStatus.FAILED else None)
@@ -79,7 +80,9 @@ class Loop:
                 await self._hear(prompt)
             if queue_only:
                 return
-            await self._remember()
+            if not self.scope.state.stuck:
+                await turn_taking.wait_for_turn(journal)
+            await self._history.load()
             if prompt is not None or await take_up(self.scope):
                 self.scope.move(await self._steps())
         except ModelUnavailable as error:
@@ -112,7 +115,7 @@ class Loop:
             self._check_budget()
             revision = await scope.journal.commit()
             if self.outbox:
-                await self.outbox.drained()
+                await turn_taking.wait_for_reader(scope.journal, self.outbox.drained)
                 revision = None
             scope.stop_if_draining()
             await self._take_turn(await scope.toolbox(revision))
@@ -125,15 +128,6 @@ class Loop:
         self.scope.journal.add(Prompted(text=checked.value))
         if checked.flagged:
             self.scope.mark("a shield flagged the user's message")
-
-    async def _remember(self) -> None:
-        """Reads the conversation so far, and takes on its taint. A called agent is told none of it."""
-        scope, state, read = self.scope, self.scope.state, self.scope.journal.store.db.aread
-        if (conversation_id := state.conversation_id) and not state.start.root:
-            window = self.agent.window
-            scope.earlier = await read(lambda sql: conversation.earlier_runs(sql, conversation_id, state.id, window))
-            self._earlier = conversation.history_of(scope.earlier)
-            scope.mark((await read(lambda sql: conversations.seen(sql, conversation_id))).untrusted, inherited=True)
 
     def _accepts(self, reply: Replied) -> bool:
         """Whether an answer ends the run. One that does not fit `output` is sent back for correction."""
@@ -175,7 +169,8 @@ class Loop:
         choice = choice_for(state.start.tool_choice if first else "auto", toolbox, shelf)
         forced = choice not in ("auto", "none")
         live = not forced and not scope.watches(Stage.ANSWER)
-        reply = await self._ask(toolbox, own_tools.offered(scope, shelf, self.agent.tool_search), choice, live)
+        tools = own_tools.offered(scope, shelf, self.agent.tool_search, self._history.tools_used)
+        reply = await self._ask(toolbox, tools, choice, live)
         if fault := answers.fault_in(reply, shelf.specs, typed=self.agent.output is not None):
             self._ask_again(reply, fault)
             return
@@ -222,7 +217,7 @@ class Loop:
         elif isinstance(choice, ToolSpec) and choice not in tools:
             tools = (*tools, choice)
         asked = Request(
-            messages=conversation.windowed(self._earlier, state.history(), agent.window),
+            messages=(),
             instructions=toolbox.config.scrubbed.scrub(agent.instructions),
             tools=tools,
             tool_choice=choice,
@@ -230,7 +225,10 @@ class Loop:
             output=None if agent.output is None else answers.shape_of(agent.output).schema,
             max_bytes=self.scope.limits.reply_bytes,
         )
-        model = agent.open_model(toolbox.config.reveal)
+        return await self._history.ask(asked, partial(self._send, toolbox, live))
+
+    async def _send(self, toolbox: Toolbox, live: bool, asked: Request) -> Reply:
+        model = self.agent.open_model(toolbox.config.reveal)
         with tracing.chat_span(model, asked, self._thread) as span:
             try:
                 answer = model.reply(asked, self.outbox.text if self.outbox and live else None)

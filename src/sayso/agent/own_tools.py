@@ -7,21 +7,24 @@ from functools import partial
 from sayso.agent.search import index_of
 from sayso.core.calls import PAGING_TOOL, CallState
 from sayso.core.errors import ToolError
-from sayso.core.json import JsonObject, as_text
+from sayso.core.json import JsonObject
 from sayso.core.messages import ToolSpec
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
 from sayso.runtime.scope import Scope, current_scope
 from sayso.runtime.toolbox import OWN, Shelf
-from sayso.store import conversations
+from sayso.store import conversations, history
+from sayso.store.driver import Sql
 from sayso.tools import operations_of, tool
 
 FOUND_AT_ONCE = 5
+TOOLS_REMEMBERED = 30
+"""Of the tools that a conversation's earlier runs found or called. All of them might not fit the context."""
 
 
 @tool(severity="read-only", name=PAGING_TOOL)
 async def _read_result(call_id: str, offset: int) -> Result:
-    """Read more of a result that was too long to show whole.
+    """Read a result that was too long to show whole, or was left out.
 
     Args:
         call_id: The id that the preview gave.
@@ -29,12 +32,19 @@ async def _read_result(call_id: str, offset: int) -> Result:
     """
     scope = current_scope.get()
     call = await _find(scope, call_id)
-    text, end = as_text(call.content), offset + scope.limits.result_characters
-    if not 0 <= offset < len(text):
-        raise ToolError(f"The offset must be from 0 to {len(text) - 1}.")
+    text = call.full_text
+    if not 0 <= offset < max(len(text), 1):
+        raise ToolError(f"The offset must be from 0 to {max(len(text) - 1, 0)}.")
+    page = text[offset : offset + scope.limits.result_characters]
+    if scope.page_size:
+        page = page.encode()[: scope.page_size].decode(errors="ignore")
+    end = offset + len(page)
     more = f"Go on with offset {end}." if end < len(text) else "That is the end."
-    page = f"{text[offset:end]}\n\n[Characters {offset} to {min(end, len(text))} of {len(text)}. {more}]"
-    return Result(page, untrusted=bool(call.ended and call.ended.untrusted))
+    return Result(
+        f"{page}\n\n[Characters {offset} to {end} of {len(text)}. {more}]",
+        images=call.ended.images if call.ended and offset == 0 else (),
+        untrusted=bool(call.ended and call.ended.untrusted),
+    )
 
 
 async def _find(scope: Scope, call_id: str) -> CallState:
@@ -64,14 +74,24 @@ async def _search_tools(query: str) -> list[JsonObject]:
 PAGING, SEARCH = (replace(operations_of(each)[0], source=OWN) for each in (_read_result, _search_tools))
 
 
-def offered(scope: Scope, shelf: Shelf, searching: bool) -> Sequence[ToolSpec]:
+def latest_used(sql: Sql, conversation_id: str, turns: tuple[int, int]) -> list[str]:
+    """The tools that earlier runs found or called most recently, sorted so that their order stays the same."""
+    names: set[str] = set()
+    for name in history.tools_used(sql, conversation_id, turns, SEARCH.full_name):
+        names.add(name)
+        if len(names) == TOOLS_REMEMBERED:
+            break
+    return sorted(names)
+
+
+def offered(scope: Scope, shelf: Shelf, searching: bool, used_earlier: Sequence[str]) -> Sequence[ToolSpec]:
     """The tools that go into a request. With search, those that fit the prompt and those found or used since."""
-    specs, runs = shelf.specs, (*scope.earlier, scope.state)
-    if searching and len(specs) > FOUND_AT_ONCE:
-        names = [spec.name for spec in index_of(specs).search(scope.state.prompt or "", FOUND_AT_ONCE)]
-        for call in (call for run in runs for call in run.calls.values() if call.status is CallStatus.OK):
-            found = call.content if call.tool == SEARCH.full_name and isinstance(call.content, list) else ()
-            names += [call.requested.name, *(str(each.get("name")) for each in found if isinstance(each, dict))]
-        by_name = {spec.name: spec for spec in specs}
-        specs = (SEARCH.spec, *(by_name[name] for name in dict.fromkeys(names) if name in by_name))
-    return (*specs, PAGING.spec) if any(run.paged for run in runs) else specs
+    specs = shelf.specs
+    if not searching or len(specs) <= FOUND_AT_ONCE:
+        return specs
+    names = [*used_earlier, *(spec.name for spec in index_of(specs).search(scope.state.prompt or "", FOUND_AT_ONCE))]
+    for call in (call for call in scope.state.calls.values() if call.status is CallStatus.OK):
+        found = call.content if call.tool == SEARCH.full_name and isinstance(call.content, list) else ()
+        names += [call.tool, *(str(each.get("name")) for each in found if isinstance(each, dict))]
+    by_name = {name: tool.spec for tool in shelf.tools for name in (tool.spec.name, tool.operation.full_name)}
+    return (SEARCH.spec, *{by_name[name].name: by_name[name] for name in names if name in by_name}.values())

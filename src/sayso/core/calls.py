@@ -47,6 +47,18 @@ def preview(text: str, shown: int, call_id: str) -> str:
     )
 
 
+def left_out(call_id: str) -> str:
+    """What stands for an old result that is no longer sent."""
+    return f'[This result is left out here. To read it, call {PAGING_TOOL} with call_id "{call_id}" and offset 0.]'
+
+
+def _listed(sources: tuple[str, ...]) -> str:
+    if not sources:
+        return ""
+    text = "\n\nSources:\n" + "\n".join(source[:2000] for source in sources[:SOURCES_SHOWN])
+    return f"{text}\nand {len(sources) - SOURCES_SHOWN} more" if len(sources) > SOURCES_SHOWN else text
+
+
 @dataclass(eq=False, slots=True)
 class CallState:
     """A call, with the latest event of each kind."""
@@ -183,6 +195,11 @@ class CallState:
         return None
 
     @property
+    def full_text(self) -> str:
+        """The whole result with its sources, as a model pages through it."""
+        return as_text(self.content) + _listed(self.ended.sources if self.ended else ())
+
+    @property
     def summary(self) -> str:
         """The sentence that was last put to someone, unless an edit has made it untrue."""
         if self.asked is None:
@@ -209,9 +226,7 @@ class CallState:
             text = f"[{ended.late}]\n{text}"
         if self.edited:
             text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
-        if ended.sources:
-            text += "\n\nSources:\n" + "\n".join(source[:2000] for source in ended.sources[:SOURCES_SHOWN])
-            text += f"\nand {more} more" if (more := len(ended.sources) - SOURCES_SHOWN) > 0 else ""
+        text += _listed(ended.sources)
         return ToolMessage(self.requested.wire_id, name, text, self.status is not CallStatus.OK, ended.images)
 
     def view(self, caller: Caller) -> Call:

@@ -1,9 +1,7 @@
 """The stages before a tool runs: resolve, authorize, validate, conditions, shields and approval."""
 
 import asyncio
-import re
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +10,7 @@ from typing import NamedTuple, NoReturn
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.errors import ConfigError, InvalidArguments, nearest
 from sayso.core.events import Asked
-from sayso.core.json import Json, JsonObject, leaves
+from sayso.core.json import Json, JsonObject
 from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.shield import Stage
 from sayso.core.state import RunState
@@ -20,6 +18,7 @@ from sayso.core.status import CallStatus
 from sayso.core.values import Severity, Share, now, seconds
 from sayso.policy import Earlier, Facts, Verdict
 from sayso.runtime import deduplication, precheck, settings
+from sayso.runtime.addresses import was_given
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
 from sayso.store.waiting_callers import has_waiting_call
@@ -73,7 +72,7 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState, *, held_up: boo
         if checked.changed:
             arguments = _validate(tool.operation, checked.value)
             facts, verdict = _judge(scope, tool, arguments)
-    needs = _need_of_approval(scope, tool, arguments, verdict)
+    needs = await _need_of_approval(scope, tool, arguments, verdict)
     write, earlier = None if tool.reads else deduplication.describe(scope, toolbox, tool, call, arguments), _NO_WRITES
     if write and (needs or look_back):
         earlier = await deduplication.look_back(scope.journal.store, write)
@@ -179,38 +178,15 @@ def invoke(
     return Invocation(arguments.values, ctx, values, token=caller.token, has_waiting_call=waiting)
 
 
-def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:
+async def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:
     state, needs = scope.state, [verdict] if verdict.effect == "ask" else []
     if state.untrusted and tool.ruling.asks_after_untrusted:
         read = f"The conversation has read untrusted content ({state.untrusted})"
         if not tool.reads:
             needs.append(Verdict("ask", "untrusted", f"{read}, which may have asked for this."))
-        elif tool.operation.address and not _was_given(scope, str(arguments.json.get(tool.operation.address))):
+        elif tool.operation.address and not await was_given(scope, str(arguments.json.get(tool.operation.address))):
             needs.append(Verdict("ask", "untrusted", f"{read}, and no message or result held this address."))
     return needs
-
-
-def _was_given(scope: Scope, address: str) -> bool:
-    """An address that the model made up could carry data out. Part of a longer one does not count."""
-    bare = re.sub(r"^https?://", "", address).removesuffix("/")
-    whole = re.compile(rf"(?:(?<=://)|(?<![\w./@=?&-])){re.escape(bare)}/?(?![\w/=&%-]|[.?#:@]\w)")
-    for by_model, value in _heard(scope) if bare else ():
-        if any(bare in text and (by_model or whole.search(text)) for text in leaves(value)):
-            return not by_model  # what the model said first stays its own, whichever tool says it back
-    return False
-
-
-def _heard(scope: Scope) -> Iterator[tuple[bool, Json]]:
-    """All that was said, in order, each with whether a model said it."""
-    if scope.outer:
-        yield from _heard(scope.outer)
-    for state in (*scope.earlier, scope.state):
-        yield bool(state.start.parent), state.prompt
-        for call in state.calls.values():
-            if call.status is not CallStatus.QUEUED:
-                yield True, call.sent
-            if call.status is CallStatus.OK and call.ended and not call.child:
-                yield False, [call.ended.content, call.ended.sources]
 
 
 def _is_approved(scope: Scope, cleared: Cleared) -> bool:

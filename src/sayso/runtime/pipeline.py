@@ -33,7 +33,8 @@ def request(scope: Scope, toolbox: Toolbox, name: str, raw: str, wire_id: str = 
     if (
         not wire_id.strip()
         or len(wire_id) > LONGEST_ID
-        or any(wire_id in run.wire_ids for run in (state, *scope.earlier))
+        or wire_id in state.wire_ids
+        or wire_id in scope.earlier_wire_ids
     ):
         wire_id = own_id
     full_name = tool.operation.full_name if tool else name

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -15,7 +15,6 @@ from sayso.core.json import Json, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.shield import Content, Shield, Stage
-from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Answer, Caller, Context, Tier, seconds
 from sayso.runtime.catalog import Catalog
@@ -67,8 +66,10 @@ class Scope:
     """Its profile is read again with each toolbox, as an agent's tools may change between steps."""
     shields: Sequence[Shield] = ()
     """The runtime's, which come before the profile's."""
-    earlier: Sequence[RunState] = ()
-    """The runs before this one in its conversation."""
+    earlier_wire_ids: Collection[str] = ()
+    """The ids of the calls that its model is told of from earlier runs."""
+    page_size: int | None = None
+    """The most bytes of a result that fit its model's context at once, if that is known."""
     outer: "Scope | None" = None
     """That of the agent which called this one."""
     trouble: SaysoError | None = None

@@ -110,7 +110,8 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
         expires = event.expires if isinstance(event, Asked) else None
         sql.execute(
             "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET status = excluded.status, expires = excluded.expires, large = excluded.large",
+            " ON CONFLICT (id) DO UPDATE"
+            " SET status = excluded.status, expires = excluded.expires, large = excluded.large",
             (event.call, run, event.tool, str(event.status), expires, large),
         )
     return seq

@@ -1,0 +1,78 @@
+"""How large a request is, and how large a one a model takes. No tokenizer is needed: sizes are bytes of text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+
+from sayso.core.errors import ContextTooLong
+from sayso.core.json import dumps
+from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec
+from sayso.store import Store
+from sayso.store.driver import Sql
+
+PER_MESSAGE = 40
+PER_IMAGE = 4000
+"""An image costs about as many tokens as this much text."""
+BYTES_PER_TOKEN = 4
+KEEP_FOR = 7 * 86400
+"""Seconds after which a size is learnt again, as a model or its server may have grown."""
+_TOO_MANY_BYTES = r"\b413\b|bytes|too.large"
+_KIND = "context size"
+
+
+@dataclass(frozen=True)
+class ContextSize:
+    """The most text, and the most image data, that a request should hold. None until one was refused for it."""
+
+    text: int | None = None
+    images: int | None = None
+
+    def after(self, error: ContextTooLong, text: int, images: int, fixed: int) -> "ContextSize":
+        """A size below that of a refused request, with room for the reply. `fixed` of its text cannot be left out."""
+        if images > text and not error.limit and re.search(_TOO_MANY_BYTES, str(error)):
+            return replace(self, images=images * 2 // 3)
+        guess = fixed + (text - fixed) * 3 // 4
+        if error.limit:
+            estimate = text * error.limit // error.used if error.used else error.limit * BYTES_PER_TOKEN
+            guess = min(guess, estimate * 4 // 5)
+        return replace(self, text=guess)
+
+
+def read(sql: Sql, store: Store, model: str) -> ContextSize:
+    return ContextSize(**store.read_records(sql, _KIND, model).get(model, {}))
+
+
+def write(sql: Sql, store: Store, model: str, size: ContextSize) -> None:
+    store.write_record(sql, _KIND, model, asdict(size), KEEP_FOR)
+
+
+def of_text(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+
+
+def of_messages(messages: Sequence[Message]) -> int:
+    size = 0
+    for message in messages:
+        size += PER_MESSAGE + of_text(message.text)
+        if isinstance(message, ToolMessage):
+            size += PER_IMAGE * len(message.images)
+        elif isinstance(message, Reply):
+            size += 0 if message.opaque is None else len(dumps(message.opaque))
+            for call in message.calls:
+                size += PER_MESSAGE + len(call.name) + of_text(call.arguments)
+    return size
+
+
+def of_images(messages: Sequence[Message]) -> int:
+    return sum(len(image.data) for each in messages if isinstance(each, ToolMessage) for image in each.images)
+
+
+def of_preamble(request: Request) -> int:
+    """The size of all but the messages."""
+    return of_text(request.instructions) + len(dumps(request.output)) + sum(map(of_tool, request.tools))
+
+
+def of_tool(spec: ToolSpec) -> int:
+    if "size" not in spec.wire:
+        spec.wire["size"] = PER_MESSAGE + of_text(spec.name + spec.description + dumps(spec.schema))
+    return int(spec.wire["size"])

@@ -1,0 +1,235 @@
+"""The messages of each request: the conversation so far, fitted to the model's context.
+
+A cut frees much more than one step needs and is remembered, so that requests start alike until the next cut.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sayso.agent import context_size, conversation, own_tools
+from sayso.agent.context_size import ContextSize
+from sayso.agent.steps import ResultBudget, Step, steps_of, with_fewer_images
+from sayso.core.calls import PAGING_TOOL
+from sayso.core.errors import ContextTooLong
+from sayso.core.json import fingerprint
+from sayso.core.messages import Message, Reply, Request, UserMessage
+from sayso.runtime.scope import Scope
+from sayso.store import conversations, history
+from sayso.store.driver import Sql
+from sayso.store.history import Cut
+
+if TYPE_CHECKING:
+    from sayso.agent.agent import Agent
+
+EARLIER_SIZE = 400_000
+"""The most that earlier runs take up, however large the context: about 100,000 tokens."""
+RESULTS_PER_STEP = 2
+"""One step's results together get this many times the limit on one result."""
+SMALLEST_PAGE = 200
+SMALL_RUN = 8000
+"""Up to this size, a run without a conversation does not look up its model's size."""
+CUT_TO, DROP_ABOVE = 0.6, 0.85
+"""Shares of the room: what a cut leaves, and what must be left after shortening for turns to be dropped too."""
+
+
+@dataclass(slots=True)
+class _Part:
+    """What is kept or dropped whole: an earlier run, or a step of this one."""
+
+    steps: list[Step]
+    turn: int = 0
+    id_mark: str | None = None
+    is_short: bool = False
+    messages: list[Message] = field(default_factory=list)
+    size: int = 0
+    needs_paging: bool = False
+
+    def render(self, budget: ResultBudget) -> "_Part":
+        self.messages = []
+        for step in self.steps:
+            told = step.shortened() if self.is_short and not step.withheld else step.bounded(budget)
+            self.needs_paging = self.needs_paging or told != step.messages
+            self.messages += told
+        if self.id_mark:
+            self.messages = conversation.with_other_ids(self.messages, self.id_mark)
+        self.size = context_size.of_messages(self.messages)
+        return self
+
+
+class History:
+    """One run's view of its conversation and of its own steps."""
+
+    def __init__(self, agent: "Agent", scope: Scope) -> None:
+        self._agent, self._scope = agent, scope
+        self._earlier: list[_Part] = []
+        self._own: list[_Part] = []
+        """The run's opening message, and then its steps."""
+        self._messages_known = self._calls_known = 0
+        self._dropped_calls: Counter[str] = Counter()
+        self._budget = ResultBudget(RESULTS_PER_STEP * scope.limits.result_characters)
+        self._size: ContextSize | None = None
+        self._needs_paging = False
+        self._turn = 0
+        self._cut = Cut()
+        self._stored_cut: Cut | None = None
+        """None if this run's cuts are not stored."""
+        self.tools_used: Sequence[str] = ()
+        """For an agent that searches for tools, those that earlier runs found or called."""
+
+    def _model_key(self) -> str:
+        """Each owner has its own, as an account's limits may be what refused a request."""
+        agent = self._agent
+        name = agent.model if isinstance(agent.model, str | None) else agent.model.name
+        return fingerprint(self._scope.state.start.caller.owner, name, agent.base_url, repr(agent.model_options))
+
+    def _cut_key(self) -> str:
+        return f"{self._model_key()} {self._agent.window}"
+
+    async def load(self) -> None:
+        """Reads the conversation so far, and takes on its taint. A called agent is told none of it."""
+        scope = self._scope
+        if (conversation_id := scope.state.conversation_id) and not scope.state.start.root:
+            seen = await scope.journal.store.db.aread(partial(self._read, conversation_id=conversation_id))
+            scope.mark(seen.untrusted, inherited=True)
+
+    def _read(self, sql: Sql, conversation_id: str) -> conversations.Seen:
+        scope, agent = self._scope, self._agent
+        self._size = context_size.read(sql, scope.journal.store, self._model_key())
+        turns = history.turn_range(sql, conversation_id, scope.state.id)
+        cut, self._turn = history.read_cut(sql, conversation_id, self._cut_key()), turns[1]
+        self._stored_cut = cut if cut.whole_from <= self._turn else None  # later runs have moved it past this one
+        runs, self._cut = history.earlier_runs(sql, conversation_id, turns, self._stored_cut or Cut(), agent.window)
+        ids = set(scope.state.wire_ids)
+        for run in runs:
+            mark = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
+            part = _Part(conversation.told_of(run.state), run.turn, mark, run.turn < self._cut.whole_from)
+            self._earlier.append(part.render(self._budget))
+            self._needs_paging = self._needs_paging or run.state.paged or part.is_short
+            ids |= run.state.wire_ids
+        scope.earlier_wire_ids = ids
+        if agent.tool_search:
+            self.tools_used = own_tools.latest_used(sql, conversation_id, turns)
+        return conversations.seen(sql, conversation_id)
+
+    async def ask(self, request: Request, send: Callable[[Request], Awaitable[Reply]]) -> Reply:
+        """Sends the request with the history. If it is too long, sends it shorter for as long as that is possible."""
+        store = self._scope.journal.store
+        self._add_new_steps()
+        if self._size is None and sum(part.size for part in self._own) > SMALL_RUN:
+            self._size = await store.db.aread(partial(context_size.read, store=store, model=self._model_key()))
+        fitted, known = self._fit(request), self._size
+        while True:
+            try:
+                reply = await send(fitted)
+                break
+            except ContextTooLong as error:
+                fitted = self._smaller(request, fitted, error)
+        if self._size is not known or self._stored_cut not in (None, self._cut):
+            await store.db.awrite(partial(self._write, learnt=self._size is not known))
+        return reply
+
+    def _write(self, sql: Sql, learnt: bool) -> None:
+        """Only what led to a reply is kept, so a message that can never fit teaches nothing and drops nothing."""
+        if learnt and self._size:
+            context_size.write(sql, self._scope.journal.store, self._model_key(), self._size)
+        if self._stored_cut and (conversation_id := self._scope.state.conversation_id):
+            history.write_cut(sql, conversation_id, self._cut_key(), self._cut)
+            self._stored_cut = self._cut
+
+    def _smaller(self, request: Request, refused: Request, error: ContextTooLong) -> Request:
+        text, images = sizes = _sizes_of(refused)
+        fixed = context_size.of_preamble(refused) + self._own[0].size
+        self._size = (self._size or ContextSize()).after(error, text, images, fixed)
+        fitted = self._fit(request)
+        if sum(_sizes_of(fitted)) >= sum(sizes):
+            why = "The message, instructions and tools are too long for the model, even with no history."
+            raise ContextTooLong(f"{why} {error}", limit=error.limit, used=error.used) from error
+        return fitted
+
+    def _add_new_steps(self) -> None:
+        for step in steps_of(self._scope.state, self._messages_known, self._calls_known):
+            self._messages_known += len(step.messages)
+            self._calls_known += len(step.calls)
+            self._own.append(_Part([step]).render(self._budget))
+
+    def _fit(self, request: Request) -> Request:
+        if self._agent.window is not None:
+            self._apply_window(self._agent.window)
+        if self._size and self._size.text is not None:
+            tools = [spec for spec in request.tools if spec.name != PAGING_TOOL] + [own_tools.PAGING.spec]
+            self._fit_to(self._size.text - context_size.of_preamble(replace(request, tools=tools)))
+        if self._earlier:
+            self._make_room(EARLIER_SIZE, self._earlier)
+        messages: list[Message] = []
+        for part in (*self._earlier, *self._own):
+            messages += part.messages
+            self._needs_paging = self._needs_paging or part.needs_paging
+        if self._size and self._size.images is not None:
+            messages = with_fewer_images(messages, self._size.images)
+        is_forced = len(request.tools) == 1 and request.tool_choice == "required"
+        paging = (self._needs_paging or self._scope.state.paged) and not is_forced
+        return replace(
+            request, messages=messages, tools=(*request.tools, own_tools.PAGING.spec) if paging else request.tools
+        )
+
+    def _apply_window(self, window: int) -> None:
+        """The run's opening message and its latest step stay."""
+        count = sum(len(part.messages) for part in (*self._earlier, *self._own))
+        while count > window and (self._earlier or len(self._own) > 2):
+            count -= len((self._earlier.pop(0) if self._earlier else self._own.pop(1)).messages)
+
+    def _fit_to(self, room: int) -> None:
+        budget = self._budget._replace(size=max(room // 3, SMALLEST_PAGE))
+        if budget != self._budget:
+            self._budget, self._scope.page_size = budget, budget.size
+            for part in (*self._earlier, *self._own):
+                part.render(budget)
+        if self._make_room(room, [*self._earlier, *self._own]) <= room:
+            return
+        while len(self._own) > 2 and sum(part.size for part in self._own) > room * CUT_TO:
+            self._drop_own_step()
+        if sum(part.size for part in self._own) > room:
+            self._scope.page_size = max((room - self._own[0].size) // 2, SMALLEST_PAGE)
+            self._own[-1].render(budget._replace(size=self._scope.page_size))
+        if sum(part.size for part in self._own) > room:
+            self._shorten(self._own[-1])
+
+    def _make_room(self, room: int, parts: list[_Part]) -> int:
+        """Shortens the oldest results, and then drops the oldest runs. Returns the size that is left."""
+        size = sum(part.size for part in parts)
+        if size <= room:
+            return size
+        for part in parts:
+            if size > room * CUT_TO and part is not self._own[-1]:
+                size -= self._shorten(part)
+        if size > room * DROP_ABOVE:
+            while self._earlier and size > room * CUT_TO:
+                dropped = self._earlier.pop(0)
+                size -= dropped.size
+                self._cut = replace(self._cut, kept_from=dropped.turn + 1)
+        return size
+
+    def _shorten(self, part: _Part) -> int:
+        """Returns how much that saved."""
+        if part.is_short:
+            return 0
+        size, part.is_short = part.size, True
+        if part.turn:
+            self._cut = replace(self._cut, whole_from=part.turn + 1)
+        return size - part.render(self._budget).size
+
+    def _drop_own_step(self) -> None:
+        """The opening message then counts the calls that were dropped, so that the model does not start over."""
+        calls = self._own.pop(1).steps[0].calls
+        self._dropped_calls.update(f"{call.requested.name} ({call.status})" for call in calls)
+        made = ", ".join(f"{count} of {name}" for name, count in self._dropped_calls.items()) or "none"
+        note = f"[Your first steps on this are left out to save room. Do not repeat their calls: {made}.]"
+        self._own[0] = _Part([Step([UserMessage(f"{self._scope.state.prompt}\n\n{note}")])]).render(self._budget)
+
+
+def _sizes_of(request: Request) -> tuple[int, int]:
+    text = context_size.of_preamble(request) + context_size.of_messages(request.messages)
+    return text, context_size.of_images(request.messages)

@@ -1,0 +1,125 @@
+"""Reading the earlier runs of a conversation, without the large results that are not needed."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import groupby
+
+from sayso.core.calls import left_out
+from sayso.core.errors import DamagedRun
+from sayso.core.events import Ended
+from sayso.core.json import dumps, loads
+from sayso.core.state import RunState
+from sayso.store import damage
+from sayso.store.driver import Sql
+from sayso.store.entries import Entry, digest_of, fold
+
+RUNS_REMEMBERED = 100
+RUNS_FORGOTTEN_AT_ONCE = 25
+"""A history that lost a run with each turn would never be found in a prompt cache."""
+WHOLE_BYTES = 4 << 20
+"""The most that is read of runs with large results, beyond the latest."""
+
+EARLIER = "r.thread = ? AND r.turn >= ? AND r.turn < ?"
+_LARGE = "e.type = 'ended' AND e.status = 'ok' AND (SELECT large FROM calls WHERE id = e.call) = 1"
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Where a conversation's history was last cut, by the numbers of its turns."""
+
+    kept_from: int = 0
+    whole_from: int = 0
+    """Turns before this one have their large results left out."""
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    turn: int
+    state: RunState
+
+
+def turn_range(sql: Sql, conversation_id: str, run_id: str) -> tuple[int, int]:
+    """The conversation's first turn since it last started afresh, and the run's own."""
+    query = "SELECT c.first_turn, r.turn FROM conversations c CROSS JOIN runs r WHERE c.id = ? AND r.id = ?"
+    rows = sql.execute(query, (conversation_id, run_id)).fetchall()
+    return (rows[0][0], rows[0][1] or 0) if rows else (0, 0)
+
+
+def read_cut(sql: Sql, conversation_id: str, fitted_to: str) -> Cut:
+    """A cut holds only for the model and window that it was made for."""
+    query = "SELECT kept_from, whole_from FROM conversations WHERE id = ? AND fitted_to = ?"
+    return next((Cut(*row) for row in sql.execute(query, (conversation_id, fitted_to)).fetchall()), Cut())
+
+
+def write_cut(sql: Sql, conversation_id: str, fitted_to: str, cut: Cut) -> None:
+    sql.execute(
+        "UPDATE conversations SET kept_from = ?, whole_from = ?, fitted_to = ? WHERE id = ?",
+        (cut.kept_from, cut.whole_from, fitted_to, conversation_id),
+    )
+
+
+def earlier_runs(
+    sql: Sql, conversation_id: str, turns: tuple[int, int], cut: Cut, window: int | None
+) -> tuple[list[EarlierRun], Cut]:
+    """The runs from the cut on, oldest first, and the cut as far as it had to move."""
+    first, own = turns
+    oldest = (own - RUNS_REMEMBERED - 1) // RUNS_FORGOTTEN_AT_ONCE * RUNS_FORGOTTEN_AT_ONCE + 1
+    first = max(first, oldest, cut.kept_from, own - (window or own))
+    runs, read, whole_from = [], 0, cut.whole_from
+    within_half = own - 1
+    for turn, run_id, entries, stored, has_large in _without_large_results(sql, conversation_id, first, own):
+        state = None
+        if has_large and turn >= whole_from and read > WHOLE_BYTES:
+            whole_from = within_half
+        if has_large and turn >= whole_from:
+            entries = _entries(sql, run_id)
+            read += sum(len(entry.data or "") for entry in entries)
+        within_half = turn if read <= WHOLE_BYTES // 2 else within_half
+        with suppress(DamagedRun):
+            state = fold(entries) if entries and len(entries) >= stored else None
+        runs.append(EarlierRun(turn, state or damage.read_state(sql, run_id)))
+    return runs[::-1], Cut(cut.kept_from, whole_from)
+
+
+def _entries(sql: Sql, run_id: str) -> list[Entry]:
+    query = f"SELECT {', '.join(Entry._fields)} FROM events WHERE run = ? ORDER BY seq"
+    return list(map(Entry._make, sql.execute(query, (run_id,)).fetchall()))
+
+
+def _without_large_results(
+    sql: Sql, conversation_id: str, first: int, own: int
+) -> Iterator[tuple[int, str, list[Entry], int, bool]]:
+    """Each run's turn, id, entries, their number as the run has it, and whether a result was left out. Newest first."""
+    rows = sql.execute(
+        "SELECT r.turn, r.id, r.seq, e.seq, e.at, e.type, e.call, e.tool, e.status,"
+        f" CASE WHEN {_LARGE} THEN '' ELSE e.data END, CASE WHEN {_LARGE} THEN NULL ELSE e.digest END"
+        f" FROM runs r LEFT JOIN events e ON e.run = r.id WHERE {EARLIER} ORDER BY r.turn DESC, e.seq",
+        (conversation_id, first, own),
+    )
+    for (turn, run_id, stored), group in groupby(rows.fetchall(), lambda row: row[:3]):
+        entries = [Entry._make((run_id, *row[3:], b"")) for row in group if row[3] is not None]
+        large = [index for index, entry in enumerate(entries) if entry.type == Ended.kind and not entry.digest]
+        for index in large:
+            data = dumps({"content": left_out(entries[index].call)})
+            entries[index] = entries[index]._replace(data=data, digest=digest_of(data))
+        yield turn, run_id, entries, stored, bool(large)
+
+
+def tools_used(sql: Sql, conversation_id: str, turns: tuple[int, int], search: str) -> Iterator[str]:
+    """The tools that earlier turns called, and those that the tool named `search` found, newest first."""
+    first, before = turns
+    while before > first:
+        rows = sql.execute(
+            "SELECT e.tool, CASE WHEN e.tool = ? THEN e.data END FROM runs r CROSS JOIN events e"
+            f" WHERE {EARLIER} AND e.run = r.id AND e.type = 'ended' AND e.status = 'ok'"
+            " ORDER BY r.turn DESC, e.seq DESC",
+            (search, conversation_id, max(first, before - RUNS_REMEMBERED), before),
+        )
+        for tool, data in rows.fetchall():
+            if tool != search:
+                yield tool
+                continue
+            with suppress(ValueError, LookupError, TypeError):  # a damaged or withheld result names no tool
+                yield from (str(found["name"]) for found in loads(data)["content"])
+        before -= RUNS_REMEMBERED
