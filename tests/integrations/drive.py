@@ -7,7 +7,8 @@
 
 Arguments are a dictionary, or the text that the model sent. `then` holds the calls of the model's later turns, all
 under the same call id where the framework allows that. A tool that the model was not offered never reaches Sayso: the
-framework refuses it, and `told` has its words. Call these from a plain `def` test.
+framework refuses it, and `told` has its words. `earlier` is the number of exchanges in the conversation's history. Call
+these from a plain `def` test.
 """
 
 import asyncio
@@ -28,8 +29,13 @@ class Step:
         return None if self.waiting else self.results[-1]
 
 
-def pydantic_ai(agent, tool, arguments, *, user=None, thread=None, then=(), sync=True):
-    from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, TextPart, ToolCallPart
+def _chat(earlier):
+    go, done = {"role": "user", "content": "Go"}, {"role": "assistant", "content": "done"}
+    return [go, done] * earlier + [go]
+
+
+def pydantic_ai(agent, tool, arguments, *, user=None, thread=None, then=(), earlier=0, sync=True):
+    from pydantic_ai import Agent, DeferredToolRequests, ModelRequest, ModelResponse, TextPart, ToolCallPart
     from pydantic_ai.models.function import FunctionModel
 
     from sayso.integrations.pydantic_ai import SaysoToolset
@@ -52,10 +58,11 @@ def pydantic_ai(agent, tool, arguments, *, user=None, thread=None, then=(), sync
             lambda: run(message_history=history, deferred_tool_results=paused.build_results(approve_all=True)),
         )
 
-    return run("Go")
+    exchange = [ModelRequest.user_text_prompt("Go"), ModelResponse([TextPart("done")])]
+    return run("Go", message_history=exchange * earlier)
 
 
-def openai_agents(agent, tool, arguments, *, user=None, thread=None, then=(), sync=True):
+def openai_agents(agent, tool, arguments, *, user=None, thread=None, then=(), earlier=0, sync=True):
     from agents import Agent, RunConfig, Runner, RunState
     from agents.testing import ScriptedModel, assistant_message, function_call
 
@@ -83,10 +90,10 @@ def openai_agents(agent, tool, arguments, *, user=None, thread=None, then=(), sy
         waiting = [call.id for call in governed.waiting(result)]
         return Step(results, waiting, go_on) if waiting else go_on()  # the SDK itself pauses on text that is no JSON
 
-    return run("Go", context={"user": user, "thread": thread or uuid.uuid4().hex})
+    return run(_chat(earlier), context={"user": user, "thread": thread or uuid.uuid4().hex})
 
 
-def scripted_chat(*turns):
+def scripted_chat(*turns, prefix="call"):
     """A LangChain model whose turns are lists of (tool, arguments), counted from the user's latest message."""
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import AIMessage
@@ -101,7 +108,7 @@ def scripted_chat(*turns):
         def _generate(self, messages, *_, **__):
             kinds = [message.type for message in reversed(messages)]
             turn = [*turns, []][kinds[: kinds.index("human")].count("ai")]
-            ids = (f"call_{kinds.count('ai')}_{n}" for n in range(len(turn)))
+            ids = (f"{prefix}_{kinds.count('ai')}_{n}" for n in range(len(turn)))
             calls = [{"name": name, "args": sent, "id": id} for (name, sent), id in zip(turn, ids, strict=True)]
             return ChatResult(
                 generations=[ChatGeneration(message=AIMessage("" if calls else "done", tool_calls=calls))]
@@ -110,7 +117,7 @@ def scripted_chat(*turns):
     return Scripted()
 
 
-def langgraph(agent, tool, arguments, *, user=None, thread=None, then=(), sync=True):
+def langgraph(agent, tool, arguments, *, user=None, thread=None, then=(), earlier=0, sync=True):
     """LangChain keeps arguments that are no JSON object from every tool, so those cannot be sent."""
     from langchain.agents import create_agent
     from langgraph.checkpoint.memory import InMemorySaver
@@ -131,7 +138,7 @@ def langgraph(agent, tool, arguments, *, user=None, thread=None, then=(), sync=T
         waiting = [pause.value["call_id"] for pause in state.get("__interrupt__", ())]
         return Step(results, waiting, (lambda: run(Command(resume=True))) if waiting else None)
 
-    return run({"messages": [("user", "Go")]})
+    return run({"messages": _chat(earlier)})
 
 
 DRIVERS = {"pydantic-ai": pydantic_ai, "openai-agents": openai_agents, "langgraph": langgraph}

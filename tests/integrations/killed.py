@@ -1,9 +1,14 @@
-"""A graph on LangGraph's SQLite checkpointer: `python -m tests.integrations.killed start|resume NOTE`."""
+"""A graph on LangGraph's SQLite checkpointer: `python -m tests.integrations.killed saved|lost NOTE...`.
 
-import json
+Its model asks for all the notes in one reply. It dies by SIGKILL once
+every tool has returned. With `lost` the graph has LangGraph's default durability, which saves in the background, and
+the saver is so slow that the model's reply is never saved.
+"""
+
 import os
 import signal
 import sys
+import threading
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_tool_call
@@ -13,21 +18,38 @@ from sayso.integrations.langchain import sayso_tools
 from tests.integrations.drive import scripted_chat
 from tests.integrations.shop import open_shop
 
-mode, note = sys.argv[1:]
+checkpoint, *notes = sys.argv[1:]
+message_saved, returned = threading.Event(), threading.Barrier(len(notes))
+losing = checkpoint == "lost"
+
+
+class SlowSaver(SqliteSaver):
+    """Saves the user's message, and never finishes saving anything after it."""
+
+    def put(self, config, saved, metadata, versions):
+        if message_saved.is_set():
+            threading.Event().wait()
+        config = super().put(config, saved, metadata, versions)
+        if metadata["step"] == 0:
+            message_saved.set()
+        return config
+
+    def put_writes(self, *_, **__):
+        """A task's result would be saved here, ahead of the next checkpoint."""
 
 
 @wrap_tool_call
 def die_before_the_checkpoint(request, handler):
-    result = handler(request)
-    if mode == "start":
-        os.kill(os.getpid(), signal.SIGKILL)
-    return result
+    if losing:
+        message_saved.wait()
+    handler(request)
+    returned.wait()
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
-with SqliteSaver.from_conn_string("graph.db") as saver:
-    model, tools = scripted_chat([("add_note", {"text": note})]), sayso_tools(open_shop())
-    graph = create_agent(model, tools, middleware=[die_before_the_checkpoint], checkpointer=saver)
+with (SlowSaver if losing else SqliteSaver).from_conn_string("graph.db") as saver:
+    model = scripted_chat([("add_note", {"text": note}) for note in notes], prefix="before")
+    graph = create_agent(model, sayso_tools(open_shop()), middleware=[die_before_the_checkpoint], checkpointer=saver)
     config = {"configurable": {"thread_id": "t", "user_id": "u1"}}
-    state = graph.invoke({"messages": [("user", "Go")]} if mode == "start" else None, config, durability="sync")
-    told = [message.content for message in state["messages"] if message.type == "tool"]
-    print(json.dumps({"told": told, "waiting": [pause.value for pause in state.get("__interrupt__", ())]}))
+    options = {} if losing else {"durability": "sync"}
+    graph.invoke({"messages": [("user", "Go")]}, config, **options)

@@ -1,10 +1,3 @@
-import json
-import os
-import signal
-import subprocess
-import sys
-import time
-
 import pytest
 from langchain.agents import create_agent
 from langchain_core.utils.function_calling import convert_to_openai_tool
@@ -14,54 +7,12 @@ from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, RetryPolicy
 
 from sayso.integrations.langchain import asayso_tools, sayso_tools
-from tests.conftest import ROOT
 from tests.integrations.drive import scripted_chat
 from tests.integrations.shop import done
 
 GO = {"messages": [("user", "Go")]}
 THREAD = {"configurable": {"thread_id": "t", "user_id": "u1"}}
 NOTE = ("add_note", {"text": "a"})
-
-
-def graph_process(mode, note):
-    command = [sys.executable, "-m", "tests.integrations.killed", mode, note]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(ROOT)}, stdout=subprocess.PIPE)
-
-
-def resumed(note):
-    return json.loads(graph_process("resume", note).communicate()[0])
-
-
-@pytest.mark.slow
-def test_killed_after_the_tool_and_before_the_checkpoint(shop):
-    assert graph_process("start", "once").wait() == -signal.SIGKILL
-    assert resumed("once") == {"told": ["Noted"], "waiting": []}
-    assert done() == ["once"]
-
-
-def kill_inside_the_tool():
-    with graph_process("start", "hang") as process:
-        while not done() and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
-
-
-@pytest.mark.slow
-def test_killed_inside_the_tool_with_the_checkpoint_lost(shop):
-    kill_inside_the_tool()
-    paused = one_node(ToolNode(sayso_tools(shop)), InMemorySaver()).invoke(asking(NOTE), THREAD)
-    assert "may have taken effect" in shop.runtime.get_call(paused["__interrupt__"][0].value["call_id"]).reason
-    assert done() == ["hang"]
-
-
-@pytest.mark.slow
-def test_killed_inside_the_tool(shop):
-    kill_inside_the_tool()
-    [notice] = resumed("hang")["waiting"]
-    assert notice["status"] == "unknown"
-    shop.runtime.resolve(notice["call_id"], happened=True, by="dana")
-    assert "took effect" in resumed("hang")["told"][0]
-    assert done() == ["hang"]
 
 
 async def test_the_model_gets_saysos_definition(shop):
