@@ -63,7 +63,7 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     omar, large = site.acting(user="omar"), 2**63 + 1
     page.goto("/approvals")
     expect(page.locator(".empty")).to_be_visible()
-    try_tool(omar, "shop.close_account", customer=large, farewell="\nBye\r\n")
+    closing = try_tool(omar, "shop.close_account", customer=large, farewell="\nBye\r\n")
     expect(page.locator(".decision")).to_have_count(1)
     page.get_by_role("button", name="Edit").focus()
     page.keyboard.press("Enter")
@@ -71,7 +71,8 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     page.keyboard.type("old")
     page.get_by_label("notify").select_option("No")
     page.get_by_role("spinbutton").press("Enter")
-    expect(page.locator(".closed")).to_contain_text("Approved with changes by dana")
+    expect(page.locator(".closed")).to_contain_text('tags=["old"]')
+    site.project.runtime.approve(closing["id"], by="olga")  # under a separate approver, an edit needs someone else's
     assert eventually(lambda: done(site.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]
 
     asked = [
