@@ -156,3 +156,12 @@ def test_no_tool_runs_once_the_keeper_was_killed(shop, monkeypatch):
         with pytest.raises(StoreError, match="held the locks"):
             attempt()
     assert len(shop.done) == 1
+
+
+def test_the_connection_for_windows_records_and_erases(shop, monkeypatch):
+    """It relies on SQLite's own locks, so this part of it can be tried on any system."""
+    monkeypatch.setattr("sayso.store.sqlite.CONNECTION", sqlite_locks.Connection)
+    with Runtime(STORE, tools=[shop]) as runtime:
+        runtime.call("add_note", {"text": "DIAGNOSIS"}, role="editor", user="ann")
+        assert runtime.erase("ann") == 1 and verify(runtime.store).ok
+        assert not any(b"DIAGNOSIS" in file.read_bytes() for file in Path("data").iterdir())
