@@ -58,7 +58,7 @@ FROM_CONTENT: dict[str, Callable[[Logged], object]] = {
 """The events say these only until they are erased, so they are signed too."""
 REMOVED = {"user_removed": ("user", "user_id"), "agent_removed": ("agent", "agent")}
 """Flags that are set when a name is removed, and never cleared: what the change is called, and the name's column."""
-UNCHECKED = ("sealed", "counted", "holder", "lease", "due")
+UNCHECKED = ("sealed", "counted", "holder", "lease", "due", "queue")
 """They say what is left to do, and who is doing it."""
 
 
