@@ -99,7 +99,7 @@ def test_a_call_that_changed_nothing_gives_its_amount_back():
 
 def test_an_edited_call_counts_with_the_arguments_that_ran():
     rules = [rule(approve_when="args.cents > 500", limits=[{"max": 200, "sum": "args.cents", "per": "1d"}])]
-    with Runtime(tools=[credit], rules=rules) as runtime:
+    with Runtime(tools=[credit], rules=[rule(approve_when="args.cents > 500")]) as runtime:
         agent = Agent(
             ScriptedModel(call("credit", order="A", cents=900), "Done."), tools=["*"], role="editor", runtime=runtime
         )

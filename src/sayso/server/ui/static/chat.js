@@ -113,12 +113,10 @@ box.addEventListener("keydown", (event) => {
   composer.requestSubmit();
 });
 
-// A new chat gets its address with its first letter, so that a reload or a new sign-in comes back to it.
+// From the first letter on, a reload or a new sign-in comes back to the end of this conversation, even a new one.
 box.addEventListener("input", () => {
-  const query = new URLSearchParams(location.search);
-  if (query.get("conversation")) return;
-  query.set("conversation", conversation);
-  history.replaceState(null, "", `?${query}`);
+  const query = `?${new URLSearchParams({ conversation })}`;
+  if (location.search !== query) history.replaceState(null, "", query);
 });
 
 unsent.querySelector("[data-retry]").addEventListener("click", () => (showProblem(""), flush()));
