@@ -1,5 +1,6 @@
 """What a model is told of a conversation's earlier runs. Only a request that was answered is repeated to it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ _WHY_LEFT_OUT = {
     RunStatus.PAUSED: "the work on it waits for someone, and goes on separately",
     RunStatus.RUNNING: "it is handled separately",
 }
+_FILTERED = r"(?i)filter|refus|usage policy"
 _CLOSING = "[That message is closed here. I will act only on what the user says next.]"
 
 
@@ -26,8 +28,10 @@ def told_of(state: RunState) -> list[Step]:
     steps = steps_of(state)
     if state.status is RunStatus.COMPLETED:
         return steps
+    if state.reply and state.reply.cut_off:
+        steps.pop()  # none of its calls ran
     steps = [step for step in steps if step.calls]
-    if steps and state.turn and "filter" in (state.error or "").lower():
+    if steps and not state.retryable and re.search(_FILTERED, state.error or ""):
         steps[-1].withheld = True  # these results may be what the filter refused
     return _closed(_WHY_LEFT_OUT[state.status], steps)
 

@@ -45,7 +45,7 @@ def _heard(state: RunState, trust_results: bool) -> Iterator[tuple[bool, Json]]:
     for call in state.calls.values():
         if call.status is not CallStatus.QUEUED:
             yield True, call.sent
-        is_result = call.status is CallStatus.OK and not call.child and call.requested.name != PAGING_TOOL
+        is_result = call.status is CallStatus.OK and not call.child and not call.tool.endswith(PAGING_TOOL)
         if trust_results and is_result and call.ended:
             yield False, [call.ended.content, call.ended.sources]
 
