@@ -365,6 +365,30 @@ def test_a_killed_write_shows_as_unknown_without_a_resume(open_runtime, location
     assert (scripted(runtime, [ledger_tool()], "Done").resume(run.id).output, len(lines())) == ("Done", 2)
 
 
+def test_a_second_attempt_that_is_cut_off_is_unknown_like_the_first(open_runtime, location):
+    def cut_off():
+        raise StoreError("This leaves the call running, as a crash does.")
+
+    runtime = open_runtime()
+    run = killed(location, runtime, when="first")
+    runtime.resolve(run.calls[1].id, happened=False, by="dana")
+    agent = scripted(runtime, [ledger_tool(then=cut_off)], "Never asked for.")
+    with pytest.raises(StoreError, match="do not call again"):
+        agent.resume(run.id)
+    assert statuses(runtime.cancel(run.id)) == ["ok", "unknown"]
+    again = runtime.call("pay", {"order": "B"}, agent=agent, user="u1")
+    assert (again.status, again.earlier_attempt, len(lines())) == ("pending", run.calls[1].id, 2)
+
+
+def test_an_attempt_that_did_not_happen_stays_so_after_an_approval(open_runtime, location):
+    runtime = open_runtime()
+    run = killed(location, runtime, when="first")
+    runtime.resolve(run.calls[1].id, happened=False, by="dana")
+    paused = scripted(runtime, [ledger_tool(requires_approval=True)], "Never asked for.").resume(run.id)
+    runtime.approve(paused.pending[0].id, by="dana")
+    assert statuses(runtime.cancel(run.id)) == ["ok", "cancelled"]
+
+
 def test_a_store_that_fails_after_the_tool_ran_says_so(monkeypatch):
     monkeypatch.setattr("sayso.store.sqlite.LOCK_WAIT", 0.05)
     other = sqlite3.connect("locked.db", isolation_level=None, check_same_thread=False)

@@ -83,6 +83,8 @@ class CallState:
     """Every question that was answered, for an attempt that starts over."""
     was_lost: bool = False
     """An earlier attempt's outcome is still not known."""
+    ruled_out: bool = False
+    """Someone has said that the latest attempt did not happen."""
     edited: bool = False
     edited_by: str | None = None
     started: Started | None = None
@@ -122,8 +124,7 @@ class CallState:
     @property
     def may_have_acted(self) -> bool:
         """Whether an attempt at a write was made that nobody has said did not happen."""
-        undone = self.decided is not None and self.decided.decision is Decision.NOT_HAPPENED
-        return self.started is not None and self.started.severity is not Severity.READ_ONLY and not undone
+        return self.started is not None and self.started.severity is not Severity.READ_ONLY and not self.ruled_out
 
     @property
     def uncertain(self) -> bool:
@@ -151,6 +152,7 @@ class CallState:
             self.status = event.status
             self.version += 1
             self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
+            self.ruled_out = self.ruled_out and event.status not in (CallStatus.RUNNING, CallStatus.UNKNOWN)
         if isinstance(event, (Started, Asked)) and event.given is not None:
             self.sent = event.given
         match event:
@@ -172,7 +174,8 @@ class CallState:
 
     def _decide(self, event: Decided) -> None:
         self.decided, self.ended = event, None
-        self.was_lost = self.was_lost and event.decision is not Decision.NOT_HAPPENED
+        if event.decision is Decision.NOT_HAPPENED:
+            self.was_lost, self.ruled_out = False, True
         if event.decision is Decision.APPROVED:
             self.approval = event
         self.answered = event if event.decision is Decision.ANSWERED else None
