@@ -175,10 +175,8 @@ def test_an_uncertain_call_leaves_the_inbox_after_a_day(bank, monkeypatch):
 def test_a_repeat_says_so(bank):
     dana = bank.acting(user="dana")
     script(bank.project, call("pay", invoice="7"), call("pay", invoice="7"), agent="clerk")
-    run = ask(dana, "paused", agent="clerk")
-    assert re.search(
-        f"(?s)This repeats a call that succeeded.*Paid.*{run['calls'][0]['id']}", dana.get("/approvals").text
-    )
+    run = bank.project.agents["clerk"].run("Pay it")
+    assert re.search(f"(?s)This repeats a call that succeeded.*Paid.*{run.calls[0].id}", dana.get("/approvals").text)
 
 
 def test_a_remote_tools_call_is_checked_when_it_is_approved(start_server):

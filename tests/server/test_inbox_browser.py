@@ -189,7 +189,7 @@ def test_in_a_chat_and_a_timeline_the_next_call_stays_where_it_is(visit, site, d
     for address, decided in (("/agents/support?conversation=c", first), (f"/runs/{run['id']}", second)):
         page = visit("dana", address, viewport={"width": 1320, "height": 1400})
         place = page.locator(third).bounding_box()
-        button(page.locator(decided), "Approve").click()
+        page.mouse.click(*centre(button(page.locator(decided), "Approve")))  # a locator's click may scroll
         expect(page.locator(decided)).to_have_attribute("data-card", "closed")
         assert page.locator(third).bounding_box() == place
     assert ok(dana.get(f"/api/v1/calls/{third[1:]}"))["status"] == "pending"

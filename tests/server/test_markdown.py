@@ -25,7 +25,7 @@ def tags_in(html):
         ("**Paid** `A1`", "<strong>Paid</strong> <code>A1</code>"),
         ("3. one\n4. two", '<ol start="3">'),
         ("one\ntwo", "one<br>"),
-        ("# Title", "<h3>Title</h3>"),
+        ("# Title", "<h2>Title</h2>"),
         ("|a|\n|-:|\n|1|", "<td>1</td>"),
         ("<b>bold</b>", "&lt;b&gt;bold&lt;/b&gt;"),
         ("![<chart>](https://a.example/p.png)", ">Image: &lt;chart&gt;</a>"),

@@ -10,7 +10,7 @@ MOST_CHARACTERS = 50_000
 
 _parser = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
 _cleaner = nh3.Cleaner(
-    tags={"p", "br", "hr", "h3", "em", "strong", "s", "code", "pre", "blockquote", "a", "ul", "ol", "li"}
+    tags={"p", "br", "hr", "h2", "em", "strong", "s", "code", "pre", "blockquote", "a", "ul", "ol", "li"}
     | {"table", "thead", "tbody", "tr", "th", "td"},
     attributes={"a": {"href"}, "ol": {"start"}},
     set_tag_attribute_values={"a": {"target": "_blank"}, "pre": {"tabindex": "0"}, "table": {"tabindex": "0"}},
@@ -25,7 +25,7 @@ def markdown(text: str) -> Markup:
     tokens = _parser.parse(shown(text, MOST_CHARACTERS))
     for token in tokens:
         if token.type in ("heading_open", "heading_close"):
-            token.tag = "h3"  # below the page's own headings
+            token.tag = "h2"  # below the page's own heading
         for child in token.children or ():
             if child.type == "image":
                 link = Markup('<a href="{}">Image: {}</a>').format(child.attrs["src"], child.content or "untitled")
