@@ -12,6 +12,8 @@ from sayso.core.events import RunMoved
 from sayso.core.messages import Reply
 from sayso.core.status import RunStatus
 from sayso.core.values import Usage, now
+from sayso.runtime import removal
+from sayso.store import worklog
 from sayso.testing import ScriptedModel, call
 from tests.kit import scripted, statuses
 
@@ -75,6 +77,20 @@ def test_an_erased_run_does_not_go_on(runtime, shop):
     run = agent.run("Note", user="ada")
     runtime.erase(user="ada")
     assert (agent.resume(run.id).status, len(agent.model.requests)) == ("failed", 1)
+
+
+@pytest.mark.parametrize("ended_by", ["cancel", "agent", "user"])
+def test_a_run_that_was_cancelled_or_whose_agent_or_user_was_removed_does_not_go_on(runtime, shop, ended_by):
+    run = editor(runtime, shop, BUSY).run("Note", user="ada")
+    if ended_by == "cancel":
+        runtime.cancel(run.id)
+    elif ended_by == "agent":
+        removal.remove_agent(runtime.store, "agent", by="dana")
+    else:
+        removal.cancel_runs(runtime.store, "user", "ada", by="dana")
+    run = editor(runtime, shop, NOTE, "Noted.").resume(run.id)
+    assert (run.status, run.resumable, shop.done) == ("failed", False, [])
+    assert runtime.store.db.read(worklog.open_runs) == []
 
 
 def test_a_run_that_is_erased_just_as_it_is_resumed_does_not_go_on(runtime, shop, monkeypatch):

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from sayso import Conflict, Runtime, StoreError
+from sayso.core.errors import ModelUnavailable
 from sayso.store.export import export, public_keys, verify_export
 from sayso.store.keys import Key
 from sayso.store.verify import verify
@@ -137,6 +138,16 @@ def test_kept_runs_go_on_but_a_person_settles_what_was_approved(start, back_up, 
     runtime.resolve(undecided.pending[0].id, happened=True, by="dana")
     assert (runtime.resume(waiting.run_id).output, agent.resume(undecided.id).output) == ("Refunded", "Done")
     assert shop.done[1:] == [("refund", "A", 1)]
+
+
+def test_a_run_that_had_failed_in_an_outage_is_not_resumed_a_second_time(start, back_up, shop):
+    runtime, turns = start(), [call("add_note", text="a"), "Done"]
+    failed = scripted(runtime, [shop], ModelUnavailable("Overloaded.")).run("Note")
+    restore = back_up()
+    scripted(runtime, [shop], *turns).resume(failed.id)
+    restore()
+    assert runtime.admin.acknowledge_restore().cancelled_runs == [failed.id]
+    assert (scripted(runtime, [shop], *turns).resume(failed.id).status, len(shop.done)) == ("failed", 1)
 
 
 def test_a_lost_change_or_checkpoint_is_noticed(start, back_up, shop):

@@ -155,13 +155,13 @@ async def claim_when_free(store: Store, run_id: str) -> Journal:
 
 
 async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
-    """Stops a run, whichever process has it, and returns once it has ended."""
+    """Stops a run, whichever process has it, and returns once it has ended. A failed one is no longer resumable."""
     require_text("`by`", by, optional=True)
     try:
         outsider = await store.open(run_id)
     except DamagedRun:
         return await store.cancel_damaged(run_id, by)
-    if outsider.state.status.ended:
+    if outsider.state.status.ended and not outsider.state.resumable:
         return outsider
     outsider.add(CancelRequested(by=by))
     await outsider.commit()

@@ -10,7 +10,7 @@ from sayso.core.status import CallStatus, Decision, RunStatus
 from sayso.core.values import require_text
 from sayso.runtime import owning
 from sayso.runtime.recovery import lost
-from sayso.store import Store
+from sayso.store import Store, worklog
 from sayso.store.driver import Sql
 from sayso.store.witness import RESTORE
 
@@ -28,18 +28,12 @@ class Acknowledgement:
     """The calls that were cleared to run and may have. Each waits for `resolve`."""
 
 
-def open_runs(sql: Sql) -> list[str]:
-    """The ids of all runs that have not ended, oldest first."""
-    rows = sql.execute("SELECT id FROM runs WHERE status IN ('running', 'paused') ORDER BY id")
-    return [run for (run,) in rows.fetchall()]
-
-
 async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledgement:
     """Deals with the open runs while nothing can start, and then lets the store be used again."""
     require_text("`by`", by)
     if (loss := await asyncio.to_thread(store.loss)) is None:
         raise Conflict(f"The store {store.location} has lost nothing that this machine knows of.")
-    runs, unknown = await store.db.aread(open_runs), []
+    runs, unknown = await store.db.aread(worklog.open_runs), []
     for run_id in runs:
         with suppress(DamagedRun):  # which cannot go on in any case
             unknown += await _doubt_cleared_calls(store, run_id)

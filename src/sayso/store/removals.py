@@ -6,6 +6,7 @@ from typing import Literal
 from sayso.core.json import loads
 from sayso.core.state import RunState
 from sayso.core.values import Caller
+from sayso.store import worklog
 from sayso.store.driver import Sql
 
 Party = Literal["user", "agent"]
@@ -19,9 +20,8 @@ def detach_runs(sql: Sql, party: Party, name: str) -> None:
 
 
 def open_runs(sql: Sql, party: Party, name: str) -> list[str]:
-    """The ids of the runs of this name that have not ended, oldest first."""
-    query = f"SELECT id FROM runs WHERE {_NAME_COLUMN[party]} = ? AND status IN ('running', 'paused') ORDER BY id"
-    return [run for (run,) in sql.execute(query, (name,)).fetchall()]
+    """The ids of the runs of this name that can still go on, oldest first."""
+    return worklog.open_runs(sql, f"{_NAME_COLUMN[party]} = ?", (name,))
 
 
 def present_caller(sql: Sql, state: RunState) -> Caller:

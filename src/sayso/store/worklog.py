@@ -17,6 +17,12 @@ from sayso.store.recount import changed_nothing
 LARGE_EVENT = 2000
 """Characters of data above which a call is marked, so that a history can be read without its result."""
 _INDEXED = (Ended, Decided, RunMoved)
+_RESUMABLE = """
+    EXISTS (
+        SELECT 1 FROM events WHERE run = runs.id AND data LIKE ?
+        AND seq = (SELECT max(seq) FROM events WHERE run = runs.id AND type IN ('run_moved', 'cancel_requested'))
+    )
+"""
 _ROW, _ROWS_AT_ONCE = "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", 16
 
 
@@ -68,6 +74,15 @@ def find(sql: Sql, key: str) -> str | None:
     """The run that was started with this key."""
     rows = sql.execute("SELECT id FROM runs WHERE key = ?", (key,)).fetchall()
     return str(rows[0][0]) if rows else None
+
+
+def open_runs(sql: Sql, condition: str = "1 = 1", values: Sequence[object] = ()) -> list[str]:
+    """The ids of the runs that can still go on, oldest first. That includes those that failed and are `resumable`."""
+    query = (
+        f"SELECT id FROM runs WHERE status IN ('running', 'paused', 'failed') AND {condition}"
+        f" AND (status <> 'failed' OR {_RESUMABLE}) ORDER BY id"
+    )
+    return [run for (run,) in sql.execute(query, (*values, '%"retryable":true%')).fetchall()]
 
 
 def head_of(sql: Sql, run: str) -> Head:
