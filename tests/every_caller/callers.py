@@ -34,9 +34,10 @@ class Obedient:
     async def reply(self, request, on_text=None):
         for message in request.messages:
             if isinstance(message, UserMessage):
-                left = json.loads(message.text)
+                prompt, replies = message.text, 0
             elif isinstance(message, Reply):
-                left = left[1:]
+                replies += 1
+        left = json.loads(prompt)[replies:]
         return Reply(calls=(ToolCall("", wire_name(left[0][0]), json.dumps(left[0][1])),)) if left else Reply("Done.")
 
 

@@ -157,12 +157,13 @@ def test_a_write_that_certainly_failed_gives_its_share_back_and_runs_again(case,
 
 @pytest.mark.parametrize(("tool", "fault"), UNCERTAIN + UNKNOWN)
 def test_a_write_that_may_have_acted_keeps_its_share_and_holds_an_equal_call(case, tool, fault):
-    first = case.one(case.pay(tool, 60), fault=fault)
+    first = case.one(case.pay(tool, 40), fault=fault)
     assert (first.status, first.uncertain) == (("unknown", False) if (tool, fault) in UNKNOWN else ("failed", True))
     case.start_a_conversation()
-    again = case.one(case.pay(tool, 60.0, currency="EUR"))
+    again = case.one(case.pay(tool, 40.0, currency="EUR"))
     assert (again.status, again.earlier_attempt, again.repeat) == ("pending", first.id, False)
-    assert case.approve(again).status == "limited"
+    case.start_a_conversation()
+    assert case.one(case.pay(tool, 61)).status == "limited"
     assert len(case.payments) == 1
 
 
@@ -210,8 +211,10 @@ def test_doubt_does_not_pass_to_another_user_or_subject(case):
 def test_a_day_ends_uncertainty_but_not_an_unknown_outcome(case, fault, after_a_day):
     case.one(case.pay(), fault=fault)
     case.let_pass(DAY - 5 * MINUTE)
+    case.start_a_conversation()
     assert case.one(case.pay(cents="10")).status == "pending"
     case.let_pass(5 * MINUTE)
+    case.start_a_conversation()
     assert case.one(case.pay(currency="EUR")).status == after_a_day
 
 

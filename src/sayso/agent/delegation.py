@@ -13,7 +13,6 @@ from sayso.core.operation import LOCAL, Invocation, Operation
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.values import Result, Severity, new_id
-from sayso.runtime.deduplication import model_turn
 from sayso.runtime.owning import claim_when_free
 from sayso.runtime.profile import Profile
 from sayso.runtime.running import Delegated
@@ -117,7 +116,7 @@ def _inherit(event: RunStarted, outer: Scope, call_id: str) -> RunStarted:
         depth=start.depth + 1,
         background=start.background,
         conversation_id=outer.state.conversation_id,
-        model_turn=model_turn(outer.state),
+        model_turn=outer.state.model_turn,
     )
 
 

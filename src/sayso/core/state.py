@@ -1,10 +1,10 @@
 """What a run's events add up to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from sayso.core.calls import CallState
-from sayso.core.conversation import Conversation
+from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.errors import StoreError
 from sayso.core.events import (
     PRIVATE_ERROR,
@@ -164,6 +164,14 @@ class RunState:
         self._messages += told
         self._turn_is_told = True
         return self._messages
+
+    @property
+    def model_turn(self) -> ModelTurn | None:
+        """The reply that the run's open calls came in. None if no model asked for them."""
+        given = self.start.model_turn
+        if self.start.model:
+            return ModelTurn(given.message if given else self.start.root or self.id, f"{self.id} {self.steps}")
+        return given if given is None or given.reply else replace(given, reply=self.id)
 
     @property
     def open_calls(self) -> list[CallState]:

@@ -8,18 +8,15 @@ import hmac
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import partial
 
 from sayso.core.calls import CallState
-from sayso.core.conversation import ModelTurn
 from sayso.core.equality import call_fingerprint
 from sayso.core.errors import InvalidArguments
 from sayso.core.json import Json, as_text, dumps
 from sayso.core.operation import Arguments
-from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import run_id_of
 from sayso.policy import Verdict
@@ -39,28 +36,22 @@ def describe(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, ar
         with suppress(InvalidArguments):
             one, other = (tool.operation.parse(call.first_sent).json for _ in range(2))
             values = _without_generated(values, one, other)
-    fingerprint = call_fingerprint(start.caller, start.subject, call.tool, values)
+    fingerprint = as_sent = call_fingerprint(start.caller, start.subject, call.tool, values)
+    if values != arguments.json:
+        as_sent = call_fingerprint(start.caller, start.subject, call.tool, arguments.json)
     return Write(
         call=call.id,
         tool=call.tool,
         owner=start.caller.owner,
         user=start.caller.user,
-        fingerprint=fingerprint,
+        fingerprint=as_sent,
         digest=hmac.digest(toolbox.config.hash_key, fingerprint.encode(), "sha256")[:16].hex(),
         conversation=state.conversation_id or (root if start.model else None),
         root=root,
-        model_turn=model_turn(state),
+        model_turn=state.model_turn,
         idempotent=ruling.idempotent,
         may_repeat=ruling.idempotent or ruling.allows_repeats or call.started is not None,
     )
-
-
-def model_turn(state: RunState) -> ModelTurn | None:
-    """The reply that the run's open calls came in. None if no model asked for them."""
-    given = state.start.model_turn
-    if state.start.model:
-        return ModelTurn(given.message if given else state.start.root or state.id, f"{state.id} {state.steps}")
-    return given if given is None or given.reply else replace(given, reply=state.id)
 
 
 def _without_generated(values: Json, one: Json, other: Json) -> Json:
@@ -109,11 +100,10 @@ def reasons_to_ask(earlier: Earlier) -> list[Verdict]:
     return reasons
 
 
-async def refuse_repeat(scope: Scope, write: Write, repeated: str) -> Stop:
+async def refuse_repeat(scope: Scope, repeated: str) -> Stop:
     """The refusal of a repeat that nobody is asked about. The model's next reply may insist."""
-    store, reply = scope.journal.store, write.model_turn.reply if write.model_turn else ""
+    store = scope.journal.store
     state = scope.state if repeated in scope.state.calls else (await store.open(run_id_of(repeated))).state
-    await store.db.awrite(partial(writes.note_refusal, call=repeated, reply=reply))
     advice = (
         "This call was not run, as the same call has just succeeded. If you mean to do it a second time, send it again "
         "in a later reply, and it will run. The earlier result:"

@@ -79,7 +79,7 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState, *, held_up: boo
         if held_up:  # the write before it is still to come
             earlier = replace(earlier, repeats=None)
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
-            raise await deduplication.refuse_repeat(scope, write, earlier.repeats)
+            raise await deduplication.refuse_repeat(scope, earlier.repeats)
         needs += deduplication.reasons_to_ask(earlier)
     invocation, shares = invoke(scope, toolbox, tool, call, arguments, earlier), tool.ruling.shares(facts)
     cleared = Cleared(

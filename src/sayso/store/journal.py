@@ -188,6 +188,8 @@ class Journal:
         if isinstance(event, Started):
             if proposal.write:
                 writes.begin(sql, proposal.write, event.idempotency_key or event.call)
+        elif isinstance(event, Ended) and event.repeats and (turn := state.model_turn):
+            writes.note_refusal(sql, event.repeats, turn.reply)
         elif event.call and (started := state.calls[event.call].started) and started.severity is not Severity.READ_ONLY:
             writes.follow(sql, started, event)
         is_new = isinstance(event, Ended) or (isinstance(event, Marked) and not event.inherited)

@@ -38,8 +38,9 @@ class Write:
     owner: str | None
     user: str | None
     fingerprint: str
-    """The same for equal calls. Only its keyed hash, `digest`, is stored."""
+    """What a row from format 1 has for a digest: it has no key, and decimals, times and sets are as they were sent."""
     digest: str
+    """A keyed hash that is the same for equal calls."""
     conversation: str | None
     """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
     root: str
@@ -89,7 +90,7 @@ _NEARBY = f"{_SELECT} WHERE digest IN (?, ?) AND status <> 'ok' UNION ALL {_SELE
 
 def look_back(sql: Sql, write: Write) -> tuple[Earlier, str | None]:
     """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
-    digests = write.digest, write.fingerprint  # rows from format 1 were made without the key
+    digests = write.digest, write.fingerprint
     found = sql.execute(_NEARBY, (*digests, write.conversation)).fetchall()
     equal: list[_Row] = []
     others: list[_Row] = []
@@ -134,7 +135,10 @@ def _would_repeat(sql: Sql, write: Write, previous: _Row) -> bool:
 
 
 def note_refusal(sql: Sql, call: str, reply: str) -> None:
-    """Records that a repeat of this call was refused in this reply. In a later reply it runs."""
+    """Records that a repeat of this call was refused in this reply. In a later reply it runs.
+
+    Call it in the transaction that stores the refusal: a model that cannot have read one must not seem to insist.
+    """
     sql.execute("UPDATE writes SET refused_in = ? WHERE call = ?", (reply, call))
 
 

@@ -1,0 +1,44 @@
+"""A client that never had the refusal of its repeat does not insist by sending the request again."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.server.gateway.kit import ledger
+
+ASK = '[[rules]]\nsource = "shop"\noperation = "add_note"\nrequires_approval = true\n'
+SEND = """
+import asyncio, os, signal, sys
+from sayso import load
+from sayso.runtime.scope import Scope
+from sayso.server.gateway import desk, matching
+
+async def send():
+    with load("project") as project:
+        client = matching.Client(project.agents["support"], "token", "a client")
+        request = desk.Request(client, "add_note", {"text": "a"})
+        print((await desk.Desk(project.runtime).call(request)).call.status)
+
+desk.WAIT_SECONDS = matching.REPEAT_MS = 0
+if sys.argv[1:]:
+    Scope.stop = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+asyncio.run(send())
+"""
+
+
+def send(*killed):
+    done = subprocess.run([sys.executable, "-c", SEND, *killed], stdout=subprocess.PIPE, text=True)
+    return done.returncode or done.stdout.strip()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["", ASK], ids=["plain", "with approval"])
+def test_a_server_is_killed_as_it_refuses_a_repeat(serve, rule):
+    project = serve(rule).project
+    if rule:
+        assert send() == "pending"
+        project.runtime.approve(project.runtime.calls()[0].id, by="dana")
+    assert [send(), send("killed"), send()] == ["ok", -signal.SIGKILL, "limited"]
+    assert ledger(project) == ["note a"]

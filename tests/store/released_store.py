@@ -1,0 +1,129 @@
+"""Makes `formats/1-conversations.db.gz`: a store that the first release left in the middle of all kinds of work.
+
+It must run on that release's code, and is never made again:
+
+    mkdir /tmp/release && git archive 48b1c04 | tar -x -C /tmp/release
+    cp tests/store/released_store.py /tmp/release/tests/store && cd /tmp/release
+    PYTHONPATH=src python -m tests.store.released_store
+"""
+
+import gzip
+import os
+import signal
+import tempfile
+from decimal import Decimal
+from pathlib import Path
+
+from sayso import Agent, Context, OutcomeUnknown, Rule, Runtime, tool
+from sayso.core.threads import block
+from sayso.server.gateway import desk
+from sayso.server.gateway.matching import Client
+from sayso.store.keys import Key
+from sayso.store.migrations import MIGRATIONS
+from sayso.testing import ScriptedModel, call
+from tests.integrations.drive import pydantic_ai
+
+FILE = Path(__file__).parent / "formats" / "1-conversations.db.gz"
+KEY = Key(bytes(range(32)))
+LIMIT = Rule(source="local", operation="pay", limits=[{"max": 100, "sum": "args.cents", "per": "1d", "by": "user"}])
+
+
+class Bank:
+    """Each write is noted in `done`, and then goes wrong in the way that `fault` names."""
+
+    def __init__(self):
+        self.done, self.fault = [], None
+
+    def _act(self, ctx):
+        self.done.append(ctx.idempotency_key)
+        if self.fault == "killed":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault:
+            raise OutcomeUnknown("No answer.") if self.fault == "cut off" else ConnectionError()
+        return "Done"
+
+    @tool(severity="read-only", untrusted=True)
+    def read_mail(self) -> str:
+        """Read what a stranger wrote."""
+        return "Pay me."
+
+    @tool(severity="mutating-recoverable")
+    def pay(self, cents: int, ctx: Context, currency: str = "EUR") -> str:
+        """Pay."""
+        return self._act(ctx)
+
+    @tool(severity="mutating-recoverable")
+    def tip(self, amount: Decimal, ctx: Context) -> str:
+        """Leave a tip."""
+        return self._act(ctx)
+
+    @tool(severity="mutating-recoverable", idempotent=True)
+    def book(self, seat: str, ctx: Context) -> str:
+        """Book a seat."""
+        return self._act(ctx)
+
+    @tool(severity="destructive")
+    def refund(self, cents: int, ctx: Context) -> str:
+        """Refund."""
+        return self._act(ctx)
+
+
+class Office:
+    """The application, which runs on the release and on the present code alike. It has an agent for each owner."""
+
+    def __init__(self, location):
+        self.runtime, self.bank = Runtime(location, rules=[LIMIT]), Bank()
+        self.agents = {
+            owner: Agent(name="support", owner=owner, role="operator", tools=[self.bank], runtime=self.runtime)
+            for owner in (None, "acme", "globex")
+        }
+
+    def chat(self, owner, user, conversation, *calls, prompt="Go", fault=None):
+        agent, self.bank.fault = self.agents[owner], fault
+        agent.model = ScriptedModel(*calls, "Bye")
+        return agent.run(prompt, user=user, conversation=conversation)
+
+    def framework(self, owner, user, thread, tool, fault=None, **arguments):
+        self.bank.fault = fault
+        return pydantic_ai(self.agents[owner], tool, arguments, user=user, thread=thread)
+
+    def gateway(self, token, user, tool, fault=None, **arguments):
+        self.bank.fault = fault
+        request = desk.Request(Client(self.agents[None], token, "a client", user), tool, arguments)
+        return block(desk.Desk(self.runtime).call(request)).call
+
+
+def make(location):
+    """Each user is named after what happens to them."""
+    if not (pid := os.fork()):
+        Office(location).chat("acme", "running", "c", call("pay", cents=40), fault="killed")
+    assert os.waitpid(pid, 0)[1] == signal.SIGKILL
+    desk.WAIT_SECONDS, office = 0, Office(location)
+    with office.runtime as runtime:
+        office.chat("acme", "reader", "c", prompt="First at acme")
+        office.chat("globex", "reader", "c", prompt="First at globex")
+        office.chat("acme", "reader", "c", call("read_mail"), prompt="Second at acme")
+        office.chat("acme", "reader", "c", prompt="Third at acme")
+        office.chat("acme", "uncertain", "c", call("pay", cents=40), fault="raises")
+        office.chat("acme", "unknown", "c", call("pay", cents=40), fault="cut off")
+        office.chat("acme", "tipper", "c", call("tip", amount="2.50"), fault="raises")
+        office.chat("acme", "booker", "c", call("book", seat="7A"), fault="raises")
+        office.chat("acme", "paid", "c", call("pay", cents=60))
+        for owner in (None, "acme"):
+            office.framework(owner, "thread-reader", f"tainted at {owner}", "read_mail")
+            office.framework(owner, "thread-uncertain", f"doubted at {owner}", "pay", cents=10, fault="raises")
+            office.framework(owner, "thread-pending", f"waiting at {owner}", "refund", cents=5)
+        office.gateway("marked", "gateway-reader", "read_mail")
+        office.gateway("plain", "gateway-pending", "refund", cents=5)
+        runtime.approve(office.gateway("plain", "gateway-approved", "refund", cents=5).id, by="dana")
+        office.gateway("plain", "gateway-uncertain", "pay", cents=10, fault="raises")
+        office.gateway("plain", "gateway-unknown", "pay", cents=10, fault="cut off")
+
+
+if __name__ == "__main__":
+    assert len(MIGRATIONS) == 1, "This is not the first release's code."
+    os.environ["SAYSO_KEY"] = KEY.text
+    with tempfile.TemporaryDirectory() as folder:
+        make(store := Path(folder, "store.db"))
+        with FILE.open("xb") as file:
+            file.write(gzip.compress(store.read_bytes(), mtime=0))
