@@ -68,6 +68,7 @@ class History:
         self._own: list[_Part] = []
         """The run's opening message, and then its steps."""
         self._messages_known = self._calls_known = 0
+        self._messages_counted = self._characters = 0
         self._dropped_calls: Counter[str] = Counter()
         self._budget = ResultBudget(RESULTS_PER_STEP * scope.limits.result_characters)
         self._size: ContextSize | None = None
@@ -115,12 +116,13 @@ class History:
         return conversations.seen(sql, conversation_id)
 
     async def ask(self, request: Request, send: Callable[[Request], Awaitable[Reply]]) -> Reply:
-        """Sends the request with the history. If it is too long, sends it shorter for as long as that is possible."""
+        """Sends a request that holds the run's own messages, with the earlier ones, and shorter until it fits."""
         store = self._scope.journal.store
-        self._add_new_steps()
-        if self._size is None and sum(part.size for part in self._own) > SMALL_RUN:
+        added = sum([len(message.text) for message in request.messages[self._messages_counted :]])
+        self._messages_counted, self._characters = len(request.messages), self._characters + added
+        if self._size is None and self._characters > SMALL_RUN:
             self._size = await store.db.aread(partial(context_size.read, store=store, model=self._model_key()))
-        fitted, known = self._fit(request), self._size
+        fitted, known = self._fit(request) if self._may_need_fitting(added) else request, self._size
         while True:
             try:
                 reply = await send(fitted)
@@ -131,6 +133,17 @@ class History:
             await store.db.awrite(partial(self._write, learnt=self._size is not known))
         return reply
 
+    def _may_need_fitting(self, added: int) -> bool:
+        """Most runs go out as they are, and are spared the work. One that was fitted once always is."""
+        return bool(
+            self._own
+            or self._earlier
+            or self._agent.window
+            or self._scope.state.paged
+            or added > self._budget.characters
+            or (self._size and self._size != ContextSize())
+        )
+
     def _write(self, sql: Sql, learnt: bool) -> None:
         """Only what led to a reply is kept, so a message that can never fit teaches nothing and drops nothing."""
         if learnt and self._size:
@@ -140,6 +153,7 @@ class History:
             self._stored_cut = self._cut
 
     def _smaller(self, request: Request, refused: Request, error: ContextTooLong) -> Request:
+        self._add_new_steps()
         text, images = sizes = _sizes_of(refused)
         fixed = context_size.of_preamble(refused) + self._own[0].size
         self._size = (self._size or ContextSize()).after(error, text, images, fixed)
@@ -156,6 +170,7 @@ class History:
             self._own.append(_Part([step]).render(self._budget))
 
     def _fit(self, request: Request) -> Request:
+        self._add_new_steps()
         if self._agent.window is not None:
             self._apply_window(self._agent.window)
         if self._size and self._size.text is not None:

@@ -217,7 +217,7 @@ class Loop:
         elif isinstance(choice, ToolSpec) and choice not in tools:
             tools = (*tools, choice)
         asked = Request(
-            messages=(),
+            messages=state.history(),
             instructions=toolbox.config.scrubbed.scrub(agent.instructions),
             tools=tools,
             tool_choice=choice,
