@@ -9,6 +9,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from sayso.core.errors import SaysoError
 from sayso.project import Project
@@ -55,7 +56,13 @@ def create_app(project: Project, *, host: str | None = None) -> Door:
     app.mount("/static", StaticFiles(directory=Path(ui.__file__).with_name("static")))
     for kind in (SaysoError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
+    app.add_exception_handler(ClientDisconnect, _hung_up)
     return Door(site, app, endpoints, host)
+
+
+async def _hung_up(request: Request, _: Exception) -> Response:
+    """A client left before its body had arrived. Nobody reads this answer, but it keeps a traceback out of the log."""
+    return Response(status_code=400)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
