@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -125,3 +126,13 @@ def test_only_a_tool_that_cannot_be_used_is_named():
         project.runtime.admin.set_rule(Rule(source="files", operation="*", severity="read-only"))
     (wrong,) = problems(FILES + "[agents.a]\nmodel = 'gemini:m'\napi_key = 'k'\ntools = ['files.*']")
     assert "files.wrong cannot be called" in wrong
+
+
+def test_a_store_that_has_lost_commits_is_an_error():
+    shutil.copytree(".sayso", "backup")
+    with load() as project:
+        project.runtime.call("shop.find", {"order": "A17"})
+    shutil.rmtree(".sayso")
+    shutil.copytree("backup", ".sayso")
+    (problem,) = problems()
+    assert problem.startswith("error: The store has lost commits") and "sayso store acknowledge" in problem

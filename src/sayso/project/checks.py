@@ -1,5 +1,6 @@
 """What is wrong with a project that loads: all that shows only once its store is read and its sources are listed."""
 
+import asyncio
 import shlex
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ async def check(project: Project) -> list[Problem]:
     """The project's problems, errors first. Every source is listed; no model is asked and no tool runs."""
     everything = await project.runtime.admin.atools()
     problems = [*_of_tools(everything), *_of_rules(everything), *_of_stored_values(project, everything)]
+    if loss := await asyncio.to_thread(project.runtime.store.loss):
+        text = (
+            f"The store has lost commits, so nothing runs. {loss} If that is expected, run `sayso store acknowledge`."
+        )
+        problems.append(Problem(Level.ERROR, text))
     used: set[str] = set()
     for name in project.agents:
         try:
