@@ -173,3 +173,21 @@ def test_an_edit_from_before_the_rule_needs_someone_else_too(strict, open_runtim
 def test_a_separate_approver_needs_to_know_who_asks(strict, named):
     denied = strict[0].call("pay", {"cents": 1}, role="operator", **named)
     assert (denied.status, "`user` or `by`" in denied.content) == ("denied", True)
+
+
+@pytest.mark.parametrize("other", [{"owner": "zenith"}, {"owner": None}, {"owner": "acme", "name": "sales"}])
+def test_a_call_does_not_go_on_with_an_agent_of_another_owner_or_name(open_runtime, other):
+    runtime, ann, bob = open_runtime(), Account(), Account()
+    run = approved(runtime, own := desk(runtime, ann, owner="acme"))
+    with pytest.raises(ConfigError, match="belongs to"):
+        runtime.resume(run, agent=desk(runtime, bob, **other))
+    assert (runtime.resume(run, agent=own).status, ann.paid, bob.paid) == ("completed", [5], [])
+
+
+def test_an_agent_neither_cancels_nor_returns_another_owners_run(open_runtime):
+    runtime = open_runtime()
+    acme, zenith = (desk(runtime, Account(), owner=owner) for owner in ("acme", "zenith"))
+    run = runtime.call("pay", {"cents": 5}, agent=acme).run_id
+    with pytest.raises(ConfigError, match="another owner: this agent works for 'zenith'"):
+        zenith.cancel(run)
+    assert (runtime.get_run(run).status, acme.cancel(run).status) == ("paused", "cancelled")

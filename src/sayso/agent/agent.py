@@ -1,5 +1,6 @@
 """An agent: a model, its instructions, and the tools that it may call."""
 
+import asyncio
 import copy
 import re
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
@@ -29,7 +30,7 @@ from sayso.core.threads import blocking
 from sayso.core.values import Caller, Context, Tier, require_text, seconds
 from sayso.models import open_model, provider_of
 from sayso.runtime import Profile, Runtime
-from sayso.runtime.agents import UNNAMED
+from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.direct import run_key
 from sayso.runtime.profile import Supply, supplies
 from sayso.runtime.scope import Scope, visible
@@ -259,10 +260,7 @@ class Agent:
 
     async def _go_on(self, run_id: str, updates: Outbox | None = None) -> Run:
         state = (await self.runtime.store.open(run_id)).state
-        if state.start.caller.agent != self.name or state.start.caller.owner != self.owner:
-            whose = f"the agent {state.start.caller.agent!r}" if state.start.caller.agent else "no agent"
-            if not state.erased:
-                raise ConfigError(f"The run {run_id} belongs to {whose}; this is {self.name!r}, or has another owner.")
+        require_own_run(self.profile, state)
         if not self._is_named and self.runtime.agents.is_another(state.start, self._instance):
             raise ConfigError(f"The run {run_id} belongs to another agent that has no name. Give each a `name=`.")
         if state.start.model is None:
@@ -303,6 +301,8 @@ class Agent:
 
     async def acancel(self, run_id: str) -> Run:
         """Stops a run, whichever process has it. Every call gets a result, so its conversation can go on."""
+        if self.owner is not None:
+            require_same_owner(self.profile, await asyncio.to_thread(self.runtime.store.state, run_id))
         return await self.runtime.acancel(run_id)
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Update, None]:

@@ -13,6 +13,7 @@ from sayso.core.errors import ConfigError, nearest
 from sayso.core.events import RunStarted
 from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
+from sayso.core.state import RunState
 from sayso.runtime.profile import HasProfile, Profile
 
 UNNAMED = "agent"
@@ -97,6 +98,21 @@ class AgentRegistry:
         """Whether a different unnamed agent of this runtime started the run. After a restart, nothing can tell."""
         theirs = start.agent_instance or ""
         return instance is not None and theirs.startswith(f"{self._id} ") and theirs != instance
+
+
+def require_own_run(profile: Profile, state: RunState) -> None:
+    """Raises ConfigError unless the run is of an agent with this name and owner. An erased run is nobody's."""
+    caller = state.start.caller
+    if caller.agent != profile.name and not state.erased:
+        whose = f"the agent {caller.agent!r}" if caller.agent else "no agent"
+        raise ConfigError(f"The run {state.id} belongs to {whose}, and this is {profile.name!r}.")
+    require_same_owner(profile, state)
+
+
+def require_same_owner(profile: Profile, state: RunState) -> None:
+    if state.start.caller.owner != profile.owner and not state.erased:
+        mine = "has none" if profile.owner is None else f"works for {profile.owner!r}"
+        raise ConfigError(f"The run {state.id} belongs to another owner: this agent {mine}.")
 
 
 def _are_alike(one: Profile, other: Profile) -> bool:

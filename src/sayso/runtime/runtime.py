@@ -23,7 +23,7 @@ from sayso.core.values import Context, Tier, moment, now, require_text, run_id_o
 from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
-from sayso.runtime.agents import AgentRegistry
+from sayso.runtime.agents import AgentRegistry, require_own_run
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.credentials import database_passwords
 from sayso.runtime.profile import HasProfile, Profile, Supply
@@ -139,12 +139,13 @@ class Runtime(Closing):
         """Goes on with a call that was made outside an agent's loop. For an agent's run, use `Agent.resume`."""
         state = (await self.store.open(run_id)).state
         if state.start.model:
-            raise ConfigError(
-                f"The run {run_id} is the agent {state.start.caller.agent!r}'s. Resume it with that agent."
-            )
+            name = state.start.caller.agent
+            raise ConfigError(f"The run {run_id} belongs to the agent {name!r}. Call `agent.resume` on that agent.")
         if not state.status.ended:
             caller, tool = state.start.caller, state.turn[0].tool
-            if agent is None and state.start.of_agent:
+            if agent is not None:
+                require_own_run(agent.profile, state)
+            elif state.start.of_agent:
                 agent = self.agents.of_run(run_id, state.start)
             profile = self._profile(agent or caller.agent, tool)
             journal = await self.store.claim(run_id)
