@@ -125,6 +125,26 @@ def test_spelling_and_generated_defaults_make_no_other_call(open_runtime, gated)
     assert make("5", "2027-01-04T12:00:00Z", ["a", "b"]).earlier_attempt is None
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"amount": "1e999999999999999"}, {"amount": "10e999999999999998"}),
+        ({"amount": "1e-999999999999999"}, {"amount": "1.0e-999999999999999"}),
+        ({"at": "0001-01-01T00:00:00+14:00"}, {"at": "0001-01-01T01:00:00+15:00"}),
+        ({"at": "9999-12-31T23:00:00-14:00"}, {"at": "9999-12-31T22:00:00-15:00"}),
+    ],
+)
+def test_extreme_decimals_and_times_are_matched_too(tmp_path, first, second):
+    @tool(severity="mutating-recoverable")
+    def book(amount: Decimal | None = None, at: datetime | None = None) -> None:
+        """Book."""
+        raise OSError
+
+    with Runtime(tmp_path / "store.db", tools=[book]) as runtime:
+        made, again = (runtime.call("book", arguments, role="editor") for arguments in (first, second))
+    assert (made.uncertain, again.earlier_attempt) == (True, made.id)
+
+
 def test_an_approval_covers_only_the_earlier_calls_that_were_shown(open_runtime):
     bank = Bank(OSError(), OSError())
     first = pay(runtime := open_runtime(tools=[bank.pay]))

@@ -140,6 +140,21 @@ def test_kept_runs_go_on_but_a_person_settles_what_was_approved(start, back_up, 
     assert shop.done[1:] == [("refund", "A", 1)]
 
 
+@pytest.mark.parametrize("happened", [True, False])
+def test_an_equal_call_is_shown_with_the_one_that_may_have_run_until_that_is_settled(start, back_up, happened):
+    def ask():
+        return runtime.call("refund", {"order": "A", "cents": 1}, role="operator")
+
+    waiting = approved(runtime := start())
+    restore = back_up()
+    runtime.resume(waiting.run_id)
+    restore()
+    runtime.admin.acknowledge_restore()
+    assert ask().earlier_attempt == waiting.id
+    runtime.resolve(waiting.id, happened=happened, by="dana")
+    assert ask().earlier_attempt is None
+
+
 def test_a_run_that_had_failed_in_an_outage_is_not_resumed_a_second_time(start, back_up, shop):
     runtime, turns = start(), [call("add_note", text="a"), "Done"]
     failed = scripted(runtime, [shop], ModelUnavailable("Overloaded.")).run("Note")

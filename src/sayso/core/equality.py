@@ -1,5 +1,7 @@
 """When two calls are equal."""
 
+import hmac
+
 from sayso.core.json import Json, fingerprint
 from sayso.core.values import Caller
 
@@ -13,6 +15,11 @@ def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) 
     else:
         who = ["agent", caller.agent or ""]
     return fingerprint(caller.owner, who, _whole_numbers(subject), tool, _whole_numbers(arguments))
+
+
+def keyed(key: bytes, call_fingerprint: str) -> str:
+    """A call's fingerprint as it is stored. Without the key, no guess at its arguments can be tested on it."""
+    return hmac.digest(key, call_fingerprint.encode(), "sha256")[:16].hex()
 
 
 def _whole_numbers(value: Json) -> Json:

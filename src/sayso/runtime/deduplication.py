@@ -4,16 +4,15 @@ Every caller's writes pass through here. `store.writes` keeps the record.
 """
 
 import asyncio
-import hmac
 import weakref
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
 
 from sayso.core.calls import CallState
-from sayso.core.equality import call_fingerprint
+from sayso.core.equality import call_fingerprint, keyed
 from sayso.core.errors import InvalidArguments
 from sayso.core.json import Json, as_text, dumps
 from sayso.core.operation import Arguments
@@ -23,7 +22,10 @@ from sayso.policy import Verdict
 from sayso.runtime.scope import Scope, Stop
 from sayso.runtime.toolbox import Governed, Toolbox
 from sayso.store import Store, writes
-from sayso.store.writes import Earlier, Write
+from sayso.store.writes import EarlierWrites, Write
+
+_UNROUNDED = Context(prec=MAX_PREC, Emin=MIN_EMIN, Emax=MAX_EMAX, traps=[])
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 _queues: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -39,13 +41,14 @@ def describe(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, ar
     fingerprint = as_sent = call_fingerprint(start.caller, start.subject, call.tool, values)
     if values != arguments.json:
         as_sent = call_fingerprint(start.caller, start.subject, call.tool, arguments.json)
+    key = toolbox.config.hash_key
     return Write(
         call=call.id,
         tool=call.tool,
         owner=start.caller.owner,
         user=start.caller.user,
-        fingerprint=as_sent,
-        digest=hmac.digest(toolbox.config.hash_key, fingerprint.encode(), "sha256")[:16].hex(),
+        digest=keyed(key, fingerprint),
+        digests_as_sent=(keyed(key, as_sent), as_sent),
         conversation=state.conversation_id or (root if start.model else None),
         root=root,
         model_turn=state.model_turn,
@@ -70,9 +73,9 @@ def _by_value(json: Json, value: object) -> Json:
     if json is value:
         return json
     if isinstance(value, Decimal):
-        return f"{value:f}".rstrip("0").rstrip(".") if "." in f"{value:f}" else f"{value:f}"
+        return str(value.normalize(_UNROUNDED))
     if isinstance(value, datetime) and value.tzinfo:
-        return value.astimezone(UTC).isoformat()
+        return str(value - _EPOCH)  # the first and last years cannot always be written in UTC
     if isinstance(json, dict):
         fields = value if isinstance(value, Mapping) else {name: getattr(value, name, None) for name in json}
         return {name: _by_value(item, fields.get(name)) for name, item in json.items()}
@@ -83,11 +86,11 @@ def _by_value(json: Json, value: object) -> Json:
     return json
 
 
-async def look_back(store: Store, write: Write) -> Earlier:
+async def look_back(store: Store, write: Write) -> EarlierWrites:
     return (await store.db.aread(partial(writes.look_back, write=write)))[0]
 
 
-def reasons_to_ask(earlier: Earlier) -> list[Verdict]:
+def reasons_to_ask(earlier: EarlierWrites) -> list[Verdict]:
     """Why these earlier calls make a write need approval."""
     reasons = []
     if earlier.equal:

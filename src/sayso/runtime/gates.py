@@ -22,8 +22,7 @@ from sayso.runtime.addresses import was_given
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
 from sayso.store.waiting_callers import has_waiting_call
-from sayso.store.writes import Earlier as EarlierWrites
-from sayso.store.writes import Write
+from sayso.store.writes import EarlierWrites, Write
 
 _NO_WRITES = EarlierWrites()
 

@@ -10,7 +10,7 @@ from sayso.core.status import CallStatus, Decision, RunStatus
 from sayso.core.values import require_text
 from sayso.runtime import owning
 from sayso.runtime.recovery import lost
-from sayso.store import Store, worklog
+from sayso.store import Store, worklog, writes
 from sayso.store.driver import Sql
 from sayso.store.witness import RESTORE
 
@@ -36,7 +36,7 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
     runs, unknown = await store.db.aread(worklog.open_runs), []
     for run_id in runs:
         with suppress(DamagedRun):  # which cannot go on in any case
-            unknown += await _doubt_cleared_calls(store, run_id)
+            unknown += await _mark_cleared_calls_unknown(store, run_id)
     for run_id in () if keep_open_runs else runs:
         await owning.cancel(store, run_id, by)
     done = Acknowledgement(loss, [] if keep_open_runs else runs, runs if keep_open_runs else [], unknown)
@@ -51,16 +51,27 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
     return done
 
 
-async def _doubt_cleared_calls(store: Store, run_id: str) -> list[str]:
+async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
+    """Returns the ids of the run's calls that were cleared to run, and so may have."""
     journal = await owning.claim_when_free(store, run_id)
+    state = journal.state
     cleared = [
         call
-        for call in journal.state.open_calls
+        for call in state.open_calls
         if call.status is CallStatus.QUEUED and call.decided and call.decided.decision in _LETS_IT_RUN
     ]
-    for call in cleared:
-        journal.add(lost(call, "The store was restored to a time when this call was about to run"))
-    if cleared and journal.state.status is RunStatus.RUNNING:
-        journal.add(RunMoved(status=RunStatus.PAUSED))
-    await journal.commit(release=True, retry_ms=1)
+
+    def add_writes(sql: Sql) -> None:
+        for call in cleared:
+            writes.add_from_log(sql, state, call, state.conversation_id, store.hash_key(sql))
+
+    try:
+        if cleared:
+            await store.db.awrite(add_writes)  # first, as the events below update these rows
+        for call in cleared:
+            journal.add(lost(call, "The store was restored to a time when this call was about to run"))
+        if cleared and state.status is RunStatus.RUNNING:
+            journal.add(RunMoved(status=RunStatus.PAUSED))
+    finally:
+        await journal.commit(release=True, retry_ms=1)
     return [call.id for call in cleared]

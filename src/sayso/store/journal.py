@@ -190,8 +190,11 @@ class Journal:
                 writes.begin(sql, proposal.write, event.idempotency_key or event.call)
         elif isinstance(event, Ended) and event.repeats and (turn := state.model_turn):
             writes.note_refusal(sql, event.repeats, turn.reply)
-        elif event.call and (started := state.calls[event.call].started) and started.severity is not Severity.READ_ONLY:
-            writes.follow(sql, started, event)
+        elif call := state.calls.get(event.call):
+            # After a restore, a call can be lost although no start is on record.
+            is_write = call.started.severity is not Severity.READ_ONLY if call.started else call.was_lost
+            if is_write:
+                writes.follow(sql, call, event)
         is_new = isinstance(event, Ended) or (isinstance(event, Marked) and not event.inherited)
         if is_new and (untrusted := getattr(event, "untrusted", None)) and state.conversation_id:
             conversations.note_seen(sql, state.conversation_id, conversations.Seen(untrusted))

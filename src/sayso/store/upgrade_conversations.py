@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from sayso.core.conversation import Conversation
-from sayso.core.equality import call_fingerprint
 from sayso.core.errors import StoreError
 from sayso.core.events import RunStarted
 from sayso.core.json import loads
@@ -98,21 +97,8 @@ def _add_writes(sql: Sql, state: RunState) -> None:
         ended = call.ended
         # Format 1 had no doubt about an idempotent tool that raised.
         raised = ended is not None and call.status is CallStatus.FAILED and not ended.unchanged and bool(ended.error)
-        if call.started and call.may_have_acted and (raised or not call.status.settled):
-            fingerprint = call_fingerprint(start.caller, start.subject, call.tool, call.started.arguments)
-            write = writes.Write(
-                call=call.id,
-                tool=call.tool,
-                owner=start.caller.owner,
-                user=start.caller.user,
-                fingerprint=fingerprint,
-                digest=fingerprint,  # a store is also opened by auditors, who have no key
-                conversation=threads[0] if threads else root if start.model else None,
-                root=root,
-                model_turn=None,
-                idempotent=call.started.idempotent,
-                may_repeat=True,
-            )
-            writes.begin(sql, write, call.id)
+        if call.may_have_acted and (raised or not call.status.settled):
+            # With no key: a store is also opened by auditors, who have none.
+            writes.add_from_log(sql, state, call, threads[0] if threads else None, key=None)
             if latest := ended or (call.asked if call.status is CallStatus.PENDING else None):
-                writes.follow(sql, call.started, latest.but(doubt=True) if raised else latest)
+                writes.follow(sql, call, latest.but(doubt=True) if raised else latest)

@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from sayso.core.calls import CallState
 from sayso.core.conversation import ModelTurn
-from sayso.core.events import Decided, Ended, Event, Started
+from sayso.core.equality import call_fingerprint, keyed
+from sayso.core.events import Decided, Ended, Event
+from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import now, run_id_of
 from sayso.store import clock
@@ -37,22 +40,22 @@ class Write:
     tool: str
     owner: str | None
     user: str | None
-    fingerprint: str
-    """What a row from format 1 has for a digest: it has no key, and decimals, times and sets are as they were sent."""
     digest: str
     """A keyed hash that is the same for equal calls."""
+    digests_as_sent: tuple[str, ...] = ()
+    """What `add_from_log` would give an equal call. Without the tool, it cannot respell decimals, times and sets."""
     conversation: str | None
     """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
     root: str
     """Its outermost run."""
-    model_turn: ModelTurn | None
-    idempotent: bool
-    may_repeat: bool
+    model_turn: ModelTurn | None = None
+    idempotent: bool = False
+    may_repeat: bool = True
     """It is never taken for a repeat of a successful write."""
 
 
 @dataclass(frozen=True, slots=True)
-class Earlier:
+class EarlierWrites:
     """The earlier calls that bear on a write, by their ids."""
 
     equal: tuple[str, ...] = ()
@@ -85,13 +88,13 @@ class _Row(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
-_NEARBY = f"{_SELECT} WHERE digest IN (?, ?) AND status <> 'ok' UNION ALL {_SELECT} WHERE conversation = ?"
+_NEARBY = f"{_SELECT} WHERE digest IN ({{}}) AND status <> 'ok' UNION ALL {_SELECT} WHERE conversation = ?"
 
 
-def look_back(sql: Sql, write: Write) -> tuple[Earlier, str | None]:
+def look_back(sql: Sql, write: Write) -> tuple[EarlierWrites, str | None]:
     """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
-    digests = write.digest, write.fingerprint
-    found = sql.execute(_NEARBY, (*digests, write.conversation)).fetchall()
+    digests = write.digest, *write.digests_as_sent
+    found = sql.execute(_NEARBY.format(", ".join("?" * len(digests))), (*digests, write.conversation)).fetchall()
     equal: list[_Row] = []
     others: list[_Row] = []
     repeats = running = None
@@ -110,9 +113,9 @@ def look_back(sql: Sql, write: Write) -> tuple[Earlier, str | None]:
         elif not row.reported:
             others.append(row)
     if write.idempotent and equal:
-        return Earlier(idempotency_key=equal[0].idempotency_key), running
+        return EarlierWrites(idempotency_key=equal[0].idempotency_key), running
     ids = tuple(row.call for row in equal if row.call != write.call)
-    return Earlier(ids, tuple(row.call for row in others if row.call != write.call), repeats), running
+    return EarlierWrites(ids, tuple(row.call for row in others if row.call != write.call), repeats), running
 
 
 def _is_attended(sql: Sql, call: str) -> bool:
@@ -170,11 +173,27 @@ def begin(sql: Sql, write: Write, idempotency_key: str) -> None:
     )
 
 
-def follow(sql: Sql, started: Started, event: Event) -> None:
+def add_from_log(sql: Sql, state: RunState, call: CallState, conversation: str | None, key: bytes | None) -> None:
+    """Records a write that may have begun and has no row, as after a migration or a restore."""
+    start, root = state.start, state.start.root or state.id
+    fingerprint = call_fingerprint(start.caller, start.subject, call.tool, call.arguments)
+    write = Write(
+        call=call.id,
+        tool=call.tool,
+        owner=start.caller.owner,
+        user=start.caller.user,
+        digest=keyed(key, fingerprint) if key else fingerprint,
+        conversation=conversation or (root if start.model else None),
+        root=root,
+    )
+    begin(sql, write, call.idempotency_key)
+
+
+def follow(sql: Sql, state: CallState, event: Event) -> None:
     """Updates a write's row for an event that comes after its start."""
-    call = event.call
+    call = state.id
     if event.status is CallStatus.OK:
-        _succeed(sql, started, event.at)
+        _succeed(sql, state, event.at)
     elif event.status is CallStatus.UNKNOWN:
         sql.execute("UPDATE writes SET status = 'unknown' WHERE call = ?", (call,))
     elif event.status is CallStatus.PENDING:
@@ -191,14 +210,17 @@ def follow(sql: Sql, started: Started, event: Event) -> None:
         sql.execute("UPDATE writes SET status = 'uncertain', expires = ? WHERE call = ?", (now() + UNCERTAIN_MS, call))
 
 
-def _succeed(sql: Sql, started: Started, at: int) -> None:
-    if started.idempotent:  # one success answers for every attempt under its key
-        key = started.idempotency_key or started.call
-        sql.execute("DELETE FROM writes WHERE status <> 'ok' AND idempotency_key = ?", (key,))
+def _succeed(sql: Sql, call: CallState, at: int) -> None:
+    if call.started and call.started.idempotent:  # one success answers for every attempt under its key
+        sql.execute(
+            "DELETE FROM writes WHERE status <> 'ok' AND idempotency_key = ?"
+            " AND digest IN (SELECT digest FROM writes WHERE call IN (?, ?))",  # so that the index is used
+            (call.idempotency_key, call.id, call.idempotency_key),
+        )
         return
     keep = "UPDATE writes SET status = 'ok', expires = ? WHERE call = ? AND message IS NOT NULL"
-    if not sql.execute(keep, (at + REPEAT_MS, started.call)).rowcount:
-        sql.execute("DELETE FROM writes WHERE call = ?", (started.call,))
+    if not sql.execute(keep, (at + REPEAT_MS, call.id)).rowcount:
+        sql.execute("DELETE FROM writes WHERE call = ?", (call.id,))
 
 
 def leave_conversation(sql: Sql, conversation_id: str) -> None:
