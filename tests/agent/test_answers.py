@@ -72,6 +72,7 @@ def test_a_call_left_in_the_text_is_no_answer(text):
     "text",
     [
         "I called refund, and it worked.",
+        "It prints <function refund at 0x7f3a>, because the brackets are missing.",
         "Qwen wraps its calls in a <tool_call> tag.",
         f"Write `<tool_call>` and then refund, like this:\n```\n<tool_call>{CALL}</tool_call>\n```",
         '{"name": "Ada", "arguments": []}',

@@ -11,7 +11,7 @@ from sayso.agent import history as fitting
 from sayso.core.errors import ContextTooLong
 from sayso.core.messages import ToolMessage
 from sayso.core.values import new_id
-from sayso.store import history
+from sayso.store import damage, history
 from sayso.testing import call
 from tests.agent.small_model import SmallModel, page, reader
 from tests.cli import model_server
@@ -46,6 +46,16 @@ def test_then_the_oldest_turns_are_dropped_whole(runtime):
     talk(reader(runtime, model), *prompts)
     kept = model.texts[::2]
     assert 3 < len(kept) < 12 and kept == prompts[-len(kept) :]
+
+
+def test_an_agent_without_tools_is_offered_none_after_a_cut(runtime):
+    """Many models refuse any request that has tools."""
+
+    def answer(request):
+        assert not request.tools
+        return "ok"
+
+    talk(Agent(SmallModel(2000, answer), name="chat", runtime=runtime), *[f"{n} {'y' * 500}" for n in range(15)])
 
 
 def test_a_413_from_a_real_server_is_an_overflow(runtime):
@@ -179,13 +189,13 @@ def test_a_long_conversation_sends_and_reads_no_more_as_it_grows(runtime, monkey
     """The short form of benchmarks/conversation.py."""
     monkeypatch.setattr(history, "RUNS_REMEMBERED", 20)
     monkeypatch.setattr(history, "RUNS_FORGOTTEN_AT_ONCE", 5)
-    fold, read = history.fold, []
+    fold, read = damage.fold, []
 
     def counted(entries):
         read[-1] += sum(len(entry.data) for entry in entries)
         return fold(entries)
 
-    monkeypatch.setattr(history, "fold", counted)
+    monkeypatch.setattr(damage, "fold", counted)
     agent = reader(runtime, model := SmallModel(limit))
     for prompt in reads(60, 45_000):
         read.append(0)

@@ -5,6 +5,7 @@ import pytest
 from sayso import tool
 from sayso.core.errors import ModelError, ModelUnavailable
 from sayso.core.messages import Reply, UserMessage
+from sayso.models.reader import TOKEN_LIMIT
 from sayso.testing import call
 from tests.kit import scripted
 
@@ -26,7 +27,7 @@ def next_request(runtime):
     [
         ("cancelled", REFUND, "stopped"),
         ("paused", REFUND, "waits for someone"),
-        ("failed", ModelError("No."), "failed"),
+        ("failed", Reply("Well", cut_off=TOKEN_LIMIT), "failed"),
         ("failed", ModelUnavailable("Overloaded."), "failed"),
     ],
 )
@@ -52,7 +53,15 @@ def test_a_queued_message_that_no_worker_takes(runtime, monkeypatch):
     assert MAIL not in next_request(runtime)
 
 
-@pytest.mark.parametrize("refusal", [FILTERED, ModelError("answered 400: The response was filtered.")])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        FILTERED,
+        Reply(cut_off="the provider stopped it (SAFETY)"),
+        ModelError("answered 400: The response was filtered."),
+        ModelError("answered 400: Content Exists Risk"),
+    ],
+)
 def test_nothing_that_a_filter_may_have_refused_is_sent_again(runtime, refusal):
     @tool(severity="read-only")
     def look() -> str:

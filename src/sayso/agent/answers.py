@@ -19,7 +19,7 @@ RETRIES = 2
 
 _FENCE = r"(?ms)^[ \t]*```[ \t]*+(\w*)[ \t]*\r?$(.*?)(?:^[ \t]*```|\Z)"
 _CALL_MARKUP = (
-    r"<(?:\w{1,20}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|toolcall)>|<function[= ]|<invoke name="
+    r"<(?:\w{1,20}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|toolcall)>|<function(?:=| name=)|<invoke name="
     r"|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call\w{0,20})\|?>|<\uff5c(?:tool\u2581call|DSML)|\bto=functions\."
 )
 

@@ -1,13 +1,14 @@
 """What a model is told of a conversation's earlier runs. Only a request that was answered is repeated to it."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sayso.agent.steps import Step, steps_of
+from sayso.core.events import PRIVATE_ERROR
 from sayso.core.messages import Message, Reply, ToolMessage, UserMessage
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
+from sayso.models.reader import TOKEN_LIMIT
 
 CALLS_LISTED = 20
 _WHY_LEFT_OUT = {
@@ -16,7 +17,6 @@ _WHY_LEFT_OUT = {
     RunStatus.PAUSED: "the work on it waits for someone, and goes on separately",
     RunStatus.RUNNING: "it is handled separately",
 }
-_FILTERED = r"(?i)filter|refus|usage policy"
 _CLOSING = "[That message is closed here. I will act only on what the user says next.]"
 
 
@@ -31,9 +31,16 @@ def told_of(state: RunState) -> list[Step]:
     if state.reply and state.reply.cut_off:
         steps.pop()  # none of its calls ran
     steps = [step for step in steps if step.calls]
-    if steps and not state.retryable and re.search(_FILTERED, state.error or ""):
-        steps[-1].withheld = True  # these results may be what the filter refused
+    if steps and _was_refused(state):
+        steps[-1].withheld = True  # these results may be the cause, and would then fail every later turn
     return _closed(_WHY_LEFT_OUT[state.status], steps)
+
+
+def _was_refused(state: RunState) -> bool:
+    """Whether the provider refused the run's last request, or stopped the reply to it. Each has its own words."""
+    if state.reply and state.reply.cut_off:
+        return state.reply.cut_off != TOKEN_LIMIT
+    return state.public_error == PRIVATE_ERROR and not state.retryable
 
 
 def _closed(why: str, steps: list[Step], more: str = "") -> list[Step]:

@@ -108,7 +108,7 @@ class History:
             mark = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
             part = _Part(conversation.told_of(run.state), run.turn, mark, run.turn < self._cut.whole_from)
             self._earlier.append(part.render(self._budget))
-            self._needs_paging = self._needs_paging or run.state.paged or part.is_short
+            self._needs_paging = self._needs_paging or run.state.paged or run.lacks_results
             ids |= run.state.wire_ids
         scope.earlier_wire_ids = ids
         if agent.tool_search:

@@ -54,7 +54,8 @@ async def _find(scope: Scope, call_id: str) -> CallState:
         is_ours = partial(conversations.has_run, conversation_id=state.conversation_id, run_id=run_id)
         if run_id.isprintable() and await store.db.aread(is_ours):
             state = (await store.open(run_id)).state
-    if call_id not in state.calls or state.start.caller.user != scope.state.start.caller.user:
+    same_user = state.start.caller.user == scope.state.start.caller.user
+    if call_id not in state.calls or state.conversation_id != scope.state.conversation_id or not same_user:
         raise ToolError("This conversation has no call with that id.")
     return state.calls[call_id]
 

@@ -3,10 +3,12 @@
 Runs are numbered as they join, so their order does not depend on any clock. A run's conversation is in `runs.thread`.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from sayso.core.conversation import Conversation
-from sayso.core.events import RunStarted
+from sayso.core.errors import DamagedRun
+from sayso.core.events import Prompted, RunStarted
 from sayso.core.values import now
 from sayso.store import clock, writes
 from sayso.store.driver import Sql
@@ -152,12 +154,16 @@ def of_user(sql: Sql, owner: str | None, agent: str, user: str, limit: int = 50)
 def first_message(sql: Sql, conversation_id: str) -> str:
     """The earliest message that the conversation still has, as a title for it. Empty if there is none."""
     rows = sql.execute(
-        f"SELECT {COLUMNS} FROM events WHERE type = 'prompted' AND run = (SELECT r.id FROM conversations c CROSS JOIN"
-        " runs r WHERE c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn ORDER BY r.turn LIMIT 1)"
-        " ORDER BY seq LIMIT 1",
+        f"SELECT {COLUMNS} FROM events WHERE (seq = 1 OR type = 'prompted') AND run = (SELECT r.id FROM conversations c"
+        " CROSS JOIN runs r WHERE c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn ORDER BY r.turn LIMIT 1)"
+        " ORDER BY seq LIMIT 2",
         (conversation_id,),
     ).fetchall()
-    return str((Entry._make(rows[0]).to_json()["data"] or {}).get("text", "")) if rows else ""
+    with suppress(DamagedRun):
+        match [Entry._make(row).event for row in rows]:
+            case [RunStarted(conversation=str(key)) as start, Prompted() as prompted]:
+                return prompted.text if Conversation.of_agent(start.caller, key).id == conversation_id else ""
+    return ""
 
 
 def forget_erased(sql: Sql, conversation_ids: set[str]) -> None:

@@ -10,9 +10,9 @@ from sayso.core.errors import DamagedRun
 from sayso.core.events import Ended
 from sayso.core.json import dumps, loads
 from sayso.core.state import RunState
-from sayso.store import damage
+from sayso.store.damage import StoredRun, read_state
 from sayso.store.driver import Sql
-from sayso.store.entries import Entry, digest_of, fold
+from sayso.store.entries import Entry, digest_of
 
 RUNS_REMEMBERED = 100
 RUNS_FORGOTTEN_AT_ONCE = 25
@@ -37,6 +37,8 @@ class Cut:
 class EarlierRun:
     turn: int
     state: RunState
+    lacks_results: bool
+    """Its large results were not read, and notes stand in their place."""
 
 
 def turn_range(sql: Sql, conversation_id: str, run_id: str) -> tuple[int, int]:
@@ -66,44 +68,43 @@ def earlier_runs(
     first, own = turns
     oldest = (own - RUNS_REMEMBERED - 1) // RUNS_FORGOTTEN_AT_ONCE * RUNS_FORGOTTEN_AT_ONCE + 1
     first = max(first, oldest, cut.kept_from, own - (window or own))
-    runs, read, whole_from = [], 0, cut.whole_from
-    within_half = own - 1
-    for turn, run_id, entries, stored, has_large in _without_large_results(sql, conversation_id, first, own):
-        state = None
-        if has_large and turn >= whole_from and read > WHOLE_BYTES:
-            whole_from = within_half
-        if has_large and turn >= whole_from:
-            entries = _entries(sql, run_id)
-            read += sum(len(entry.data or "") for entry in entries)
-        within_half = turn if read <= WHOLE_BYTES // 2 else within_half
-        with suppress(DamagedRun):
-            state = fold(entries) if entries and len(entries) >= stored else None
-        runs.append(EarlierRun(turn, state or damage.read_state(sql, run_id)))
+    runs, bytes_read, whole_from = [], 0, cut.whole_from
+    next_whole_from = own - 1  # a new cut leaves half the allowance free, so that it holds for many turns
+    for turn, stored, lacks_results in _without_large_results(sql, conversation_id, first, own):
+        if lacks_results and turn >= whole_from and bytes_read > WHOLE_BYTES:
+            whole_from = next_whole_from
+        if lacks_results and turn >= whole_from:
+            stored, lacks_results = StoredRun.read(sql, stored.id), False
+            bytes_read += sum(len(entry.data or "") for entry in stored.entries)
+        if bytes_read <= WHOLE_BYTES // 2:
+            next_whole_from = turn
+        try:
+            state = stored.fold()
+        except DamagedRun:
+            state = read_state(sql, stored.id)
+        # Anyone who can write to the database can change `runs.thread`, so the run's own first event decides.
+        if state.conversation_id == conversation_id or (state.damaged and state.conversation_id is None):
+            runs.append(EarlierRun(turn, state, lacks_results))
     return runs[::-1], Cut(cut.kept_from, whole_from)
-
-
-def _entries(sql: Sql, run_id: str) -> list[Entry]:
-    query = f"SELECT {', '.join(Entry._fields)} FROM events WHERE run = ? ORDER BY seq"
-    return list(map(Entry._make, sql.execute(query, (run_id,)).fetchall()))
 
 
 def _without_large_results(
     sql: Sql, conversation_id: str, first: int, own: int
-) -> Iterator[tuple[int, str, list[Entry], int, bool]]:
-    """Each run's turn, id, entries, their number as the run has it, and whether a result was left out. Newest first."""
+) -> Iterator[tuple[int, StoredRun, bool]]:
+    """Each run's turn, the run, and whether a result was left out of it. Newest first."""
     rows = sql.execute(
         "SELECT r.turn, r.id, r.seq, e.seq, e.at, e.type, e.call, e.tool, e.status,"
         f" CASE WHEN {_LARGE} THEN '' ELSE e.data END, CASE WHEN {_LARGE} THEN NULL ELSE e.digest END"
         f" FROM runs r LEFT JOIN events e ON e.run = r.id WHERE {EARLIER} ORDER BY r.turn DESC, e.seq",
         (conversation_id, first, own),
     )
-    for (turn, run_id, stored), group in groupby(rows.fetchall(), lambda row: row[:3]):
+    for (turn, run_id, length), group in groupby(rows.fetchall(), lambda row: row[:3]):
         entries = [Entry._make((run_id, *row[3:], b"")) for row in group if row[3] is not None]
         large = [index for index, entry in enumerate(entries) if entry.type == Ended.kind and not entry.digest]
         for index in large:
             data = dumps({"content": left_out(entries[index].call)})
             entries[index] = entries[index]._replace(data=data, digest=digest_of(data))
-        yield turn, run_id, entries, stored, bool(large)
+        yield turn, StoredRun(run_id, entries, length), bool(large)
 
 
 def tools_used(sql: Sql, conversation_id: str, turns: tuple[int, int], search: str) -> Iterator[str]:

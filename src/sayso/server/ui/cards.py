@@ -143,9 +143,10 @@ def history_of(site: Site, visitor: Visitor, card: Card) -> History:
         if not (visitor.may_read(outer) or visitor.has_agent_of(outer)):
             break
         runs.insert(0, (outermost := outer, parent))
-    earlier = _earlier_runs(site, outermost.id)
+    earlier = _earlier_runs(site, outermost)
     for state in map(site.store.state, earlier[:EARLIER_RUNS_SHOWN]):
-        if visitor.may_read(state) or visitor.has_agent_of(state):
+        is_visible = visitor.may_read(state) or visitor.has_agent_of(state)
+        if is_visible and state.conversation_id == outermost.conversation_id:
             runs.insert(0, (state, ""))
     steps = [step for run, until in runs for step in _steps(visitor, run, until)]
     return History(
@@ -153,11 +154,12 @@ def history_of(site: Site, visitor: Visitor, card: Card) -> History:
     )
 
 
-def _earlier_runs(site: Site, run_id: str) -> list[str]:
+def _earlier_runs(site: Site, state: RunState) -> list[str]:
     """The runs before this one in its conversation, latest first."""
+    if not state.conversation_id:
+        return []
     with site.store.db.connection() as sql:
-        [(thread,)] = sql.execute("SELECT thread FROM runs WHERE id = ?", (run_id,)).fetchall()
-        return conversations.run_ids(sql, thread, before=run_id, limit=EARLIER_RUNS_SHOWN + 1) if thread else []
+        return conversations.run_ids(sql, state.conversation_id, before=state.id, limit=EARLIER_RUNS_SHOWN + 1)
 
 
 def _prompt(state: RunState) -> Said | None:
