@@ -163,3 +163,14 @@ def test_a_stray_character_is_named(line, told):
     Path("sayso.toml").write_text(line, "utf-8")
     with pytest.raises(ConfigError, match=told):
         load()
+
+
+def test_an_agent_that_another_process_removed_is_gone_here_too():
+    loaded(CLEAN)
+    with load() as server, load() as command:
+        command.agents.save("temp", {"role": "editor", "tools": ["shop.*"]})
+        arguments = {"order": "A", "cents": 1}
+        assert server.runtime.call("shop.credit", arguments, agent="temp", user="u1").status == "ok"
+        command.agents.remove("temp")
+        with pytest.raises(ConfigError, match="no agent 'temp'"):
+            server.runtime.call("shop.credit", arguments, agent="temp", user="u1")

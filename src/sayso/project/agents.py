@@ -71,7 +71,7 @@ class Agents(Mapping[str, Agent]):
     def require_known(self, name: str) -> str:
         """Returns the name if it is among `known_names`. Raises NotFound."""
         if name not in self and not self._runtime.store.db.read(partial(removals.has_runs, agent=name)):
-            self[name]  # which raises, with the nearest name
+            raise self.not_found(name)
         return name
 
     def save(self, name: str, table: Table, *, by: str | None = None, version: str | None = None) -> None:
@@ -102,11 +102,16 @@ class Agents(Mapping[str, Agent]):
         """
         self._require_undeclared(name)
         if name not in self.stored and not self._has_leftovers(name):
-            self[name]  # which raises, with the nearest name
+            raise self.not_found(name)
         self._runtime.store.db.read(_expected(name, version).require)  # before any run is cancelled
         removal.remove_agent(self._runtime.store, name, by or system_user())
         self._runtime.agents.forget(name)
         self._made.pop(name, None)
+
+    def not_found(self, name: str) -> NoSuchAgent:
+        """The error for a name that is no agent's, with the nearest that is."""
+        known = f"The agents are {', '.join(self)}." if self else "Declare one as [agents.NAME] in sayso.toml."
+        return NoSuchAgent(f"There is no agent {name!r}.{nearest(name, self)} {known}")
 
     def _require_undeclared(self, name: str) -> None:
         if name in self.declared:
@@ -125,8 +130,9 @@ class Agents(Mapping[str, Agent]):
     def __getitem__(self, name: str) -> Agent:
         if name not in self.declared:
             if (table := self.stored.get(name)) is None:
-                known = f"The agents are {', '.join(self)}." if self else "Declare one as [agents.NAME] in sayso.toml."
-                raise NoSuchAgent(f"There is no agent {name!r}.{nearest(name, self)} {known}")
+                if self._made.pop(name, None):  # another process has removed it
+                    self._runtime.agents.forget(name)
+                raise self.not_found(name)
             if name not in self._made or self._made[name][0] != table:
                 with within(f"The stored agent {name!r}"):
                     self._made[name] = table, self._make(name, table)

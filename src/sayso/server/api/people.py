@@ -159,7 +159,7 @@ def list_tokens(site: TheSite, visitor: Admin) -> list[TokenView]:
 def create_token(site: TheSite, visitor: Admin, body: NewToken, request: Request) -> IssuedToken:
     """Makes a token."""
     if body.agent and body.agent not in site.project.agents:
-        site.project.agents[body.agent]  # which raises, with the nearest name
+        raise site.project.agents.not_found(body.agent)
     token, bearer = site.accounts.create_token(by=visitor.name, **body.model_dump())
     never_replay(request, f"The token {token.name!r} was made, and is never shown again. Revoke it and make another.")
     return IssuedToken(**vars(token), token=bearer)
