@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from sayso import Rule
 from sayso.core.messages import UserMessage
 from sayso.server.gateway import desk
 from sayso.server.gateway.marks import reset_mark, untrusted_mark
@@ -113,6 +114,13 @@ def test_a_frameworks_threads_keep_their_taint_doubt_and_waiting_calls(office, o
     assert office.framework(owner, None, f"waiting at {owner}", "refund", cents=5).told == "Done"
     assert office.bank.done == [waiting.id]
     assert office.framework("globex", "thread-reader", f"tainted at {owner}", "pay", cents=1).told == "Done"
+
+
+def test_a_frameworks_waiting_call_still_bears_on_its_thread(office):
+    office.runtime.approve((waiting := first_call(office, "thread-pending")).id, by="dana")
+    office.runtime.admin.set_rule(Rule(source="local", operation="refund", untrusted=True))
+    assert office.framework(None, None, "waiting at None", "refund", cents=5).told == "Done"
+    assert office.framework(None, waiting.user, "waiting at None", "pay", cents=1).waiting
 
 
 def test_a_gateway_token_keeps_its_mark(office):

@@ -27,23 +27,29 @@ class StoredRun(NamedTuple):
     id: str
     entries: list[Entry]
     length: int
+    conversation_id: str | None = None
+    """A framework's call from format 1 has this only in the listings."""
 
     @classmethod
     def read(cls, sql: Sql, run_id: str) -> "StoredRun":
         """Raises NotFound."""
-        listed = sql.execute("SELECT seq FROM runs WHERE id = ?", (run_id,)).fetchall()  # first, as a run only grows
+        # The row is read first, as a run only grows.
+        listed = sql.execute("SELECT seq, thread FROM runs WHERE id = ?", (run_id,)).fetchall()
+        length, conversation_id = listed[0] if listed else (0, None)
         try:
-            return cls(run_id, worklog.entries(sql, run_id), listed[0][0] if listed else 0)
+            return cls(run_id, worklog.entries(sql, run_id), length, conversation_id)
         except NotFound:
             if not listed:
                 raise
-            return cls(run_id, [], listed[0][0])
+            return cls(run_id, [], length)
 
     def fold(self) -> RunState:
         """Raises DamagedRun, also if the last events are gone: the run would do again what they recorded."""
         if not self.entries or len(self.entries) < self.length:
             raise DamagedRun(f"Events of {self.id} are missing. Run `sayso log verify`.")
-        return fold(self.entries)
+        state = fold(self.entries)
+        state.conversation_id = state.conversation_id or self.conversation_id
+        return state
 
 
 def read_state(sql: Sql, run_id: str) -> RunState:
