@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from sayso import Agent, ConfigError, Conflict, Context, OutcomeUnknown, Rule, Runtime, ToolError, tool
+from sayso.runtime.replay import replay
 from sayso.store import writes
 from sayso.store.verify import verify
 from sayso.testing import call
@@ -269,6 +270,17 @@ def test_two_waiting_turns_that_ask_for_one_refund_pay_once(runtime, order):
         runtime.approve(run.pending[0].id, by="dana")
     agent.resume(runs[0].id)
     assert (agent.resume(runs[1].id).pending[0].repeat, len(bank.keys)) == (True, 1)
+
+
+def test_a_replay_holds_a_destructive_repeat_unless_repeats_are_allowed(runtime):
+    def rules(**more):
+        return [Rule(source="local", operation="pay", requires_approval=False, **more)]
+
+    runtime.catalog.add([Bank(severity="destructive").pay])
+    runtime.admin.set_rule(*rules())
+    run = scripted(runtime, ["local"], call("pay", cents=1), call("pay", cents=1)).run("Pay")
+    assert (statuses(run), replay(runtime, rules()).changes) == (["ok", "pending"], [])
+    assert [change.after for change in replay(runtime, rules(repeats="allow")).changes] == ["allow"]
 
 
 def test_a_called_agent_shares_its_callers_writes(runtime):

@@ -188,6 +188,8 @@ class _Run:
             return verdict
         if asked_by == "doubt":
             return Verdict("ask", "doubt", "An earlier call of this tool may have taken effect.")
+        if asked_by == "repeat" and not (ruling.allows_repeats or ruling.idempotent):
+            return Verdict("ask", "repeat", "It repeats a call that had just succeeded.")
         exposed = ruling.severity is not Severity.READ_ONLY or asked_by == "untrusted"
         if self.untrusted and exposed and ruling.asks_after_untrusted:
             return Verdict("ask", "untrusted", "The conversation has read untrusted content.")
