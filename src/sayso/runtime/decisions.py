@@ -132,10 +132,8 @@ async def approve(
     await require_runnable((arguments := parse(edit)).json)
     if not waiting.asked.separate_approver:
         return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
-    summary, reason = (
-        plain_summary(call.tool, arguments.json),
-        f"{by} edited this call, so someone else must approve it.",
-    )
+    summary = plain_summary(call.tool, arguments.json)
+    reason = f"{by} edited this call, so someone else must approve it."
     edited = {"arguments": arguments.json, "given": arguments.given, "edited_by": by}
     reason = reason if waiting.asked.edited_by else f"{waiting.asked.reason} {reason}"
     return await waiting.decide(waiting.asked.but(at=now(), summary=summary, reason=reason, **edited))

@@ -2,10 +2,10 @@
 
 from functools import partial
 
-from sayso.core.json import fingerprint, loads
+from sayso.core.json import loads
 from sayso.core.threads import block
 from sayso.runtime import owning
-from sayso.store import Change, Store, conversations, removals
+from sayso.store import Change, Store, conversations, erasure, removals
 from sayso.store.driver import Sql
 from sayso.store.removals import Party
 
@@ -21,9 +21,8 @@ def detach_user(sql: Sql, name: str) -> None:
     removals.detach_runs(sql, "user", name)
     conversations.restart_all(sql, user=name)
     sql.execute("DELETE FROM records WHERE kind = 'decisions' AND name = ?", (name,))
-    prefix = fingerprint(name)  # as `erasure.cache_name` begins
     for kind in ("cache", "request", "answer"):
-        sql.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
+        erasure.delete_records_of(sql, name, kind)
 
 
 def agent_leftovers(store: Store, sql: Sql, agent: str) -> list[Change]:

@@ -33,8 +33,8 @@ class Delegated(Exception):
 
 
 @dataclass(slots=True)
-class _Ran:
-    """What a tool's code did."""
+class _Execution:
+    """What a tool's code returned or raised, or why it did neither."""
 
     value: object = None
     cached: bool = False
@@ -60,7 +60,8 @@ async def run_and_record(scope: Scope, cleared: Cleared) -> None:
     token = current_scope.set(scope)
     try:
         interruptible = cleared.tool.reads or math.isinf(timeout)  # a called agent's writes each protect themselves
-        ran = await (_run_here if interruptible else _run_apart)(scope, cleared, timeout)
+        run = _run_in_this_task if interruptible else _run_in_own_task
+        ran = await run(scope, cleared, timeout)
     finally:
         current_scope.reset(token)
     took = time.perf_counter() - began
@@ -79,8 +80,8 @@ async def run_and_record(scope: Scope, cleared: Cleared) -> None:
         raise ran.cancellation
 
 
-async def _run_here(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
-    ran, task = _Ran(), asyncio.current_task()
+async def _run_in_this_task(scope: Scope, cleared: Cleared, timeout: float) -> _Execution:
+    ran, task = _Execution(), asyncio.current_task()
     cancels, deadline = task.cancelling() if task else 0, asyncio.timeout(None if math.isinf(timeout) else timeout)
     try:
         async with deadline:
@@ -94,12 +95,12 @@ async def _run_here(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
     return ran
 
 
-async def _run_apart(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
+async def _run_in_own_task(scope: Scope, cleared: Cleared, timeout: float) -> _Execution:
     group = scope.journal.store if scope.state.start.background else None  # what a worker cuts off as it shuts down
     attempt = Attempt(cleared.call.id, run_tool(scope, cleared), group)
     # To cancel a tool does not stop the request that it awaits, and `reconcile` must come after that request.
     await attempt.wait(timeout, cancel_at_timeout=not cleared.tool.operation.reconcile)
-    ran = _Ran(attempt=attempt, cancellation=attempt.cancellation)
+    ran = _Execution(attempt=attempt, cancellation=attempt.cancellation)
     try:
         ran.value, ran.cached = attempt.task.result()
     except (Exception, asyncio.CancelledError) as error:
@@ -113,7 +114,7 @@ async def _run_apart(scope: Scope, cleared: Cleared, timeout: float) -> _Ran:
     return ran
 
 
-async def _outcome(scope: Scope, cleared: Cleared, ran: _Ran) -> Ended | Asked:
+async def _outcome(scope: Scope, cleared: Cleared, ran: _Execution) -> Ended | Asked:
     call, tool, error = cleared.call, cleared.tool, ran.error
     if ran.lost:
         return _lost(scope, cleared, ran, ran.lost)
@@ -152,7 +153,7 @@ def _failure(scope: Scope, cleared: Cleared, error: BaseException | None, conten
     return bare_outcome(cleared.call, failed=True).but(content=content, error=trace)
 
 
-def _lost(scope: Scope, cleared: Cleared, ran: _Ran, why: str) -> Ended:
+def _lost(scope: Scope, cleared: Cleared, ran: _Execution, why: str) -> Ended:
     if cleared.tool.reads:
         return _failure(scope, cleared, ran.error, f"The call failed. {why}")
     ended = _failure(scope, cleared, ran.error, f"The call's outcome is unknown. {why} {UNKNOWN}")
@@ -181,7 +182,7 @@ async def _failed(scope: Scope, cleared: Cleared, error: BaseException) -> Ended
     return ended.but(content=content, unchanged=False, doubt=True, reported=reported)
 
 
-def _unscreened(scope: Scope, cleared: Cleared, ran: _Ran) -> Ended:
+def _unscreened(scope: Scope, cleared: Cleared, ran: _Execution) -> Ended:
     """The outcome without anything that the tool said, for a run that was cancelled before the shields had seen it."""
     if ran.lost or isinstance(ran.error, OutcomeUnknown):
         return _lost(scope, cleared, ran, ran.lost or "No answer came.")

@@ -105,7 +105,9 @@ class Runtime(Closing):
         """
         require_text("A tool's name", tool, longest=None)
         require_text("`by`", by, optional=True)
-        profile = self._profile((isinstance(agent, str) and self.agents.named(agent)) or agent, tool)
+        if isinstance(agent, str):
+            agent = self.agents.named(agent) or agent
+        profile = self._profile(agent, tool)
         tiers = (Tier(role),) if role else () if profile.tiers else (Tier.READER,)
         try:
             raw = (

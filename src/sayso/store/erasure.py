@@ -23,8 +23,14 @@ PURGE_WAIT = 120.0
 
 
 def cache_name(user: str | None, *parts: object) -> str:
-    """The name of a cached value. It starts with the user's mark, by which an erasure finds it."""
+    """The name of a cached value. It starts with the user's fingerprint, by which `delete_records_of` finds it."""
     return fingerprint(user) + fingerprint(*parts)
+
+
+def delete_records_of(sql: Sql, user: str, kind: str) -> None:
+    """Deletes the records of a kind whose names start with the user's fingerprint."""
+    prefix = fingerprint(user)
+    sql.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
 
 
 def owners_of(sql: Sql, user: str) -> list[str]:
@@ -41,8 +47,7 @@ def open_runs_of(sql: Sql, owner: str, user: str) -> list[str]:
 def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
     """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
     with store.db.transaction() as sql:
-        mark = fingerprint(user)
-        sql.execute("DELETE FROM records WHERE kind = 'cache' AND name >= ? AND name < ?", (mark, mark + "~"))
+        delete_records_of(sql, user, "cache")
         sql.execute("DELETE FROM records WHERE kind = 'answer'")  # kept for repeated requests, and may quote any run
         writes.erase(sql, owner, user)
         request_purge(sql)
