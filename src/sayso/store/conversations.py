@@ -29,7 +29,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Listed:
+class Summary:
     """One of a user's conversations with an agent."""
 
     id: str
@@ -140,7 +140,7 @@ def users(sql: Sql, conversation_id: str) -> list[str | None]:
     return [user for (user,) in sql.execute(query, (conversation_id,)).fetchall()]
 
 
-def of_user(sql: Sql, owner: str | None, agent: str, user: str, limit: int = 50) -> list[Listed]:
+def of_user(sql: Sql, owner: str | None, agent: str, user: str, limit: int = 50) -> list[Summary]:
     """A user's conversations with an agent, the latest first."""
     rows = sql.execute(
         "SELECT id, key, turns - first_turn + 1, active_at FROM conversations"
@@ -148,7 +148,7 @@ def of_user(sql: Sql, owner: str | None, agent: str, user: str, limit: int = 50)
         " ORDER BY active_at DESC LIMIT ?",
         (user, agent, owner or "", limit),
     )
-    return [Listed(*row) for row in rows.fetchall()]
+    return [Summary(*row) for row in rows.fetchall()]
 
 
 def first_message(sql: Sql, conversation_id: str) -> str:

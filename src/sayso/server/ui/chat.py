@@ -21,7 +21,7 @@ TURNS_SHOWN = 30
 CONVERSATIONS_SHOWN = 50
 
 
-def _conversations(site: Site, visitor: Visitor, agent: str, limit: int) -> list[tuple[conversations.Listed, str]]:
+def _conversations(site: Site, visitor: Visitor, agent: str, limit: int) -> list[tuple[conversations.Summary, str]]:
     """The visitor's conversations with the agent, latest first, each with its first message."""
     owner = site.agent(agent).profile.owner
     with site.store.db.connection() as sql:
