@@ -142,5 +142,6 @@ class Worker:
             self.runtime.approve(waiting.id, by="approver")
 
     def _settle(self, doubted):
+        """The `version` keeps this from answering for a later attempt, which the other process may have made by now."""
         happened = self.ledger.has_key(doubted.user, doubted.idempotency_key)
-        self.runtime.resolve(doubted.id, happened=happened, by="approver")
+        self.runtime.resolve(doubted.id, happened=happened, by="approver", version=doubted.version)
