@@ -255,6 +255,7 @@ def test_a_variant_that_has_run_is_freed(runtime):
     asyncio.run(variant.arun("Go"))
     alive = weakref.ref(variant)
     del variant
+    runtime.close()  # the store's writer thread holds on to its last commit for a moment
     gc.collect()
     assert alive() is None
 
