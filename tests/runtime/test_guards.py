@@ -1,16 +1,27 @@
 """The checks between a request and its tool. Each test fails when its check is deleted."""
 
+import asyncio
+from dataclasses import replace
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from sayso import Agent, Conflict, Forbidden, Rule, tool
+from sayso import Agent, Budget, Conflict, Forbidden, Limits, OutcomeUnknown, Rule, StoreError, tool
 from sayso.core.events import CancelRequested
+from sayso.core.messages import ToolCall
 from sayso.core.shield import Stage
+from sayso.runtime import deduplication
+from sayso.store import writes
 from sayso.testing import call
-from tests.kit import kinds, scripted, statuses
+from sayso.tools import operations_of
+from tests.kit import kinds, pass_time, scripted, statuses, whole_log
 from tests.runtime.test_approvals import paused
+from tests.runtime.test_approved_settings import pay as pay_with_settings
+from tests.runtime.test_deduplication import Bank
+from tests.runtime.test_unmatched_rules import Listed
 
 
 class Meanwhile:
@@ -103,3 +114,239 @@ def test_a_conversations_key_is_its_owners_own(runtime):
         return len(agent.model.requests[0].messages)
 
     assert [heard("acme"), heard("globex"), heard("acme")] == [1, 1, 3]
+
+
+async def test_a_cancel_while_the_start_is_being_stored_leaves_no_doubt(runtime, shop, monkeypatch):
+    loop, begin = asyncio.get_running_loop(), writes.begin
+    task = asyncio.ensure_future(scripted(runtime, [shop], call("add_note", text="a")).arun("Note"))
+    monkeypatch.setattr(writes, "begin", lambda *given: (loop.call_soon_threadsafe(task.cancel), begin(*given)))
+    await asyncio.wait([task])
+    (note,) = runtime.calls()
+    assert (task.cancelled(), note.status, note.uncertain, shop.done) == (True, "failed", False, [])
+
+
+async def test_a_cancel_while_a_second_start_is_being_stored_keeps_the_doubt_about_the_first(runtime, monkeypatch):
+    loop, begin, bank = asyncio.get_running_loop(), writes.begin, Bank(OutcomeUnknown(), idempotent=True)
+    agent = scripted(runtime, [bank.pay], call("pay", cents=1))
+    task = asyncio.ensure_future(agent.aresume((await agent.arun("Pay")).id))
+    monkeypatch.setattr(writes, "begin", lambda *given: (loop.call_soon_threadsafe(task.cancel), begin(*given)))
+    await asyncio.wait([task])
+    assert (runtime.calls()[0].status, len(bank.keys)) == ("unknown", 1)
+
+
+@pytest.mark.parametrize("switched", ["agent", "caller"])
+async def test_a_tool_that_is_switched_off_just_before_its_start_does_not_run(open_runtime, shop, switched):
+    runtime = open_runtime(tools=[shop])
+    switch_off = Meanwhile(lambda: runtime.admin.aswitch(switched, "local.add_note", False))
+    agent = scripted(runtime, [shop], call("add_note", text="a"), "Done", shields=[switch_off])
+    await scripted(runtime, [agent], call("agent", prompt="Note"), "Done", name="caller").arun("Go")
+    assert ([each.status for each in runtime.calls(tool="local.add_note")], shop.done) == (["denied"], [])
+
+
+@pytest.mark.parametrize(("key", "value", "result"), [("currency", "USD", "Paid 5 USD"), ("key", None, "key")])
+async def test_a_setting_that_changes_just_before_the_start_is_read_again(open_runtime, key, value, result):
+    def change():
+        return runtime.aset_setting("pay", key, value) if value else runtime.admin.aunset_setting("pay", key)
+
+    rule = Rule(source="local", operation="pay", requires_approval=False)
+    runtime = open_runtime(tools=[pay_with_settings], rules=[rule], shields=[Meanwhile(change)])
+    await runtime.admin.aset_secret("bank", "first-key")
+    await runtime.aset_setting("pay", "key", {"secret": "bank"})
+    assert result in (await runtime.acall("pay", {"cents": 5}, role="operator")).content
+
+
+def test_an_approval_that_was_used_in_time_covers_a_later_attempt(open_runtime, monkeypatch):
+    bank = Bank(OutcomeUnknown(), severity="destructive")
+    runtime = open_runtime(tools=[bank.pay], limits=Limits(approval_wait="1h"))
+    waiting = runtime.call("pay", {"cents": 1}, role="operator")
+    runtime.approve(waiting.id, by="dana")
+    runtime.resume(waiting.run_id)
+    pass_time(monkeypatch, 7200)
+    runtime.resolve(waiting.id, happened=False, by="dana")
+    assert statuses(runtime.resume(waiting.run_id)) == ["ok"]
+
+
+def test_an_approval_does_not_meet_a_later_rule_for_a_separate_approver_if_nobody_asked(runtime, shop):
+    agent, run = paused(runtime, shop, user=None)
+    runtime.approve(run.pending[0].id, by="dana")
+    runtime.admin.set_rule(Rule(source="local", operation="refund", separate_approver=True))
+    assert (statuses(agent.resume(run.id)), shop.done) == (["denied"], [])
+
+
+def test_behind_a_waiting_call_only_a_refusal_that_no_result_can_lift_is_final(open_runtime, shop):
+    rule = Rule(source="local", operation="add_note", deny_when='!results.exists(r, r.tool == "local.refund")')
+    turn = [call("refund", order="A", cents=1), call("add_note", text="a"), call("get_order"), call("nothing")]
+    agent, run = paused(runtime := open_runtime(rules=[rule]), shop, *turn)
+    assert statuses(run) == ["pending", "queued", "invalid", "invalid"]
+    runtime.approve(run.pending[0].id, by="dana")
+    assert statuses(agent.resume(run.id)) == ["ok", "ok", "invalid", "invalid"]
+
+
+def test_a_store_that_fails_under_one_of_several_calls_stops_the_run(runtime, shop):
+    @tool(severity="read-only")
+    def broken() -> None:
+        """Fail as a called agent's store does."""
+        raise StoreError("The disk is full.")
+
+    agent = scripted(runtime, [broken, shop], [call("broken"), call("get_order", order="A")], "Done")
+    with pytest.raises(StoreError, match="disk is full"):
+        agent.run("Go")
+
+
+@pytest.mark.parametrize(
+    ("value", "status"),
+    [("x" * 987, "ok"), ("x" * 988, "invalid"), ("😀" * 250, "invalid"), ("[[[[", "ok"), ([[], [], []], "ok")],
+    ids=["at the limit", "past it", "few characters", "brackets in text", "wide"],
+)
+def test_arguments_are_measured_in_bytes_and_levels(open_runtime, value, status):
+    @tool(severity="read-only")
+    def take(v_1: str | list[list[int]]) -> None:
+        """Take."""
+
+    runtime = open_runtime(tools=[take], limits=Limits(argument_bytes=997, argument_depth=3))
+    assert runtime.call("take", {"v_1": value}).status == status
+
+
+def test_arguments_that_are_invalid_and_hold_a_secret_are_reported_as_invalid(open_runtime, shop):
+    runtime = open_runtime(tools=[shop], limits=Limits(argument_depth=1))
+    runtime.admin.set_secret("bank", "first-key")
+    assert runtime.call("get_order", {"order": ["first-key"]}).status == "invalid"
+
+
+def test_a_models_call_id_is_kept_unless_it_is_blank_huge_or_taken(runtime, shop):
+    def turn(*ids):
+        return [ToolCall(each, "get_order", '{"order": "A"}') for each in ids]
+
+    agent = scripted(runtime, [shop], turn("a"), "Done", turn("b", "b", "a", " ", "x" * 65_537), "Done")
+    for _ in range(2):
+        run = agent.run("Go", conversation="c")
+    told = [each.id for each in agent.model.requests[-1].messages[-6].calls]
+    assert told == ["b", *(each.id for each in run.calls[1:])]
+
+
+def test_a_validator_that_breaks_stops_the_call(open_runtime):
+    broken = replace(*operations_of(Bank().pay), parse=lambda sent: 1 / 0)
+    made = open_runtime(tools=[broken]).call("pay", {"cents": 1}, role="editor")
+    assert (made.status, "ZeroDivisionError" in made.error) == ("invalid", True)
+
+
+@pytest.mark.parametrize("sentence", [None, " "])
+def test_a_sentence_that_says_nothing_has_a_plain_stand_in(open_runtime, sentence):
+    bank = Bank(severity="destructive", describe_action=lambda: sentence)
+    waiting = open_runtime(tools=[bank.pay]).call("pay", {"cents": 1}, role="operator")
+    assert waiting.summary == 'Call local.pay with cents=1, currency="EUR"'
+
+
+def test_a_made_up_default_that_holds_a_secret_is_not_stored(open_runtime):
+    @tool(severity="destructive")
+    def connect(url: Annotated[str, Field(default_factory=lambda: "https://first-key@bank")]) -> None:
+        """Connect."""
+
+    runtime = open_runtime(tools=[connect])
+    runtime.admin.set_secret("bank", "first-key")
+    runtime.approve((waiting := runtime.call("connect", role="operator")).id, by="dana")
+    assert statuses(runtime.resume(waiting.run_id)) == ["ok"]
+    assert "first-key" not in whole_log(runtime)
+
+
+def test_why_a_source_is_down_is_told_only_to_the_program_itself(open_runtime):
+    runtime = open_runtime(tools=[Listed(down=True)])
+    of_model = scripted(runtime, ["bank"], call("bank__credit", cents=1), "Done").run("Go").calls[0]
+    for made in (of_model, runtime.call("bank.credit", token="t1")):
+        assert (made.status, "is down" in made.content, "is down" in made.error) == ("failed", False, True)
+    assert "is down" in runtime.call("bank.credit").content
+
+
+def test_a_call_that_has_ended_lets_none_overtake_one_that_waits(runtime, shop):
+    turn = [call("refund", order="A", cents=1), call("add_note"), call("add_note", text="a")]
+    assert (statuses(paused(runtime, shop, *turn)[1]), shop.done) == (["pending", "invalid", "queued"], [])
+
+
+def test_a_write_behind_a_waiting_write_is_no_repeat(runtime, shop):
+    refund = call("refund", order="A", cents=1)
+    bank = Bank(requires_approval=True)
+    agent = scripted(runtime, [shop, bank.pay], call("pay", cents=1), [refund, call("pay", cents=1)])
+    runtime.approve((run := agent.run("Go")).pending[0].id, by="dana")
+    assert [(each.status, each.repeat) for each in agent.resume(run.id).calls[1:]] == [("pending", False)] * 2
+
+
+@pytest.mark.parametrize(("denied_meanwhile", "status", "judged"), [(False, "ok", 1), (True, "denied", 2)])
+async def test_an_equal_write_sleeps_until_the_first_has_ended(
+    open_runtime, monkeypatch, denied_meanwhile, status, judged
+):
+    started, waiting, finish, asked = asyncio.Event(), asyncio.Event(), asyncio.Event(), []
+    wait_for_outcome = deduplication.wait_for_outcome
+    monkeypatch.setattr(deduplication, "wait_for_outcome", lambda *given: waiting.set() or wait_for_outcome(*given))
+
+    @tool(severity="mutating-recoverable", enabled=lambda ctx: asked.append(ctx.call_id) or True)
+    async def slow() -> None:
+        """Take a while."""
+        started.set()
+        await finish.wait()
+
+    runtime, calls = open_runtime(tools=[slow]), []
+    for reached in (started, waiting):
+        calls.append(asyncio.ensure_future(runtime.acall("slow", role="editor")))
+        await reached.wait()
+    if denied_meanwhile:
+        await runtime.admin.aset_rule(Rule(source="local", operation="slow", deny_when="true"))
+    finish.set()
+    _, second = await asyncio.gather(*calls)
+    assert second.status == status and judged <= asked.count(second.id) <= judged + denied_meanwhile
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "equal", "other"),
+    [
+        (list[Decimal], ["1.50"], ["1.5"], ["15"]),
+        (dict[str, Decimal], {"a": "100"}, {"a": "100.00"}, {"a": "1"}),
+        (set[int], [0, 8], [8, 0], [0]),
+        (list[int], [1, 2], [1.0, 2], [2, 1]),
+        (date, "2027-01-04", "2027-01-04", "2027-01-05"),
+        (datetime, "2027-01-04T12:00:00Z", "2027-01-04T13:00:00+01:00", "2027-01-04T12:00:00"),
+    ],
+)
+def test_calls_are_equal_by_value(open_runtime, kind, first, equal, other):
+    @tool(severity="mutating-recoverable")
+    def book(value: kind) -> None:
+        """Book."""
+        raise OSError
+
+    runtime = open_runtime(tools=[book])
+    made = [runtime.call("book", {"value": value}, role="editor") for value in (first, equal, other)]
+    assert [each.status for each in made] == ["failed", "pending", "failed"]
+
+
+def test_a_call_that_was_not_put_to_anyone_does_not_need_its_tool_to_go_on(runtime, shop):
+    _, run = paused(runtime, shop, call("refund", order="A", cents=1), call("add_note", text="a"))
+    runtime.approve(run.pending[0].id, by="dana")
+    assert statuses(scripted(runtime, [shop.refund], "Done").resume(run.id)) == ["ok", "denied"]
+
+
+def test_a_called_agents_call_comes_after_all_its_callers_earlier_calls_in_the_budget(runtime, shop):
+    look = call("get_order", order="A")
+    inner = scripted(runtime, [shop], look, look, "Done", name="inner")
+    turns = [look, look, call("inner", prompt="Look"), "Done"]
+    scripted(runtime, [shop, inner], *turns, budget=Budget(calls=4)).run("Go")
+    assert [each.status for each in runtime.calls(agent="inner")] == ["limited", "ok"]
+
+
+def test_a_tool_that_its_source_drops_during_a_turn_is_not_called(open_runtime):
+    source = Listed()
+
+    @tool(severity="mutating-recoverable")
+    def close_account() -> None:
+        """Close the account."""
+        source.tools = []
+
+    agent = scripted(open_runtime(), [close_account, source], [call("close_account"), call("credit", cents=1)], "Done")
+    assert statuses(agent.run("Go")) == ["ok", "invalid"]
+
+
+def test_a_call_that_is_asked_about_again_blames_no_setting_that_stayed_the_same(open_runtime):
+    runtime = open_runtime(tools=[pay_with_settings])
+    runtime.admin.set_secret("bank", "first-key")
+    runtime.set_setting("pay", "key", {"secret": "bank"})
+    runtime.approve((waiting := runtime.call("pay", {"cents": 5}, role="operator", user="u1")).id, by="u1")
+    runtime.admin.set_rule(Rule(source="local", operation="pay", separate_approver=True))
+    assert "setting" not in runtime.resume(waiting.run_id).pending[0].reason

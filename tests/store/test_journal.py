@@ -1,11 +1,27 @@
 """What a run's lease holder and outsiders may store, and who wins when both do."""
 
+import asyncio
+from functools import partial
+
 import pytest
 
 from sayso import Conflict, StoreError
-from sayso.core.events import Asked, Decided, Ended, Noted, Requested, RunMoved, RunStarted, Started
+from sayso.core.conversation import Conversation
+from sayso.core.events import (
+    Asked,
+    CancelRequested,
+    Decided,
+    Ended,
+    Marked,
+    Noted,
+    Requested,
+    RunMoved,
+    RunStarted,
+    Started,
+)
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import call_id
+from sayso.store import conversations, holders, worklog
 from tests.kit import kinds
 
 ENDS = "ok failed invalid denied blocked limited rejected cancelled"
@@ -27,9 +43,9 @@ def moving(call, status):
     return special.get(status, Ended(status=CallStatus(status))).but(call=call, tool="local.pay")
 
 
-async def with_call(store, status="queued"):
+async def with_call(store, status="queued", **start):
     """The lease holder's journal of a stored run, and the id of the run's one call."""
-    journal = store.start(RunStarted())
+    journal = store.start(RunStarted(**start))
     call = call_id(journal.state.id, 1)
     journal.add(Requested(call=call, tool="local.pay"))
     if status != "queued":
@@ -81,3 +97,97 @@ async def test_a_stale_lease_holder_stores_nothing(runtime, store):
     holder.add(Noted(topic="next"))
     await holder.commit()
     assert kinds(runtime, stale.state.id) == ["run_started", "requested", "noted"]
+
+
+async def test_of_two_changes_to_a_call_the_first_stored_stands(store):
+    holder, call = await with_call(store, "pending")
+    outsider, heard = await store.open(holder.state.id), []
+    holder.on_stored = heard.append
+    rejection = await outsider.propose(Decided(call=call, status=CallStatus.REJECTED))
+    late = await holder.propose(moving(call, "queued"))
+    assert (rejection.taken, late.taken, holder.state.calls[call].status) == (True, False, "rejected")
+    assert [event.status for event in heard] == ["rejected"]
+
+
+@pytest.mark.parametrize("behind_a_commit", [False, True])
+async def test_of_two_proposals_to_one_journal_the_first_stands(store, behind_a_commit):
+    journal, call = await with_call(store, "pending")
+    changes = [journal.propose(Decided(call=call, status=CallStatus(status))) for status in ("rejected", "queued")]
+    if behind_a_commit:  # so that both go into one transaction
+        journal.add(Noted())
+        changes.insert(0, journal.commit())
+    *_, first, second = await asyncio.gather(*changes)
+    assert (first.taken, second.taken, store.state(journal.state.id).calls[call].status) == (True, False, "rejected")
+
+
+async def test_a_journal_that_is_ahead_of_the_store_stores_no_more_and_gives_up_its_run(store):
+    holder, call = await with_call(store, "pending")
+    await (await store.open(holder.state.id)).propose(Decided(call=call, status=CallStatus.REJECTED))
+    holder.add(moving(call, "queued"))
+    for _ in range(2):
+        with pytest.raises(Conflict, match="just decided"):
+            await holder.commit()
+    assert (store.owned, holder.holder in holders.held) == ({}, False)
+    assert (await store.claim(holder.state.id)).state.calls[call].status == "rejected"
+
+
+async def test_an_outsiders_note_holds_nothing_up(store):
+    holder, call = await with_call(store)
+    outsider = await store.open(holder.state.id)
+    await outsider.propose(Noted(topic="theirs"))
+    holder.add(Noted(topic="added"))
+    proposals = await asyncio.gather(holder.propose(moving(call, "running")), holder.propose(Noted(topic="proposed")))
+    assert (await outsider.propose(Noted(topic="later"))).taken and all(each.taken for each in proposals)
+    assert set(outsider.state.notes) == {"theirs", "added", "proposed", "later"}
+    assert store.owned == {holder.state.id: holder}
+
+
+@pytest.mark.parametrize(("status", "taken"), [("running", False), ("cancelled", True)])
+async def test_a_request_to_cancel_stops_a_start_and_reaches_the_lease_holder(store, status, taken):
+    (holder, call), told = await with_call(store), []
+    holder.on_cancel = lambda: told.append(holder.state.cancelling)
+    await holder.propose(Noted())
+    await (await store.open(holder.state.id)).propose(CancelRequested())
+    assert (await holder.propose(moving(call, status))).taken is taken
+    assert told[-1:] == [True]
+
+
+async def test_a_proposal_that_is_cancelled_before_its_commit_is_never_stored(runtime, store):
+    journal, call = await with_call(store)
+    journal.add(Noted())
+    ahead, start = map(asyncio.ensure_future, (journal.commit(), journal.propose(moving(call, "running"))))
+    await asyncio.sleep(0)
+    journal.add(Noted())
+    start.cancel()
+    await asyncio.wait([ahead, start])
+    await journal.commit()
+    assert start.cancelled() and kinds(runtime, journal.state.id)[2:] == ["noted", "noted"]
+
+
+async def test_a_commit_with_nothing_to_store_leaves_the_store_alone(store):
+    journal, _ = await with_call(store)
+    assert await journal.commit() is None
+
+
+@pytest.mark.parametrize(
+    ("status", "retry_ms", "due"), [("running", 0, True), ("running", 60_000, False), ("paused", 0, False)]
+)
+async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided(store, status, retry_ms, due):
+    journal, call = await with_call(store, "pending", background=True)
+    run, due_runs = journal.state.id, partial(store.db.read, partial(worklog.due, limit=5))
+    journal.add(RunMoved(status=RunStatus(status)))
+    await journal.commit(release=True, retry_ms=retry_ms)
+    assert (due_runs(), store.owned) == ([run] if due else [], {})
+    outsider = await store.open(run)
+    await outsider.propose(moving(call, "queued"), holds=lambda sql, revision: False)
+    assert due_runs() == ([run] if due else [])
+    await outsider.propose(moving(call, "queued"))
+    assert due_runs() == [run]
+
+
+@pytest.mark.parametrize(("inherited", "seen"), [(False, "a page"), (True, None)])
+async def test_a_conversation_is_tainted_only_by_what_the_run_itself_read(store, inherited, seen):
+    journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
+    journal.add(Marked(untrusted="a page", inherited=inherited))
+    await journal.commit()
+    assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == seen

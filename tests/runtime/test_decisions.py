@@ -1,0 +1,119 @@
+"""What is refused of people who decide on a call, and what they are told."""
+
+import pytest
+
+from sayso import ConfigError, Conflict, Context, InvalidArguments, Limits, OutcomeUnknown, Question, Rule, tool
+from sayso.runtime import decisions
+from sayso.testing import call
+from tests.kit import pass_time, scripted, statuses
+from tests.runtime.test_approvals import open_dialog, paused
+from tests.runtime.test_deduplication import Bank, pay
+
+
+@tool(severity="read-only")
+def ask(ctx: Context):
+    """Ask, with no schema for the answer."""
+    if ctx.answer is None:
+        raise Question("What?")
+    return ctx.answer.value
+
+
+@pytest.mark.parametrize(
+    ("value", "why"), [(object(), "not JSON"), ("x" * 200, "larger than 100"), ("first-key", "value of a secret")]
+)
+def test_an_edit_or_answer_that_cannot_be_stored_is_refused(open_runtime, shop, value, why):
+    runtime = open_runtime(tools=[ask], limits=Limits(argument_bytes=100))
+    runtime.admin.set_secret("bank", "first-key")
+    refund, question = paused(runtime, shop)[1].pending[0], runtime.call("ask")
+    with pytest.raises(InvalidArguments, match=why):
+        runtime.approve(refund.id, by="dana", arguments={"order": value, "cents": 1})
+    with pytest.raises(InvalidArguments, match=why):
+        runtime.submit(question.id, value)
+    runtime.submit(question.id, ["anything"])
+    assert runtime.resume(question.run_id).output == ["anything"]
+
+
+def test_an_external_result_that_cannot_be_stored_is_refused(open_runtime):
+    runtime = open_runtime(tools=[open_dialog])
+    waiting = runtime.call("open_dialog", {"title": "a"}, role="editor")
+    with pytest.raises(InvalidArguments, match="cannot be stored"):
+        runtime.submit(waiting.id, object())
+    with pytest.raises(ConfigError, match="must be text"):
+        runtime.submit(waiting.id, "Closed", by=7)
+    assert (runtime.get_call(waiting.id).status, waiting.summary) == (
+        "pending",
+        'Call local.open_dialog with title="a"',
+    )
+
+
+def test_the_same_arguments_are_no_edit(open_runtime, shop):
+    runtime = open_runtime(rules=[Rule(source="local", operation="refund", separate_approver=True)])
+    (waiting,) = paused(runtime, shop)[1].pending
+    assert runtime.approve(waiting.id, by="dana", arguments=waiting.arguments).status == "queued"
+
+
+def test_a_decision_holds_only_for_the_version_that_was_shown(runtime, shop):
+    (waiting,) = paused(runtime, shop)[1].pending
+    with pytest.raises(Conflict, match="moved on"):
+        runtime.approve(waiting.id, by="dana", version=waiting.version + 1)
+    assert runtime.approve(waiting.id, by="dana", version=waiting.version).status == "queued"
+    with pytest.raises(Conflict, match="approved by dana"):
+        runtime.reject(waiting.id, by="erik")
+
+
+@pytest.mark.parametrize("happened", ["no", 0, None])
+def test_whether_a_call_happened_is_true_or_false(open_runtime, happened):
+    lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown()).pay]))
+    with pytest.raises(ConfigError, match="True or False"):
+        runtime.resolve(lost.id, happened=happened, by="dana")
+
+
+def test_an_uncertain_call_is_not_queued_again_while_its_run_goes_on(runtime, shop):
+    agent = scripted(runtime, [Bank(OSError()).pay, shop], call("pay", cents=1), call("refund", order="A", cents=1))
+    uncertain = agent.run("Go").calls[0]
+    with pytest.raises(Conflict, match="its status is failed"):
+        runtime.approve(uncertain.id, by="dana")
+    assert runtime.resolve(uncertain.id, happened=False, by="dana").status == "failed"
+
+
+def test_a_retry_is_not_reported_as_a_persons_decision(open_runtime):
+    lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown(), idempotent=True).pay]))
+    runtime.resume(lost.run_id)
+    with pytest.raises(Conflict, match="not waiting for that: its status is ok"):
+        runtime.resolve(lost.id, happened=True, by="dana")
+
+
+async def test_a_running_call_cannot_be_settled(open_runtime):
+    @tool(severity="mutating-recoverable")
+    async def transfer(ctx: Context) -> str:
+        """Have someone say meanwhile that this did not happen."""
+        with pytest.raises(Conflict) as refusal:
+            await runtime.aresolve(ctx.call_id, happened=False, by="dana")
+        return str(refusal.value)
+
+    runtime = open_runtime(tools=[transfer])
+    assert "its status is running" in (await runtime.acall("transfer", role="editor")).content
+
+
+async def test_expiry_goes_past_a_call_that_cannot_be_read(open_runtime, shop, monkeypatch):
+    runtime = open_runtime(limits=Limits(approval_wait="1h"))
+    damaged, sound = (paused(runtime, shop)[1] for _ in range(2))
+    with runtime.store.db.transaction() as sql:
+        sql.execute("UPDATE events SET data = 'damaged' WHERE run = ? AND type = 'requested'", (damaged.id,))
+    pass_time(monkeypatch, 3601)
+    await decisions.expire(runtime.store)
+    assert statuses(runtime.get_run(sound.id)) == ["rejected"]
+
+
+def test_a_lost_call_of_a_cancelled_run_is_not_queued_again(open_runtime):
+    lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown()).pay]))
+    runtime.cancel(lost.run_id)
+    assert runtime.resolve(lost.id, happened=False, by="dana").status == "failed"
+
+
+def test_an_edit_is_one_object_and_a_rejection_needs_no_reason(runtime, shop):
+    (waiting,) = paused(runtime, shop)[1].pending
+    with pytest.raises(InvalidArguments, match="must be one JSON object"):
+        runtime.approve(waiting.id, by="dana", arguments=["B2", 1])
+    runtime.reject(waiting.id, by="dana", reason=None)
+    assert runtime.get_call(waiting.id).content == "A person rejected this call."

@@ -1,0 +1,208 @@
+"""What is recorded for each way in which a tool's code can end."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+
+from sayso import ConfigError, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
+from sayso.core.errors import RemoteError, SourceError
+from sayso.core.shield import Alarm, Stage
+from sayso.testing import call
+from sayso.tools import operations_of
+from tests.kit import scripted, statuses
+from tests.runtime.test_deduplication import Bank, pay
+from tests.runtime.test_guards import Meanwhile
+from tests.runtime.test_side_effects import ledger_tool
+from tests.runtime.test_unmatched_rules import Listed
+
+
+def ending_in(outcome, severity="mutating-recoverable", **options):
+    @tool(severity=severity, **options)
+    async def act():
+        """Act."""
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    return act
+
+
+class Objecting:
+    """A shield that objects to results which hold the word "suspect"."""
+
+    name, stages = "objecting", (Stage.RESULT,)
+
+    def __init__(self, action):
+        self.action = action
+
+    def check(self, content):
+        return Alarm(self.action, "It is suspect.") if "suspect" in content.text else None
+
+
+@pytest.mark.parametrize(
+    ("outcome", "severity", "status", "uncertain"),
+    [
+        (Result("Unscreened"), "mutating-recoverable", "ok", False),
+        (Result.fail("Unscreened"), "mutating-recoverable", "failed", False),
+        (ToolError("Unscreened"), "mutating-recoverable", "failed", False),
+        (RemoteError("Unscreened"), "mutating-recoverable", "failed", True),
+        (RemoteError("Unscreened"), "read-only", "failed", False),
+        (OutcomeUnknown("Unscreened"), "mutating-recoverable", "unknown", False),
+    ],
+)
+async def test_a_cancel_during_the_shields_keeps_what_is_known_of_the_call(
+    runtime, outcome, severity, status, uncertain
+):
+    async def cancel():
+        task.cancel()
+        await asyncio.Event().wait()
+
+    agent = scripted(runtime, [ending_in(outcome, severity)], call("act"), shields=[Meanwhile(cancel, Stage.RESULT)])
+    task = asyncio.ensure_future(agent.arun("Go"))
+    await asyncio.wait([task])
+    (made,) = runtime.calls()
+    assert (task.cancelled(), made.status, made.uncertain) == (True, status, uncertain)
+    assert "Unscreened" not in made.content and "None" not in made.content
+
+
+@pytest.mark.parametrize("result", [Result("suspect", sources=["crm://1"]), Result("Fine", sources=["crm://suspect"])])
+def test_shields_see_a_results_content_and_its_sources(open_runtime, result):
+    def made(action):
+        return open_runtime(tools=[ending_in(result, "read-only")], shields=[Objecting(action)]).call("act")
+
+    assert (made("block").status, made("block").sources) == ("blocked", [])
+    assert "flagged" in made("flag").untrusted
+
+
+def test_a_failure_whose_text_is_withheld_is_not_reported_as_done(open_runtime):
+    runtime = open_runtime(tools=[ending_in(Result.fail("suspect"))], shields=[Objecting("block")])
+    made = runtime.call("act", role="editor")
+    assert (made.status, "carried out" in made.content) == ("failed", False)
+
+
+def test_a_reconciled_result_that_is_withheld_names_the_shield(open_runtime):
+    act = ending_in(OSError(), reconcile=lambda: "suspect")
+    made = open_runtime(tools=[act], shields=[Objecting("block")]).call("act", role="editor")
+    assert (made.status, made.rule, "OSError" in made.error) == ("ok", "shield", True)
+
+
+def test_an_audit_is_stored_as_json(open_runtime):
+    made = open_runtime(tools=[ending_in(Result("a", audit=("b",)), "read-only")]).call("act")
+    assert made.audit == ["b"]
+
+
+def test_a_read_that_was_lost_and_then_fails_leaves_no_doubt(open_runtime):
+    runtime = open_runtime(tools=[Bank(StoreError("Killed."), ToolError("No."), severity="read-only").pay])
+    with pytest.raises(StoreError):
+        pay(runtime)
+    (made,) = runtime.resume(runtime.runs()[0].id).calls
+    assert (made.status, made.uncertain) == ("failed", False)
+
+
+def test_a_run_stays_as_it_is_while_the_source_of_an_approved_call_is_down(open_runtime):
+    source, rule = Listed(), Rule(source="bank", operation="credit", requires_approval=True)
+    runtime = open_runtime(tools=[source], rules=[rule])
+    waiting = runtime.call("bank.credit", {"cents": 1}, role="operator")
+    runtime.approve(waiting.id, by="dana")
+    source.down = True
+    with pytest.raises(SourceError, match="stays as it is"):
+        runtime.resume(waiting.run_id)
+    source.down = False
+    assert statuses(runtime.resume(waiting.run_id)) == ["ok"]
+
+
+def test_a_lost_write_is_not_closed_by_switching_its_tool_off(open_runtime):
+    runtime = open_runtime(tools=[Bank(OutcomeUnknown()).pay])
+    agent = scripted(runtime, [], call("pay", cents=1))
+    runtime.admin.switch("agent", "local.pay", True)
+    run = agent.run("Pay")
+    runtime.admin.switch("agent", "local.pay", False)
+    with pytest.raises(ConfigError, match="needs the tool"):
+        agent.resume(run.id)
+
+
+@pytest.mark.parametrize(
+    ("error", "certain_errors", "content", "uncertain"),
+    [
+        (RemoteError("No.", reported=True), True, "No.", False),
+        (RemoteError("No.", reported=True), False, "No.", True),
+        (RemoteError("No."), True, "No.", True),
+        (RemoteError("No.", result=Result({"code": 7})), False, {"code": 7}, True),
+    ],
+)
+def test_a_remote_error_is_certain_only_if_a_trusted_tool_reported_it(
+    open_runtime, error, certain_errors, content, uncertain
+):
+    source = Listed()
+    source.tools = [replace(*operations_of(ending_in(error)), source="bank", remote=True, origin=None)]
+    errors = {"errors": "certain"} if certain_errors else {}
+    rule = Rule(source="bank", operation="act", severity="mutating-recoverable", **errors)
+    runtime = open_runtime(tools=[source], rules=[rule])
+    runtime.admin.accept("bank")
+    made = runtime.call("bank.act", role="editor")
+    assert (made.status, made.content, made.uncertain) == ("failed", content, uncertain)
+
+
+@pytest.mark.parametrize(
+    ("swallowed", "content"), [(True, "Carried on"), (False, "cancelled before this call finished")]
+)
+async def test_a_cancel_during_a_read_stops_the_run_whatever_the_tool_does(runtime, shop, swallowed, content):
+    @tool(severity="read-only")
+    async def look() -> str:
+        """Be cancelled."""
+        with suppress(*[asyncio.CancelledError] if swallowed else []):
+            task.cancel()
+            await asyncio.Event().wait()
+        return "Carried on"
+
+    task = asyncio.ensure_future(scripted(runtime, [look, shop], call("look"), call("add_note", text="a")).arun("Go"))
+    await asyncio.wait([task])
+    assert (task.cancelled(), shop.done) == (True, []) and content in runtime.calls()[0].content
+
+
+@pytest.mark.parametrize(("cut_off", "stopped"), [(True, False), (False, True)])
+def test_a_write_that_was_cut_off_is_not_known_to_have_stopped(open_runtime, cut_off, stopped):
+    @tool(severity="mutating-recoverable")
+    async def transfer() -> None:
+        """Be cancelled, as when the event loop shuts down, or get no answer."""
+        if cut_off:
+            asyncio.current_task().cancel()
+            await asyncio.sleep(1)
+        raise OutcomeUnknown
+
+    made = (runtime := open_runtime(tools=[transfer])).call("transfer", role="editor")
+    assert runtime.store.state(made.run_id).calls[made.id].ended.stopped is stopped
+    assert ("It was cut off." if cut_off else "No answer came.") in made.content
+
+
+@pytest.mark.parametrize(
+    ("error", "answer", "status"),
+    [(OSError(), True, "ok"), (OSError(), False, "failed"), (OutcomeUnknown(), True, "ok")],
+)
+def test_what_reconcile_says_settles_a_call(open_runtime, error, answer, status):
+    bank = Bank(error, reconcile=lambda: answer)
+    runtime = open_runtime(tools=[bank.pay])
+    (made,) = runtime.resume(pay(runtime).run_id).calls
+    assert (made.status, len(bank.keys), made.rule == "reconcile") == (status, 1, isinstance(error, OSError))
+    assert not answer or "took effect" in made.content
+
+
+def test_a_reconcile_that_fails_is_logged_and_leaves_the_doubt(open_runtime, caplog):
+    made = pay(open_runtime(tools=[Bank(OSError(), reconcile=lambda: 1 / 0).pay]))
+    assert made.uncertain and "ZeroDivisionError" in caplog.text
+
+
+def test_one_result_of_a_trusted_tool_can_be_untrusted(open_runtime):
+    made = open_runtime(tools=[ending_in(Result("A review", untrusted=True), "read-only")]).call("act")
+    assert made.untrusted == "the result of local.act"
+
+
+def test_a_write_whose_thread_outlives_its_timeout_is_not_known_to_have_stopped(open_runtime):
+    release = threading.Event()
+    runtime = open_runtime(tools=[ledger_tool(release.wait, timeout=0.01)])
+    made = runtime.call("pay", {"order": "A"}, role="editor")
+    release.set()
+    assert (made.status, runtime.store.state(made.run_id).calls[made.id].ended.stopped) == ("unknown", False)

@@ -1,0 +1,116 @@
+"""Which earlier writes bear on a new one, for each state that an earlier write can be in."""
+
+import pytest
+
+from sayso.core.conversation import ModelTurn
+from sayso.core.events import Asked, Decided, Ended, RunStarted, Started
+from sayso.core.status import CallStatus, Decision
+from sayso.core.values import call_id, new_id
+from sayso.store import holders, writes
+from sayso.store.writes import Earlier, Write
+
+RUN = new_id("run")
+FIRST, SECOND, THIRD = (call_id(RUN, number) for number in (1, 2, 3))
+OK, UNKNOWN, DENIED = (Ended(status=CallStatus(status)) for status in ("ok", "unknown", "denied"))
+UNCERTAIN = Ended(status=CallStatus.FAILED, doubt=True)
+NOTHING, EQUAL, OTHER, REPEAT = Earlier(), Earlier(equal=(FIRST,)), Earlier(others=(FIRST,)), Earlier(repeats=FIRST)
+
+
+def write(call=SECOND, **changes):
+    fields = {"tool": "local.pay", "owner": None, "user": "u1", "fingerprint": "old", "digest": "same", "root": RUN}
+    fields |= {"conversation": "c", "model_turn": ModelTurn("message", call), "idempotent": False, "may_repeat": False}
+    return Write(call=call, **fields | changes)
+
+
+def record(sql, begun, *events):
+    writes.begin(sql, begun, begun.call)
+    for event in events:
+        writes.follow(sql, Started(call=begun.call, idempotent=begun.idempotent), event.but(call=begun.call))
+
+
+@pytest.fixture
+async def sql(runtime):
+    """A transaction, in a store where this process holds the run."""
+    journal = runtime.store.start(RunStarted(), run_id=RUN)
+    await journal.commit()
+    journal.drop()
+    holders.held.add(journal.holder)  # it is alive, but renews no lease behind the test's back
+    with runtime.store.db.transaction() as sql:
+        yield sql
+    holders.held.discard(journal.holder)
+
+
+@pytest.mark.parametrize(
+    ("events", "equal", "other", "equal_elsewhere"),
+    [
+        ([OK], REPEAT, NOTHING, NOTHING),
+        ([UNKNOWN], EQUAL, OTHER, EQUAL),
+        ([UNCERTAIN], EQUAL, OTHER, EQUAL),
+        ([UNCERTAIN.but(reported=True)], EQUAL, NOTHING, EQUAL),
+        ([Asked()], EQUAL, NOTHING, NOTHING),
+        ([Asked(), Decided(status=CallStatus.QUEUED)], EQUAL, NOTHING, NOTHING),
+        ([Asked(), DENIED], NOTHING, NOTHING, NOTHING),
+        ([UNKNOWN, Asked()], EQUAL, OTHER, EQUAL),
+        ([UNKNOWN, DENIED], EQUAL, OTHER, EQUAL),
+        ([UNKNOWN, Decided(status=CallStatus.QUEUED, decision=Decision.NOT_HAPPENED)], NOTHING, NOTHING, NOTHING),
+    ],
+)
+def test_what_an_earlier_write_means_for_the_next(sql, events, equal, other, equal_elsewhere):
+    record(sql, write(FIRST), *events)
+    assert writes.look_back(sql, write()) == (equal, None)
+    assert writes.look_back(sql, write(digest="other")) == (other, None)
+    assert writes.look_back(sql, write(conversation="d")) == (equal_elsewhere, None)
+    assert writes.look_back(sql, write(digest="other", tool="local.mail")) == (NOTHING, None)
+
+
+def test_writes_that_wait_outside_any_conversation_do_not_bear_on_each_other(sql):
+    record(sql, write(FIRST, conversation=None), Asked())
+    assert writes.look_back(sql, write(conversation=None)) == (NOTHING, None)
+
+
+def test_a_write_is_in_no_doubt_about_itself(sql):
+    record(sql, write(FIRST))
+    assert (
+        writes.look_back(sql, write(FIRST)) == writes.look_back(sql, write(FIRST, digest="edited")) == (NOTHING, None)
+    )
+
+
+@pytest.mark.parametrize("lost", ["lease = 0", "holder = NULL", "holder = holder || '-gone'"])
+def test_a_running_write_is_waited_for_only_while_its_process_holds_the_run(sql, lost):
+    record(sql, write(FIRST))
+    assert writes.look_back(sql, write()) == (NOTHING, FIRST)
+    assert writes.look_back(sql, write(digest="other")) == (NOTHING, None)
+    sql.execute(f"UPDATE runs SET {lost}")
+    assert writes.look_back(sql, write()) == (EQUAL, None)
+
+
+def test_a_program_neither_repeats_a_write_nor_is_repeated(sql):
+    record(sql, write(FIRST), OK)
+    assert writes.look_back(sql, write(model_turn=None))[0] == NOTHING
+    record(sql, write(model_turn=None), OK)
+    assert sql.execute("SELECT call FROM writes").fetchall() == []
+
+
+@pytest.mark.parametrize(
+    ("between", "expected"),
+    [(ModelTurn("message", FIRST, unordered=True), REPEAT), (ModelTurn("message", FIRST), NOTHING), (None, NOTHING)],
+)
+def test_a_write_in_between_makes_it_no_repeat_unless_the_two_ran_side_by_side(sql, between, expected):
+    record(sql, write(FIRST), OK)
+    record(sql, write(THIRD, digest="other", model_turn=between), OK)
+    assert writes.look_back(sql, write())[0] == expected
+
+
+def test_a_sweep_drops_only_what_has_lapsed(sql):
+    record(sql, write(FIRST), UNCERTAIN)
+    record(sql, write(SECOND), UNKNOWN)
+    writes.sweep(sql, 2**62)
+    assert sql.execute("SELECT call FROM writes").fetchall() == [(SECOND,)]
+
+
+@pytest.mark.parametrize(("owner", "kept"), [(None, SECOND), ("acme", FIRST)])
+def test_erasing_a_user_leaves_another_owners_user_of_that_name(sql, owner, kept):
+    record(sql, write(FIRST), UNKNOWN)
+    record(sql, write(SECOND, owner="acme"), UNKNOWN)
+    writes.erase(sql, owner, "u1")
+    assert sql.execute("SELECT call FROM writes").fetchall() == [(kept,)]
