@@ -1,17 +1,21 @@
 """One MCP server with awkward schemas: through the pipeline, `check`, and the gateway to the TypeScript client."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from sayso import load
+from sayso import Agent, load
 from sayso.core.threads import block
 from sayso.project.checks import check
+from sayso.schema.aliases import aliases_for
 from sayso.store import Change
 from tests import node
+from tests.models.formats import Turn
+from tests.models.provider import serving as model_provider
 from tests.server.kit import add_users, ok, sign_in
 from tests.server.live import serving
 
@@ -73,6 +77,7 @@ SCHEMAS = {
     "dangling": taking({"$ref": "#/$defs/Gone"}),
     "old": taking({"type": "integer", "required": True, "minimum": 0, "exclusiveMinimum": True}),
     "nullable": taking({"type": "string", "nullable": True}),
+    "odata": {"type": "object", "properties": {"$top": {"type": "integer"}}, "required": ["$top"]},
     "wrong": taking({"type": "text"}),
     "task": taking({"type": "string"}),
 }
@@ -105,6 +110,20 @@ def test_arguments_are_checked_against_the_true_schema(project):
         ("task", {"a": "x"}, "denied"),
     ]
     assert [(name, sent, project.runtime.call(f"odd.{name}", sent).status) for name, sent, _ in cases] == cases
+
+
+async def test_an_argument_whose_name_anthropic_refuses_is_offered_and_taken_under_an_alias(project):
+    async with model_provider("anthropic") as provider:
+        (alias,) = aliases_for(["$top"]).values()
+        sent = [{alias: 5}, {"$top": 6}, {alias: 1, "$top": 2}, {alias: "many"}]
+        provider.will(
+            Turn(calls=[(f"c{n}", "odd__odata", json.dumps(each)) for n, each in enumerate(sent)]), Turn("Ok")
+        )
+        run = await Agent(provider.model(), tools=["odd.*"], runtime=project.runtime).arun("Go")
+    for tool in provider.bodies[0]["tools"]:
+        assert all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in tool["input_schema"]["properties"])
+    assert [call.status for call in run.calls] == ["ok", "ok", "invalid", "invalid"]
+    assert [call.arguments for call in run.calls[:2]] == [{"$top": 5}, {"$top": 6}]
 
 
 def test_check_names_the_tools_that_are_left_out(project):

@@ -3,6 +3,7 @@
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject, dumps, loads
 from sayso.core.messages import ToolSpec
+from sayso.schema.aliases import aliases_for, use_aliases
 from sayso.schema.dialects import upgraded
 from sayso.schema.loosen import drop_dangling, move_to_description, relax_around
 from sayso.schema.patterns import is_portable
@@ -30,17 +31,19 @@ def portable(schema: JsonObject) -> JsonObject:
 def tool_parameters(schema: JsonObject, *, root_unions: bool = False) -> JsonObject:
     """A tool's portable schema, with one plain object at its root. Raises ConfigError if it describes no object.
 
-    With `root_unions`, a union at the root stays as it is.
+    With `root_unions`, a union at the root stays as it is, unless an argument needs an alias.
     """
     root = portable(schema)
     if "object" not in (types(root) or ["object"]):
         raise ConfigError("its schema must describe an object.")
     root |= {"type": "object", "properties": root.get("properties") or {}}
-    if not root_unions:
+    in_branches = _branch_properties(root, root, set())
+    if not root_unions or aliases_for([*root["properties"], *in_branches]):
         with keeping_references(root):
-            for name, choices in _branch_properties(root, root, set()).items():
+            for name, choices in in_branches.items():
                 root["properties"].setdefault(name, choices[0] if len(choices) == 1 else {"anyOf": choices})
             move_to_description(root, _NOT_AT_ROOT)
+        use_aliases(root)
     return root
 
 

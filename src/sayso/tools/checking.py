@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from sayso.core.errors import InvalidArguments, nearest
 from sayso.core.json import Json, JsonObject, dumps, loads
+from sayso.schema.aliases import aliases_for
 from sayso.schema.shape import Shape
 
 if TYPE_CHECKING:
@@ -31,11 +32,15 @@ class Checker:
         self.schema = schema
         self.shape = Shape.of(schema)
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
+        self.by_alias = {alias: name for name, alias in aliases_for(self.shape.names).items()}
+        """The arguments that a model is offered under another name."""
 
     def check(self, sent: JsonObject) -> tuple[JsonObject, tuple[str, ...]]:
         """The arguments after repairs, and the paths that were repaired. Raises InvalidArguments."""
         if not isinstance(sent, dict):
             raise InvalidArguments("The arguments must be a JSON object.")
+        if self.by_alias:
+            sent = self._without_aliases(sent)
         try:
             _require_finite(sent)
             if self._validator.is_valid(sent):
@@ -53,6 +58,12 @@ class Checker:
             raise
         except (ValueError, RecursionError) as error:
             raise invalid([f"The arguments are not plain JSON ({error})"]) from None
+
+    def _without_aliases(self, sent: JsonObject) -> JsonObject:
+        for alias, name in self.by_alias.items():
+            if alias in sent and name in sent:
+                raise invalid([f"{alias!r} stands for {spell((name,))}. Send only one of them"])
+        return {self.by_alias.get(key, key): value for key, value in sent.items()}
 
     def _complaints(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
         for error in errors:

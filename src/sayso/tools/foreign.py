@@ -27,7 +27,7 @@ def foreign_parser(schema: JsonObject, *, remote: bool = False) -> Callable[[Jso
         for name in schema.get("required", ()):
             if name not in schema.get("properties", ()):
                 raise ConfigError(f"The schema requires {name!r} and also forbids it. Add it to the properties.")
-    known = None if shape.open else dict.fromkeys(shape.names)
+    known = None if shape.open else dict.fromkeys([*shape.names, *checker.by_alias])
     has_defaults = "'default'" in repr(schema)
 
     def parse(sent: JsonObject) -> Arguments:
