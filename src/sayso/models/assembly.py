@@ -5,6 +5,7 @@ copy after them. Read naively, such a call runs with its defaults, or twice.
 """
 
 import json
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -39,6 +40,8 @@ class DeltaJoiner:
         self._first_delta: dict[Part, Delta] = {}
         self._unfinished: list[Part] = []
         self._groups: dict[Hashable, Part] = {}
+        self._labels_change = False
+        """A call went on under a new id and index, so those do not tell this server's calls apart."""
 
     def calls(self) -> list[Part]:
         """The calls in the order in which they began, copies included. Raises Unplaceable."""
@@ -54,7 +57,16 @@ class DeltaJoiner:
             call.fields |= delta.fields
             if delta.arguments:
                 call.pieces.append(delta.arguments)
+        self._group_by_name()
         return self._calls
+
+    def _group_by_name(self) -> None:
+        """A call with labels of its own may still be a copy: if labels change, or if it never got any arguments."""
+        filled = {call.name: call.group for call in self._calls if call.pieces}
+        group_sizes = Counter(call.group for call in self._calls)
+        for call in self._calls:
+            if self._labels_change or (not call.pieces and group_sizes[call.group] == 1):
+                call.group = filled.get(call.name, call.group)
 
     def _labelled(self, delta: Delta) -> Part | None:
         return next((self._by_label[label] for label in _labels(delta) if label in self._by_label), None)
@@ -111,6 +123,7 @@ class DeltaJoiner:
             raise Unplaceable("a piece could belong to several calls")
         if _labels(delta) and delta.arguments.strip() and is_whole(latest) and not loads(latest.text):
             raise Unplaceable("a piece belongs to no call")  # or to one whose first piece was lost
+        self._labels_change = self._labels_change or bool(delta.id)
         return latest
 
 
