@@ -57,6 +57,8 @@ class Provider:
         self.script = deque()
         self.requests, self.bodies, self.seen, self.faults = [], [], [], []
         self.address = self.server_name = None
+        self.loaded = []
+        """The models that Ollama says it has in memory."""
         self.rule = lambda body: None
         """May refuse a request with a Status, before it is read and in place of the script's next step."""
 
@@ -65,6 +67,9 @@ class Provider:
 
     def model(self, name="m", **keywords):
         return open_model(f"{self.prefix}:{name}", **{"base_url": self.address, **keywords})
+
+    async def list_loaded(self, request):
+        return web.json_response({"models": self.loaded})
 
     async def handle(self, request):
         body = json.loads(await request.read())
@@ -108,6 +113,7 @@ async def serving(prefix):
     provider = Provider(prefix)
     app = web.Application(client_max_size=64 << 20)
     app.router.add_post("/{path:.*}", provider.handle)
+    app.router.add_get("/api/ps", provider.list_loaded)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()

@@ -113,13 +113,20 @@ async def test_a_reply_that_fills_the_context_is_too_long(provider):
 
 
 @only("ollama")
-async def test_ollama_tells_a_full_context_only_by_its_counts(provider):
+@pytest.mark.parametrize(("context", "total", "full"), [(3000, 3000, True), (8192, 4096, False), (None, 4096, False)])
+async def test_ollama_is_asked_whether_its_context_was_full(provider, context, total, full):
+    provider.loaded = [
+        {"name": "other:latest", "context_length": total},
+        {"name": "m:latest", "context_length": context},
+    ]
     cut_off = provider.format.whole(Turn("Well", cut=True))
-    provider.will(*(web.json_response({**cut_off, "prompt_eval_count": tokens}) for tokens in (4000, 4089)))
-    assert (await provider.model().reply(HI)).cut_off
-    with pytest.raises(ContextTooLong) as caught:
-        await provider.model().reply(HI)
-    assert caught.value.limit == 4096
+    provider.will(web.json_response({**cut_off, "prompt_eval_count": total - 7, "eval_count": 7}))
+    if full:
+        with pytest.raises(ContextTooLong) as caught:
+            await provider.model().reply(HI)
+        assert caught.value.limit == context
+    else:
+        assert (await provider.model().reply(HI)).cut_off
 
 
 @only("openai-chat")

@@ -102,3 +102,11 @@ async def test_the_token_limit(ollama):
 async def test_a_long_history_is_refused_and_not_cut_short(ollama, on_text, suffix):
     with pytest.raises(ContextTooLong):
         await demo(ollama + suffix).reply(Request(messages=[UserMessage("word " * 300)] * 5), on_text)
+
+
+async def test_a_reply_that_fills_the_context_is_told_from_one_that_reaches_its_limit(ollama):
+    request = Request(messages=[UserMessage("word " * 240 + "Count from one to a hundred, in words.")])
+    with pytest.raises(ContextTooLong) as caught:
+        await demo(ollama, num_ctx=300).reply(request)
+    assert caught.value.limit < 400
+    assert (await demo(ollama, num_ctx=300, max_tokens=2).reply(request)).cut_off

@@ -105,6 +105,10 @@ class Adapter(ABC):
         """Whether a reply that claims to be whole reached the token limit."""
         return False
 
+    async def context_length(self, endpoint: Endpoint) -> int | None:
+        """The tokens that the context holds, from a server that does not say when it has filled up."""
+        return None
+
     def nested_option(self, name: str) -> JsonObject:
         """An option that is an object, to which the adapter may add."""
         if not isinstance(value := self.options.get(name, {}), dict):
@@ -214,6 +218,10 @@ class Adapter(ABC):
             raise
         if not reply.cut_off and self.used_up(reply):
             reply = replace(reply, cut_off=TOKEN_LIMIT)
+        if reply.cut_off == TOKEN_LIMIT:
+            length = await self.context_length(endpoint)
+            if length and reply.usage.total_tokens >= length - 1:  # the last token may not be counted
+                reader.fill_context()
         if reply.opaque and (asked := instruction_for(request, detours)):
             reply = replace(reply, opaque={**reply.opaque, "asked": asked})
         if Detour.FRESH in detours:

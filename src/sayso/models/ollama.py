@@ -15,8 +15,6 @@ from sayso.models.reader import TOKEN_LIMIT, Reader, count
 from sayso.net.addresses import split_address
 from sayso.schema.adapt import portable
 
-_CONTEXT_UNIT = 1024
-"""Ollama gives one reason for a full context and for `num_predict`. A full one is about a multiple of this."""
 _TOP_LEVEL = ("options", "think", "keep_alive", "format", "truncate", "shift", "logprobs", "top_logprobs")
 
 
@@ -46,8 +44,6 @@ class OllamaReader(Reader):
             self.usage = Usage(count(event, "prompt_eval_count"), count(event, "eval_count"))
             if event.get("done_reason") == "length":
                 self.cut_off = TOKEN_LIMIT
-                if (self.usage.total_tokens + 1) % _CONTEXT_UNIT <= 2:
-                    self.fill_context()
 
     def keep_thoughts(self, thoughts: str) -> None:
         if self._thinking is None:
@@ -88,6 +84,19 @@ class Ollama(Adapter):
         if request.output is not None:
             body["format"] = portable(request.output)
         return {**body, "stream": stream}
+
+    async def context_length(self, endpoint: Endpoint) -> int | None:
+        """Ollama gives the same reason for a full context as for `num_predict`, but lists what it has loaded."""
+        from sayso.models.transport import get_json
+
+        names = (self.model.lower(), f"{self.model.lower()}:latest")
+        match await get_json(endpoint, "/ps"):
+            case {"models": list(loaded)}:
+                for model in loaded:
+                    match model:
+                        case {"name": str(name), "context_length": int(length)} if name.lower() in names:
+                            return length
+        return None
 
     def spell_tool(self, spec: ToolSpec) -> JsonObject:
         schema = schemas.parameters(spec, self.name)

@@ -8,6 +8,7 @@ from contextlib import suppress
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from sayso.core.json import Json, loads
 from sayso.core.limits import MIB
 from sayso.core.messages import Reply
 from sayso.models.endpoint import Endpoint
@@ -20,6 +21,7 @@ from sayso.net.sse import EventStream
 
 LONGEST_ERROR = 64 * 1024
 LINGER_SECONDS = 0.25
+LOOKUP_SECONDS = 5
 
 
 async def exchange(
@@ -54,6 +56,18 @@ async def exchange(
         late = Failure(f"did not finish within {seconds:g} s. The option `timeout` allows more.", passing=True)
         late.retry_now = False
         raise late from None
+
+
+async def get_json(endpoint: Endpoint, path: str) -> Json:
+    """What the server says about itself at this path. None if it does not answer with JSON."""
+    get = (await session()).get
+    with suppress(aiohttp.ClientError, HttpProcessingError, TimeoutError, ValueError):
+        async with (
+            asyncio.timeout(LOOKUP_SECONDS),
+            get(endpoint.url(path), headers=endpoint.headers, proxy=endpoint.proxy, allow_redirects=False) as response,
+        ):
+            return loads(await _read(response, MIB))
+    return None
 
 
 def _is_stream(response: aiohttp.ClientResponse, reader: Reader) -> bool:
