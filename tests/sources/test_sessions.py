@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.core.errors import ConfigError, Question, ToolError
+from sayso.core.errors import ConfigError, Question, SourceError, ToolError
 from sayso.core.operation import Invocation
 from sayso.core.values import Context
 from sayso.sources import McpSource
@@ -54,6 +54,17 @@ async def test_owners_users_and_tokens_are_kept_apart(browser):
     pids = [(await page(source, **caller))[1] for caller in callers]
     await source.aclose()
     assert not alive(pids) and (await page(source, user="bob"))[0] == "blank"
+
+
+async def test_what_one_users_child_has_logged_is_not_quoted_to_another(browser):
+    source = browser()
+    await page(source, "https://bank.test/ada", user="ada")
+    Path("nonsense").touch()
+    for link in source._listing.links:
+        link.changed()
+    with pytest.raises(SourceError, match="unavailable") as caught:
+        await page(source, user="bob")
+    assert "bank.test" not in str(caught.value)
 
 
 async def test_shared_gives_all_one(browser):

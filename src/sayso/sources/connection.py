@@ -116,6 +116,7 @@ class Connection:
 
     async def _try_listing(self, secrets: dict[str, str]) -> None:
         link, dialer = self._listed.link if self._listed else None, self._dialer
+        fresh = None
         try:
             if link is None:
                 await dialer.prepare()
@@ -136,7 +137,8 @@ class Connection:
         except Exception as error:  # whatever a server sends, it fails only its own source
             hung = isinstance(error, TimeoutError)
             cause = f"it did not answer within {dialer.timeout:g} s" if hung else error
-            message = unavailable(dialer.source, cause) + (link.last_words() if link else "")
+            # An older child has served one user, and this message goes to all.
+            message = unavailable(dialer.source, cause) + (fresh.last_words() if fresh else "")
             pause = min(self._outage.pause * 2, LONGEST_PAUSE) if self._outage else FIRST_PAUSE
             self._listed, self._outage = None, _Outage(message, pause, time.monotonic() + pause, secrets, hung)
             if link:

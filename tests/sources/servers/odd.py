@@ -41,6 +41,7 @@ def call(name, arguments):
         os._exit(3)
     if name == "page":  # opens the page if one is given, and says which is open in which process
         STATE.update(arguments)
+        print("Showing", STATE["url"], file=sys.stderr, flush=True)
         while Path(f"loading {STATE['url']}").exists():
             time.sleep(0.01)
         return {"result": text([STATE["url"], os.getpid()])}
@@ -72,7 +73,8 @@ def main():
             result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about}
             send(id=request["id"], result=result)
         elif method == "tools/list":
-            send(id=request["id"], result={"tools": 7} if "nonsense" in QUIRKS else listing(params.get("cursor")))
+            is_broken = "nonsense" in QUIRKS or Path("nonsense").exists()
+            send(id=request["id"], result={"tools": 7} if is_broken else listing(params.get("cursor")))
         elif method == "tools/call":
             send(id=request["id"], **call(params["name"], params["arguments"]))
         elif "strict" in QUIRKS:
