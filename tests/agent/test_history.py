@@ -48,6 +48,12 @@ def test_then_the_oldest_turns_are_dropped_whole(runtime):
     assert 3 < len(kept) < 12 and kept == prompts[-len(kept) :]
 
 
+def test_instructions_that_fill_most_of_the_context_leave_the_rest_to_the_history(runtime):
+    model, prompts = SmallModel(10_000), [f"{number} {'y' * 300}" for number in range(20)]
+    talk(reader(runtime, model, instructions="z" * 25_000), *prompts)
+    assert model.refused and model.texts[::2][-3:] == prompts[-3:]
+
+
 def test_an_agent_without_tools_is_offered_none_after_a_cut(runtime):
     """Many models refuse any request that has tools."""
 

@@ -1,4 +1,4 @@
-"""How large a request is, and how large a one a model takes. No tokenizer is needed: sizes are bytes of text."""
+"""The size of a request, and the largest that a model takes. No tokenizer is needed: sizes are bytes of text."""
 
 import re
 from collections.abc import Sequence
@@ -34,7 +34,8 @@ class ContextSize:
         guess = fixed + (text - fixed) * 3 // 4
         if error.limit:
             estimate = text * error.limit // error.used if error.used else error.limit * BYTES_PER_TOKEN
-            guess = min(guess, estimate * 4 // 5)
+            for_reply = min(estimate // 5, max(estimate - fixed, 0) // 2)  # long instructions leave little to share
+            guess = min(guess, estimate - for_reply)
         return replace(self, text=guess)
 
 
