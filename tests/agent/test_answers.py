@@ -2,7 +2,8 @@
 
 import pytest
 
-from sayso.agent.answers import fault_in, shape_of
+from sayso.agent.answers import shape_of
+from sayso.agent.reply_faults import fault_in
 from sayso.core.messages import Reply, ToolCall, ToolSpec
 
 TOOLS = [ToolSpec("refund", "", {})]

@@ -20,7 +20,7 @@ _WHY_LEFT_OUT = {
 _CLOSING = "[That message is closed here. I will act only on what the user says next.]"
 
 
-def told_of(state: RunState) -> list[Step]:
+def steps_to_send(state: RunState) -> list[Step]:
     """An earlier run. One that did not complete keeps its calls and their results, and loses its request."""
     if state.damaged:
         calls = [f"{call.tool} ({call.status})" for call in state.calls.values()][-CALLS_LISTED:]
@@ -48,14 +48,14 @@ def _closed(why: str, steps: list[Step], more: str = "") -> list[Step]:
     return [Step([UserMessage(note)]), *steps, Step([Reply(_CLOSING)])]
 
 
-def with_other_ids(messages: Sequence[Message], mark: str) -> list[Message]:
+def with_other_ids(messages: Sequence[Message], suffix: str) -> list[Message]:
     """For a run that was resumed late, and shares a call's id with another."""
-    return [_with_other_id(message, mark) for message in messages]
+    return [_with_other_id(message, suffix) for message in messages]
 
 
-def _with_other_id(message: Message, mark: str) -> Message:
+def _with_other_id(message: Message, suffix: str) -> Message:
     if isinstance(message, ToolMessage):
-        return replace(message, call_id=f"{message.call_id[-32:]}_{mark}")
+        return replace(message, call_id=f"{message.call_id[-32:]}_{suffix}")
     if isinstance(message, Reply):
-        return replace(message, calls=tuple(replace(call, id=f"{call.id[-32:]}_{mark}") for call in message.calls))
+        return replace(message, calls=tuple(replace(call, id=f"{call.id[-32:]}_{suffix}") for call in message.calls))
     return message

@@ -41,7 +41,8 @@ class _Part:
 
     steps: list[Step]
     turn: int = 0
-    id_mark: str | None = None
+    id_suffix: str | None = None
+    """Added to its calls' ids, if another run has used the same ones."""
     is_short: bool = False
     messages: list[Message] = field(default_factory=list)
     size: int = 0
@@ -50,11 +51,11 @@ class _Part:
     def render(self, budget: ResultBudget) -> "_Part":
         self.messages = []
         for step in self.steps:
-            told = step.shortened() if self.is_short and not step.withheld else step.bounded(budget)
-            self.needs_paging = self.needs_paging or told != step.messages
-            self.messages += told
-        if self.id_mark:
-            self.messages = conversation.with_other_ids(self.messages, self.id_mark)
+            messages = step.shortened() if self.is_short and not step.withheld else step.bounded(budget)
+            self.needs_paging = self.needs_paging or messages != step.messages
+            self.messages += messages
+        if self.id_suffix:
+            self.messages = conversation.with_other_ids(self.messages, self.id_suffix)
         self.size = context_size.of_messages(self.messages)
         return self
 
@@ -73,7 +74,6 @@ class History:
         self._budget = ResultBudget(RESULTS_PER_STEP * scope.limits.result_characters)
         self._size: ContextSize | None = None
         self._needs_paging = False
-        self._turn = 0
         self._cut = Cut()
         self._stored_cut: Cut | None = None
         """None if this run's cuts are not stored."""
@@ -100,13 +100,13 @@ class History:
         scope, agent = self._scope, self._agent
         self._size = context_size.read(sql, scope.journal.store, self._model_key())
         turns = history.turn_range(sql, conversation_id, scope.state.id)
-        cut, self._turn = history.read_cut(sql, conversation_id, self._cut_key()), turns[1]
-        self._stored_cut = cut if cut.whole_from <= self._turn else None  # later runs have moved it past this one
+        cut = history.read_cut(sql, conversation_id, self._cut_key())
+        self._stored_cut = cut if cut.whole_from <= turns[1] else None  # later runs have moved it past this one
         runs, self._cut = history.earlier_runs(sql, conversation_id, turns, self._stored_cut or Cut(), agent.window)
         ids = set(scope.state.wire_ids)
         for run in runs:
-            mark = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
-            part = _Part(conversation.told_of(run.state), run.turn, mark, run.turn < self._cut.whole_from)
+            suffix = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
+            part = _Part(conversation.steps_to_send(run.state), run.turn, suffix, run.turn < self._cut.whole_from)
             self._earlier.append(part.render(self._budget))
             self._needs_paging = self._needs_paging or run.state.paged or run.lacks_results
             ids |= run.state.wire_ids

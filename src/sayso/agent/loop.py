@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from sayso.agent import answers, outages, own_tools, turn_taking
+from sayso.agent import answers, outages, own_tools, reply_faults, turn_taking
 from sayso.agent.history import History
 from sayso.agent.outbox import Outbox
 from sayso.core.errors import ConfigError, ModelError, ModelUnavailable, SaysoError, nearest
@@ -54,18 +54,17 @@ class Loop:
     agent: "Agent"
     scope: Scope
     outbox: Outbox | None = None
-    _thread: str | None = None
     _history: History = field(init=False)
 
     async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
         """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
         journal, state = self.scope.journal, self.scope.state
-        self._thread, self._history = state.conversation_id, History(self.agent, self.scope)
+        self._history = History(self.agent, self.scope)
         if self.outbox:
             journal.on_stored = partial(self.outbox.stored, state)
         if state.resumable:
             self.scope.move(RunStatus.RUNNING)
-        with nullcontext() if queue_only else tracing.run_span(state, self._thread) as span:
+        with nullcontext() if queue_only else tracing.run_span(state, state.conversation_id) as span:
             with turn_taking.within(journal):
                 await own(journal, partial(self._work, prompt, queue_only))
             if span:
@@ -171,7 +170,7 @@ class Loop:
         live = not forced and not scope.watches(Stage.ANSWER)
         tools = own_tools.offered(scope, shelf, self.agent.tool_search, self._history.tools_used)
         reply = await self._ask(toolbox, tools, choice, live)
-        if fault := answers.fault_in(reply, shelf.specs, typed=self.agent.output is not None):
+        if fault := reply_faults.fault_in(reply, shelf.specs, typed=self.agent.output is not None):
             self._ask_again(reply, fault)
             return
         if forced and not _obeys(reply, choice):
@@ -200,7 +199,7 @@ class Loop:
         """Discards a reply that is neither an answer nor a call, and tells the model so."""
         journal = self.scope.journal
         journal.add(Replied(usage=reply.usage, discarded=True, fault=fault))
-        if journal.state.faults > answers.RETRIES:
+        if journal.state.faults > reply_faults.RETRIES:
             raise Failure(f"The model's reply could not be used, {journal.state.faults} times in a row: {fault}.")
         advice = "Nothing in it was run. Make a proper tool call if one is still needed, or else give your answer."
         journal.add(Prompted(text=f"Your last reply could not be used: {fault}. {advice}", correction=True))
@@ -229,7 +228,7 @@ class Loop:
 
     async def _send(self, toolbox: Toolbox, live: bool, asked: Request) -> Reply:
         model = self.agent.open_model(toolbox.config.reveal)
-        with tracing.chat_span(model, asked, self._thread) as span:
+        with tracing.chat_span(model, asked, self.scope.state.conversation_id) as span:
             try:
                 answer = model.reply(asked, self.outbox.text if self.outbox and live else None)
                 reply = await (answer if self._seconds_left() is None else self._in_time(answer))

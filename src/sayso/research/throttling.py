@@ -33,10 +33,12 @@ async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
 
 def _seconds_to_wait(headers: Mapping[str, str]) -> float:
     """Brave's headers have a number for each window: this second, and this month. A limit of 0 means none."""
-    limits, remaining, resets, advised = (
-        [float(number) for number in re.findall(r"\d+", value)] if re.fullmatch(r"[\d, ]*", value) else []
-        for name in ("X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset", "Retry-After")
-        for value in [headers.get(name, "")]
-    )
-    windows = zip_longest(limits, remaining, resets)
-    return max([0, *advised, *(reset for limit, left, reset in windows if reset and left == 0 and limit != 0)])
+    windows = zip_longest(*(_numbers(headers, f"X-RateLimit-{name}") for name in ("Limit", "Remaining", "Reset")))
+    resets = [reset for limit, left, reset in windows if reset and left == 0 and limit != 0]
+    return max([0, *_numbers(headers, "Retry-After"), *resets])
+
+
+def _numbers(headers: Mapping[str, str], name: str) -> list[float]:
+    """Empty unless the header is a list of whole numbers."""
+    value = headers.get(name, "")
+    return [float(number) for number in re.findall(r"\d+", value)] if re.fullmatch(r"[\d, ]*", value) else []

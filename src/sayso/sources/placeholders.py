@@ -70,9 +70,8 @@ def _program(path: str) -> str:
 
 def _meaning(found: re.Match[str]) -> tuple[str, str]:
     """The placeholder's kind, if it names one, and its variable."""
-    return found["kind"] or found["bare_kind"] or "", found["braced"] or found["bare"] or found["dollar"] or found[
-        "percent"
-    ]
+    kind = found["kind"] or found["bare_kind"] or ""
+    return kind, found["braced"] or found["bare"] or found["dollar"] or found["percent"]
 
 
 def _refusal(source: str, key: str, found: re.Match[str], right: str) -> ConfigError:

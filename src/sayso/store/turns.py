@@ -34,14 +34,14 @@ def ahead_of(sql: Sql, conversation_id: str, run_id: str, background: bool) -> s
         " AND (queue = 'waiting' OR queue IS NULL AND status = 'running') ORDER BY turn",
         (conversation_id, run_id),
     )
-    for other, holder, lease, due, is_queued, queue in rows.fetchall():
+    for other, holder, lease, due, other_is_background, queue in rows.fetchall():
         if _is_alive(holder, lease):
             return str(other)
         if background:
             is_coming = holder is not None or due is not None
         else:
             is_coming = due is not None and due > now() - WORKER_WAIT_MS and (due <= now() or queue == "waiting")
-        if is_queued and is_coming and not damage.read_state(sql, other).damaged:
+        if other_is_background and is_coming and not damage.read_state(sql, other).damaged:
             return str(other)
     return None
 
