@@ -191,3 +191,26 @@ def test_an_agent_neither_cancels_nor_returns_another_owners_run(open_runtime):
     with pytest.raises(ConfigError, match="another owner: this agent works for 'zenith'"):
         zenith.cancel(run)
     assert (runtime.get_run(run).status, acme.cancel(run).status) == ("paused", "cancelled")
+
+
+def test_after_a_restart_the_only_agent_of_the_name_may_be_another_customers(open_runtime):
+    runtime, restarted, ann, bob = open_runtime(), open_runtime(), Account(), Account()
+    anns = approved(runtime, desk(runtime, ann))
+    desk(restarted, bob)
+    with pytest.raises(ConfigError, match=r"call `agent\.resume`"):
+        restarted.resume(anns)
+    assert (desk(restarted, ann).resume(anns).status, ann.paid, bob.paid) == ("completed", [5], [])
+
+
+@tool(severity="destructive", name="pay")
+def pay_for_anyone(cents: int) -> str:
+    """Pay."""
+    return "Paid"
+
+
+def test_a_call_of_a_plain_function_goes_on_by_its_agents_name(open_runtime):
+    runtime, restarted = open_runtime(), open_runtime()
+    run = approved(runtime, desk(runtime, pay_for_anyone))
+    desk(restarted, pay_for_anyone)
+    assert runtime.store.state(run).start.tool_instance is None
+    assert restarted.resume(run).calls[0].content == "Paid"

@@ -2,13 +2,17 @@
 
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from sayso import Agent, Rule
+from sayso.core.threads import at_home, block
+from sayso.runtime import removal
 from sayso.sources import McpSource
 from tests.sources.servers import odd
+from tests.sources.servers.direct import alive, until
 
 RULES = [
     Rule(source="browser", operation="page", severity="read-only"),
@@ -59,3 +63,59 @@ def test_another_owners_waiting_call_holds_no_session_of_the_same_user_name(brow
     assert runtime.call("browser.say", {}, agent=zenith, user="ada").status == "pending"
     page(runtime, "basket", agent=acme, user="ada")
     assert page(runtime, agent=zenith, user="ada") == "blank"
+
+
+def erase(runtime):
+    runtime.erase(user="ada")
+
+
+def remove(runtime):
+    runtime.store.db.write(lambda sql: removal.detach_user(sql, "ada"))
+
+
+def process_of(runtime, **caller):
+    return json.loads(runtime.call("browser.page", {}, **caller).content)[1]
+
+
+@pytest.mark.parametrize("end", [erase, remove])
+@pytest.mark.parametrize("users", [("ada", "bob"), ("bob", "ada")])  # the first has the connection that also lists
+def test_a_new_user_does_not_get_the_session_of_an_old_one_of_that_name(browsing, open_runtime, end, users):
+    runtime = browsing()
+    for user in users:
+        page(runtime, f"{user}'s bank", user=user)
+    old = process_of(runtime, user="ada")
+    end(open_runtime())  # which has no pool, like the command line
+    assert (page(runtime, user="ada"), page(runtime, user="bob")) == ("blank", "bob's bank")
+    assert not alive([old])
+    assert (page(runtime, "news", user="ada"), page(runtime, user="ada")) == ("news", "news")
+
+
+def test_a_new_agent_does_not_get_the_session_of_a_removed_ones_callers(browsing):
+    runtime = browsing()
+    page(runtime, "bank", agent="desk", token="stdio:desk")
+    page(runtime, "basket", agent="desk", user="ada")
+    removal.remove_agent(runtime.store, "desk", "dana")
+    assert (page(runtime, agent="desk", token="stdio:desk"), page(runtime, user="ada")) == ("blank", "basket")
+
+
+def test_a_removed_users_call_that_still_runs_keeps_its_session_to_itself(browsing):
+    runtime, loading = browsing(), Path("loading bank")
+    loading.touch()
+    with ThreadPoolExecutor() as threads:
+        try:
+            old = threads.submit(page, runtime, "bank", user="ada")
+            block(until(Path("ledger").exists))
+            remove(runtime)
+            assert page(runtime, user="ada") == "blank"
+        finally:
+            loading.unlink()
+    assert (old.result(), page(runtime, user="ada")) == ("bank", "blank")
+
+
+def test_the_sweep_closes_an_erased_users_session_though_it_is_not_idle_yet(browsing):
+    runtime = browsing()
+    ada, bob = process_of(runtime, user="ada"), process_of(runtime, user="bob")
+    erase(runtime)
+    block(at_home(runtime.catalog.sources["browser"]._pool._close_idle()))
+    block(until(lambda: not alive([ada])))
+    assert process_of(runtime, user="bob") == bob

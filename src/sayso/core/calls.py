@@ -241,6 +241,7 @@ class CallState:
         verdict = self.approval or rejection
         refused_for = ended.repeats if ended else None
         held_for = self.request.repeats or next(iter(self.request.earlier), None) if self.request else None
+        repeated = self.request and held_for and held_for in (self.request.repeats, self.request.succeeded)
         return Call(
             id=self.id,
             run_id=run_id_of(self.id),
@@ -255,7 +256,7 @@ class CallState:
             uncertain=self.uncertain,
             idempotency_key=self.idempotency_key,
             earlier_attempt=refused_for or held_for,
-            repeat=bool(refused_for or (self.request and self.request.repeats)),
+            repeat=bool(refused_for or repeated),
             owner=caller.owner,
             agent=caller.agent,
             user=caller.user,

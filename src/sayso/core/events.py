@@ -98,6 +98,8 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     """For a call that another program's model asked for, where it did. For a called agent, its caller's."""
     agent_instance: str | None = None
     """Tells its agent from others of the same name, where the name alone does not."""
+    tool_instance: str | None = None
+    """For a call of an object or a closure that its agent brought, what tells that from all others."""
     tool_choice: Json = None
     parent: str | None = None
     """The call of another agent that started this run."""
@@ -177,6 +179,10 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     """The earlier calls that this one may repeat. An approval covers these and no others."""
     repeats: str | None = None
     """The one among them that has just succeeded."""
+    retries: tuple[str, ...] = ()
+    """The equal calls that it has been held for, now or before."""
+    succeeded: str | None = None
+    """Another attempt at the same write that is known to have succeeded."""
     definition: str = ""
     settings: str = ""
     """A keyed hash of the tool's settings, if it has any. An approval holds only while they stay the same."""

@@ -39,6 +39,8 @@ class Invocation:
     """The id of the caller's token, which tells apart callers that have no user. For a remote tool."""
     has_waiting_call: Callable[[], Awaitable[bool]] | None = None
     """Asks the store whether this caller has a call to the same source that has yet to run. For a remote tool."""
+    caller_is_gone: Callable[[], Awaitable[bool]] | None = None
+    """Asks the store whether this caller has been erased or removed since. For a remote tool."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

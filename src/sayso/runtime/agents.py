@@ -4,9 +4,10 @@ An application may build an agent for each request, each holding another custome
 agent only while all that were made under it have the very same tools.
 """
 
+import inspect
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sayso.core.errors import ConfigError, nearest
@@ -15,6 +16,7 @@ from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
 from sayso.core.state import RunState
 from sayso.runtime.profile import HasProfile, Profile
+from sayso.tools.declare import MARK
 
 UNNAMED = "agent"
 """What the worklog calls an agent that was given no name."""
@@ -25,6 +27,18 @@ _serials: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary(
 def serial_of(operation: Operation) -> str:
     """Text that no other tool has, in any process. Two instances of one class have different ones."""
     return _serials.get(operation) or _serials.setdefault(operation, os.urandom(8).hex())
+
+
+def instance_of_tool(operation: Operation, shared: Mapping[str, Operation]) -> str | None:
+    """What tells apart objects and closures that an agent brought: each may hold another tenant's data.
+
+    None for any other tool, such as one of `shared`, which are the runtime's.
+    """
+    origin = operation.origin
+    if inspect.isfunction(origin) and MARK in vars(origin):  # `tool` wraps each function in a closure
+        origin = getattr(origin, "__wrapped__", origin)
+    stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
+    return None if stateless or shared.get(operation.full_name) is operation else serial_of(operation)
 
 
 @dataclass
@@ -107,6 +121,19 @@ def require_own_run(profile: Profile, state: RunState) -> None:
         whose = f"the agent {caller.agent!r}" if caller.agent else "no agent"
         raise ConfigError(f"The run {state.id} belongs to {whose}, and this is {profile.name!r}.")
     require_same_owner(profile, state)
+
+
+def require_same_tool(profile: Profile, state: RunState) -> None:
+    """Raises ConfigError if the call was for an object or a closure that this agent does not have.
+
+    The only agent of its name in this process may still have been made for another customer than the call's.
+    """
+    serials = (serial_of(tool) for tool in profile.tools if isinstance(tool, Operation))
+    if state.start.tool_instance and state.start.tool_instance not in serials:
+        raise ConfigError(
+            f"The run {state.id} is a call of an object that was given to another agent named {profile.name!r}, as "
+            "before a restart. Make the agent of its user, and call `agent.resume` on that."
+        )
 
 
 def require_same_owner(profile: Profile, state: RunState) -> None:

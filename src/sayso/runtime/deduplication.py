@@ -54,7 +54,13 @@ def describe(scope: Scope, toolbox: Toolbox, tool: Governed, call: CallState, ar
         model_turn=state.model_turn,
         idempotent=ruling.idempotent,
         may_repeat=ruling.idempotent or ruling.allows_repeats or call.started is not None,
+        attempts=retried_by(call) + ((call.id,) if call.started or call.decided else ()),
     )
+
+
+def retried_by(call: CallState, earlier: EarlierWrites | None = None) -> tuple[str, ...]:
+    """The equal calls that a call was held for. It stays their retry after they are settled."""
+    return tuple(sorted({*(call.request.retries if call.request else ()), *(earlier.equal if earlier else ())}))
 
 
 def _without_generated(values: Json, one: Json, other: Json) -> Json:
@@ -100,6 +106,9 @@ def reasons_to_ask(earlier: EarlierWrites) -> list[Verdict]:
         reasons.append(Verdict("ask", "doubt", text))
     if earlier.repeats:
         reasons.append(Verdict("ask", "repeat", f"This repeats a call that has just succeeded ({earlier.repeats})."))
+    elif earlier.succeeded:
+        text = f"Another attempt at this call has succeeded ({earlier.succeeded}), so this would do it a second time."
+        reasons.append(Verdict("ask", "repeat", text))
     return reasons
 
 

@@ -21,6 +21,7 @@ from sayso.runtime import deduplication, precheck, settings
 from sayso.runtime.addresses import was_given
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store.removals import caller_is_gone
 from sayso.store.waiting_callers import has_waiting_call
 from sayso.store.writes import EarlierWrites, Write
 
@@ -172,9 +173,10 @@ def invoke(
     ctx = scope.context(call, earlier.idempotency_key)
     if not tool.operation.remote:
         return Invocation(arguments.values, ctx, values)
-    query = partial(has_waiting_call, caller=caller, source=tool.operation.source)
-    waiting = partial(scope.journal.store.db.aread, query)
-    return Invocation(arguments.values, ctx, values, token=caller.token, has_waiting_call=waiting)
+    read = scope.journal.store.db.aread
+    waiting = partial(read, partial(has_waiting_call, caller=caller, source=tool.operation.source))
+    gone = partial(read, partial(caller_is_gone, run=scope.state.id))
+    return Invocation(arguments.values, ctx, values, token=caller.token, has_waiting_call=waiting, caller_is_gone=gone)
 
 
 async def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:
@@ -203,6 +205,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
         and settings.are_as_approved(scope.journal.store, call.request, cleared.settings_hash)
         and scope.journal.store.secrets.scrub(cleared.arguments.json) == call.arguments
         and set(cleared.earlier.ids) <= set(call.request.earlier)
+        and cleared.earlier.succeeded in (None, call.request.succeeded)
         and call.approval.tier in ruling.grants
         and not (
             ruling.separate_approver
@@ -231,6 +234,8 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         separate_approver=ruling.separate_approver,
         earlier=cleared.earlier.ids,
         repeats=cleared.earlier.repeats,
+        retries=deduplication.retried_by(cleared.call, cleared.earlier),
+        succeeded=cleared.earlier.succeeded,
         definition=operation.version,
         settings=cleared.settings_hash,
         switched_on=bool(precheck.switch_of(cleared.toolbox.config, scope.state, cleared.call)),

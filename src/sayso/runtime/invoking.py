@@ -1,14 +1,12 @@
 """Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
 
-import inspect
 from dataclasses import replace
 from functools import partial
 
 from sayso.core.errors import OutcomeUnknown, Question
 from sayso.core.json import plain
-from sayso.core.operation import Operation
 from sayso.core.values import Answer
-from sayso.runtime.agents import serial_of
+from sayso.runtime.agents import instance_of_tool
 from sayso.runtime.gates import Cleared
 from sayso.runtime.outcomes import Unusable, as_result, stored_result
 from sayso.runtime.scope import Scope
@@ -27,7 +25,8 @@ async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     operation, store, start = cleared.tool.operation, scope.journal.store, scope.state.start
     caller, revision = start.caller, cleared.toolbox.config.revision
     seen = (caller.owner, caller.agent, caller.token, start.subject, cleared.state, cleared.arguments.json)
-    name = cache_name(caller.user, operation.version, _instance_of(scope, operation), revision, seen)
+    instance = instance_of_tool(operation, scope.catalog.operations)
+    name = cache_name(caller.user, operation.version, instance, revision, seen)
     if kept := await store.db.aread(partial(store.read_records, kind="cache", name=name)):
         return stored_result(kept[name]), True
     value = await _converse(cleared)
@@ -39,15 +38,6 @@ async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
         keep = store.secrets.scrub(plain(result))
         await store.db.awrite(lambda sql: store.write_record(sql, "cache", name, keep, operation.cache_for))
     return result, False
-
-
-def _instance_of(scope: Scope, operation: Operation) -> str | None:
-    """What tells apart objects and closures that an agent brought: each may hold another tenant's data."""
-    origin = operation.origin
-    stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
-    if stateless or scope.catalog.operations.get(operation.full_name) is operation:
-        return None
-    return serial_of(operation)
 
 
 async def _converse(cleared: Cleared) -> object:

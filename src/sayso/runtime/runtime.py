@@ -23,7 +23,7 @@ from sayso.core.values import Context, Tier, moment, now, require_text, run_id_o
 from sayso.policy import Rule
 from sayso.runtime import decisions, direct, owning
 from sayso.runtime.admin import Admin, system_user
-from sayso.runtime.agents import AgentRegistry, require_own_run
+from sayso.runtime.agents import AgentRegistry, instance_of_tool, require_own_run, require_same_tool
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.credentials import database_passwords
 from sayso.runtime.profile import HasProfile, Profile, Supply
@@ -121,6 +121,8 @@ class Runtime(Closing):
             tool = only.full_name
         toolbox = await self.catalog.toolbox(profile)
         caller, subject = profile.caller(user, token, tiers), run_option("subject", subject, self.limits)
+        found = toolbox.find(tool)
+        brought = found.operation if found and profile.tiers and found.operation in profile.tools else None
         start = RunStarted(
             caller=caller,
             by=by,
@@ -128,6 +130,7 @@ class Runtime(Closing):
             background=background,
             of_agent=bool(profile.tiers),
             agent_instance=self.agents.instance_of(profile) if profile.tiers else None,
+            tool_instance=instance_of_tool(brought, self.catalog.operations) if brought else None,
             conversation_id=conversation.id if conversation else None,
             model_turn=model_turn,
         )
@@ -149,6 +152,7 @@ class Runtime(Closing):
                 require_own_run(agent.profile, state)
             elif state.start.of_agent:
                 agent = self.agents.of_run(run_id, state.start)
+                require_same_tool(agent.profile, state)
             profile = self._profile(agent or caller.agent, tool)
             journal = await self.store.claim(run_id)
             await direct.go_on(self.scope(journal, profile))

@@ -29,6 +29,7 @@ class _Session:
     calls: int = 0
     last_used: float = field(default_factory=time.monotonic)
     has_waiting_call: Callable[[], Awaitable[bool]] | None = None
+    caller_is_gone: Callable[[], Awaitable[bool]] | None = None
     replaces: Connection | None = None
     """The connection that was closed to make room, and has to end first."""
 
@@ -67,9 +68,13 @@ class SessionPool:
         """The caller's own connection, which may have yet to connect. Raises ToolError if the pool stays full."""
         ctx = invocation.ctx
         key = ctx.owner, ctx.user, None if ctx.user else invocation.token
+        try:
+            await self._end_if_abandoned(key)
+        except SaysoError as error:
+            raise ToolError(f"the store cannot say whose session it would get: {error}") from None
         session = self._sessions.get(key) or await self._admit(key)
         session.calls += 1
-        session.has_waiting_call = invocation.has_waiting_call
+        session.has_waiting_call, session.caller_is_gone = invocation.has_waiting_call, invocation.caller_is_gone
         try:
             if replaced := session.replaces:
                 await replaced.close()
@@ -97,6 +102,18 @@ class SessionPool:
         self._sessions = {key: each for key, each in self._sessions.items() if each.busy or each.connection.connected}
         self._closing -= connections
         self._timer = self._sweep = None
+
+    async def _end_if_abandoned(self, key: Key) -> None:
+        """Ends a session whose caller was erased or removed, by any process. The next of that name gets a new one."""
+        session = self._sessions.get(key)
+        if not (session and session.caller_is_gone and await session.caller_is_gone()):
+            return
+        if self._sessions.get(key) is not session:  # another call came first, while the store was read
+            return
+        if session.busy:  # it finishes under a key that no caller has, and the next sweep closes it
+            self._sessions[None, "", f"abandoned {id(session)}"] = self._sessions.pop(key)
+        elif (connection := self._remove(key)) is not self._listing:
+            await connection.close()
 
     async def _admit(self, key: Key) -> _Session:
         """Makes a session, in place of the one that has been idle longest if the pool is full."""
@@ -149,6 +166,9 @@ class SessionPool:
         self._sweep = asyncio.create_task(self._close_idle())
 
     async def _close_idle(self) -> None:
+        with suppress(SaysoError):  # the store cannot say, so the next sweep asks again
+            for key in [key for key, session in self._sessions.items() if not session.busy]:
+                await self._end_if_abandoned(key)
         while await self._close_one(idle_since=time.monotonic() - self._idle_seconds):
             pass
         self._timer = None

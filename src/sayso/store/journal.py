@@ -7,11 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.core.errors import Conflict
-from sayso.core.events import CancelRequested, Ended, Event, Marked, Started
+from sayso.core.events import Asked, CancelRequested, Ended, Event, Marked, Started
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Severity, Share, now
-from sayso.store import conversations, counters, turns, worklog, writes
+from sayso.store import conversations, counters, retries, turns, worklog, writes
 from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
@@ -195,6 +195,8 @@ class Journal:
             is_write = call.started.severity is not Severity.READ_ONLY if call.started else call.was_lost
             if is_write:
                 writes.follow(sql, call, event)
+        if isinstance(event, Asked):
+            retries.add(sql, event.call, event.retries)
         is_new = isinstance(event, Ended) or (isinstance(event, Marked) and not event.inherited)
         if is_new and (untrusted := getattr(event, "untrusted", None)) and state.conversation_id:
             conversations.note_seen(sql, state.conversation_id, conversations.Seen(untrusted))

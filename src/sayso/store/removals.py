@@ -32,6 +32,12 @@ def present_caller(sql: Sql, state: RunState) -> Caller:
     return replace(caller, user=None if user_removed else caller.user, agent=None if agent_removed else caller.agent)
 
 
+def caller_is_gone(sql: Sql, run: str) -> bool:
+    """Whether the run was erased, or its user was removed, or, if it has no user, its agent."""
+    gone = "erased = 1 OR user_removed = 1 OR (user_id IS NULL AND agent_removed = 1)"
+    return not sql.execute(f"SELECT 1 FROM runs WHERE id = ? AND NOT ({gone})", (run,)).fetchall()
+
+
 def has_runs(sql: Sql, agent: str) -> bool:
     """Whether an agent of this name has runs, and has not been removed. It may live in an application's code."""
     return bool(sql.execute("SELECT 1 FROM runs WHERE agent = ? AND agent_removed = 0 LIMIT 1", (agent,)).fetchall())

@@ -15,7 +15,7 @@ from sayso.core.events import Decided, Ended, Event
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import now, run_id_of
-from sayso.store import clock
+from sayso.store import clock, retries
 from sayso.store.driver import Sql
 from sayso.store.holders import is_gone
 
@@ -52,6 +52,8 @@ class Write:
     idempotent: bool = False
     may_repeat: bool = True
     """It is never taken for a repeat of a successful write."""
+    attempts: tuple[str, ...] = ()
+    """The equal calls that it was held for, and itself if it may have been tried before."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,11 +68,13 @@ class EarlierWrites:
     """The successful call that the write would repeat."""
     idempotency_key: str | None = None
     """For an idempotent write, the key of an equal call that may have taken effect."""
+    succeeded: str | None = None
+    """Another attempt at this write that has succeeded: a call that it retries, or a retry of that or of itself."""
 
     @property
     def ids(self) -> tuple[str, ...]:
         """The calls that an approver must have been shown."""
-        return self.equal + self.others + ((self.repeats,) if self.repeats else ())
+        return tuple(filter(None, dict.fromkeys((*self.equal, *self.others, self.repeats, self.succeeded))))
 
 
 class _Row(NamedTuple):
@@ -115,7 +119,10 @@ def look_back(sql: Sql, write: Write) -> tuple[EarlierWrites, str | None]:
     if write.idempotent and equal:
         return EarlierWrites(idempotency_key=equal[0].idempotency_key), running
     ids = tuple(row.call for row in equal if row.call != write.call)
-    return EarlierWrites(ids, tuple(row.call for row in others if row.call != write.call), repeats), running
+    attempts = {*ids, *write.attempts}
+    succeeded = retries.succeeded(sql, write.call, attempts) if attempts and not write.idempotent else None
+    other_ids = tuple(row.call for row in others if row.call != write.call)
+    return EarlierWrites(ids, other_ids, repeats, succeeded=succeeded), running
 
 
 def _is_attended(sql: Sql, call: str) -> bool:
