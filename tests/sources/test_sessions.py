@@ -3,6 +3,7 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -105,6 +106,19 @@ async def test_a_session_with_a_running_call_is_not_closed(browser, tmp_path):
     await until(lambda: source._pool._freed)
     loading.unlink()
     assert [(await slow)[0], (await next_in_line)[0]] == ["slow", "blank"]
+
+
+async def test_one_users_long_call_holds_up_no_other_when_the_listing_expires(browser, tmp_path):
+    source, loading = browser(timeout=10), Path("loading slow")
+    loading.touch()
+    slow = asyncio.create_task(page(source, "slow", user="ada"))
+    await until(lambda: Ledger(tmp_path).lines)
+    source._listing._listed = replace(source._listing._listed, expires=0)
+    try:
+        assert (await page(source, user="bob"))[0] == "blank"
+    finally:
+        loading.unlink()
+    assert await slow == await page(source, user="ada")
 
 
 async def test_idle_sessions_are_closed(browser):

@@ -53,6 +53,8 @@ class Connection:
         """The last listing, by the digest of each definition."""
         self.links: set[Link] = set()
         """The present link, and older ones that still have calls or are closing."""
+        self.calls = 0
+        """How many calls have it as their caller's own session."""
         self._dialer, self._on_listing = dialer, on_listing
         self._listed: _Listed | None = None
         self._outage: _Outage | None = None
@@ -73,12 +75,15 @@ class Connection:
         """Whether it is connecting or listing, or has a call open."""
         return bool(self._attempt and not self._attempt.done()) or any(link.busy for link in self.links)
 
-    def current(self) -> Link | None:
-        """The link, if what was listed on it still holds. Any thread may ask."""
+    def current(self, *, or_in_call: bool = False) -> Link | None:
+        """The link, if what was listed on it still holds. Any thread may ask.
+
+        With `or_in_call`, a listing does not expire during a user's call, behind which a new one might have to wait.
+        """
         listed = self._listed
         if listed is None or listed.changes != listed.link.changes or listed.secrets != self._dialer.secrets():
             return None
-        return listed.link if time.monotonic() < listed.expires else None
+        return listed.link if time.monotonic() < listed.expires or (or_in_call and self.calls) else None
 
     async def ready(self) -> Link:
         """A link with a current listing. Callers share one attempt, which outlives them. Raises SourceError."""

@@ -76,7 +76,7 @@ class RemoteSource(ABC):
             self._secrets = {key: reveal(credential) for key, credential in self._credentials.items()}
         except ConfigError as error:
             raise SourceError(unavailable(self.name, error)) from None
-        if self._listing.current() is None:
+        if self._listing.current(or_in_call=True) is None:
             await at_home(self._listing.ready())
         return self._operations
 
@@ -149,7 +149,7 @@ class RemoteSource(ABC):
         """Sends the call once, on the caller's own connection unless all may share one."""
         if (answer := invocation.ctx.answer) and (link := self._pool.link_awaiting(answer)):
             return await link.call(tool, invocation)
-        link = await self._listing.ready()
+        link = self._listing.current(or_in_call=True) or await self._listing.ready()
         if self._shared or link.can_be_shared():
             return await _send_on(self._listing, link, tool, digest, invocation)
         async with self._pool.session(invocation) as connection:

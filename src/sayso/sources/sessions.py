@@ -26,7 +26,6 @@ RECHECK_SECONDS = 1.0
 @dataclass(eq=False)
 class _Session:
     connection: Connection
-    calls: int = 0
     last_used: float = field(default_factory=time.monotonic)
     has_waiting_call: Callable[[], Awaitable[bool]] | None = None
     caller_is_gone: Callable[[], Awaitable[bool]] | None = None
@@ -35,7 +34,7 @@ class _Session:
 
     @property
     def busy(self) -> bool:
-        return bool(self.calls) or self.connection.busy
+        return bool(self.connection.calls) or self.connection.busy
 
 
 class SessionPool:
@@ -73,7 +72,7 @@ class SessionPool:
         except SaysoError as error:
             raise ToolError(f"the store cannot say whose session it would get: {error}") from None
         session = self._sessions.get(key) or await self._admit(key)
-        session.calls += 1
+        session.connection.calls += 1
         session.has_waiting_call, session.caller_is_gone = invocation.has_waiting_call, invocation.caller_is_gone
         try:
             if replaced := session.replaces:
@@ -82,7 +81,7 @@ class SessionPool:
                 session.replaces = None
             yield session.connection
         finally:
-            session.calls -= 1
+            session.connection.calls -= 1
             session.last_used = time.monotonic()
             if not session.busy and not session.connection.connected and self._sessions.get(key) is session:
                 self._remove(key)  # it has no state left to keep
