@@ -50,7 +50,7 @@ async def test_a_function_stays_as_it_was_and_runs_on_a_labelled_thread():
     operation = one(fetch)
     assert fetch("a", None, Payments())[:4] == ("a", None, "EUR", 2)
     assert list(inspect.signature(fetch).parameters) == ["url", "ctx", "settings", "tries"]
-    assert await call(fetch, url="b") == ("b", "u1", "EUR", 2, "sayso c1")
+    assert await call(fetch, url="b") == ("b", "u1", "EUR", 2, "sayso tool")
     assert (operation.severity, operation.timeout, operation.cache_for) == ("read-only", 120, 3600)
     assert (operation.description, operation.settings, operation.origin) == ("Fetch a page.", (Payments,), fetch)
     assert operation.schema == {
