@@ -152,9 +152,17 @@ async def test_each_user_has_an_http_session_that_stays_while_it_asks(tmp_path, 
     assert await use(source, "charge", {"order": "B"}, user="bob", answer=answer) == "B: Bern"
 
 
-@pytest.mark.parametrize("cookie_on", [None, b"tools/call", b"server/discover"])
+@pytest.mark.parametrize(
+    ("cookie_on", "host"),
+    [
+        (None, "localhost"),
+        (b"tools/call", "localhost"),
+        (b"server/discover", "localhost"),
+        (b"server/discover", "127.0.0.1"),
+    ],
+)
 async def test_a_server_without_sessions_needs_one_connection_and_no_cookie_passes_between_users(
-    tmp_path, serve, closing, cookie_on
+    tmp_path, serve, closing, cookie_on, host
 ):
     inner, issued = shop.app(tmp_path), []
 
@@ -168,7 +176,7 @@ async def test_a_server_without_sessions_needs_one_connection_and_no_cookie_pass
         await inner(scope, receive, with_cookie)
 
     server = serve(app)
-    source = closing(McpSource("shop", url=f"http://localhost:{server.port}/mcp"))
+    source = closing(McpSource("shop", url=f"http://{host}:{server.port}/mcp"))
     sent = [await use(source, "header", {"name": "cookie"}, user=user) for user in ("ada", "bob", "ada")]
     connections = sum(headers.get("mcp-method") == "server/discover" for *_, headers in server.requests)
     sticky = cookie_on == b"server/discover"

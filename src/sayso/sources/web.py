@@ -47,7 +47,7 @@ class Web:
         self._proxy = proxy.geturl() if proxy else None
         self._route = self._host + (f" through the proxy {host_of(proxy)}" if proxy else "")
         self._session = new_session(headers={name: value.strip() for name, value in headers.items()})
-        self._cookies = aiohttp.CookieJar()
+        self._cookies = aiohttp.CookieJar(unsafe=True)  # or it drops those of a server that is named by its IP address
         self._takes_cookies, self._got_cookies = True, False
 
     async def __aenter__(self) -> Self:
