@@ -7,6 +7,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
 import pytest
 from aiohttp import web
@@ -14,9 +15,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sayso.core.errors import ModelError, SourceError, ToolError
+from sayso.core.errors import ConfigError, ModelError, SourceError, ToolError
 from sayso.core.messages import Request
 from sayso.models import open_model
+from sayso.net.addresses import proxy_for
 from sayso.research.clients import SearxngClient
 from sayso.sources import A2ASource, LlamaStackSource, McpSource
 from sayso.sources.web import Web
@@ -99,6 +101,12 @@ async def test_proxy_variables(ask, listen, monkeypatch, variable, scheme):
     with pytest.raises(FAILURES):
         await ask(f"http://{server}")
     assert direct and not proxied
+
+
+def test_a_socks_proxy_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://ada:hunter22@127.0.0.1:1080")
+    with pytest.raises(ConfigError, match=r"^ALL_PROXY names a SOCKS proxy.*list 127.0.0.1 in NO_PROXY\.$"):
+        proxy_for(urlsplit("https://127.0.0.1/v1"))
 
 
 async def test_a_tunnel_that_the_proxy_refuses_has_sent_nothing(listen, monkeypatch):

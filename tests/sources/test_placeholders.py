@@ -19,6 +19,8 @@ from sayso.sources import A2ASource, LlamaStackSource, McpSource
         ("hunter22:${MY_KEY}", 'KEY = { env = "MY_KEY", prefix = "..." }'),
         ("${input:api-key}", 'KEY = { secret = "api-key" }, and run: sayso secrets set api-key'),
         ("${{ secrets.MY_KEY }}", 'KEY = { secret = "MY_KEY" }'),
+        ("${user_config.api_key}", 'KEY = { secret = "api_key" }'),
+        ("$HOME/bin:$PATH", 'put all of it in a variable and write KEY = { env = "NAME" }'),
         ("{file:~/.key}", 'KEY = { secret = "key" }'),
         ("${workspaceFolder}/data", "Write the value itself"),
         ({"env": "${MY_KEY}"}, 'KEY = { env = "MY_KEY" }'),
@@ -68,6 +70,12 @@ def test_a_placeholder_elsewhere(keys):
 )
 def test_what_is_no_placeholder_or_is_expanded_by_the_child_passes(keys):
     assert McpSource("s", **keys).name == "s"
+
+
+def test_the_error_says_how_to_pass_an_argument_that_only_looks_like_a_placeholder():
+    with pytest.raises(ConfigError, match="If the child expands it itself, list name in `env`"):
+        McpSource("s", command="x", args=["--format", "${name}.txt"])
+    assert McpSource("s", command="x", args=["--format", "${name}.txt"], env={"name": ""}).name == "s"
 
 
 def test_a_project_names_the_table_and_the_key(tmp_path):

@@ -29,4 +29,9 @@ def proxy_for(url: SplitResult) -> SplitResult | None:
     if not proxy or proxy_bypass(host_of(url)):
         return None
     variable = f"{url.scheme if url.scheme in proxies else 'all'}_proxy".upper()
+    if proxy.lower().startswith("socks"):
+        raise ConfigError(
+            f"{variable} names a SOCKS proxy, which is not supported. Set {url.scheme.upper()}_PROXY to an HTTP proxy, "
+            f"or list {url.hostname} in NO_PROXY."
+        )
     return split_address(proxy if "://" in proxy else f"http://{proxy}", f"the proxy in {variable}")

@@ -9,7 +9,7 @@ from sayso.core.settings import Credential
 
 # ${NAME}, ${NAME:-default}, ${env:NAME}, ${input:id}, ${{ secrets.NAME }}, {env:NAME}, {file:path}, $NAME and %NAME%
 _PLACEHOLDER = re.compile(
-    r"\$\{\{?\s*(?:(?P<kind>[A-Za-z]+)(?::(?![-=?+])|\.))?(?P<braced>[A-Za-z_][\w.-]*)[^{}]*\}\}?"
+    r"\$\{\{?\s*(?:(?P<kind>[A-Za-z_]+)(?::(?![-=?+])|\.))?(?P<braced>[A-Za-z_][\w.-]*)[^{}]*\}\}?"
     r"|\{(?P<bare_kind>env|file):(?P<bare>[^{}\s]+)\}"
     r"|(?<![^\s=:])(?:\$(?P<dollar>[A-Z_][A-Z0-9_]*)|%(?P<percent>[A-Z_][A-Z0-9_]{2,})%)(?![^\s:/\\])"
 )
@@ -45,7 +45,8 @@ def check_arguments(source: str, command: str, args: Sequence[str], env: Collect
                 by_cmd = found["percent"] and "cmd" in programs
                 expanded = is_script or by_cmd or (variable in env and before not in ("-e", "--env"))
             if not expanded:
-                raise _refusal(source, "args", found, _NO_REFERENCES)
+                by_child = "" if kind else f" If the child expands it itself, list {variable} in `env`."
+                raise _refusal(source, "args", found, _NO_REFERENCES + by_child)
         programs.add(_program(argument))
         before = argument
 
@@ -56,7 +57,9 @@ def _reference_for(name: str, found: re.Match[str]) -> str:
     before = found.string[: found.start()]  # quoted only if it cannot be part of a secret
     shown = before if before in ("Bearer ", "Basic ", "token ") else "..."
     prefix = f', prefix = "{shown}"' if before else ""
-    if kind in ("input", "inputs", "secrets", "file"):
+    if found.end() < len(found.string):  # a reference has a prefix, but nothing can follow it
+        return f'Write the value itself, or put all of it in a variable and write {name} = {{ env = "NAME" }}.'
+    if kind in ("input", "inputs", "user_config", "secrets", "file"):
         secret = name.lower() if kind == "file" else variable
         return f'Write {name} = {{ secret = "{secret}"{prefix} }}, and run: sayso secrets set {secret}'
     if kind == "env" or variable.isupper() or variable.islower():
