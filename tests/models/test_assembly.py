@@ -128,6 +128,69 @@ def test_anthropic_arguments_in_a_block_that_is_no_call():
     assert read("anthropic", sse(moved))[0].malformed
 
 
+def anthropic_blocks(*blocks):
+    """Each block is its index, its id and the pieces of its arguments."""
+    events = []
+    for index, call_id, *pieces in blocks:
+        block = {"type": "tool_use", "id": call_id, "name": "f", "input": {}}
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        deltas = [{"type": "input_json_delta", "partial_json": each} for each in pieces]
+        events += [{"type": "content_block_delta", "index": index, "delta": each} for each in deltas]
+    return read("anthropic", sse([*events, {"type": "message_delta", "delta": {"stop_reason": "tool_use"}}]))[0]
+
+
+def responses_items(done, listed=()):
+    def item(call_id, arguments):
+        return {"type": "function_call", "call_id": call_id, "name": "f", "arguments": arguments}
+
+    events = [{"type": "response.output_item.done", "item": item(*each)} for each in done]
+    end = {"type": "response.completed", "response": {"output": [item(*each) for each in listed]}}
+    return read("openai", sse([*events, end]))[0]
+
+
+def gemini_calls(*calls):
+    parts = [{"functionCall": {"name": "f", **call}} for call in calls]
+    return read("gemini", sse([{"candidates": [{"content": {"parts": parts}, "finishReason": "STOP"}]}]))[0]
+
+
+def chat_with_summary():
+    end = CHAT.chunk({}, "tool_calls")
+    end["choices"][0]["message"] = piece(0, "a", "f", WHOLE)["choices"][0]["delta"]
+    return read("openai-chat", sse([piece(0, "a", "f", ""), end]))[0]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda: anthropic_blocks((0, "a"), (0, "b", WHOLE)),
+        lambda: anthropic_blocks((0, "a"), (1, "b", WHOLE)),
+        lambda: responses_items([("a", ""), ("b", WHOLE)]),
+        lambda: responses_items([("a", "")], listed=[("a", WHOLE)]),
+        lambda: gemini_calls({}, {"args": {"days": 30}}),
+        chat_with_summary,
+    ],
+)
+def test_a_call_that_is_announced_before_its_arguments_never_runs_without_them(reply):
+    assert calls_of(reply()) == [("f", {"days": 30})]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda: anthropic_blocks((0, "a", ""), (1, "b", WHOLE)),
+        lambda: responses_items([("a", "{}"), ("b", WHOLE)], listed=[("a", "{}"), ("b", WHOLE)]),
+        lambda: gemini_calls({"args": {}}, {"args": {"days": 30}}),
+    ],
+)
+def test_a_call_that_is_meant_to_have_no_arguments_stays(reply):
+    assert calls_of(reply()) == [("f", {}), ("f", {"days": 30})]
+
+
+def test_gemini_arguments_in_pieces_are_not_taken_for_none():
+    reply = gemini_calls({"partialArgs": [{"jsonPath": "$.days", "numberValue": 30}]})
+    assert reply.malformed and not reply.calls
+
+
 def random_calls(rng):
     """Up to three different calls, whose arguments are hard to cut."""
     values = [1, 30, "}{", '"', "\\", "é😀", {}, {"n": {}}, [{"n": 1}, {}], None]

@@ -10,6 +10,7 @@ from aiohttp import web
 from sayso.core.errors import ContextTooLong, ModelError, ModelUnavailable
 from sayso.core.messages import Reply, Request, ToolCall, ToolMessage, UserMessage
 from sayso.models import failures
+from sayso.models.chat_reader import ChatReader
 from sayso.models.thoughts import ThoughtFilter, split_thoughts
 from tests.models.formats import Turn
 from tests.models.provider import HI, TOOLS, Status, Stream, only, openrouter_error
@@ -42,6 +43,13 @@ async def test_a_botched_call_gives_a_malformed_reply_without_calls(provider, on
     assert len(provider.requests) == 1
 
 
+@pytest.mark.parametrize("choices", [[], [{"message": None, "finish_reason": "stop"}]])
+def test_a_chat_reply_without_a_message_is_empty_and_no_wrong_address(choices):
+    reader = ChatReader(None, 1000)
+    reader.take_body(json.dumps({"choices": choices}).encode())
+    assert (reader.reply().text, reader.reply().calls) == ("", ())
+
+
 @pytest.mark.parametrize("text", ["", " ", '{"code": 7}', "No such order."])
 async def test_a_failed_result_differs_from_a_successful_one(provider, text):
     provider.will(Turn("One"), Turn("Two"))
@@ -69,6 +77,8 @@ TOO_LONG = [
     ("Please reduce the length of the messages or completion. Current length is 9000 while limit is 8192", 8192, 9000),
     ("Request too large for model `m` on tokens per minute (TPM): Limit 6000, Requested 12000", 6000, 12000),
     ("the input length exceeds the context length", None, None),
+    ("The context overflows. However, the model is loaded with context length of only 4096 tokens", 4096, None),
+    ("max_tokens must be at least 1, got -312.", None, None),
     ("Input is too long for requested model.", None, None),
     ("Request payload size exceeds the limit: 20971520 bytes.", None, None),
 ]
@@ -172,6 +182,8 @@ THOUGHTS = [
     ("<thin", "<thin"),
     ("  <b>bold</b>", "  <b>bold</b>"),
     ("Use <think> and </think> tags.", "Use <think> and </think> tags."),
+    ("Split it at `a</think>b`.", "Split it at `a</think>b`."),
+    ('{"text": "a</think>b"}', '{"text": "a</think>b"}'),
     ('{"tag": "</think>"}', '{"tag": "</think>"}'),
     ("```\n</think>\n```", "```\n</think>\n```"),
 ]
@@ -186,8 +198,9 @@ def test_thoughts_are_found_wherever_the_text_is_cut(text, answer):
         assert thoughts.thoughts + answer == text
 
 
-async def test_thoughts_whose_opening_tag_was_in_the_prompt(provider, on_text):
-    provider.will(Turn("An outage.\n</think>\n\nIt is down."))
+@pytest.mark.parametrize("tag", ["\n</think>\n\n", "</think>"])
+async def test_thoughts_whose_opening_tag_was_in_the_prompt(provider, on_text, tag):
+    provider.will(Turn(f"An outage.{tag}It is down."))
     assert (await provider.model().reply(HI, on_text)).text == "It is down."
 
 

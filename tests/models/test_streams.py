@@ -113,7 +113,7 @@ def delta(arguments=None, name=None, **call):
         ),
         pytest.param(
             [delta("", "f", index=0, id=""), delta("", "g", index=0, id="")],
-            [("", "f", ""), ("", "g", "")],
+            [("", "f", "{}"), ("", "g", "{}")],
             id="blank ids and no arguments",
         ),
         pytest.param(

@@ -14,6 +14,9 @@ _CALL_MARKUP = (
     r"<(?:\w{1,20}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|toolcall)>|<function(?:=| name=)|<invoke name="
     r"|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call\w{0,20})\|?>|<\uff5c(?:tool\u2581call|DSML)|\bto=functions\."
 )
+_SENTENCE_GOES_ON = r"(?:(?:\.\.\.|\u2026)?</[\w:]+>)?(?:[.,;:)]\s|\.$| [a-z]+[ ,]+[A-Za-z<]| [a-z]+\.(?:\s|$))"
+"""What follows a tag that an answer speaks of. A call's tag is followed by its name or its JSON."""
+_PYTHONIC_CALL = r"(?s)\[([\w-]+)\(.*\)\]"
 
 
 def fault_in(reply: Reply, tools: Sequence[ToolSpec], *, typed: bool) -> str | None:
@@ -36,10 +39,15 @@ def _has_written_call(text: str, names: Sequence[str], typed: bool) -> bool:
         if whole[1] in ("tool_code", "tool_call"):
             return True
         text = whole[2].strip()
-    if not typed and text.startswith(("{", "[")) and is_json(text) and _is_call(loads(text), names):
+    bare = text.removesuffix("</tool_call>")  # a server's parser may have taken the opening tag
+    if not typed and bare.startswith(("{", "[")) and is_json(bare) and _is_call(loads(bare), names):
+        return True
+    if (pythonic := re.fullmatch(_PYTHONIC_CALL, text)) and pythonic[1] in names:
         return True
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", text)
     for found in re.finditer(_CALL_MARKUP, prose):
+        if re.match(_SENTENCE_GOES_ON, prose[found.end() : found.end() + 200]):
+            continue
         after = prose[found.start() : found.end() + 200]
         if found.start() == 0 or re.search(r'"name"|\bname=|<function=', after) or any(each in after for each in names):
             return True
@@ -50,4 +58,6 @@ def _is_call(value: Json, names: Sequence[str]) -> bool:
     call = value[0] if isinstance(value, list) and value else value
     if isinstance(call, dict) and isinstance(call.get("function"), dict):
         call = call["function"]
-    return isinstance(call, dict) and call.get("name") in names and bool(call.keys() & {"arguments", "parameters"})
+    if not isinstance(call, dict) or "description" in call:  # that is a tool's definition
+        return False
+    return call.get("name") in names and bool(call.keys() & {"arguments", "parameters"})

@@ -36,6 +36,7 @@ class AnthropicReader(Reader):
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
         self._blocks: dict[int, Part] = {}
+        self._continued: set[Part] = set()
         self._counts: JsonObject = {}
         self._stray = False
 
@@ -67,7 +68,7 @@ class AnthropicReader(Reader):
     def finish_calls(self) -> None:
         if self._stray:
             raise Unplaceable("a piece belongs to no call")
-        for part in self.parts:
+        for part in self._continued:  # a call without arguments has an empty delta, and a placeholder has none
             if part.kind == "call" and not part.pieces and not self.cut_off:
                 self.extend(part, "{}")
 
@@ -81,6 +82,7 @@ class AnthropicReader(Reader):
         return self.add(Part("kept", block))
 
     def _read_delta(self, part: Part, delta: JsonObject) -> None:
+        self._continued.add(part)
         if delta["type"] == "signature_delta":
             part.fields["signature"] = delta["signature"]
             self.size += len(delta["signature"])

@@ -57,16 +57,15 @@ class DeltaJoiner:
             call.fields |= delta.fields
             if delta.arguments:
                 call.pieces.append(delta.arguments)
-        self._group_by_name()
+        if self._labels_change:
+            self._group_by_name()
         return self._calls
 
     def _group_by_name(self) -> None:
-        """A call with labels of its own may still be a copy: if labels change, or if it never got any arguments."""
+        """Where labels change within a call, a call with labels of its own may still be a copy."""
         filled = {call.name: call.group for call in self._calls if call.pieces}
-        group_sizes = Counter(call.group for call in self._calls)
         for call in self._calls:
-            if self._labels_change or (not call.pieces and group_sizes[call.group] == 1):
-                call.group = filled.get(call.name, call.group)
+            call.group = filled.get(call.name, call.group)
 
     def _labelled(self, delta: Delta) -> Part | None:
         return next((self._by_label[label] for label in _labels(delta) if label in self._by_label), None)
@@ -145,15 +144,23 @@ def is_whole(call: Part) -> bool:
 def distinct_calls(calls: Sequence[Part], *, streamed: bool) -> list[Part]:
     """The calls without placeholders and copies, each with its arguments once. Raises Unplaceable."""
     groups: dict[Hashable, list[tuple[Part, JsonObject | None]]] = {}
+    group_sizes = Counter(map(_group_of, calls))
+    filled = {call.name: _group_of(call) for call in calls if call.pieces}
     for call in calls:
         if not call.name and streamed:
             raise Unplaceable("a call has no name")
-        key = call.group if call.group is not None else (call.id, call.name) if call.id else call
+        key = _group_of(call)
+        if streamed and not call.pieces and group_sizes[key] == 1:
+            key = filled.get(call.name, key)  # it only announced a call, whose arguments came under other labels
         groups.setdefault(key, []).append((call, _settle_arguments(call)))
     kept = {call for group in groups.values() for call in _without_copies(group)}
     if streamed and len(kept) > 1 and any(value is None for group in groups.values() for _, value in group):
         raise Unplaceable("one of several calls has arguments that are not a JSON object")
     return [call for call in calls if call in kept]
+
+
+def _group_of(call: Part) -> Hashable:
+    return call.group if call.group is not None else (call.id, call.name) if call.id else call
 
 
 def _without_copies(group: Sequence[tuple[Part, JsonObject | None]]) -> list[Part]:

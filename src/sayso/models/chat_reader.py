@@ -24,13 +24,15 @@ class ChatReader(Reader):
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
         self._deltas: list[Delta] = []
+        self._summary: list[Delta] = []
+        """The calls of the whole message, which some servers send beside the last delta."""
         self._reasoning: dict[str, Part] = {}
         self._details: list[JsonObject] = []
         self._reason_given = False
 
     def read_body(self, body: JsonObject) -> None:
-        choice = body["choices"][0]
-        message = choice["message"]
+        choice = (body["choices"] or [{"message": None}])[0]  # with no choice, the reply is empty
+        message = choice["message"] or {}
         self.identify(body.get("model"), body.get("id"))
         self._read_words(message)
         for call in map(_delta, message.get("tool_calls") or ()):
@@ -48,6 +50,8 @@ class ChatReader(Reader):
                 self._read_words(delta)
                 for call in delta.get("tool_calls") or ():
                     self._keep(_delta(call))
+            if message := choice.get("message"):
+                self._summary = [_delta(call) for call in message.get("tool_calls") or ()]
             if reason := choice.get("finish_reason"):
                 self._read_end(reason)
         if usage := event.get("usage"):
@@ -64,6 +68,10 @@ class ChatReader(Reader):
     def finish_calls(self) -> None:
         if self._deltas:
             calls = DeltaJoiner(self._deltas).calls()
+            listed = {each.id: each.arguments for each in self._summary if each.id}
+            for call in calls:
+                if call.text.strip() in ("", "{}"):
+                    self.extend(call, listed.get(call.id))
             if not (self._reason_given or all(map(is_whole, distinct_calls(calls, streamed=True)))):
                 raise Failure("broke off its reply (the stream ended early).", passing=True)
             self.parts += calls

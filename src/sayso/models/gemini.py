@@ -60,7 +60,9 @@ class GeminiReader(Reader):
     def _read_part(self, part: JsonObject) -> None:
         signed = {"thoughtSignature": part["thoughtSignature"]} if part.get("thoughtSignature") else {}
         if call := part.get("functionCall"):
-            self.add(Part("call", signed, id=call.get("id") or "", name=call["name"]), call.get("args") or {})
+            self.add(Part("call", signed, id=call.get("id") or "", name=call["name"]), call.get("args"))
+            if call.get("partialArgs") or call.get("willContinue"):
+                self.malformed = "its tool call came in pieces; switch off streamFunctionCallArguments"
         elif part.get("thought") or "text" not in part:
             self.add(Part("kept", part))
         elif signed or (self.parts and self.parts[-1].fields):  # a signed part is never joined with another

@@ -9,6 +9,7 @@ _TOO_LONG = (
     r"|input (token count|tokens|length).{0,30}exceed|prompt token count.{0,30}exceeds|exceeded model token limit"
     r"|reduce the length of the (messages|prompt)|(greater|longer) than the (model's )?context length"
     r"|range of input length|max_new_tokens. must be <=|request payload size exceeds"
+    r"|context( the)? overflows|max_tokens must be at least 1, got -"  # LM Studio; vLLM, if the prompt leaves no room
 )
 _ABOVE_RATE_LIMIT = r"request too large"
 """One request is more than a minute's allowance of tokens, so waiting would not help."""

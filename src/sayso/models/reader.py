@@ -173,6 +173,8 @@ class Reader(ABC):
             calls = [part for part in self.parts if part.kind == "call"]
             if calls and not self.cut_off:  # those of a reply that was cut off never run
                 calls = distinct_calls(calls, streamed=self.streamed)
+                for call in calls:
+                    call.pieces = call.pieces or ["{}"]
                 kept = set(calls)
                 self.parts = [part for part in self.parts if part.kind != "call" or part in kept]
         except Unplaceable as error:

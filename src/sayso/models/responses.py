@@ -70,7 +70,11 @@ class ResponsesReader(Reader):
             raise Unplaceable("a call was begun and not finished")
 
     def _read_rest(self, output: list[JsonObject]) -> None:
-        """Reads the items that only the last event holds. Ids may differ from the stream's, so kinds are counted."""
+        """Reads what only the last event holds. Ids may differ from the stream's, so kinds are counted."""
+        listed = {item.get("call_id"): item for item in output if item["type"] == "function_call"}
+        for call in self.parts:
+            if call.kind == "call" and not _has_arguments(call) and call.id in listed:
+                self.extend(call, listed[call.id].get("arguments"))
         for at, item in enumerate(output):
             if self._read[item["type"]] > 0:
                 self._read[item["type"]] -= 1

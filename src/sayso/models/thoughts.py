@@ -3,6 +3,8 @@
 import re
 
 OPEN, CLOSE = "<think>", "</think>"
+_CLOSE_BETWEEN_WORDS = rf"(?<=[\w.!?\u3002]){CLOSE}(?=[\w{{\[#*]|```)"
+"""Some models put no space around the tag. A sentence that speaks of the tag does."""
 
 
 class ThoughtFilter:
@@ -60,6 +62,14 @@ def split_thoughts(text: str) -> tuple[str, str]:
     found = re.search(rf"(?:\n{CLOSE}|{CLOSE}\n)\s*", text)
     if found and OPEN not in (before := text[: found.start()]) and before.count("```") % 2 == 0:
         return OPEN + text[: found.end()], text[found.end() :]
+    found = re.search(_CLOSE_BETWEEN_WORDS, text)
+    if found and _may_be_thoughts(text[: found.start()]):
+        return OPEN + text[: found.end()], text[found.end() :]
     thoughts = ThoughtFilter()
     answer = thoughts.feed(text) + thoughts.flush()
     return thoughts.thoughts, answer
+
+
+def _may_be_thoughts(before: str) -> bool:
+    """False if a closing tag after this text has its own opening tag, or is inside code or JSON."""
+    return OPEN not in before and before.count("`") % 2 == 0 and not before.lstrip().startswith(("{", "[", '"'))
