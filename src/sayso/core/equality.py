@@ -1,8 +1,8 @@
 """When two calls are equal."""
 
-import hmac
+from hashlib import blake2b
 
-from sayso.core.json import Json, fingerprint
+from sayso.core.json import Json, encoded
 from sayso.core.values import Caller
 
 
@@ -14,18 +14,19 @@ def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) 
         who = ["token", caller.token]
     else:
         who = ["agent", caller.agent or ""]
-    return fingerprint(caller.owner, who, _whole_numbers(subject), tool, _whole_numbers(arguments))
+    call = [caller.owner, who, _canonical(subject), tool, _canonical(arguments)]
+    return blake2b(encoded(call), digest_size=16).hexdigest()
 
 
 def keyed(key: bytes, call_fingerprint: str) -> str:
     """A call's fingerprint as it is stored. Without the key, no guess at its arguments can be tested on it."""
-    return hmac.digest(key, call_fingerprint.encode(), "sha256")[:16].hex()
+    return blake2b(call_fingerprint.encode(), key=key, digest_size=16).hexdigest()
 
 
-def _whole_numbers(value: Json) -> Json:
-    """JSON has one kind of number, so 500.0 is 500."""
+def _canonical(value: Json) -> Json:
+    """The value with its keys in order. JSON has one kind of number, so 500.0 is 500."""
     if isinstance(value, dict):
-        return {name: _whole_numbers(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_whole_numbers(item) for item in value]
+        return {name: _canonical(value[name]) for name in sorted(value)}
+    if isinstance(value, (list, tuple)):
+        return [_canonical(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value

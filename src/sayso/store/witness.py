@@ -8,7 +8,6 @@ opened, and in every writing transaction, as a restore or a failover may happen 
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from sayso.core.errors import StoreError
@@ -98,7 +97,8 @@ class Witness:
         return self._check(sql, self._file.all_lines()).loss()
 
     def _check(self, sql: Sql, lines: Iterable[bytes]) -> _Check:
-        found, query, values = sorted(sightings(lines), reverse=True)[:_MOST], f"SELECT {_STATUS}", list[object]()
+        found, query = sorted(sightings(lines), reverse=True)[:_MOST], f"SELECT {_STATUS}"
+        values: list[object] = []
         for seen in found:
             query += _EVENT if seen.run else _CHECKPOINT
             values += (seen.run, seen.number) if seen.run else (seen.number,)
@@ -106,7 +106,7 @@ class Witness:
 
     def _later(self, rows: Rows) -> Later:
         """SQLite's rows are fetched at once: a statement that is left unfinished would outlast its transaction."""
-        return partial(list, rows.fetchall()) if self._driver.embedded else rows.fetchall
+        return rows.fetchall().copy if self._driver.embedded else rows.fetchall
 
     def _record(self, sql: Sql, check: _Check) -> None:
         if (loss := check.loss()) and not check.is_recorded:

@@ -92,13 +92,14 @@ class _Row(NamedTuple):
 
 
 _SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
-_NEARBY = f"{_SELECT} WHERE digest IN ({{}}) AND status <> 'ok' UNION ALL {_SELECT} WHERE conversation = ?"
+_OF_CONVERSATION = f"{_SELECT} WHERE conversation = ?"
+_OF_DIGEST = f" UNION ALL {_SELECT} WHERE digest = ? AND status <> 'ok'"  # for `IN`, SQLite would build a table
 
 
 def look_back(sql: Sql, write: Write) -> tuple[EarlierWrites, str | None]:
     """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
-    digests = write.digest, *write.digests_as_sent
-    found = sql.execute(_NEARBY.format(", ".join("?" * len(digests))), (*digests, write.conversation)).fetchall()
+    digests = {write.digest, *write.digests_as_sent}
+    found = sql.execute(_OF_CONVERSATION + _OF_DIGEST * len(digests), (write.conversation, *digests)).fetchall()
     equal: list[_Row] = []
     others: list[_Row] = []
     repeats = running = None
