@@ -74,7 +74,7 @@ def test_a_union_at_the_root_allows_every_branch():
 
 def test_names_and_values_that_look_like_keywords_are_left_alone():
     properties = {"$schema": {"type": "string"}, "$ref": {"default": {"$ref": "x", "type": "array"}}, "any": {}}
-    schema = {"type": "object", "properties": properties}
+    schema = {"type": "object", "properties": {"document": {"type": "object", "properties": properties}}}
     assert schemas.parameters(ToolSpec("odd", "", schema), "m") == schema
 
 
