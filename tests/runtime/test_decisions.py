@@ -1,11 +1,26 @@
 """What is refused of people who decide on a call, and what they are told."""
 
-import pytest
+from contextlib import nullcontext
+from typing import Annotated
 
-from sayso import ConfigError, Conflict, Context, InvalidArguments, Limits, OutcomeUnknown, Question, Rule, tool
+import pytest
+from pydantic import AfterValidator
+
+from sayso import (
+    ConfigError,
+    Conflict,
+    Context,
+    Forbidden,
+    InvalidArguments,
+    Limits,
+    OutcomeUnknown,
+    Question,
+    Rule,
+    tool,
+)
 from sayso.runtime import decisions
 from sayso.testing import call
-from tests.kit import pass_time, scripted, statuses
+from tests.kit import Shop, pass_time, scripted, statuses
 from tests.runtime.test_approvals import open_dialog, paused
 from tests.runtime.test_deduplication import Bank, pay
 
@@ -117,3 +132,26 @@ def test_an_edit_is_one_object_and_a_rejection_needs_no_reason(runtime, shop):
         runtime.approve(waiting.id, by="dana", arguments=["B2", 1])
     runtime.reject(waiting.id, by="dana", reason=None)
     assert runtime.get_call(waiting.id).content == "A person rejected this call."
+
+
+def test_an_edit_is_checked_by_the_agents_own_tool(runtime):
+    @tool(severity="destructive")
+    def wire(to: Annotated[str, AfterValidator(str.upper)]) -> None:
+        """Wire."""
+
+    (waiting,) = scripted(runtime, [wire], call("wire", to="a")).run("Go").pending
+    assert runtime.approve(waiting.id, by="dana", arguments={"to": "b"}).arguments == {"to": "B"}
+
+
+@pytest.mark.parametrize("whose", ["the agent's", "a variant's", "the program's"])
+def test_an_approval_is_checked_against_an_agent_only_if_the_call_is_that_agents(open_runtime, shop, whose):
+    before, after, refund = open_runtime(tools=[shop]), open_runtime(), {"order": "A", "cents": 1}
+    if whose == "the program's":  # the name only labels the call
+        waiting = before.call("refund", refund, agent="agent", role="operator")
+    elif whose == "a variant's":
+        waiting = before.call("refund", refund, agent=scripted(before, []).variant(add=[Shop()]))
+    else:
+        (waiting,) = paused(before, shop)[1].pending
+    scripted(after, [shop], role="editor")
+    with pytest.raises(Forbidden, match="not to editor") if whose == "the agent's" else nullcontext():
+        assert after.approve(waiting.id, by="dana").status == "queued"

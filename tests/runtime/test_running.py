@@ -2,12 +2,11 @@
 
 import asyncio
 import threading
-from contextlib import suppress
 from dataclasses import replace
 
 import pytest
 
-from sayso import ConfigError, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
+from sayso import ConfigError, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
 from sayso.testing import call
@@ -147,15 +146,21 @@ def test_a_remote_error_is_certain_only_if_a_trusted_tool_reported_it(
 
 
 @pytest.mark.parametrize(
-    ("swallowed", "content"), [(True, "Carried on"), (False, "cancelled before this call finished")]
+    ("handling", "content"),
+    [("none", "cancelled before this call finished"), ("returns", "Carried on"), ("raises", "Gave up")],
 )
-async def test_a_cancel_during_a_read_stops_the_run_whatever_the_tool_does(runtime, shop, swallowed, content):
+async def test_a_cancel_during_a_read_stops_the_run_whatever_the_tool_does(runtime, shop, handling, content):
     @tool(severity="read-only")
     async def look() -> str:
         """Be cancelled."""
-        with suppress(*[asyncio.CancelledError] if swallowed else []):
-            task.cancel()
+        task.cancel()
+        try:
             await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            if handling == "none":
+                raise
+        if handling == "raises":
+            raise ToolError("Gave up")
         return "Carried on"
 
     task = asyncio.ensure_future(scripted(runtime, [look, shop], call("look"), call("add_note", text="a")).arun("Go"))
@@ -206,3 +211,16 @@ def test_a_write_whose_thread_outlives_its_timeout_is_not_known_to_have_stopped(
     made = runtime.call("pay", {"order": "A"}, role="editor")
     release.set()
     assert (made.status, runtime.store.state(made.run_id).calls[made.id].ended.stopped) == ("unknown", False)
+
+
+def test_only_a_model_gets_a_preview_of_a_long_result(open_runtime):
+    runtime = open_runtime(tools=[act := ending_in("x" * 20, "read-only")], limits=Limits(result_characters=10))
+    made = [runtime.call("act"), *scripted(runtime, [act], call("act"), "Done").run("Go").calls]
+    assert [runtime.store.state(each.run_id).calls[each.id].ended.preview for each in made] == [None, 10]
+
+
+def test_a_lost_outcome_is_told_with_the_tools_own_words(open_runtime):
+    runtime = open_runtime(tools=[Bank(OutcomeUnknown("The line went dead.")).pay])
+    lost = pay(runtime)
+    assert "The line went dead." in lost.content
+    assert pay(runtime).reason == f"The same call may have taken effect already ({lost.id})."

@@ -191,3 +191,10 @@ async def test_a_conversation_is_tainted_only_by_what_the_run_itself_read(store,
     journal.add(Marked(untrusted="a page", inherited=inherited))
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == seen
+
+
+async def test_a_commit_reads_the_configurations_revision(runtime, store):
+    (journal, _), seen = await with_call(store), []
+    await runtime.admin.aset_secret("bank", "first-key")
+    await journal.propose(Noted(), holds=lambda sql, revision: seen.append(revision) or True)
+    assert seen == [await journal.commit(release=True)] == [(await runtime.catalog.config()).revision]

@@ -5,19 +5,20 @@ import pytest
 from sayso.core.conversation import ModelTurn
 from sayso.core.events import Asked, Decided, Ended, RunStarted, Started
 from sayso.core.status import CallStatus, Decision
-from sayso.core.values import call_id, new_id
+from sayso.core.values import call_id
 from sayso.store import holders, writes
-from sayso.store.writes import Earlier, Write
+from sayso.store.writes import EarlierWrites, Write
 
-RUN = new_id("run")
+RUN = "run_" + "0" * 23
 FIRST, SECOND, THIRD = (call_id(RUN, number) for number in (1, 2, 3))
 OK, UNKNOWN, DENIED = (Ended(status=CallStatus(status)) for status in ("ok", "unknown", "denied"))
 UNCERTAIN = Ended(status=CallStatus.FAILED, doubt=True)
-NOTHING, EQUAL, OTHER, REPEAT = Earlier(), Earlier(equal=(FIRST,)), Earlier(others=(FIRST,)), Earlier(repeats=FIRST)
+NOTHING, REPEAT = EarlierWrites(), EarlierWrites(repeats=FIRST)
+EQUAL, OTHER = EarlierWrites(equal=(FIRST,)), EarlierWrites(others=(FIRST,))
 
 
 def write(call=SECOND, **changes):
-    fields = {"tool": "local.pay", "owner": None, "user": "u1", "fingerprint": "old", "digest": "same", "root": RUN}
+    fields = {"tool": "local.pay", "owner": None, "user": "u1", "digests_as_sent": (), "digest": "same", "root": RUN}
     fields |= {"conversation": "c", "model_turn": ModelTurn("message", call), "idempotent": False, "may_repeat": False}
     return Write(call=call, **fields | changes)
 
