@@ -116,6 +116,8 @@ def test_no_setting_sends_a_secret_elsewhere_or_opens_a_file(site, dana):
     ok(change(api_key="the-real-key"))
     for query in ("", "?agent=support", "?owner=care"):
         assert "enter that secret again" in refused(change(query, endpoint=other), 403)
+    ok(change("?agent=support", api_key="a-dummy-key"))
+    assert "enter that secret again" in refused(change("?agent=support", endpoint=other, api_key=None), 403)
     ok(change("?agent=support", endpoint=other, api_key="a-dummy-key"))
     assert "Reset Endpoint first" in refused(dana.delete(f"{PAYMENTS}/api_key?agent=support"), 403)
     assert "another owner or agent" in refused(change(endpoint=other, api_key="a-dummy-key"), 403)

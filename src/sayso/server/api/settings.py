@@ -97,17 +97,23 @@ async def get_settings(
     ]
 
 
-def _change(guard: SettingsGuard, key: str, value: Json) -> Change:
-    level = (guard.owner, guard.agent)
+def _assignment(guard: SettingsGuard, key: str, value: Json) -> Change:
+    return settings.assignment(guard.config, guard.operation, key, value, guard.owner, guard.agent)
+
+
+def _takes_none(guard: SettingsGuard, key: str) -> bool:
     try:
-        return settings.assignment(guard.config, guard.operation, key, value, *level)
+        _assignment(guard, key, None)
     except ConfigError:
-        if value is not None:
-            raise
-    removal = settings.removal(guard.operation, key, *level)
+        return False
+    return True
+
+
+def _removal(guard: SettingsGuard, key: str) -> Change:
+    removal = settings.removal(guard.operation, key, guard.owner, guard.agent)
+    guard.check_unset(key)
     if tuple(loads(removal.name)) not in guard.config.settings:
         raise ConfigError(f"The setting {key!r} cannot be empty, and has no value of its own here to take away.")
-    guard.check_unset(key)
     return removal
 
 
@@ -117,8 +123,10 @@ async def set_settings(
 ) -> list[SettingView]:
     """Validates and stores values at one level. They hold from the next call."""
     guard = await _guard(site, tool, owner, agent)
-    guard.check_set(body.values)
-    if changes := [_change(guard, *each) for each in body.values.items()]:
+    removed = [key for key, value in body.values.items() if value is None and not _takes_none(guard, key)]
+    assigned = {key: value for key, value in body.values.items() if key not in removed}
+    guard.check_set(assigned)  # a secret that is removed does not count as entered again
+    if changes := [_assignment(guard, *each) for each in assigned.items()] + [_removal(guard, key) for key in removed]:
         expected = _expected(guard.operation, owner, agent, version)
         await site.runtime.admin.achange(*changes, by=visitor.name, expected=expected)
     return await get_settings(site, visitor, tool, owner, agent)
