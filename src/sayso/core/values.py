@@ -218,6 +218,11 @@ def first_id(kind: str, at: int) -> str:
     return f"{kind}_{at * 1000:013x}"
 
 
+def time_of(run_id: str) -> int:
+    """When a run's id was made, in milliseconds. Raises ValueError if it is no id."""
+    return int(run_id[4:17], 16) // 1000
+
+
 def call_id(run_id: str, number: int) -> str:
     """A call's id holds its run's, so that calls sort by run and need no index to find it."""
     return f"call_{run_id[4:]}{number:04x}"

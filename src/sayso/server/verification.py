@@ -13,8 +13,8 @@ from sayso.core.json import plain
 from sayso.core.threads import call_any
 from sayso.core.values import moment, now
 from sayso.store import Store
+from sayso.store.damage import StoredRun
 from sayso.store.driver import Sql
-from sayso.store.run_check import faulty_events
 from sayso.store.verify import Report, verify
 
 PATIENCE = 2.0
@@ -59,7 +59,7 @@ class Verifier:
     def check_runs(self, run_ids: Iterable[str]) -> dict[str, dict[int, str]]:
         """Each run's faulty events. They also go into the latest result, which must no longer say "ok"."""
         with self._store.db.snapshot() as sql:
-            faults = {run: faulty_events(sql, run) for run in run_ids}
+            faults = {run: StoredRun.read(sql, run).faults for run in run_ids}
             known = self._stored(sql)
         unknown = [run for run in faults if faults[run] and not known.problems_of(run)]
         problems = [f"Event {seq} of {run} {fault}." for run in unknown for seq, fault in faults[run].items()]

@@ -165,7 +165,7 @@ class Visitor:
         waits = call.status is CallStatus.UNKNOWN or (call.waits_for not in (None, Wait.AGENT) and not call.expired)
         if call.uncertain and call.ended:
             waits = now() < call.ended.at + UNCERTAIN_MS  # for as long as it holds equal calls back
-        return waits and self.may_decide(state, call)
+        return waits and not call.damaged and self.may_decide(state, call)
 
     def call(self, call: Call) -> Call:
         """The call as they may see it: tracebacks and audit data are for admins."""

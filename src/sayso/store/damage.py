@@ -1,6 +1,6 @@
 """What is left of a damaged run. It can be shown and cancelled, and nothing else is decided or run from it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ from sayso.core.errors import DamagedRun, NotFound
 from sayso.core.events import CancelRequested, Ended, Event, Requested, RunMoved, RunStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import time_of
 from sayso.store import worklog
 from sayso.store.driver import Sql
 from sayso.store.entries import Entry, encode, fold, new_salt
+from sayso.store.run_check import CHANGED, chain_faults
 
 _CUT_SHORT = {
     CallStatus.QUEUED: CallStatus.CANCELLED,
@@ -29,6 +31,7 @@ class StoredRun(NamedTuple):
     length: int
     conversation_id: str | None = None
     """A framework's call from format 1 has this only in the listings."""
+    chain_faults: Mapping[int, str] = {}
 
     @classmethod
     def read(cls, sql: Sql, run_id: str) -> "StoredRun":
@@ -37,29 +40,47 @@ class StoredRun(NamedTuple):
         listed = sql.execute("SELECT seq, thread FROM runs WHERE id = ?", (run_id,)).fetchall()
         length, conversation_id = listed[0] if listed else (0, None)
         try:
-            return cls(run_id, worklog.entries(sql, run_id), length, conversation_id)
+            entries = worklog.entries(sql, run_id)
         except NotFound:
             if not listed:
                 raise
-            return cls(run_id, [], length)
+            entries, conversation_id = [], None
+        # This is read last, as the run may have been erased meanwhile.
+        erased = any(entry.data is None for entry in entries) and _is_erased(sql, run_id)
+        return cls(run_id, entries, length, conversation_id, chain_faults(entries, length, erased=erased))
+
+    @property
+    def faults(self) -> dict[int, str]:
+        """Each event that is missing or was changed, by its number."""
+        changed = {entry.seq: CHANGED for entry in self.entries if entry.damaged}
+        return dict(sorted({**self.chain_faults, **changed}.items()))
 
     def fold(self) -> RunState:
         """Raises DamagedRun, also if the last events are gone: the run would do again what they recorded."""
         if not self.entries or len(self.entries) < self.length:
             raise DamagedRun(f"Events of {self.id} are missing. Run `sayso log verify`.")
+        if self.chain_faults:
+            raise DamagedRun(f"Event {min(self.chain_faults)} of {self.id} is damaged. Run `sayso log verify`.")
         state = fold(self.entries)
         state.conversation_id = state.conversation_id or self.conversation_id
         return state
 
+    def state(self, sql: Sql) -> RunState:
+        """The run's state, with `damaged` set if its events do not add up."""
+        with suppress(DamagedRun):
+            return self.fold()
+        state = salvage(self.id, self.entries)
+        _add_listed(sql, state)
+        return state
+
+
+def _is_erased(sql: Sql, run_id: str) -> bool:
+    return bool(sql.execute("SELECT 1 FROM runs WHERE id = ? AND erased <> 0", (run_id,)).fetchall())
+
 
 def read_state(sql: Sql, run_id: str) -> RunState:
-    """A run's state, with `damaged` set if its events do not add up. Raises NotFound."""
-    stored = StoredRun.read(sql, run_id)
-    with suppress(DamagedRun):
-        return stored.fold()
-    state = salvage(run_id, stored.entries)
-    _add_listed(sql, state)
-    return state
+    """A run's state, also if it is damaged. Raises NotFound."""
+    return StoredRun.read(sql, run_id).state(sql)
 
 
 def cancel(sql: Sql, run_id: str, by: str | None) -> RunState:
@@ -82,17 +103,12 @@ def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:
     for entry in entries:
         with suppress(DamagedRun):
             events.append(entry.event)
-    start = events[0] if events and isinstance(events[0], RunStarted) else RunStarted(at=_started_at(run_id))
+    start = events[0] if events and isinstance(events[0], RunStarted) else RunStarted(at=time_of(run_id))
     state = RunState(run_id, start, damaged=True)
     for event in events:  # a RunStarted changes nothing
         with suppress(Exception):
             state.apply(event)
     return state
-
-
-def _started_at(run_id: str) -> int:
-    """An id starts with the time at which it was made."""
-    return int(run_id[4:17], 16) // 1000
 
 
 def _add_listed(sql: Sql, state: RunState) -> None:

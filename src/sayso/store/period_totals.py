@@ -12,6 +12,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from sayso.core.status import CallStatus
+from sayso.core.values import time_of
 from sayso.store import countable
 from sayso.store.countable import HOUR_MS, LATENCY, TOKENS, Countable
 from sayso.store.driver import Sql
@@ -74,7 +75,7 @@ def _note(changes: Changes, place: tuple[int, str, str, str], count: int, amount
 def _hour_of(run: str) -> int:
     """The hour in which a run started, by its id."""
     try:
-        return int(run[4:17], 16) // 1000 // HOUR_MS
+        return time_of(run) // HOUR_MS
     except ValueError:  # damage must not stop the sealing
         return 0
 
