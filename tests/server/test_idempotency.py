@@ -3,8 +3,12 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from sayso.core.values import now
 from sayso.server import idempotency
-from tests.server.kit import PASSWORD, done, eventually, ok, refused, try_tool
+from sayso.store import erasure
+from tests.server.kit import PASSWORD, done, eventually, ok, reaches, refused, try_tool
 
 KEY = {"Idempotency-Key": "one"}
 BO = {"name": "bo", "password": PASSWORD}
@@ -40,11 +44,31 @@ def test_a_key_is_its_callers_own_and_a_refusal_frees_it(site, dana):
     assert eventually(lambda: done(site.project)) == ["refund A1 1 other"]
 
 
-def test_an_erasure_removes_the_answers_that_were_kept(site, dana):
+@pytest.mark.parametrize("by_age", [False, True])
+def test_an_erasure_removes_the_answers_that_quote_its_runs(site, dana, by_age):
     pending = try_tool(site.acting(user="omar"), "shop.refund", order="A1", cents=1)
-    ok(dana.post(f"/api/v1/calls/{pending['id']}/reject", headers=KEY))
-    site.project.runtime.erase("omar")
-    assert "no longer kept" in refused(dana.post(f"/api/v1/calls/{pending['id']}/reject", headers=KEY), 409)
+    denial = {"add": [{"source": "shop", "operation": "refund", "deny_when": "true"}]}
+    quoting = {f"/api/v1/calls/{pending['id']}/reject": {}, "/api/v1/policy/replay": denial}
+    for address, body in quoting.items():
+        assert "A1" in dana.post(address, json=body, headers=KEY).text
+    ok(dana.post("/api/v1/users", json=BO, headers=KEY), 201)
+    reaches(dana, pending["run_id"], "failed")
+    if by_age:
+        erasure.apply_retention(site.site.store, now() + 1)
+    else:
+        site.project.runtime.erase("omar")
+    for address, body in quoting.items():
+        assert "no longer kept" in refused(dana.post(address, json=body, headers=KEY), 409)
+    ok(dana.post("/api/v1/users", json=BO, headers=KEY), 201)
+
+
+def test_a_repeat_is_known_after_the_stores_key_is_rotated(site, dana):
+    def send():
+        return ok(dana.post("/api/v1/tools/shop.add_note/calls", json={"arguments": {"text": "Hi"}}, headers=KEY))
+
+    first = send()
+    site.site.store.rotate_key("test")
+    assert send() == first
 
 
 def test_a_tokens_bearer_is_not_kept_for_a_repeat(site, dana):

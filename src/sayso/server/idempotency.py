@@ -45,7 +45,7 @@ class _Key:
     def claim(self, sql: Sql, content: str) -> bool:
         """Binds the key to a request's content. Returns False if an equal request came first."""
         # Keyed, because the body may hold a password.
-        digest = hmac.digest(self.store.key(sql).secret, f"sayso request {content}".encode(), "sha256").hex()
+        digest = hmac.digest(self.store.hash_key(sql), f"sayso request {content}".encode(), "sha256").hex()
         if (first := self.read(sql)) is None:
             self.store.write_record(sql, "request", self.name, {"digest": digest, "at": now()}, KEY_SECONDS)
         elif first["digest"] != digest:
@@ -60,8 +60,7 @@ class _Key:
         self.store.write_record(sql, "request", self.name, record, KEY_SECONDS)
         if not instead:
             answer = {"status": response.status_code, "body": bytes(response.body).decode()}
-            keep_for = min(ANSWER_SECONDS, self.store.retention or ANSWER_SECONDS)
-            self.store.write_record(sql, "answer", self.name, answer, keep_for)
+            self.store.write_record(sql, "answer", self.name, answer, ANSWER_SECONDS)
 
     async def first_answer(self) -> Response | None:
         """Waits for the first request's answer. None if that request was refused, which frees the key."""

@@ -1,5 +1,6 @@
 """Removing content from the worklog, in a way that it still verifies and says what was removed."""
 
+import re
 import time
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
 _OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
 _AT_ONCE = 500
+_ID_DIGITS = re.compile(r"(?:run|call)_([0-9a-f]{23})")
 PURGE_WAIT = 120.0
 """Seconds that an erasure waits for readers, such as an export, that began before it."""
 
@@ -48,7 +50,6 @@ def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
     """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
     with store.db.transaction() as sql:
         delete_records_of(sql, user, "cache")
-        sql.execute("DELETE FROM records WHERE kind = 'answer'")  # kept for repeated requests, and may quote any run
         writes.erase(sql, owner, user)
         request_purge(sql)
     erased = _erase(store, _OF_USER, (user, owner), "a user's runs", by)
@@ -99,6 +100,14 @@ def _await_purge(store: "Store") -> None:
         time.sleep(0.05)
 
 
+def _delete_answers_about(store: "Store", sql: Sql, runs: set[str]) -> None:
+    """A server keeps its answers for repeated requests. An answer that quotes a run has the id of the run or a call."""
+    sql.execute("DELETE FROM records WHERE kind = 'answer' AND expires <= ?", (now(),))
+    for name, answer in store.read_records(sql, "answer").items():
+        if any(f"run_{digits}" in runs for digits in _ID_DIGITS.findall(answer["body"])):
+            store.write_record(sql, "answer", name, None)
+
+
 def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str, by: str) -> int:
     erased = 0
     while True:
@@ -110,6 +119,7 @@ def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str
                 # Without its lease, a process that is just resuming a failed run can add nothing to it.
                 cleared = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
                 sql.executemany(f"UPDATE runs SET erased = 1, {cleared} WHERE id = ?", runs)
+                _delete_answers_about(store, sql, {run for (run,) in runs})
                 conversations.forget_erased(sql, {thread for _, thread in rows if thread})
                 request_purge(sql)
                 store.log(sql, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])

@@ -95,7 +95,7 @@ class Store:
         return self._key
 
     def hash_key(self, sql: Sql) -> bytes:
-        """The key under which equal writes are matched. It outlasts a rotation, as the hashes cannot be made again."""
+        """The key that hashes writes and requests. It outlasts a rotation, as the hashes cannot be made again."""
         first = self.key(sql).derive("equal writes")
         kept = self.read_records(sql, "hash key", "writes")
         return bytes.fromhex(kept["writes"]) if kept else first
