@@ -24,6 +24,7 @@ def test_a_new_rule_adds_to_one_from_store_format_1(site, dana):
 
     replay = ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_note"]}))
     assert [(each["before"], each["after"]) for each in replay["changes"]] == [("limit", "allow")]
+    refused(dana.post("/api/v1/policy/replay", json={"unset": ["shop.refund"]}), 404)  # that one is in sayso.toml
     ok(dana.delete(f"{RULES}/{added}"))
     assert stored(dana)["shop.add_note"]["rule"]["limits"] == LIMIT["limits"]
 

@@ -27,7 +27,6 @@ def overrides(
 ) -> list[Level]:
     """The levels within this one that have their own value of a setting. `declared` has the file's agents."""
     setting = tuple(loads(settings.removal(operation, key, None, None).name)[:3])
-    setting = tuple(loads(settings.removal(operation, key, None, None).name)[:3])
     return _overrides(config, setting, level, declared)
 
 

@@ -10,7 +10,7 @@ from itertools import chain
 from pydantic import ConfigDict
 
 from sayso.core.calls import plain_summary
-from sayso.core.errors import ConfigError, nearest
+from sayso.core.errors import ConfigError, NotFound, nearest
 from sayso.core.json import JsonObject
 from sayso.core.operation import Operation
 from sayso.policy import Policy, Rule
@@ -180,6 +180,9 @@ async def replay_policy(site: TheSite, visitor: Admin, body: Proposal) -> Replay
         _require_usable(site, rule)
     gone = {*body.unset, *(rule.label for rule in body.set)}
     rules, stored = (await site.runtime.catalog.config()).policy.rules, await site.runtime.admin.astored_rules()
+    names = {*stored, *(rule.label for rule in stored.values())}
+    if unknown := next((name for name in body.unset if name not in names), None):
+        raise NotFound(f"No rule is stored as {unknown[:300]!r}.{nearest(unknown[:300], names)}")
     kept = [rule for rule in rules if rule.origin != STORED]
     # An id can be the label too, and then it names only its own rule.
     kept += [rule for key, rule in stored.items() if key not in gone and rule.label not in gone - stored.keys()]

@@ -25,7 +25,7 @@ async def replay_part(
     replaces: str = "",
     version: str = "",
 ) -> Response:
-    proposal = policy.Proposal(add=(rule,) if rule else (), unset=(unset, replaces))
+    proposal = policy.Proposal(add=(rule,) if rule else (), unset=tuple(filter(None, (unset, replaces))))
     return await screen.part(
         "replay", replay=await policy.replay_policy(screen.site, admin, proposal), unset=unset, version=version
     )
