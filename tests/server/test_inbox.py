@@ -185,3 +185,51 @@ def test_a_remote_tools_call_is_checked_when_it_is_approved(start_server):
     merge = try_tool(dana, "crm.merge_contacts", keep="a", drop="b")
     site.project.runtime.admin.set_rule(Rule(source="crm", operation="merge_contacts", deny_when="args.drop == 'b'"))
     assert "Policy denies" in refused(dana.post(f"/api/v1/calls/{merge['id']}/approve"), 403)
+
+
+@pytest.mark.parametrize("names_version", [False, True])
+def test_a_decision_does_not_land_on_a_later_wait_that_is_not_the_deciders(site, monkeypatch, names_version):
+    runtime = site.project.runtime
+    runtime.admin.set_rule(Rule(source="shop", operation="print_label", requires_approval=True))
+    site.accounts.change_user("edith", agents=["support"], by="test")
+    label = runtime.call("shop.print_label", {"order": "A1"}, agent="support", user="mei")
+
+    async def move_on(*_):
+        """After the editor's rights for the approval were checked, the call comes to wait for its result."""
+        await runtime.aapprove(label.id, by="dana")
+        await runtime.aresume(label.run_id)
+
+    monkeypatch.setattr("sayso.server.api.calls.remember_decision", move_on)
+    body = {"result": "Printed", "version": label.version + 3 if names_version else None}
+    refused(site.acting(user="edith").post(f"/api/v1/calls/{label.id}/submit", json=body), 409)
+    later = runtime.get_call(label.id)
+    assert (later.waits_for, later.version) == ("external", label.version + 3)
+
+
+def test_an_erased_call_leaves_the_inbox_of_its_agents_operators(site, dana):
+    omar, courier = site.acting(user="omar"), waiting(site, "book_courier", order="C1")
+    assert cards(omar.get("/approvals")) == [courier]
+    site.project.runtime.cancel(site.project.runtime.get_call(courier).run_id)
+    assert cards(omar.get("/approvals")) == [courier]
+    site.project.runtime.erase("mei")
+    assert "Nothing waits for you" in omar.get("/approvals").text
+    assert cards(dana.get("/approvals")) == [courier]
+
+
+@pytest.mark.parametrize("tool", ["refund", "book_courier"])
+def test_a_call_whose_last_event_is_deleted_cannot_be_decided_and_stops_counting(site, dana, tool):
+    arguments = {"order": "A1", "cents": 1} if tool == "refund" else {"order": "A1"}
+    damaged = site.project.runtime.call(f"shop.{tool}", arguments, agent="support")
+    assert ok(dana.get("/pulse"))["waiting"] == 1
+    query = "DELETE FROM events WHERE run = ? AND seq = (SELECT seq FROM runs WHERE id = run)"
+    site.site.store.db.write(lambda sql: sql.execute(query, (damaged.run_id,)))
+    page = dana.get("/approvals")
+    assert (cards(page), "Its run is damaged" in page.text, ok(dana.get("/pulse"))["waiting"]) == ([], True, 0)
+    for verb, body in (("approve", {}), ("reject", {}), ("resolve", {"happened": False})):
+        assert "is damaged" in refused(dana.post(f"/api/v1/calls/{damaged.id}/{verb}", json=body), 409)
+
+
+def test_an_uncertain_call_is_listed_once(bank):
+    dana = bank.acting(user="dana")
+    try_tool(dana, "bank.pay", invoice="broken")
+    assert len(ok(dana.get("/api/v1/calls?status=failed,uncertain"))["items"]) == 1

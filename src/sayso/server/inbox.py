@@ -75,7 +75,7 @@ class Inbox:
 
 def find_call(site: Site, call_id: str) -> tuple[RunState, CallState]:
     try:
-        state = site.store.state(run_id_of(call_id))
+        state = site.waiting.read_run(run_id_of(call_id))
         return state, state.calls[call_id]
     except LookupError:
         raise no_such_call(call_id) from None

@@ -29,6 +29,8 @@ def refusal_for(error: Exception) -> HTTPException:
     """The status, sentence and headers for an error."""
     if isinstance(error, HTTPException):
         return error
+    if isinstance(error, errors.DamagedRun):
+        return HTTPException(409, f"This run is damaged, so it can only be read or cancelled. {error}")
     if isinstance(error, errors.StoreError):  # its text says where the database is
         _log.error("%s", error)
         return HTTPException(503, "The store cannot be used just now. The server's log says why.")

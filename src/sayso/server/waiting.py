@@ -8,7 +8,7 @@ from sayso.core.calls import CallState
 from sayso.core.state import RunState
 from sayso.store import Store
 
-_COLUMNS = "r.id, r.seq, r.user_removed + r.agent_removed"
+_COLUMNS = "r.id, r.seq, r.erased, r.user_removed + r.agent_removed"
 # Each condition that looks needless is a partial index's own.
 _QUERY = f"""
     SELECT c.id, {_COLUMNS} FROM calls c CROSS JOIN runs r
@@ -35,7 +35,8 @@ class WaitingCall:
     def of(cls, state: RunState, call_id: str, run_seq: int) -> "WaitingCall":
         call = state.calls[call_id]
         since = max(event.at for event in (call.requested, call.asked, call.decided, call.ended) if event)
-        return cls(RunState(state.id, state.start), call, run_seq, since, f"{since:013}{call_id}")
+        start_only = RunState(state.id, state.start, erased=state.erased)
+        return cls(start_only, call, run_seq, since, f"{since:013}{call_id}")
 
 
 class WaitingCalls:
@@ -51,11 +52,19 @@ class WaitingCalls:
         with self._lock:
             rows = self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall())
             found, state_of = {}, lru_cache(1)(self._store.state)
-            for call_id, run_id, seq, _ in sorted(rows):
-                if (known := self._known.get(call_id)) and known.run_seq == seq:
+            for call_id, run_id, seq, erased, _ in sorted(rows):
+                known = self._known.get(call_id)
+                if known and (known.run_seq, known.run.erased) == (seq, bool(erased)):
                     found[call_id] = known
                 elif not (state := state_of(run_id)).damaged and call_id in state.calls:
                     found[call_id] = WaitingCall.of(state, call_id, seq)
             self._known = found
-        intact = frozenset(run_id for _, run_id, _, removed in rows if not removed)
+        intact = frozenset(run_id for _, run_id, *_, removed in rows if not removed)
         return sorted(found.values(), key=lambda each: each.position), intact
+
+    def read_run(self, run_id: str) -> RunState:
+        """A run's whole state. Damage adds no event, so only this reading shows that its calls no longer wait."""
+        if (state := self._store.state(run_id)).damaged:
+            with self._lock:
+                self._known = {call_id: each for call_id, each in self._known.items() if each.run.id != run_id}
+        return state

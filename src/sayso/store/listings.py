@@ -105,7 +105,7 @@ def calls(sql: Sql, wanted: Filter) -> list[str]:
     found: list[str] = []
     for tool, status in product(tool_names.matching(sql, wanted.tool, _searched_words(wanted)), statuses):
         found += _calls_between(sql, replace(wanted, tool=tool, status=status), first, past)
-        found = sorted(found, reverse=True)[: wanted.limit]
+        found = sorted(set(found), reverse=True)[: wanted.limit]
         if found and len(found) == wanted.limit:
             first = found[-1]  # the page is full, so older calls need not be looked at
     return found

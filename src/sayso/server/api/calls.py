@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StrictBool
 
 from sayso.core.calls import CallState
-from sayso.core.errors import Forbidden
+from sayso.core.errors import Conflict, Forbidden
 from sayso.core.json import Json, JsonObject
 from sayso.core.results import Call
 from sayso.core.state import RunState
@@ -69,7 +69,7 @@ async def inbox(
     """What waits for the caller: approvals, questions, external results and unknown outcomes."""
 
     def read() -> WaitingPage:
-        matching, state_of = Inbox.of(site, visitor).matching(agent, tool), cache(site.store.state)
+        matching, state_of = Inbox.of(site, visitor).matching(agent, tool), cache(site.waiting.read_run)
         if order == "oldest":
             rest = [each for each in matching if not before or each.position > before]
         else:
@@ -130,30 +130,37 @@ async def _require_decider(site: Site, visitor: Visitor, call_id: str, *, settli
     return call
 
 
+def _checked_version(call: CallState, body: Decision) -> int:
+    """The wait to decide. It is never later than the wait in `call`, for which the visitor's rights were checked."""
+    if body.version is not None and body.version > call.version:
+        raise Conflict(f"This call has the version {call.version}, not {body.version}. Nothing was decided.")
+    return call.version if body.version is None else body.version
+
+
 @router.post("/calls/{call_id}/approve")
 async def approve(site: TheSite, visitor: Person, call_id: str, body: Approval | None = None) -> Call:
     """Approves a call. One that could not run now gets 403 and stays pending. A second decision gets 409."""
-    await _require_decider(site, visitor, call_id)
-    body, tier = body or Approval(), visitor.deciding_tier
+    call, body = await _require_decider(site, visitor, call_id), body or Approval()
+    tier, version = visitor.deciding_tier, _checked_version(call, body)
     return visitor.call(
-        await site.runtime.aapprove(call_id, by=visitor.name, arguments=body.arguments, tier=tier, version=body.version)
+        await site.runtime.aapprove(call_id, by=visitor.name, arguments=body.arguments, tier=tier, version=version)
     )
 
 
 @router.post("/calls/{call_id}/reject")
 async def reject(site: TheSite, visitor: Person, call_id: str, body: Rejection | None = None) -> Call:
     """Refuses a call, or declines to answer a question."""
-    call = await _require_decider(site, visitor, call_id)
+    call, body = await _require_decider(site, visitor, call_id), body or Rejection()
     tier = None if call.waits_for is Wait.QUESTION else visitor.deciding_tier
-    reason, version = (body.reason.strip(), body.version) if body else ("", None)
+    reason, version = body.reason.strip(), _checked_version(call, body)
     return visitor.call(await site.runtime.areject(call_id, by=visitor.name, reason=reason, tier=tier, version=version))
 
 
 @router.post("/calls/{call_id}/submit")
 async def submit(site: TheSite, visitor: Client, call_id: str, body: Submission) -> Call:
     """Answers a question, or gives an external tool's result."""
-    await _require_decider(site, visitor, call_id)
-    return visitor.call(await site.runtime.asubmit(call_id, body.result, by=visitor.name, version=body.version))
+    version = _checked_version(await _require_decider(site, visitor, call_id), body)
+    return visitor.call(await site.runtime.asubmit(call_id, body.result, by=visitor.name, version=version))
 
 
 @router.post("/calls/{call_id}/resolve")
