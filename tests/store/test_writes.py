@@ -2,8 +2,9 @@
 
 import pytest
 
+from sayso.core.calls import CallState
 from sayso.core.conversation import ModelTurn
-from sayso.core.events import Asked, Decided, Ended, RunStarted, Started
+from sayso.core.events import Asked, Decided, Ended, Requested, RunStarted, Started
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import call_id
 from sayso.store import holders, writes
@@ -25,8 +26,10 @@ def write(call=SECOND, **changes):
 
 def record(sql, begun, *events):
     writes.begin(sql, begun, begun.call)
+    call = CallState.of(Requested(call=begun.call))
+    call.apply(Started(call=begun.call))
     for event in events:
-        writes.follow(sql, Started(call=begun.call, idempotent=begun.idempotent), event.but(call=begun.call))
+        writes.follow(sql, call, event.but(call=begun.call))
 
 
 @pytest.fixture
