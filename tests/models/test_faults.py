@@ -115,10 +115,10 @@ async def test_too_long_is_not_retried(provider, on_text):
 
 
 @only("anthropic")
-async def test_a_reply_that_fills_the_context_is_too_long(provider):
+async def test_a_reply_that_fills_the_context_is_too_long(provider, on_text):
     provider.will(Turn("Well", reason="model_context_window_exceeded"))
     with pytest.raises(ContextTooLong) as caught:
-        await provider.model().reply(HI)
+        await provider.model().reply(HI, on_text)
     assert caught.value.limit == 37
 
 

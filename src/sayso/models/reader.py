@@ -83,7 +83,7 @@ class Reader(ABC):
     def fill_context(self) -> None:
         """The reply ended because the context was full. If most of it is the prompt, a shorter one would do better."""
         self.cut_off = TOKEN_LIMIT
-        if not self.spoke and self.usage.input_tokens > self.usage.output_tokens:
+        if self.usage.input_tokens > self.usage.output_tokens:
             size = Overflow(limit=self.usage.total_tokens, used=self.usage.total_tokens)
             raise Failure("had no room left in its context to finish the reply.", overflow=size)
 
