@@ -9,6 +9,8 @@ from sayso.testing import call
 from tests.kit import pass_time
 from tests.server.kit import CRM, ask, done, eventually, ok, reaches, refused, script, try_tool
 
+FRONT_DESK = '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
+
 
 def waiting(site, tool="refund", agent="support", **arguments):
     return site.project.runtime.call(f"shop.{tool}", arguments, agent=agent, user="mei", background=True).id
@@ -110,9 +112,7 @@ def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(site, dana):
 
 
 def test_a_called_agents_approver_does_not_read_an_agent_that_is_closed_to_them(start_server):
-    site = start_server(
-        '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
-    )
+    site = start_server(FRONT_DESK)
     script(site.project, call("support", prompt="Refund A1"), agent="front")
     script(site.project, call("refund", order="A1", cents=1))
     ask(site.acting(agent="front", user="mei"), "paused", "My chair broke", agent="front")
@@ -233,3 +233,13 @@ def test_an_uncertain_call_is_listed_once(bank):
     dana = bank.acting(user="dana")
     try_tool(dana, "bank.pay", invoice="broken")
     assert len(ok(dana.get("/api/v1/calls?status=failed,uncertain"))["items"]) == 1
+
+
+def test_a_call_is_not_approved_while_its_tool_is_off_for_the_agent_that_called_its_agent(start_server):
+    site = start_server(FRONT_DESK)
+    script(site.project, call("support", prompt="Refund A1"), agent="front")
+    script(site.project, call("refund", order="A1", cents=1))
+    dana = site.acting(user="dana")
+    (refund,) = ask(dana, "paused", agent="front")["pending"]
+    site.project.runtime.admin.switch("front", "shop.refund", False)
+    assert "switched off for the agent front" in refused(dana.post(f"/api/v1/calls/{refund['id']}/approve"), 403)

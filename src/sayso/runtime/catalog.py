@@ -15,7 +15,7 @@ from sayso.policy import Policy, Rule, Verdict
 from sayso.runtime import settings, unmatched_rules
 from sayso.runtime.config import STORED, Config, load_config, revision_of
 from sayso.runtime.listing_wait import listed_in_time
-from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, supplies
+from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, pattern_matches, split_pattern, supplies
 from sayso.runtime.toolbox import OWN, Governed, Toolbox
 from sayso.store import Change, Store
 from sayso.store.driver import Sql
@@ -109,8 +109,8 @@ class Catalog:
                     self._brought.setdefault(supply.full_name, weakref.WeakSet()).add(supply)
             elif not isinstance(supply, str):
                 self.brought_sources.add(supply)
-            elif not any(fnmatchcase(name, _split(supply)[0]) for name in self.names) and supply != "*":
-                source = _split(supply)[0]
+            elif not any(fnmatchcase(name, split_pattern(supply)[0]) for name in self.names) and supply != "*":
+                source = split_pattern(supply)[0]
                 raise ConfigError(
                     f"The agent {profile.name!r} asks for the tools {supply!r}, and there is no source {source!r}."
                     f"{nearest(source, self.names)} Write SOURCE.TOOL, or SOURCE.* for all of a source's."
@@ -200,7 +200,7 @@ class Catalog:
     def _sources_of(self, profile: Profile, config: Config) -> list[Source]:
         wanted = [supply for supply in profile.tools if isinstance(supply, str)]
         wanted += [name for name, on in config.switches.get(profile.name or "", {}).items() if on]
-        sources = [s for s in self.sources.values() if any(fnmatchcase(s.name, _split(w)[0]) for w in wanted)]
+        sources = [s for s in self.sources.values() if any(fnmatchcase(s.name, split_pattern(w)[0]) for w in wanted)]
         return list(dict.fromkeys(sources + [s for s in profile.tools if not isinstance(s, str | Operation)]))
 
     def _chosen(self, profile: Profile, listed: dict[str, Listing], switches: dict[str, bool]) -> list[Operation]:
@@ -279,17 +279,10 @@ def pin(source: str, operations: Iterable[Operation]) -> Change:
     return Change("pin", source, {op.name: op.definition for op in remote}, {op.name: op.version for op in remote})
 
 
-def _split(pattern: str) -> tuple[str, str]:
-    source, _, name = pattern.partition(".")
-    return source, name or "*"
-
-
 def _matching(operations: dict[str, Operation], pattern: str) -> list[Operation]:
-    source, name = _split(pattern)
-    if not {"*", "?"} & {*source, *name}:
+    if not {"*", "?"} & {*"".join(split_pattern(pattern))}:
         return [operations[pattern]] if pattern in operations else []
-    name = name.replace("[", "[[]")
-    return [op for op in operations.values() if fnmatchcase(op.source, source) and fnmatchcase(op.name, name)]
+    return [op for op in operations.values() if pattern_matches(pattern, op.source, op.name)]
 
 
 def _code_of(operation: Operation) -> object:

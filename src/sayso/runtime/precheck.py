@@ -5,11 +5,9 @@ Nothing is reserved here. The pipeline judges the call again when it starts.
 
 import math
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from functools import partial
 
 from sayso.core.calls import CallState
-from sayso.core.operation import Operation
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Share
@@ -21,7 +19,8 @@ from sayso.runtime.profile import Profile, Supply
 from sayso.runtime.scope import Stop
 from sayso.store import Store, counters
 
-SOURCE_WAIT = 5.0
+LISTING_WAIT = 5.0
+"""Seconds that an approval waits for a source to list its tools. After that, the tool is not checked."""
 
 
 def over_limit(exceeded: counters.Exceeded) -> Stop:
@@ -40,24 +39,11 @@ def is_switched_off(config: Config, state: RunState, call: CallState, agent: Pro
     """A tool that an agent had only by a switch is also off once that switch is gone."""
     if (switch := switch_of(config, state, call)) is not None:
         return not switch
-    return bool(call.request and call.request.switched_on) and not (agent and _declares(agent, call.tool))
+    return bool(call.request and call.request.switched_on) and not (agent and agent.declares(call.tool))
 
 
 def switch_of(config: Config, state: RunState, call: CallState) -> bool | None:
     return config.switches.get(state.start.caller.agent or "", {}).get(call.tool)
-
-
-def _declares(agent: Profile, tool: str) -> bool:
-    """Whether the agent's own list covers the tool. No source is asked."""
-
-    def covers(supply: Supply) -> bool:
-        if isinstance(supply, Operation):
-            return supply.full_name == tool
-        if isinstance(supply, str):
-            return fnmatchcase(tool, supply.replace("[", "[[]") if "." in supply else f"{supply}.*")
-        return tool.startswith(f"{supply.name}.")
-
-    return tool not in agent.without and any(map(covers, agent.tools))
 
 
 async def require_runnable(
@@ -67,12 +53,15 @@ async def require_runnable(
     config = await catalog.config()
     if is_switched_off(config, state, call, agent):
         raise Stop(CallStatus.DENIED, f"{call.tool} is switched off for this agent.")
-    # Any other run may be resumed by a program whose agent of this name has the tool.
-    if agent and state.start.background and not (switch_of(config, state, call) or _declares(agent, call.tool)):
+    for outer in state.start.caller.via:
+        if config.switches.get(outer, {}).get(call.tool) is False:
+            raise Stop(CallStatus.DENIED, f"{call.tool} is switched off for the agent {outer}, which called this one.")
+    # A run that is not in the background may be resumed by a program whose agent of this name has the tool.
+    if agent and state.start.background and not (switch_of(config, state, call) or agent.declares(call.tool)):
         raise Stop(CallStatus.DENIED, f"The agent {agent.name} no longer has {call.tool}.")
     if supply is None:
         return
-    with waiting_at_most(SOURCE_WAIT):
+    with waiting_at_most(LISTING_WAIT):
         tool = (await catalog.toolbox(Profile(tools=(supply,)))).find(call.tool)
     if tool is None:
         return

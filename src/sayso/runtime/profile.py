@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any, Protocol, TypeAlias
 
 from sayso.core.errors import ConfigError
@@ -36,6 +37,17 @@ class Profile:
         """A profile stands for an agent that never changes."""
         return self
 
+    def declares(self, tool: str) -> bool:
+        """Whether `tools` covers this `source.operation`. No source is asked, and switches do not count."""
+        source, _, name = tool.partition(".")
+
+        def covers(supply: Supply) -> bool:
+            if isinstance(supply, Operation):
+                return supply.full_name == tool
+            return pattern_matches(supply, source, name) if isinstance(supply, str) else supply.name == source
+
+        return tool not in self.without and any(map(covers, self.tools))
+
     def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
         """This profile acting for a user, with no more than `tiers` allow too."""
         for what, name in (
@@ -53,6 +65,17 @@ class HasProfile(Protocol):
 
     @property
     def profile(self) -> Profile: ...
+
+
+def split_pattern(pattern: str) -> tuple[str, str]:
+    """The globs for the source and for the operation. A source alone stands for all its tools."""
+    source, _, name = pattern.partition(".")
+    return source, name or "*"
+
+
+def pattern_matches(pattern: str, source: str, name: str) -> bool:
+    source_glob, name_glob = split_pattern(pattern)
+    return fnmatchcase(source, source_glob) and fnmatchcase(name, name_glob.replace("[", "[[]"))
 
 
 def supplies(things: Iterable[object]) -> tuple[Supply, ...]:
