@@ -88,7 +88,7 @@ def test_a_repeat_never_overtakes_a_first_request_that_hangs(site, dana, monkeyp
         return add_user(*args, **keys)
 
     monkeypatch.setattr(site.accounts, "add_user", slowly)
-    monkeypatch.setattr(idempotency, "PATIENCE_MS", 0)
+    monkeypatch.setattr(idempotency, "FIRST_REQUEST_WAIT_MS", 0)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(dana.post, "/api/v1/users", json=BO, headers=KEY)
         begun.wait(20)

@@ -22,14 +22,14 @@ from sayso.store.driver import Sql
 
 KEY_SECONDS = 7 * 86400
 ANSWER_SECONDS = 86400
-PATIENCE_MS = 60_000
+FIRST_REQUEST_WAIT_MS = 60_000
 """How long after its start a repeat waits for the first request."""
 REPLAYED = "Idempotent-Replayed"
 
 
-def never_replay(request: Request, instead: str) -> None:
-    """Keeps this request's answer out of the store, because it holds a secret. A repeat gets 409 and `instead`."""
-    request.scope["sayso.instead_of_replay"] = instead
+def never_replay(request: Request, refusal: str) -> None:
+    """Keeps this request's answer out of the store, because it holds a secret. A repeat gets 409 with `refusal`."""
+    request.scope["sayso.replay_refusal"] = refusal
 
 
 @dataclass(frozen=True)
@@ -55,17 +55,17 @@ class _Key:
     def release(self, sql: Sql) -> None:
         self.store.write_record(sql, "request", self.name, None)
 
-    def finish(self, sql: Sql, response: Response, instead: str | None) -> None:
-        record = {**(self.read(sql) or {}), "done": instead or "This was done before. Its answer is no longer kept."}
+    def finish(self, sql: Sql, response: Response, refusal: str | None) -> None:
+        record = {**(self.read(sql) or {}), "done": refusal or "This was done before. Its answer is no longer kept."}
         self.store.write_record(sql, "request", self.name, record, KEY_SECONDS)
-        if not instead:
+        if not refusal:
             answer = {"status": response.status_code, "body": bytes(response.body).decode()}
             self.store.write_record(sql, "answer", self.name, answer, ANSWER_SECONDS)
 
     async def first_answer(self) -> Response | None:
         """Waits for the first request's answer. None if that request was refused, which frees the key."""
         while (first := await self.store.db.aread(self.read)) and "done" not in first:
-            if abs(now() - first["at"]) > PATIENCE_MS:
+            if abs(now() - first["at"]) > FIRST_REQUEST_WAIT_MS:
                 raise Conflict("This was sent before and has not finished. Check whether it took effect.")
             await asyncio.sleep(0.1)
         if first is None:
@@ -75,13 +75,15 @@ class _Key:
         return Response(answer["body"], answer["status"], {REPLAYED: "true"}, "application/json")
 
 
-async def once(request: Request, handler: Callable[[Request], Awaitable[Response]], *, starts_run: bool) -> Response:
+async def answer_once(
+    request: Request, handler: Callable[[Request], Awaitable[Response]], *, starts_run: bool
+) -> Response:
     """Answers a request, or repeats the answer that its caller got for this key, method and address."""
     visitor: Visitor | None = request.scope.get("sayso.visitor")
     if visitor is None or not (sent_key := request.headers.get("idempotency-key")):
         return await handler(request)
     caller = visitor.token.id if visitor.token and not visitor.user else visitor.name
-    # The name starts with the caller's mark, by which removing a user finds it.
+    # The name starts with the caller's fingerprint, by which removing a user finds it.
     key = _Key(visitor.store, fingerprint(caller) + fingerprint(request.method, request.scope["path"], sent_key))
     content, db = fingerprint(sent_key, request.url.query, await _body_of(request)), visitor.store.db
 
@@ -96,7 +98,7 @@ async def once(request: Request, handler: Callable[[Request], Awaitable[Response
                 await db.awrite(key.release)
         raise
     if not starts_run:
-        await db.awrite(partial(key.finish, response=response, instead=request.scope.get("sayso.instead_of_replay")))
+        await db.awrite(partial(key.finish, response=response, refusal=request.scope.get("sayso.replay_refusal")))
     elif not is_first:
         response.headers[REPLAYED] = "true"
     return response

@@ -9,7 +9,7 @@ from sayso.core.state import RunState
 from sayso.store import Store
 
 _COLUMNS = "r.id, r.seq, r.erased, r.user_removed + r.agent_removed"
-# Each condition that looks needless is a partial index's own.
+# The conditions that look needless repeat those of partial indexes, which the database uses only then.
 _QUERY = f"""
     SELECT c.id, {_COLUMNS} FROM calls c CROSS JOIN runs r
     WHERE r.id = c.run AND c.status IN ('pending', 'unknown') AND c.status NOT IN ('ok', 'running')
@@ -48,7 +48,7 @@ class WaitingCalls:
         self._lock = threading.Lock()
 
     def read(self) -> tuple[list[WaitingCall], frozenset[str]]:
-        """The calls, oldest first, and those of their runs whose user and agent have not been removed."""
+        """The calls, oldest first, and the ids of their runs whose user and agent have not been removed."""
         with self._lock:
             rows = self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall())
             found, state_of = {}, lru_cache(1)(self._store.state)

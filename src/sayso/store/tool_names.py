@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sayso.store.driver import Sql
 
 NO_SUCH_TOOL = "(no such tool)"
-"""Stands for all the names that models made up, in totals and in filters."""
+"""Stands for the made-up names that are not even written as `source.operation`, in totals and in filters."""
 
 # Jumps from name to name in the index, so the cost grows with the tools and not with the calls.
 _CALLED = """

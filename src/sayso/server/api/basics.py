@@ -66,7 +66,7 @@ class Route(APIRoute):
             request = _JsonRequest(request.scope, request.receive)
             if request.method in ("GET", "HEAD") or not request.scope["path"].startswith("/api/"):
                 return await handler(request)
-            return await idempotency.once(request, handler, starts_run=starts_run)
+            return await idempotency.answer_once(request, handler, starts_run=starts_run)
 
         return handle
 

@@ -76,15 +76,9 @@ class PolicyView:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShiftView:
+class ShiftView(Shift):
     """A call that the rules in force treat as `before`, and the changed ones as `after`."""
 
-    call: str
-    tool: str
-    before: Effect
-    after: Effect
-    rule: str
-    reason: str
     summary: str
     user: str | None
     requested_at: datetime

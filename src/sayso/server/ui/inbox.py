@@ -20,7 +20,7 @@ PAGE_SIZE = 25
 
 
 @dataclass(frozen=True)
-class Totals:
+class InboxTotals:
     """The line above the cards. It follows the store while the cards stay as they are."""
 
     agent: str | None
@@ -32,7 +32,7 @@ class Totals:
     arrivals: list[WaitingCall]
 
     @classmethod
-    def of(cls, waiting: Inbox, agent: str | None, tool: str | None, seen: int | None = None) -> "Totals":
+    def of(cls, waiting: Inbox, agent: str | None, tool: str | None, seen: int | None = None) -> "InboxTotals":
         matching = waiting.matching(agent, tool)
         seen = max((each.since for each in matching), default=0) if seen is None else seen
         return cls(agent, tool, len(waiting.calls), len(matching), seen, [c for c in matching if c.since > seen])
@@ -60,7 +60,7 @@ async def approvals_page(
     """The page after a cursor, or the one that holds `call`. A `call` that waits no more is shown first."""
     site, visitor = screen.site, screen.visitor
     waiting = await to_thread(Inbox.of, site, visitor)
-    matching, totals = waiting.matching(agent, tool), Totals.of(waiting, agent, tool)
+    matching, totals = waiting.matching(agent, tool), InboxTotals.of(waiting, agent, tool)
     ids = [each.call.id for each in matching]
     first = sum(each.position <= (after or "") for each in matching)
     if call in ids:
@@ -82,7 +82,7 @@ async def approvals_page(
 @router.get("/approvals/totals")
 async def totals_part(screen: TheScreen, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
     waiting = await to_thread(Inbox.of, screen.site, screen.visitor)
-    return await screen.part("approval_part", totals=Totals.of(waiting, agent, tool, seen))
+    return await screen.part("approval_part", totals=InboxTotals.of(waiting, agent, tool, seen))
 
 
 @router.get("/approvals/decided")
