@@ -59,6 +59,7 @@ def html(request: Request, template: str, status: int = 200, **values: object) -
         "link": link,
         "badge": "",
         "workers": None,
+        "loss": None,
     }
     return HTMLResponse(_templates.get_template(f"{template}.html").render(frame | values), status)
 
@@ -74,7 +75,8 @@ class Screen:
     async def page(self, template: str, **values: object) -> Response:
         waiting = await asyncio.to_thread(Inbox.of, self.site, self.visitor)
         badge = f"{len(waiting.calls):,}" if waiting.calls else ""
-        return await self.part(template, badge=badge, workers=await self.site.background.workers_alive(), **values)
+        workers, loss = await self.site.background.workers_alive(), await asyncio.to_thread(self.site.store.loss)
+        return await self.part(template, badge=badge, workers=workers, loss=loss, **values)
 
     async def part(self, template: str, **values: object) -> Response:
         """Without the frame."""
