@@ -11,6 +11,7 @@ from sayso.server.api import agents, people, policy, settings, tools
 from sayso.server.api.basics import Admin, Name
 from sayso.server.confinement import known_models
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.server.unset_secrets import unset_secrets
 
 router = page_router()
 
@@ -85,7 +86,8 @@ async def tokens_page(screen: TheScreen, admin: Admin) -> Response:
 
 @router.get("/secrets")
 async def secrets_page(screen: TheScreen, admin: Admin) -> Response:
-    return await screen.page("secrets", secrets=await settings.secret_status(screen.site, admin))
+    secrets = await settings.secret_status(screen.site, admin)
+    return await screen.page("secrets", secrets=secrets, unset=await unset_secrets(screen.site))
 
 
 @router.get("/account")
