@@ -114,3 +114,13 @@ def test_two_admins_classify_one_source(browser, start_server):
         expect(second.get_by_role("alert")).to_contain_text("destructive already")
     contact, merge = (each for each in ok(site.acting(user="dana").get("/api/v1/tools")) if each["source"] == "crm")
     assert (contact["tiers"]["reader"]["effect"], merge["severity"]) == ("ask", "destructive")
+
+
+def test_after_back_the_filter_and_its_rows_agree(visit):
+    page = visit("dana", "/tools")
+    everything = rows(page).count()
+    page.get_by_label("Filter tools").fill("refund")
+    page.get_by_role("link", name="shop.refund").click()
+    page.wait_for_url("**/shop.refund")
+    page.go_back()
+    assert (page.get_by_label("Filter tools").input_value(), rows(page).count()) in (("", everything), ("refund", 1))

@@ -258,3 +258,13 @@ def test_long_names_leave_every_button_in_view(site, visit):
         for address in ("/tokens", "/secrets"):
             page.goto(address)
             assert page.locator(".scroll").evaluate("(table) => table.scrollWidth <= table.clientWidth"), address
+
+
+def test_a_switch_whose_reply_was_lost_comes_to_show_its_real_position(visit):
+    page = visit("dana", "/agents/support/tools")
+    switch = page.get_by_role("switch", name="shop.refund")
+    drop_reply(page, "**/api/v1/agents/support/tools/*")
+    switch.click()
+    says(page, "shop.refund may be on or off")
+    expect(switch).not_to_be_checked()
+    expect(page.locator("[data-poll]")).to_have_count(0)

@@ -193,3 +193,13 @@ def test_in_a_chat_and_a_timeline_the_next_call_stays_where_it_is(visit, site, d
         expect(page.locator(decided)).to_have_attribute("data-card", "closed")
         assert page.locator(third).bounding_box() == place
     assert ok(dana.get(f"/api/v1/calls/{third[1:]}"))["status"] == "pending"
+
+
+def test_an_edit_that_needs_a_second_approver_waits_for_someone_else(visit, site):
+    closing = waiting(site, "close_account", customer=7)
+    omar, dana = visit("omar", "/approvals"), visit("dana", "/approvals")
+    button(omar, "Edit").click()
+    omar.get_by_role("spinbutton").fill("8")
+    button(omar, "Approve as edited").click()
+    expect(omar.locator(f"#{closing} .verdict p").last).to_have_text("It waits for someone else.")
+    expect(dana.locator(f"#{closing} .verdict p").last).to_contain_text("It waits for a new decision.")

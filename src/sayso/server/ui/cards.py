@@ -89,8 +89,9 @@ class Card:
         return request is not None and request.separate_approver
 
     def closed(self) -> "Card":
-        """The card without buttons."""
-        return replace(self, waiting=None, waits_again=self.waiting is not None)
+        """The card without buttons. An approval that the visitor may not give does not count as waiting for them."""
+        is_anothers = self.waiting is None or (self.waiting.needs_someone_else and self.call.waits_for is Wait.APPROVAL)
+        return replace(self, waiting=None, waits_again=not is_anothers)
 
 
 def seqs_of(site: Site, *run_ids: str) -> dict[str, int]:

@@ -19,6 +19,7 @@ import { beginSaving, rebase } from "./unsaved.js";
 import { attribute, bodyOf, within } from "./values.js";
 
 const STALE = 412;
+const UNANSWERED = 0;
 const REPEAT = "This had been sent before. It was done only once.";
 const busy = new WeakSet();
 const lastSent = new WeakMap();
@@ -72,6 +73,12 @@ async function showNewer(form, button, text) {
   complain(fresh, within(fresh, "button:not([type=button])")[0], `${text} ${advice}`);
 }
 
+// The switch may have moved. The page fetches its real position as soon as the server answers again.
+function recheckSwitch(button) {
+  document.getElementById(regionOf(button)).dataset.poll = "";
+  toast(`No answer came, so ${button.ariaLabel} may be on or off. Its switch shows which once the server answers.`, true);
+}
+
 function preconditions(option) {
   if (option("version")) return { "If-Match": `"${option("version")}"` };
   return typeof option("new") === "string" ? { "If-None-Match": "*" } : {};
@@ -106,6 +113,7 @@ export async function send(form, button) {
     await act(option, form, button);
   } catch (error) {
     if (error.status === STALE && option("version")) await showNewer(form, button, error.message);
+    else if (error.status === UNANSWERED && button.role === "switch") recheckSwitch(button);
     else complain(form, button, error.message);
   } finally {
     busy.delete(form ?? button);
