@@ -10,7 +10,8 @@ from fastapi.responses import RedirectResponse
 from sayso.server.api.basics import Before, Name
 from sayso.server.inbox import Inbox, decided_by
 from sayso.server.site import Site
-from sayso.server.ui.cards import Card, History, history_of, read_card
+from sayso.server.ui.cards import Card, read_card
+from sayso.server.ui.history import History, history_of
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.visitors import Visitor
 from sayso.server.waiting import WaitingCall

@@ -1,14 +1,11 @@
-"""The pages that show and change how things are set up."""
+"""The pages of agents, users, tokens, secrets and one's own account."""
 
 from asyncio import to_thread
-from dataclasses import replace
 
 from fastapi import Response
 
-from sayso.core.errors import NotFound
-from sayso.server import trials
-from sayso.server.api import agents, people, policy, settings, tools
-from sayso.server.api.basics import Admin, Name
+from sayso.server.api import agents, people, settings, tools
+from sayso.server.api.basics import Admin
 from sayso.server.confinement import known_models
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.unset_secrets import unset_secrets
@@ -36,39 +33,6 @@ async def agent_settings_page(screen: TheScreen, admin: Admin, agent: str) -> Re
     names = [each.tool.name for each in found if each.on and each.tool.has_settings]
     forms = {name: await settings.get_settings(site, admin, name, agent=agent) for name in names}
     return await screen.page("agent_settings", agent=view, settings=forms, models=known_models(site.project))
-
-
-@router.get("/tools/{tool:path}")
-async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
-    site, visitor = screen.site, screen.visitor
-    view, known = await tools.get_tool(site, visitor, tool), await to_thread(agents.list_agents, site, visitor)
-    found = await settings.get_settings(site, visitor, tool, owner, agent) if visitor.admin else []
-    if found:
-        operation, config = await site.runtime.catalog.operation(tool), await site.runtime.catalog.config()
-        whose = (await site.aagent(agent)).owner if agent else owner
-        view = replace(view, description=settings.description_for(config, operation, whose or None, agent or None))
-    through = [each.name for each in known] if visitor.admin else await trials.agents_with(site, visitor, tool)
-    return await screen.page("tool", tool=view, settings=found, agents=known, through=through, owner=owner, agent=agent)
-
-
-@router.get("/policy/rule")
-async def rule_page(screen: TheScreen, admin: Admin, id: str = "", tool: str = "", label: str = "") -> Response:
-    """The stored rule with this `id`, or a new one for a `tool`. A `label` opens its one stored rule, if it has one."""
-    rules, (source, _, operation) = (await policy.get_policy(screen.site, admin)).rules, (tool or label).partition(".")
-    found = [each for each in rules if each.stored and (each.id == id if id else each.label == label)]
-    if id and not found:
-        raise NotFound("This rule has been removed.")
-    stored = found[0] if len(found) == 1 else None
-    rule = stored.rule if stored else {"source": source, "operation": operation}
-    name = stored.label if stored else tool or label
-    values = {
-        "rule": rule,
-        "stored": stored,
-        "others": [each for each in rules if each.label == name and each != stored],
-    }
-    if not (sources := sorted(screen.site.runtime.catalog.names)):
-        raise NotFound("A rule is about a source's tools, and there is no source yet. Declare one in sayso.toml.")
-    return await screen.page("rule", sources=sources, tools=await tools.list_tools(screen.site, admin), **values)
 
 
 @router.get("/users")

@@ -1,4 +1,7 @@
-"""The pages that list tools and their sources."""
+"""The pages of tools and their sources."""
+
+from asyncio import to_thread
+from dataclasses import replace
 
 from fastapi import Response
 
@@ -6,8 +9,9 @@ from sayso.core.diffs import marked
 from sayso.core.errors import SourceError
 from sayso.project import classifying
 from sayso.project.checks import suggested_severity
-from sayso.server.api import tools
-from sayso.server.api.basics import Admin
+from sayso.server import trials
+from sayso.server.api import agents, settings, tools
+from sayso.server.api.basics import Admin, Name
 from sayso.server.ui.rendering import TheScreen, page_router
 
 router = page_router()
@@ -18,6 +22,19 @@ async def tools_page(screen: TheScreen) -> Response:
     site, visitor = screen.site, screen.visitor
     sources = await tools.list_sources(site, visitor) if visitor.admin else []
     return await screen.page("tools", tools=await tools.list_tools(site, visitor), sources=sources)
+
+
+@router.get("/tools/{tool:path}")
+async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
+    site, visitor = screen.site, screen.visitor
+    view, known = await tools.get_tool(site, visitor, tool), await to_thread(agents.list_agents, site, visitor)
+    found = await settings.get_settings(site, visitor, tool, owner, agent) if visitor.admin else []
+    if found:
+        operation, config = await site.runtime.catalog.operation(tool), await site.runtime.catalog.config()
+        whose = (await site.aagent(agent)).owner if agent else owner
+        view = replace(view, description=settings.description_for(config, operation, whose or None, agent or None))
+    through = [each.name for each in known] if visitor.admin else await trials.agents_with(site, visitor, tool)
+    return await screen.page("tool", tool=view, settings=found, agents=known, through=through, owner=owner, agent=agent)
 
 
 @router.get("/sources/{source}")

@@ -55,7 +55,7 @@ export function keepingEnd(change) {
 }
 
 // Replaces an element. The focus, the filter, unsaved changes and the cards that still wait all stay.
-export function swap(old, fresh) {
+function swap(old, fresh) {
   if (isUnchanged(old, fresh)) return;
   const focused = document.activeElement;
   const hadFocus = old.contains(focused);

@@ -1,6 +1,6 @@
 // Sends an action to the API with an idempotency key, so that sending it again never carries it out twice.
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, status) {
     super(message);
     this.status = status;
