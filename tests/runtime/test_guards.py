@@ -298,7 +298,7 @@ async def test_an_equal_write_sleeps_until_the_first_has_ended(
 @pytest.mark.parametrize(
     ("kind", "first", "equal", "other"),
     [
-        (list[Decimal], ["1.50"], ["1.5"], ["15"]),
+        (list[Decimal], ["0.1234567890123456789"], ["0.12345678901234567890"], ["0.1234567890123456788"]),
         (dict[str, Decimal], {"a": "100"}, {"a": "100.00"}, {"a": "1"}),
         (set[int], [0, 8], [8, 0], [0]),
         (list[int], [1, 2], [1.0, 2], [2, 1]),

@@ -224,3 +224,19 @@ def test_a_lost_outcome_is_told_with_the_tools_own_words(open_runtime):
     lost = pay(runtime)
     assert "The line went dead." in lost.content
     assert pay(runtime).reason == f"The same call may have taken effect already ({lost.id})."
+
+
+def test_a_process_that_is_shutting_down_starts_no_tool_of_a_background_run(open_runtime, shop):
+    runtime = open_runtime(tools=[shop])
+    runtime.store.draining = True
+    made = runtime.call("add_note", {"text": "a"}, role="editor", background=True)
+    assert (made.status, shop.done) == ("queued", [])
+
+
+def test_a_lost_outcome_that_no_exception_caused_has_no_traceback(open_runtime):
+    release = threading.Event()
+    made = open_runtime(tools=[ledger_tool(release.wait, timeout=0.01, reconcile=lambda: None)]).call(
+        "pay", {"order": "A"}, role="editor"
+    )
+    release.set()
+    assert (made.status, made.error) == ("unknown", None)

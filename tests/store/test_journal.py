@@ -22,7 +22,7 @@ from sayso.core.events import (
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import call_id
 from sayso.store import conversations, holders, worklog
-from tests.kit import kinds
+from tests.kit import kinds, pass_time
 
 ENDS = "ok failed invalid denied blocked limited rejected cancelled"
 MAY_BECOME = {
@@ -198,3 +198,19 @@ async def test_a_commit_reads_the_configurations_revision(runtime, store):
     await runtime.admin.aset_secret("bank", "first-key")
     await journal.propose(Noted(), holds=lambda sql, revision: seen.append(revision) or True)
     assert seen == [await journal.commit(release=True)] == [(await runtime.catalog.config()).revision]
+
+
+async def test_a_run_that_is_given_up_with_a_retry_is_due_after_it(store, monkeypatch):
+    journal, _ = await with_call(store, background=True)
+    journal.add(RunMoved(status=RunStatus.PAUSED))
+    await journal.commit(release=True, retry_ms=60_000)
+    pass_time(monkeypatch, 61)
+    assert store.db.read(partial(worklog.due, limit=5)) == [journal.state.id]
+
+
+async def test_a_proposal_that_is_refused_leaves_the_call_open_to_the_next(store):
+    journal, call = await with_call(store)
+    journal.add(Noted())
+    refused = journal.propose(moving(call, "running"), holds=lambda sql, revision: False)
+    _, first, second = await asyncio.gather(journal.commit(), refused, journal.propose(moving(call, "denied")))
+    assert (first.taken, second.taken) == (False, True)

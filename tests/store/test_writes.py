@@ -118,3 +118,9 @@ def test_erasing_a_user_leaves_another_owners_user_of_that_name(sql, owner, kept
     record(sql, write(SECOND, owner="acme"), UNKNOWN)
     writes.erase(sql, owner, "u1")
     assert sql.execute("SELECT call FROM writes").fetchall() == [(kept,)]
+
+
+def test_a_conversation_that_starts_afresh_keeps_doubt_only_about_equal_calls(sql):
+    record(sql, write(FIRST), UNKNOWN)
+    writes.leave_conversation(sql, "c")
+    assert [writes.look_back(sql, write(digest=digest))[0] for digest in ("same", "other")] == [EQUAL, NOTHING]

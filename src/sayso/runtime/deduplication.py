@@ -14,7 +14,7 @@ from functools import partial
 from sayso.core.calls import CallState
 from sayso.core.equality import call_fingerprint, keyed
 from sayso.core.errors import InvalidArguments
-from sayso.core.json import Json, as_text, dumps
+from sayso.core.json import Json, as_text
 from sayso.core.operation import Arguments
 from sayso.core.status import CallStatus
 from sayso.core.values import run_id_of
@@ -75,7 +75,7 @@ def _without_generated(values: Json, one: Json, other: Json) -> Json:
 
 
 def _by_value(json: Json, value: object) -> Json:
-    """Gives one spelling to decimals, times and sets, which keep their sender's in JSON."""
+    """Gives one spelling to decimals and times, which keep their sender's in JSON."""
     if json is value:
         return json
     if isinstance(value, Decimal):
@@ -85,8 +85,6 @@ def _by_value(json: Json, value: object) -> Json:
     if isinstance(json, dict):
         fields = value if isinstance(value, Mapping) else {name: getattr(value, name, None) for name in json}
         return {name: _by_value(item, fields.get(name)) for name, item in json.items()}
-    if isinstance(json, list) and isinstance(value, set | frozenset):
-        return sorted(json, key=dumps)
     if isinstance(json, list) and isinstance(value, list | tuple) and len(json) == len(value):
         return list(map(_by_value, json, value))
     return json

@@ -46,7 +46,7 @@ async def recover(scope: Scope, toolbox: Toolbox) -> None:
     for call in scope.state.open_calls:
         if call.status is CallStatus.RUNNING:
             journal.add(lost(call, "The call was interrupted"))
-        if await journal.store.has_expired(call) and call.expired:
+        if await journal.store.has_expired(call):
             await journal.propose(decided(call, Decision.EXPIRED, CallStatus.REJECTED))
         elif call.waits_for is Wait.AGENT:
             await journal.propose(decided(call, Decision.RETRIED, CallStatus.QUEUED))

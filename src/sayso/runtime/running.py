@@ -51,7 +51,7 @@ def waiting(cleared: Cleared, waits_for: Wait, summary: str) -> Asked:
 
 
 def timeout_of(scope: Scope, tool: Governed) -> float:
-    return tool.ruling.timeout or tool.operation.timeout or seconds(scope.limits.tool_timeout)
+    return tool.ruling.timeout or seconds(scope.limits.tool_timeout)
 
 
 async def run_and_record(scope: Scope, cleared: Cleared) -> None:
@@ -184,8 +184,8 @@ async def _failed(scope: Scope, cleared: Cleared, error: BaseException) -> Ended
 
 def _unscreened(scope: Scope, cleared: Cleared, ran: _Execution) -> Ended:
     """The outcome without anything that the tool said, for a run that was cancelled before the shields had seen it."""
-    if ran.lost or isinstance(ran.error, OutcomeUnknown):
-        return _lost(scope, cleared, ran, ran.lost or "No answer came.")
+    if isinstance(ran.error, OutcomeUnknown):
+        return _lost(scope, cleared, ran, "No answer came.")
     failed = ran.error is not None or (isinstance(ran.value, Result) and ran.value.failed)
     ended = bare_outcome(cleared.call, failed=failed)
     if ran.error and not isinstance(ran.error, ToolError) and not cleared.tool.reads:

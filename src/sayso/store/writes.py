@@ -43,7 +43,7 @@ class Write:
     digest: str
     """A keyed hash that is the same for equal calls."""
     digests_as_sent: tuple[str, ...] = ()
-    """What `add_from_log` would give an equal call. Without the tool, it cannot respell decimals, times and sets."""
+    """What `add_from_log` would give an equal call. Without the tool, it cannot respell decimals and times."""
     conversation: str | None
     """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
     root: str
