@@ -39,3 +39,18 @@ def test_a_stale_change_or_removal_of_a_rule_is_refused(dana):
     assert stored(dana)[rule_id]["rule"]["deny_when"] == DENIAL["deny_when"]
     ok(dana.delete(f"{RULES}/shop.add_note"))
     refused(dana.put(RULES, params={"id": rule_id}, json=LIMIT), 404)
+
+
+def test_a_new_rule_that_says_nothing_is_refused(site, dana):
+    rule = {"source": "shop", "operation": "add_note"}
+    assert "says nothing" in refused(dana.post(RULES, json=rule), 422)
+    assert site.project.runtime.admin.stored_rules() == {}
+    ok(dana.post(RULES, json=rule | {"requires_approval": False}))
+
+
+def test_saving_a_removed_rule_does_not_suggest_another(dana):
+    rule = {"source": "shop", "operation": "add_note"}
+    kept, gone = (ok(dana.post(RULES, json=rule | {"deny_when": each}))["id"] for each in ("true", "false"))
+    ok(dana.delete(f"{RULES}/{gone}"))
+    said = refused(dana.put(RULES, params={"id": gone}, json=rule), 404)
+    assert ("removed" in said, kept in said) == (True, False)

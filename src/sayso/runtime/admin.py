@@ -90,7 +90,7 @@ class Admin:
         found = {key: rule for key, rule in stored.items() if (rule.source, rule.operation) == (source, operation)}
         if rule_id is not None:
             if rule_id not in found:
-                raise NotFound(f"No rule with the id {rule_id!r} is stored for {label}.{nearest(rule_id, found)}")
+                raise NotFound(f"No rule with the id {rule_id!r} is stored for {label}. It may have been removed.")
             return rule_id, found[rule_id]
         if len(found) > 1:
             unsaid = {"source", "operation", "match"}

@@ -148,6 +148,8 @@ async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
 async def add_rule(site: TheSite, visitor: Admin, rule: RuleBody) -> RuleId:
     """Stores one more rule. The other rules for the same tools stay, and all of them hold."""
     _require_usable(site, rule)
+    if not rule.model_dump(exclude_defaults=True, exclude={"source", "operation", "match"}):
+        raise ConfigError("This rule says nothing, so it was not saved. Give it a severity, a condition or a limit.")
     return RuleId(await site.runtime.admin.aadd_rule(rule, by=visitor.name))
 
 
