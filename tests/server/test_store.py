@@ -30,6 +30,16 @@ def test_an_admin_acknowledges_a_loss_on_record(site, dana):
     assert (change["what"], change["by"], ask(token, "completed")["output"]) == ("restore", "dana", "Hello again")
 
 
+def test_nothing_is_approved_while_the_store_is_held(site, dana):
+    script(site.project, call("refund", order="A1", cents=9000), "Hello")
+    address, lost = f"/api/v1/calls/{ask(dana, 'paused')['pending'][0]['id']}", ask(dana, "completed")["id"]
+    for table, column in (("events", "run"), ("runs", "id")):
+        execute(site, f"DELETE FROM {table} WHERE {column} = ?", lost)
+    assert "restored" in refused(dana.post(f"{address}/approve", json={}), 403)
+    assert ok(dana.get(address))["status"] == "pending"
+    assert ok(dana.post(f"{address}/reject", json={}))["status"] == "rejected"
+
+
 @pytest.mark.parametrize(("kind", "seen_by_user"), [("requested", [True, False]), ("run_started", [False])])
 def test_a_damaged_run_fails_no_listing(site, dana, kind, seen_by_user):
     token = site.acting(agent="support", user="u1")

@@ -23,6 +23,8 @@ def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(site
     expect(omar.locator("main")).to_contain_text("Nothing can run just now")
     assert lost not in omar.content()
     assert "restore/acknowledge" not in omar.content()
+    button(omar, "Approve").click()
+    expect(omar.locator("#toast")).to_contain_text("Not approved")
 
     page = visit("dana", "/users", **TOUCH)
     expect(page.locator(".notice:visible")).to_contain_text(lost)
@@ -31,6 +33,7 @@ def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(site
     button(page, "Acknowledge").tap()
     expect(page.locator("#toast")).to_contain_text("Acknowledged")
     expect(page.locator(".notice:visible")).to_have_count(0)
+    expect(omar.locator(".notice:visible")).to_have_count(0)
     assert ok(dana.get(RESTORE)) == {"loss": None}
     assert (ok(dana.get(f"/api/v1/runs/{waiting}"))["status"], done(site.project)) == (status, [])
 

@@ -124,19 +124,19 @@ sayso.Runtime({str(location)!r}, tools=[shop]).resume({waiting.run_id!r})
 def test_kept_runs_go_on_but_a_person_settles_what_was_approved(start, back_up, shop):
     runtime = start()
     agent = scripted(runtime, [shop], call("refund", order="B", cents=2), "Done", name="clerk")
-    waiting, undecided = approved(runtime), agent.run("Refund")
+    waiting, run = approved(runtime), agent.run("Refund")
+    runtime.approve(run.pending[0].id, by="dana")
     restore = back_up()
     note(runtime)
     restore()
-    runtime.approve(undecided.pending[0].id, by="dana")  # deciding starts nothing
     with pytest.raises(StoreError, match=LOST):
-        agent.resume(undecided.id)
+        agent.resume(run.id)
     result = runtime.admin.acknowledge_restore(keep_open_runs=True)
-    assert (result.cancelled_runs, result.kept_runs) == ([], [waiting.run_id, undecided.id])
+    assert (result.cancelled_runs, result.kept_runs) == ([], [waiting.run_id, run.id])
     assert runtime.resume(waiting.run_id).status == "paused" and shop.done == [("add_note", "a")]
     runtime.resolve(waiting.id, happened=False, by="dana")
-    runtime.resolve(undecided.pending[0].id, happened=True, by="dana")
-    assert (runtime.resume(waiting.run_id).output, agent.resume(undecided.id).output) == ("Refunded", "Done")
+    runtime.resolve(run.pending[0].id, happened=True, by="dana")
+    assert (runtime.resume(waiting.run_id).output, agent.resume(run.id).output) == ("Refunded", "Done")
     assert shop.done[1:] == [("refund", "A", 1)]
 
 

@@ -113,6 +113,8 @@ async def approve(
     event = decided(call, Decision.APPROVED, CallStatus.QUEUED).but(by=by, tier=waiting.tier_of(by, tier))
     if state.needs_someone_else(call, by):
         raise Forbidden(f"{by} asked for this call or edited it, and its rule wants someone else to approve it.")
+    if await asyncio.to_thread(catalog.store.loss):
+        raise Forbidden("Not approved, as nothing runs until an admin acknowledges that the store was restored.")
     agent, supply = await asyncio.to_thread(_agent_of, agents, state), _supply_of(catalog, agents, state, call.tool)
 
     async def require_runnable(arguments: JsonObject) -> None:

@@ -4,14 +4,14 @@ from asyncio import to_thread
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Query, Response
 
 from sayso.server.api.basics import Person, TheSite
 from sayso.server.inbox import Inbox, may_follow
 from sayso.server.sessions import csrf_of
 from sayso.server.site import Site
 from sayso.server.ui.cards import seqs_of
-from sayso.server.ui.rendering import page_router
+from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.visitors import Visitor
 
 router = page_router()
@@ -48,3 +48,9 @@ async def pulse(site: TheSite, visitor: Person, run: Annotated[list[str], Query(
         return Pulse(visitor.name, csrf, len(Inbox.of(site, visitor).calls), _stale(site, visitor, run))
 
     return await to_thread(read)
+
+
+@router.get("/restore-notice")
+async def restore_notice_part(screen: TheScreen) -> Response:
+    """A page that says that the store is held asks this at each pulse, until it no longer is."""
+    return await screen.part("restore_notice", loss=await to_thread(screen.site.store.loss))
