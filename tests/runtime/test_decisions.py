@@ -1,6 +1,7 @@
 """What is refused of people who decide on a call, and what they are told."""
 
 from contextlib import nullcontext
+from functools import partial
 from typing import Annotated
 
 import pytest
@@ -19,6 +20,7 @@ from sayso import (
     tool,
 )
 from sayso.runtime import decisions
+from sayso.store import listings
 from sayso.testing import call
 from tests.kit import Shop, pass_time, scripted, statuses
 from tests.runtime.test_approvals import open_dialog, paused
@@ -155,3 +157,18 @@ def test_an_approval_is_checked_against_an_agent_only_if_the_call_is_that_agents
     scripted(after, [shop], role="editor")
     with pytest.raises(Forbidden, match="not to editor") if whose == "the agent's" else nullcontext():
         assert after.approve(waiting.id, by="dana").status == "queued"
+
+
+def test_a_question_waits_as_long_as_an_approval(open_runtime):
+    question = open_runtime(tools=[ask], limits=Limits(approval_wait="1h")).call("ask")
+    assert 3600 <= (question.expires_at - question.requested_at).total_seconds() < 3900
+
+
+def test_expiry_goes_through_every_page_of_calls(open_runtime, shop, monkeypatch):
+    runtime = open_runtime(limits=Limits(approval_wait="1h"))
+    for _ in range(3):
+        paused(runtime, shop)
+    monkeypatch.setattr(listings, "expired", partial(listings.expired, limit=1))
+    pass_time(monkeypatch, 3601)
+    runtime.maintain()
+    assert runtime.calls(status="pending") == []

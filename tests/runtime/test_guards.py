@@ -123,6 +123,7 @@ async def test_a_cancel_while_the_start_is_being_stored_leaves_no_doubt(runtime,
     await asyncio.wait([task])
     (note,) = runtime.calls()
     assert (task.cancelled(), note.status, note.uncertain, shop.done) == (True, "failed", False, [])
+    assert runtime.store.state(note.run_id).calls[note.id].ended.unchanged  # so its sums are given back
 
 
 async def test_a_cancel_while_a_second_start_is_being_stored_keeps_the_doubt_about_the_first(runtime, monkeypatch):

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
-from sayso import ConfigError, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
+from sayso import ConfigError, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
+from sayso.store import Change
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import scripted, statuses
@@ -64,6 +65,7 @@ async def test_a_cancel_during_the_shields_keeps_what_is_known_of_the_call(
     await asyncio.wait([task])
     (made,) = runtime.calls()
     assert (task.cancelled(), made.status, made.uncertain) == (True, status, uncertain)
+    assert runtime.store.state(made.run_id).calls[made.id].ended.unchanged is (status == "failed" and not uncertain)
     assert "Unscreened" not in made.content and "None" not in made.content
 
 
@@ -240,3 +242,34 @@ def test_a_lost_outcome_that_no_exception_caused_has_no_traceback(open_runtime):
     )
     release.set()
     assert (made.status, made.error) == ("unknown", None)
+
+
+def test_what_a_returned_generator_raises_is_not_told_to_the_caller(open_runtime):
+    def rows():
+        yield 1
+        raise OSError("db-7.internal is down")
+
+    def told(value):
+        return open_runtime(tools=[ending_in(value, "read-only")]).call("act").content
+
+    assert told(rows()).endswith("(generator: OSError).")
+    assert "base64" in told(Result("a", images=[Image(b"png")]))
+
+
+def test_every_approved_call_needs_its_tool_though_an_earlier_one_is_switched_off(open_runtime, shop):
+    bank = Bank(requires_approval=True)
+    turn = [call("pay", cents=1), call("refund", order="A", cents=1)]
+    run = scripted(runtime := open_runtime(), [bank.pay, shop], turn).run("Go")
+    for waiting in run.pending:
+        runtime.approve(waiting.id, by="dana")
+    runtime.admin.switch("agent", "local.pay", False)
+    with pytest.raises(ConfigError, match=r"needs the tool local\.refund"):
+        scripted(open_runtime(), []).resume(run.id)
+
+
+async def test_a_call_is_judged_again_if_its_stored_agent_changes_just_before_the_start(runtime):
+    judged, change = [], Change("agent", "desk", {"role": "editor"})
+    bank = Bank(enabled=lambda ctx: judged.append(ctx.call_id) or True)
+    agent = scripted(runtime, [bank.pay], name="desk", shields=[Meanwhile(lambda: runtime.admin.achange(change))])
+    made = await runtime.acall("pay", {"cents": 1}, agent=agent)
+    assert (made.status, judged) == ("ok", [made.id] * 2)

@@ -214,3 +214,16 @@ async def test_a_proposal_that_is_refused_leaves_the_call_open_to_the_next(store
     refused = journal.propose(moving(call, "running"), holds=lambda sql, revision: False)
     _, first, second = await asyncio.gather(journal.commit(), refused, journal.propose(moving(call, "denied")))
     assert (first.taken, second.taken) == (False, True)
+
+
+async def test_a_commit_wakes_whoever_watches_the_run(store, monkeypatch):
+    (journal, _), told = await with_call(store), []
+    monkeypatch.setattr(store.news, "tell", told.append)
+    await journal.propose(Noted())
+    assert journal.state.id in told
+
+
+async def test_a_lease_holders_own_events_do_not_make_its_run_due(store):
+    journal, _ = await with_call(store, background=True)
+    assert store.db.read(lambda sql: sql.execute("SELECT due FROM runs").fetchall()) == [(None,)]
+    journal.drop()

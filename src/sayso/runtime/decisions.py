@@ -216,14 +216,11 @@ async def resolve(store: Store, call_id: str, happened: bool, by: str, version: 
     return await waiting.decide(event.but(by=by))
 
 
-async def expire(store: Store) -> int:
-    """Rejects the pending calls whose time is up. Returns how many."""
-    count = 0
-    while calls := await store.db.aread(listings.expired):
+async def expire(store: Store) -> None:
+    """Rejects the pending calls whose time is up."""
+    tried = None
+    while (calls := await store.db.aread(listings.expired)) and calls != tried:  # a damaged call stays in the list
+        tried = calls
         for call_id in calls:
             with suppress(SaysoError):
                 await Waiting.find(store, call_id)  # which records the expiry
-        count += len(calls)
-        if calls == await store.db.aread(listings.expired):
-            break
-    return count
