@@ -180,10 +180,31 @@ def test_a_call_that_is_announced_before_its_arguments_never_runs_without_them(r
         lambda: anthropic_blocks((0, "a", ""), (1, "b", WHOLE)),
         lambda: responses_items([("a", "{}"), ("b", WHOLE)], listed=[("a", "{}"), ("b", WHOLE)]),
         lambda: gemini_calls({"args": {}}, {"args": {"days": 30}}),
+        lambda: gemini_calls({"args": {"days": 30}}, {}),
+        lambda: gemini_calls({"args": {"days": 30}}, {"args": {"days": 30, "dry_run": True}}),
+        lambda: chat((0, "a", "f", "{}"), (1, "b", "g", "{}"), (2, "c", "f", WHOLE)),
+        lambda: chat((0, "a", "f", WHOLE), (1, "b", "f", "")),
+        lambda: chat((0, None, "f", '{"days": 3}'), (1, None, "f", WHOLE)),
+        lambda: chat((0, "a", "f", '{"to": ["An"]}'), (0, "b", "f", '{"to": ["Ann", "Bo"]}')),
+        lambda: chat(*[(n % 2, None, "f", json.dumps({"n": n % 2, "s": "ab"[: 1 + n // 2]})) for n in range(4)]),
     ],
 )
-def test_a_call_that_is_meant_to_have_no_arguments_stays(reply):
-    assert calls_of(reply()) == [("f", {}), ("f", {"days": 30})]
+def test_nothing_runs_if_a_call_may_be_only_the_start_of_another(reply):
+    found = reply()
+    assert found.malformed and not found.calls and "separate replies" in found.cut_off
+
+
+@pytest.mark.parametrize(
+    "pieces",
+    [
+        [(0, "a", "f", "{}")],
+        [(0, "a", "f", ""), (1, "b", "g", WHOLE)],
+        [(0, "a", "f", WHOLE), (1, "b", "f", '{"days": 30, "dry_run": true}')],
+        [(0, None, "f", json.dumps({"page": page})) for page in range(1, 13)],
+    ],
+)
+def test_calls_that_are_plainly_meant_all_stay(pieces):
+    assert calls_of(chat(*pieces)) == [(name, json.loads(text or "{}")) for _, _, name, text in pieces]
 
 
 def test_gemini_arguments_in_pieces_are_not_taken_for_none():
@@ -272,3 +293,24 @@ def test_no_cut_or_garbled_stream_gives_a_wrong_call(prefix):
         assert sorted(calls_of(reply), key=str) == sorted(wanted, key=str), (seed, accident)
         outcomes["right", accident == "none"] += 1
     assert outcomes["right", True] > 5 * outcomes["refused", True] and outcomes["refused", False], outcomes
+
+
+@pytest.mark.parametrize("prefix", PREFIXES)
+def test_no_early_form_of_a_call_runs_beside_it(prefix):
+    for seed in range(300):
+        rng = random.Random(seed)
+        calls, at = random_calls(rng), rng.randint(0, 3)
+        calls.insert(at, ("other", "h", "{}"))
+        assert len(read(prefix, framed(prefix, FORMATS[prefix].events(Turn("", calls))))[0].calls) == len(calls)
+
+        _, name, arguments = call = rng.choice([each for each in calls if each[1] != "h"])
+        if prefix == "openai-chat" and rng.random() < 0.5:
+            items = list(json.loads(arguments).items())
+            early = [("", name, json.dumps(dict(items[:length]))) for length in range(1, len(items))]
+            calls[calls.index(call) : calls.index(call)] = early
+            indexes = rng.choice([range(len(calls)), [0] * len(calls), [None] * len(calls)])
+            reply = chat(*[(index, None, *each[1:]) for index, each in zip(indexes, calls, strict=True)])
+        else:
+            calls.insert(rng.randint(0, len(calls)), ("empty", name, "{}"))
+            reply, _ = read(prefix, framed(prefix, FORMATS[prefix].events(Turn("", calls))))
+        assert reply.malformed and not reply.calls, seed

@@ -17,7 +17,7 @@ from tests.models.formats import FORMATS, Turn, framed, sse
 PREFIXES = ["openai-chat", "openai", "anthropic", "gemini", "ollama"]
 texts = st.text('aé世😀\u2028\x85\r\n "\\:{}', max_size=25)
 calls = st.lists(st.dictionaries(texts, texts | st.integers(), max_size=2), max_size=3).map(
-    lambda each: [(f"c{n}", "tool", json.dumps(value, ensure_ascii=False)) for n, value in enumerate(each)]
+    lambda each: [(f"c{n}", f"tool{n}", json.dumps(value, ensure_ascii=False)) for n, value in enumerate(each)]
 )
 turns = st.builds(Turn, texts, calls, st.sampled_from([None, "c2lnbmVk"]))
 

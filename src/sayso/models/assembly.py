@@ -10,8 +10,10 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sayso.core.json import JsonObject, fingerprint, loads
+from sayso.core.json import Json, JsonObject, fingerprint, loads
 from sayso.models.parts import Part
+
+MAY_BE_ONE = "of two calls of one tool, one may be only the start of the other. Send such calls in separate replies"
 
 
 class Unplaceable(Exception):
@@ -59,6 +61,11 @@ class DeltaJoiner:
                 call.pieces.append(delta.arguments)
         if self._labels_change:
             self._group_by_name()
+        at_index: dict[int | None, list[Part]] = {}
+        for call in self._calls:
+            at_index.setdefault(self._first_delta[call].index, []).append(call)
+        for calls in at_index.values():
+            _refuse_growth(calls)
         return self._calls
 
     def _group_by_name(self) -> None:
@@ -145,18 +152,50 @@ def distinct_calls(calls: Sequence[Part], *, streamed: bool) -> list[Part]:
     """The calls without placeholders and copies, each with its arguments once. Raises Unplaceable."""
     groups: dict[Hashable, list[tuple[Part, JsonObject | None]]] = {}
     group_sizes = Counter(map(_group_of, calls))
-    filled = {call.name: _group_of(call) for call in calls if call.pieces}
-    for call in calls:
+    last_filled = {call.name: at for at, call in enumerate(calls) if call.pieces}
+    for at, call in enumerate(calls):
         if not call.name and streamed:
             raise Unplaceable("a call has no name")
         key = _group_of(call)
-        if streamed and not call.pieces and group_sizes[key] == 1:
-            key = filled.get(call.name, key)  # it only announced a call, whose arguments came under other labels
+        if streamed and not call.pieces and group_sizes[key] == 1 and last_filled.get(call.name, at) > at:
+            key = _group_of(calls[last_filled[call.name]])  # it announced a call that came under other labels
         groups.setdefault(key, []).append((call, _settle_arguments(call)))
     kept = {call for group in groups.values() for call in _without_copies(group)}
     if streamed and len(kept) > 1 and any(value is None for group in groups.values() for _, value in group):
         raise Unplaceable("one of several calls has arguments that are not a JSON object")
-    return [call for call in calls if call in kept]
+    distinct = [call for call in calls if call in kept]
+    if streamed and len(distinct) > 1:
+        values = [(call.name, value) for group in groups.values() for call, value in group if call in kept]
+        if {name for name, value in values if value} & {name for name, value in values if not value}:
+            raise Unplaceable(MAY_BE_ONE)
+        _refuse_growth(distinct)
+    return distinct
+
+
+def _refuse_growth(calls: Sequence[Part]) -> None:
+    """Some servers send the arguments so far as a whole object each time. Only ids tell that from several calls."""
+    latest: dict[str, Part] = {}
+    for call in calls:
+        before, latest[call.name] = latest.get(call.name), call
+        if before and (not (before.id and call.id) or _group_of(before) == _group_of(call)):
+            early, late = _object_in(before.text), _object_in(call.text)
+            if early and early != late and _is_start_of(early, late):
+                raise Unplaceable(MAY_BE_ONE)
+
+
+def _is_start_of(early: Json, late: Json) -> bool:
+    """Whether `early` could be `late`, cut short and closed."""
+    while True:
+        if isinstance(early, list) and isinstance(late, list):
+            early, late = dict(enumerate(early)), dict(enumerate(late))
+        if not (isinstance(early, dict) and isinstance(late, dict)):
+            return isinstance(early, str) == isinstance(late, str) and str(late).startswith(str(early))
+        if not early.keys() <= late.keys():
+            return False
+        changed = [key for key in early if early[key] != late[key]]
+        if len(changed) != 1:
+            return not changed
+        early, late = early[changed[0]], late[changed[0]]
 
 
 def _group_of(call: Part) -> Hashable:
