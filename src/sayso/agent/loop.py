@@ -228,6 +228,8 @@ class Loop:
 
     async def _send(self, toolbox: Toolbox, live: bool, asked: Request) -> Reply:
         model = self.agent.open_model(toolbox.config.reveal)
+        if (most := getattr(model, "max_tools", None)) and len(asked.tools) > most:
+            asked = own_tools.within_limit(asked, most, self.scope, await self.scope.visible(toolbox))
         with tracing.chat_span(model, asked, self.scope.state.conversation_id) as span:
             try:
                 answer = model.reply(asked, self.outbox.text if self.outbox and live else None)

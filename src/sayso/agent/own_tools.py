@@ -8,7 +8,7 @@ from sayso.agent.search import index_of
 from sayso.core.calls import PAGING_TOOL, CallState
 from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject
-from sayso.core.messages import ToolSpec
+from sayso.core.messages import Request, ToolSpec
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
 from sayso.runtime.scope import Scope, current_scope
@@ -90,9 +90,31 @@ def offered(scope: Scope, shelf: Shelf, searching: bool, used_earlier: Sequence[
     specs = shelf.specs
     if not searching or len(specs) <= FOUND_AT_ONCE:
         return specs
-    names = [*used_earlier, *(spec.name for spec in index_of(specs).search(scope.state.prompt or "", FOUND_AT_ONCE))]
+    return (SEARCH.spec, *{spec.name: spec for spec in _wanted(scope, shelf, used_earlier)}.values())
+
+
+def within_limit(request: Request, most: int, scope: Scope, shelf: Shelf) -> Request:
+    """At most this many tools. Those that were wanted least recently give way to Sayso's own, and can be searched for.
+
+    An agent that does not search, and has too many tools of its own, is left to get its model's error.
+    """
+    tools, forced = request.tools, request.tool_choice
+    if SEARCH.spec not in tools:
+        if len(tools) - (PAGING.spec in tools) > most:
+            return request
+        tools = (*tools, SEARCH.spec)
+    order = [*_wanted(scope, shelf, ()), *([forced] if isinstance(forced, ToolSpec) else []), PAGING.spec, SEARCH.spec]
+    last_wanted = {spec.name: at for at, spec in enumerate(order)}
+    kept = {spec.name for spec in sorted(tools, key=lambda spec: -last_wanted.get(spec.name, -1))[:most]}
+    return replace(request, tools=[spec for spec in tools if spec.name in kept])
+
+
+def _wanted(scope: Scope, shelf: Shelf, used_earlier: Sequence[str]) -> list[ToolSpec]:
+    """The tools that earlier runs used, that fit the prompt, and that this run found or used, in that order."""
+    fitting = index_of(shelf.specs).search(scope.state.prompt or "", FOUND_AT_ONCE)
+    names = [*used_earlier, *(spec.name for spec in fitting)]
     for call in (call for call in scope.state.calls.values() if call.status is CallStatus.OK):
         found = call.content if call.tool == SEARCH.full_name and isinstance(call.content, list) else ()
         names += [call.tool, *(str(each.get("name")) for each in found if isinstance(each, dict))]
     by_name = {name: tool.spec for tool in shelf.tools for name in (tool.spec.name, tool.operation.full_name)}
-    return (SEARCH.spec, *{by_name[name].name: by_name[name] for name in names if name in by_name}.values())
+    return [by_name[name] for name in names if name in by_name]

@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions, and the many servers that copy it."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 from sayso.core.errors import ConfigError
 from sayso.core.json import JsonObject
@@ -12,6 +13,7 @@ from sayso.models.chat_reader import THOUGHTS, ChatReader
 from sayso.models.detours import LLAMA_CPP, Detour, Detours
 from sayso.models.images import media_type_of
 from sayso.models.parts import parts_of
+from sayso.net.addresses import split_address
 from sayso.schema.adapt import portable
 
 MOST_TOOLS = 128
@@ -39,6 +41,12 @@ class Chat(Adapter):
     vendor = vendors.OPENAI
     reader = ChatReader
     llama_cpp = LLAMA_CPP
+
+    @cached_property
+    def max_tools(self) -> int | None:
+        """The most tools that a request may offer, if there is a limit."""
+        host = self.host or split_address(self.address(), self.name).hostname or ""
+        return MOST_TOOLS if host.endswith(vendors.OPENAI_DOMAINS) else None
 
     def path(self, stream: bool) -> str:
         return "/chat/completions"

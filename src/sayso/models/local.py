@@ -82,6 +82,7 @@ class Local(Chat):
     """`local:granite-350m`, `local:FILE.gguf`, or `local:OWNER/REPOSITORY[:QUANTIZATION]`."""
 
     prefix = "local"
+    max_tools = None
     detours = LLAMA_CPP | {Detour.NO_IMAGES}
 
     def __init__(self, model: str, **keywords: Any) -> None:
