@@ -73,6 +73,25 @@ def test_nothing_that_a_filter_may_have_refused_is_sent_again(runtime, refusal):
     assert MAIL not in sent and "Bad" not in sent and run.calls[0].id in sent
 
 
+@pytest.mark.parametrize("refusal", [FILTERED, ModelError("answered 400: Content Exists Risk")])
+@pytest.mark.parametrize("accepted", [False, True])
+@pytest.mark.parametrize("how", ["stopped", "outage"])
+def test_results_that_no_model_had_seen_are_left_out_once_a_later_turn_is_refused(
+    runtime, shop, how, accepted, refusal
+):
+    if how == "stopped":
+        updates = scripted(runtime, [shop], NOTE, "Done").stream(MAIL, conversation="c")
+        next(update for update in updates if update.type == "result")
+        updates.close()
+    else:
+        scripted(runtime, [shop], NOTE, ModelUnavailable("Overloaded.")).run(MAIL, conversation="c")
+    if accepted:
+        next_request(runtime)
+    assert scripted(runtime, [], refusal).run("Well?", conversation="c").status == "failed"
+    for _ in range(2):
+        assert ("Noted" in next_request(runtime)) == accepted
+
+
 def test_a_message_is_told_again_once_its_run_has_completed(runtime, shop):
     agent = scripted(runtime, [shop], REFUND, "Done")
     run = agent.run(MAIL, conversation="c")

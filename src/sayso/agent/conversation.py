@@ -20,7 +20,25 @@ _WHY_LEFT_OUT = {
 _CLOSING = "[That message is closed here. I will act only on what the user says next.]"
 
 
-def steps_to_send(state: RunState) -> list[Step]:
+def suspect_runs(runs: Sequence[RunState]) -> set[str]:
+    """The ids of the runs whose last results were new to the provider in a request that it refused.
+
+    Those results may be the cause, and would then fail every later turn. A run that was stopped never sent its last
+    results, so a later run is the first to.
+    """
+    suspects: set[str] = set()
+    unsent: list[RunState] = []
+    for run in runs:
+        if run.steps > bool(run.reply and run.reply.cut_off):  # the provider took its first request
+            unsent = [each for each in unsent if each.last_at > run.start.at]
+        if run.status is not RunStatus.COMPLETED:
+            unsent.append(run)
+            if _was_refused(run):
+                suspects.update(each.id for each in unsent)
+    return suspects
+
+
+def steps_to_send(state: RunState, *, suspect: bool) -> list[Step]:
     """An earlier run. One that did not complete keeps its calls and their results, and loses its request."""
     if state.damaged:
         calls = [f"{call.tool} ({call.status})" for call in state.calls.values()][-CALLS_LISTED:]
@@ -31,8 +49,8 @@ def steps_to_send(state: RunState) -> list[Step]:
     if state.reply and state.reply.cut_off:
         steps.pop()  # none of its calls ran
     steps = [step for step in steps if step.calls]
-    if steps and _was_refused(state):
-        steps[-1].withheld = True  # these results may be the cause, and would then fail every later turn
+    if steps and suspect:
+        steps[-1].withheld = True
     return _closed(_WHY_LEFT_OUT[state.status], steps)
 
 

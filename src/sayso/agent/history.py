@@ -103,10 +103,11 @@ class History:
         cut = history.read_cut(sql, conversation_id, self._cut_key())
         self._stored_cut = cut if cut.whole_from <= turns[1] else None  # later runs have moved it past this one
         runs, self._cut = history.earlier_runs(sql, conversation_id, turns, self._stored_cut or Cut(), agent.window)
-        ids = set(scope.state.wire_ids)
+        ids, suspects = set(scope.state.wire_ids), conversation.suspect_runs([run.state for run in runs])
         for run in runs:
             suffix = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
-            part = _Part(conversation.steps_to_send(run.state), run.turn, suffix, run.turn < self._cut.whole_from)
+            steps = conversation.steps_to_send(run.state, suspect=run.state.id in suspects)
+            part = _Part(steps, run.turn, suffix, run.turn < self._cut.whole_from)
             self._earlier.append(part.render(self._budget))
             self._needs_paging = self._needs_paging or run.state.paged or run.lacks_results
             ids |= run.state.wire_ids
