@@ -65,6 +65,24 @@ def test_another_owners_waiting_call_holds_no_session_of_the_same_user_name(brow
     assert page(runtime, agent=zenith, user="ada") == "blank"
 
 
+def test_a_write_that_times_out_while_its_session_starts_has_certainly_failed(browsing, open_runtime):
+    script = 'while [ -e slow ]; do sleep 0.02; done; exec "$0" -S "$1"'
+    source = McpSource("browser", command="sh", args=["-c", script, sys.executable, odd.__file__])
+    rule = Rule(source="browser", operation="say", severity="mutating-recoverable", timeout=1)
+    runtime = open_runtime(tools=[source], rules=[RULES[0], rule])
+    page(runtime, user="ada")
+    Path("slow").touch()
+    try:
+        call = runtime.call("browser.say", {}, role="operator", user="bob")
+    finally:
+        Path("slow").unlink()
+    assert (call.status, call.uncertain) == ("failed", False) and "was not run" in call.content
+    page(runtime, user="bob")
+    assert "say" not in Path("ledger").read_text()
+    assert runtime.call("browser.say", {}, role="operator", user="bob").status != "pending"
+    assert Path("ledger").read_text().count("say") == 1
+
+
 def erase(runtime):
     runtime.erase(user="ada")
 

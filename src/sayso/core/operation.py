@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol, runtime_checkable
 
+from sayso.core.delivery import Delivery
 from sayso.core.json import Json, JsonObject, fingerprint
 from sayso.core.messages import ToolSpec
 from sayso.core.settings import Reveal, Settings
@@ -41,6 +42,8 @@ class Invocation:
     """Asks the store whether this caller has a call to the same source that has yet to run. For a remote tool."""
     caller_is_gone: Callable[[], Awaitable[bool]] | None = None
     """Asks the store whether this caller has been erased or removed since. For a remote tool."""
+    delivery: Delivery | None = None
+    """Where the source says whether it has sent the call. For a remote tool."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple, NoReturn
 
 from sayso.core.calls import CallState, plain_summary
+from sayso.core.delivery import Delivery
 from sayso.core.errors import ConfigError, InvalidArguments, nearest
 from sayso.core.events import Asked
 from sayso.core.json import Json, JsonObject
@@ -176,7 +177,16 @@ def invoke(
     read = scope.journal.store.db.aread
     waiting = partial(read, partial(has_waiting_call, caller=caller, source=tool.operation.source))
     gone = partial(read, partial(caller_is_gone, run=scope.state.id))
-    return Invocation(arguments.values, ctx, values, token=caller.token, has_waiting_call=waiting, caller_is_gone=gone)
+    delivery = None if call.answers else Delivery()  # the part before a question has been sent
+    return Invocation(
+        arguments.values,
+        ctx,
+        values,
+        token=caller.token,
+        has_waiting_call=waiting,
+        caller_is_gone=gone,
+        delivery=delivery,
+    )
 
 
 async def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, verdict: Verdict) -> list[Verdict]:

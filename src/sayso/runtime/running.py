@@ -156,6 +156,8 @@ def _failure(scope: Scope, cleared: Cleared, error: BaseException | None, conten
 def _lost(scope: Scope, cleared: Cleared, ran: _Execution, why: str) -> Ended:
     if cleared.tool.reads:
         return _failure(scope, cleared, ran.error, f"The call failed. {why}")
+    if ran.lost and (delivery := cleared.invocation.delivery) and delivery.withdraw():
+        return _failure(scope, cleared, ran.error, f"The call was not run, as its source was not ready. {why}")
     ended = _failure(scope, cleared, ran.error, f"The call's outcome is unknown. {why} {UNKNOWN}")
     # A request that was cut off may still be on its way, so `reconcile` must wait for this process to end.
     stopped = ran.attempt is None or (ran.attempt.stopped and ran.lost is not CUT_OFF)

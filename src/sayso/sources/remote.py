@@ -147,6 +147,8 @@ class RemoteSource(ABC):
 
     async def _send(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
         """Sends the call once, on the caller's own connection unless all may share one."""
+        if invocation.delivery:
+            invocation.delivery.hold()
         if (answer := invocation.ctx.answer) and (link := self._pool.link_awaiting(answer)):
             return await link.call(tool, invocation)
         link = self._listing.current(or_in_call=True) or await self._listing.ready()
@@ -165,6 +167,8 @@ class RemoteSource(ABC):
 async def _send_on(connection: Connection, link: Link, tool: Definition, digest: str, invocation: Invocation) -> Result:
     if digest not in connection.tools:
         raise ToolError("its server has changed or withdrawn it since it was listed")
+    if invocation.delivery:
+        invocation.delivery.release()
     with link.in_use():
         try:
             return await link.call(tool, invocation)
