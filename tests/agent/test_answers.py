@@ -19,6 +19,8 @@ CALL = '{"name": "refund", "arguments": {"order": "A1"}}'
         '<think>\nMaybe\n```json\n{"a": "no"}\n```\n</think>\n\n{"a": "b"}',
         'Maybe {"a": "no"}.\n</think>\n{"a": "b"}',
         'It must be b.</think>{"a": "b"}',
+        'It must be b.</thinking>{"a": "b"}',
+        '<thinking>Hm.</thinking>\n{"a": "b"}',
         'Here it is:\n\n```json\n{"a": "b"}\n```\nAnything else?',
         'Here it is: ```json\n{"a": "b"}\n```',
         '<think>Hm.</think>I ran\r\n```sql\r\nSELECT 1\r\n```\r\nand got\r\n```JSON\r\n{"a": "b"}\r\n```',

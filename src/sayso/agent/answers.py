@@ -8,7 +8,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from sayso.core.errors import ConfigError
 from sayso.core.json import JsonObject, loads
-from sayso.models.thoughts import split_thoughts
+from sayso.models.thoughts import ANY_TAG, split_thoughts
 
 CORRECTIONS = 2
 """How often a model is asked to correct its answer before the run fails."""
@@ -43,7 +43,7 @@ shape_of = lru_cache(maxsize=128)(Shape)
 
 def _json_in(text: str) -> str:
     """The JSON of an answer: all of it, what follows its thoughts, or its one code fence. Raises ValueError."""
-    if ("```" not in text and "think>" not in text) or is_json(text):
+    if ("```" not in text and not re.search(ANY_TAG, text)) or is_json(text):
         return text
     text = split_thoughts(text)[1].strip()
     if is_json(text):

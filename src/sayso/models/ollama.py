@@ -12,6 +12,7 @@ from sayso.models.detours import Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import TOKEN_LIMIT, Reader, count
+from sayso.models.thoughts import ANY_TAG
 from sayso.net.addresses import split_address
 from sayso.schema.adapt import portable
 
@@ -47,7 +48,7 @@ class OllamaReader(Reader):
 
     def keep_thoughts(self, thoughts: str) -> None:
         if self._thinking is None:
-            self.parts.insert(0, Part("kept", {"thinking": re.sub(r"</?think>", "", thoughts).strip()}))
+            self.parts.insert(0, Part("kept", {"thinking": re.sub(ANY_TAG, "", thoughts).strip()}))
 
 
 class Ollama(Adapter):

@@ -1,9 +1,11 @@
-"""Separates an answer from the thoughts that some models write before it, in `<think>` tags."""
+"""Separates an answer from the thoughts that some models write before it, in `<think>` or `<thinking>` tags."""
 
 import re
 
-OPEN, CLOSE = "<think>", "</think>"
-_CLOSE_BETWEEN_WORDS = rf"(?<=[\w.!?\u3002]){CLOSE}(?=[\w{{\[#*]|```)"
+_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>"}
+ANY_TAG = r"</?think(?:ing)?>"
+_OPEN, _CLOSE = r"<think(?:ing)?>", r"</think(?:ing)?>"
+_CLOSE_BETWEEN_WORDS = rf"(?<=[\w.!?\u3002]){_CLOSE}(?=[\w{{\[#*]|```)"
 """Some models put no space around the tag. A sentence that speaks of the tag does."""
 
 
@@ -13,7 +15,9 @@ class ThoughtFilter:
     def __init__(self) -> None:
         self._thoughts: list[str] = []
         self._held = ""
-        self._inside = self._answering = False
+        self._close = ""
+        """Inside thoughts, the tag that ends them."""
+        self._answering = False
 
     @property
     def thoughts(self) -> str:
@@ -26,21 +30,21 @@ class ThoughtFilter:
             return chunk
         text, self._held = self._held + chunk, ""
         while True:
-            if self._inside:
-                thought, close, text = text.partition(CLOSE)
+            if self._close:
+                thought, close, text = text.partition(self._close)
                 if not close:  # the tag may be cut in two
-                    self._thoughts.append(thought[: -len(CLOSE)])
-                    self._held = thought[-len(CLOSE) :]
+                    self._thoughts.append(thought[: -len(self._close)])
+                    self._held = thought[-len(self._close) :]
                     return ""
                 self._thoughts.append(thought + close)
             rest = text.lstrip()
-            self._inside = rest.startswith(OPEN)
-            if not self._inside:
+            self._close = next((close for tag, close in _TAGS.items() if rest.startswith(tag)), "")
+            if not self._close:
                 break
         if self._thoughts:
             self._thoughts.append(text[: len(text) - len(rest)])
             text = rest
-        if OPEN.startswith(rest) and len(text) < 1000:
+        if any(tag.startswith(rest) for tag in _TAGS) and len(text) < 1000:
             self._held = text
             return ""
         self._answering = True
@@ -49,7 +53,7 @@ class ThoughtFilter:
     def flush(self) -> str:
         """The rest of the answer, once all text has come. Thoughts that were never closed leave no answer."""
         held, self._held = self._held, ""
-        if self._inside:
+        if self._close:
             self._thoughts.append(held)
             return ""
         return held
@@ -57,19 +61,25 @@ class ThoughtFilter:
 
 def split_thoughts(text: str) -> tuple[str, str]:
     """The thoughts and the answer. Where a chat template wrote the opening tag, the text has only the closing one."""
-    if "think>" not in text:
+    if not re.search(ANY_TAG, text):
         return "", text
-    found = re.search(rf"(?:\n{CLOSE}|{CLOSE}\n)\s*", text)
-    if found and OPEN not in (before := text[: found.start()]) and before.count("```") % 2 == 0:
-        return OPEN + text[: found.end()], text[found.end() :]
+    found = re.search(rf"(?:\n{_CLOSE}|{_CLOSE}\n)\s*", text)
+    if found and not re.search(_OPEN, before := text[: found.start()]) and before.count("```") % 2 == 0:
+        return _split_after(found)
     found = re.search(_CLOSE_BETWEEN_WORDS, text)
     if found and _may_be_thoughts(text[: found.start()]):
-        return OPEN + text[: found.end()], text[found.end() :]
+        return _split_after(found)
     thoughts = ThoughtFilter()
     answer = thoughts.feed(text) + thoughts.flush()
     return thoughts.thoughts, answer
 
 
+def _split_after(close: re.Match[str]) -> tuple[str, str]:
+    """The thoughts get the opening tag that they lack."""
+    return close[0].strip().replace("/", "") + close.string[: close.end()], close.string[close.end() :]
+
+
 def _may_be_thoughts(before: str) -> bool:
     """False if a closing tag after this text has its own opening tag, or is inside code or JSON."""
-    return OPEN not in before and before.count("`") % 2 == 0 and not before.lstrip().startswith(("{", "[", '"'))
+    is_quoted = before.count("`") % 2 == 1 or before.lstrip().startswith(("{", "[", '"'))
+    return not is_quoted and not re.search(_OPEN, before)

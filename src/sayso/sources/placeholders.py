@@ -7,11 +7,13 @@ from pathlib import PureWindowsPath
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
 
-# ${NAME}, ${NAME:-default}, ${env:NAME}, ${input:id}, ${{ secrets.NAME }}, {env:NAME}, {file:path}, $NAME and %NAME%
+# ${NAME}, ${NAME:-default}, ${env:NAME}, ${input:id}, ${{ secrets.NAME }}, {env:NAME}, {file:path}, $NAME, %NAME%,
+# $env:NAME and {{NAME}}
 _PLACEHOLDER = re.compile(
     r"\$\{\{?\s*(?:(?P<kind>[A-Za-z_]+)(?::(?![-=?+])|\.))?(?P<braced>[A-Za-z_][\w.-]*)[^{}]*\}\}?"
     r"|\{(?P<bare_kind>env|file):(?P<bare>[^{}\s]+)\}"
-    r"|(?<![^\s=:])(?:\$(?P<dollar>[A-Z_][A-Z0-9_]*)|%(?P<percent>[A-Z_][A-Z0-9_]{2,})%)(?![^\s:/\\])"
+    r"|\$(?i:env):(?P<powershell>[A-Za-z_]\w*)|\{\{\s*(?P<doubled>[A-Z_][A-Z0-9_]*)\s*\}\}"
+    r"|(?<![^\s=:])(?:\$(?P<dollar>[A-Z_][A-Z0-9_]*)|%(?P<percent>[A-Z_][A-Z0-9_]*)%)(?![^\s:/\\])"
 )
 _SHELLS = {"sh", "ash", "bash", "dash", "fish", "zsh", "pwsh", "powershell"}
 _INTERPRETERS = {"node", "bun", "deno", "python", "python3", "perl", "ruby"}
@@ -73,8 +75,10 @@ def _program(path: str) -> str:
 
 def _meaning(found: re.Match[str]) -> tuple[str, str]:
     """The placeholder's kind, if it names one, and its variable."""
+    if found["powershell"]:
+        return "env", found["powershell"]
     kind = found["kind"] or found["bare_kind"] or ""
-    return kind, found["braced"] or found["bare"] or found["dollar"] or found["percent"]
+    return kind, found["braced"] or found["bare"] or found["dollar"] or found["percent"] or found["doubled"]
 
 
 def _refusal(source: str, key: str, found: re.Match[str], right: str) -> ConfigError:
