@@ -58,7 +58,7 @@ class Provider:
         self.requests, self.bodies, self.seen, self.faults = [], [], [], []
         self.address = self.server_name = None
         self.loaded = []
-        """The models that Ollama says it has in memory."""
+        """The models that Ollama says it has in memory, or that another server lists."""
         self.rule = lambda body: None
         """May refuse a request with a Status, before it is read and in place of the script's next step."""
 
@@ -69,7 +69,7 @@ class Provider:
         return open_model(f"{self.prefix}:{name}", **{"base_url": self.address, **keywords})
 
     async def list_loaded(self, request):
-        return web.json_response({"models": self.loaded})
+        return web.json_response({"models" if self.prefix == "ollama" else "data": self.loaded})
 
     async def handle(self, request):
         body = json.loads(await request.read())
@@ -114,6 +114,7 @@ async def serving(prefix):
     app = web.Application(client_max_size=64 << 20)
     app.router.add_post("/{path:.*}", provider.handle)
     app.router.add_get("/api/ps", provider.list_loaded)
+    app.router.add_get("/v1/models", provider.list_loaded)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()

@@ -160,6 +160,16 @@ async def test_a_failure_that_may_pass_says_so(provider):
     assert [error.retry_after for error in found[:2]] == [None, 600]
 
 
+@only("openai-chat")
+async def test_a_reply_that_fills_vllms_context_is_too_long_and_one_at_its_token_limit_is_not(provider, on_text):
+    provider.will(*[Turn("Well", reason="length")] * 3)
+    assert (await provider.model().reply(HI, on_text)).cut_off
+    provider.loaded = [{"id": "other", "max_model_len": 37}, {"id": "m", "max_model_len": 4096}]
+    assert (await provider.model().reply(HI, on_text)).cut_off
+    with pytest.raises(ContextTooLong):
+        await provider.model("other").reply(HI, on_text)
+
+
 async def test_thoughts_are_neither_the_answer_nor_streamed(provider):
     provider.will(Turn("\n<think>\nAn outage.\n</think>\n\nIt is <think>down."))
     chunks = []
@@ -180,6 +190,7 @@ THOUGHTS = [
     (" <think></think>\n<think>a < b</think>\n\n  b c ", "b c "),
     ("<think>never closed", ""),
     ("<thin", "<thin"),
+    ("<thinking>a</thinking><think>b</think>c", "c"),
     ("  <b>bold</b>", "  <b>bold</b>"),
     ("Use <think> and </think> tags.", "Use <think> and </think> tags."),
     ("Split it at `a</think>b`.", "Split it at `a</think>b`."),
@@ -189,8 +200,10 @@ THOUGHTS = [
 ]
 
 
+@pytest.mark.parametrize("tag", ["think>", "thinking>"])
 @pytest.mark.parametrize(("text", "answer"), THOUGHTS)
-def test_thoughts_are_found_wherever_the_text_is_cut(text, answer):
+def test_thoughts_are_found_wherever_the_text_is_cut(text, answer, tag):
+    text, answer = text.replace("think>", tag), answer.replace("think>", tag)
     assert split_thoughts(text)[1] == answer
     for seed in range(50):
         thoughts = ThoughtFilter()

@@ -12,7 +12,7 @@ import pytest
 
 from sayso.core.errors import ConfigError, ContextTooLong, ModelError
 from sayso.core.messages import Request, ToolMessage, ToolSpec, UserMessage
-from sayso.models import open_model
+from sayso.models import local, open_model
 from sayso.models.endpoint import find_endpoint
 from sayso.models.weights import choose_files, find_weights
 from tests.models.provider import HI
@@ -163,3 +163,17 @@ async def test_a_prompt_that_is_too_long_gives_both_sizes(llama_server, prefix, 
     with pytest.raises(ContextTooLong) as caught:
         await real(prefix, llama_server).reply(Request(messages=[UserMessage("word " * 40_000)]), on_text)
     assert 1000 < caught.value.limit < 40_000 < caught.value.used
+
+
+@pytest.mark.slow
+@formats
+async def test_a_reply_that_fills_the_context_is_too_long(local_model_env, monkeypatch, prefix):
+    monkeypatch.setenv("XDG_CACHE_HOME", local_model_env["XDG_CACHE_HOME"])
+    monkeypatch.setattr(local, "DEMO_CONTEXT", 256)
+    server = local.start_server("granite-350m")
+    request = Request(messages=[UserMessage("cat " * 210 + "Count from 1 to 100.")])
+    assert (await real(prefix, f"{server.address}/v1", max_tokens=2).reply(request)).cut_off
+    for on_text in (None, lambda text: None):
+        with pytest.raises(ContextTooLong, match="no room left") as caught:
+            await real(prefix, f"{server.address}/v1").reply(request, on_text)
+        assert caught.value.limit == 256

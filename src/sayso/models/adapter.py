@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
+from urllib.parse import urlsplit
 
 import orjson
 
@@ -42,6 +43,8 @@ class Adapter(ABC):
     """Those that this model is known to need."""
     llama_cpp: ClassVar[Detours] = LLAMA_CPP | {Detour.DESCRIBE}
     """Those that llama.cpp's server needs. It reads an output's schema only in Chat Completions."""
+    llama_cpp_hides_cut_off: ClassVar[bool] = False
+    """Whether llama.cpp's server calls a reply complete in this format even when the context was full."""
 
     def __init__(
         self,
@@ -106,7 +109,22 @@ class Adapter(ABC):
         return False
 
     async def context_length(self, endpoint: Endpoint) -> int | None:
-        """The tokens that the context holds, from a server that does not say when it has filled up."""
+        """The tokens that the context holds, from a server that does not say when it has filled up.
+
+        llama.cpp and vLLM list it with their models. llama.cpp answers to any name with its one model.
+        """
+        from sayso.models.transport import get_json
+
+        if self.host == urlsplit(self.vendor.address).hostname:
+            return None
+        match await get_json(endpoint, "/models"):
+            case {"data": list(models)}:
+                for model in models:
+                    match model:
+                        case {"id": name} if name != self.model and len(models) > 1:
+                            continue
+                        case {"max_model_len": int(length)} | {"meta": {"n_ctx": int(length)}}:
+                            return length
         return None
 
     def nested_option(self, name: str) -> JsonObject:
@@ -218,10 +236,12 @@ class Adapter(ABC):
             raise
         if not reply.cut_off and self.used_up(reply):
             reply = replace(reply, cut_off=TOKEN_LIMIT)
-        if reply.cut_off == TOKEN_LIMIT:
+        may_be_hidden = self.llama_cpp_hides_cut_off and self.detours >= self.llama_cpp
+        if reply.cut_off == TOKEN_LIMIT or may_be_hidden:
             length = await self.context_length(endpoint)
             if length and reply.usage.total_tokens >= length - 1:  # the last token may not be counted
                 reader.fill_context()
+                reply = replace(reply, cut_off=TOKEN_LIMIT)
         if reply.opaque and (asked := instruction_for(request, detours)):
             reply = replace(reply, opaque={**reply.opaque, "asked": asked})
         if Detour.FRESH in detours:

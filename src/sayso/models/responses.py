@@ -127,6 +127,7 @@ class Responses(Adapter):
     prefix = "openai"
     vendor = vendors.OPENAI
     reader = ResponsesReader
+    llama_cpp_hides_cut_off = True
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)
