@@ -31,9 +31,19 @@ from mutmut.mutation.file_mutation import create_mutations
 
 import sayso
 
-STAGES = ("pipeline", "gates", "execution", "running", "outcomes", "deduplication", "decisions", "recovery")
-NAMES = ("store/journal", "store/writes", *(f"runtime/{stage}" for stage in STAGES))
-SOURCES = {name: Path(sayso.__file__).parent / f"{name}.py" for name in NAMES}
+OWN_TESTS = {
+    "store/journal": "store/test_journal",
+    "store/writes": "store/test_writes",
+    "runtime/pipeline": "test_guards",
+    "runtime/gates": "test_guards",
+    "runtime/execution": "test_guards",
+    "runtime/running": "test_running",
+    "runtime/outcomes": "test_running",
+    "runtime/deduplication": "test_deduplication",
+    "runtime/decisions": "test_decisions",
+    "runtime/recovery": "test_running",
+}
+SOURCES = {name: Path(sayso.__file__).parent / f"{name}.py" for name in OWN_TESTS}
 RESULTS, COVERAGE, PROGRESS = (Path(name).resolve() for name in ("mutants.jsonl", "mutants.coverage", "mutants.test"))
 SECONDS = float(os.environ.get("MUTATE_SECONDS", "1.5"))
 KINDS = {"conditions": ("operator", "keyword", "name", "if"), "values": ("assignment", "number", "argument", "lambda")}
@@ -171,13 +181,11 @@ def able_to_notice(mutant, spans, reached):
 
 
 def likeliest_first(mutant, able, tests, killers):
-    """The killers of the mutant's neighbours, and then always the test that adds the most ways through the code."""
+    """The killers of its neighbours, its module's own tests, and then always the test that adds the most new ways."""
     near = [test for line, test in reversed(killers[mutant.file]) if abs(line - mutant.span[0]) <= 3 and test in able]
-    yield from (first := list(dict.fromkeys(near))[:3])
+    own = [test for test in able if f"/{OWN_TESTS[mutant.file]}.py" in test]
+    yield from (first := list(dict.fromkeys([*list(dict.fromkeys(near))[:2], *own])))
     left = {test: set(tests[test][1]) for test in able if test not in first}
-    if left:  # the fastest kills most mutants
-        yield (fastest := next(iter(left)))
-        del left[fastest]
     while left:
         best = max(left, key=lambda test: len(left[test]) / tests[test][0])
         yield best

@@ -60,6 +60,7 @@ def test_a_decision_needs_a_tier_that_the_tool_grants(runtime, shop, decide):
     with pytest.raises(Forbidden, match="needs the tier operator; dana has editor"):
         getattr(runtime, decide)(run.pending[0].id, by="dana", tier="editor")
     assert runtime.get_call(run.pending[0].id).status == "pending"
+    assert getattr(runtime, decide)(run.pending[0].id, by="dana", tier=None).decided_by == "dana"
 
 
 @pytest.mark.parametrize(("tier", "status"), [("editor", "pending"), ("operator", "ok"), (None, "ok")])
@@ -183,15 +184,20 @@ def test_behind_a_waiting_call_only_a_refusal_that_no_result_can_lift_is_final(o
     assert statuses(agent.resume(run.id)) == ["ok", "ok", "invalid", "invalid"]
 
 
-def test_a_store_that_fails_under_one_of_several_calls_stops_the_run(runtime, shop):
+def test_a_store_that_fails_under_one_of_several_calls_stops_the_run_once_all_have_ended(runtime):
     @tool(severity="read-only")
     def broken() -> None:
         """Fail as a called agent's store does."""
         raise StoreError("The disk is full.")
 
-    agent = scripted(runtime, [broken, shop], [call("broken"), call("get_order", order="A")], "Done")
+    @tool(severity="read-only")
+    async def slow() -> None:
+        """End after the other."""
+        await asyncio.sleep(0.05)
+
     with pytest.raises(StoreError, match="disk is full"):
-        agent.run("Go")
+        scripted(runtime, [broken, slow], [call("broken"), call("slow")], "Done").run("Go")
+    assert statuses(runtime.runs()[0]) == ["running", "ok"]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from dataclasses import replace
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from sayso import ConfigError, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
+from sayso.runtime.scope import current_scope
 from sayso.store import Change
 from sayso.testing import call
 from sayso.tools import operations_of
@@ -145,6 +147,7 @@ def test_a_remote_error_is_certain_only_if_a_trusted_tool_reported_it(
     runtime.admin.accept("bank")
     made = runtime.call("bank.act", role="editor")
     assert (made.status, made.content, made.uncertain) == ("failed", content, uncertain)
+    assert made.rule != "reconcile"
 
 
 @pytest.mark.parametrize(
@@ -199,7 +202,7 @@ def test_what_reconcile_says_settles_a_call(open_runtime, error, answer, status)
 
 def test_a_reconcile_that_fails_is_logged_and_leaves_the_doubt(open_runtime, caplog):
     made = pay(open_runtime(tools=[Bank(OSError(), reconcile=lambda: 1 / 0).pay]))
-    assert made.uncertain and "ZeroDivisionError" in caplog.text
+    assert made.uncertain and "may have taken effect" in made.content and "ZeroDivisionError" in caplog.text
 
 
 def test_one_result_of_a_trusted_tool_can_be_untrusted(open_runtime):
@@ -273,3 +276,15 @@ async def test_a_call_is_judged_again_if_its_stored_agent_changes_just_before_th
     agent = scripted(runtime, [bank.pay], name="desk", shields=[Meanwhile(lambda: runtime.admin.achange(change))])
     made = await runtime.acall("pay", {"cents": 1}, agent=agent)
     assert (made.status, judged) == ("ok", [made.id] * 2)
+
+
+def test_a_clock_that_jumps_ahead_expires_no_approval(runtime, shop, monkeypatch):
+    agent, time_ns = scripted(runtime, [shop], call("refund", order="A", cents=1)), time.time_ns
+    run = agent.run("Go")
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + 365 * 86_400 * 10**9)
+    assert statuses(agent.resume(run.id)) == ["pending"]
+
+
+async def test_a_run_is_the_current_one_only_while_its_tool_runs(open_runtime):
+    await open_runtime(tools=[ending_in("Done", "read-only")]).acall("act")
+    assert current_scope.get(None) is None

@@ -227,3 +227,12 @@ async def test_a_lease_holders_own_events_do_not_make_its_run_due(store):
     journal, _ = await with_call(store, background=True)
     assert store.db.read(lambda sql: sql.execute("SELECT due FROM runs").fetchall()) == [(None,)]
     journal.drop()
+
+
+async def test_each_untrusted_result_taints_its_conversation(store):
+    journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
+    call = call_id(journal.state.id, 1)
+    for event in (Requested(call=call), moving(call, "ok").but(untrusted="a page")):
+        journal.add(event)
+    await journal.commit()
+    assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == "a page"

@@ -108,6 +108,7 @@ def test_a_write_in_between_makes_it_no_repeat_unless_the_two_ran_side_by_side(s
 def test_a_sweep_drops_only_what_has_lapsed(sql):
     record(sql, write(FIRST), UNCERTAIN)
     record(sql, write(SECOND), UNKNOWN)
+    record(sql, write(THIRD), UNKNOWN, DENIED)
     writes.sweep(sql, 2**62)
     assert sql.execute("SELECT call FROM writes").fetchall() == [(SECOND,)]
 
@@ -124,3 +125,9 @@ def test_a_conversation_that_starts_afresh_keeps_doubt_only_about_equal_calls(sq
     record(sql, write(FIRST), UNKNOWN)
     writes.leave_conversation(sql, "c")
     assert [writes.look_back(sql, write(digest=digest))[0] for digest in ("same", "other")] == [EQUAL, NOTHING]
+
+
+def test_another_tools_write_hides_no_later_one(sql):
+    record(sql, write(FIRST, tool="local.mail", digest="other"), UNKNOWN)
+    record(sql, write(SECOND), UNKNOWN)
+    assert writes.look_back(sql, write(THIRD))[0].equal == (SECOND,)
