@@ -1,7 +1,7 @@
 """Keeping what callers and tools hand over within `Limits`, and in a form that the store can read back."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -26,20 +26,28 @@ def drained(value: object, most: int) -> Any:
     """The value with each generator in it read into a list. Raises TooLarge as soon as they pass `most` bytes."""
     room = most
 
-    def read(items: Iterator[object]) -> list[Json]:
+    def read(items: Any) -> object:
         nonlocal room
+        if not isinstance(items, Iterator):
+            return items
         texts = []
         for item in items:
             before = room
-            texts.append(text := dumps(walk(item)))  # at once, as a generator may yield one object again and again
+            texts.append(text := dumps(replace_generators(item, read)))  # at once, as one object may come again
             if (room := before - len(text) - 1) < 0:
                 raise TooLarge(most)
         return list(loads(f"[{','.join(texts)}]"))
 
+    return replace_generators(value, read)
+
+
+def replace_generators(value: object, read: Callable[[Any], object]) -> Any:
+    """The value with each iterator in it, plain or async, replaced by what `read` gives for it."""
+
     def walk(part: Any) -> Any:
         if _is_ordinary(part):
             return part
-        if isinstance(part, Iterator):
+        if isinstance(part, Iterator | AsyncIterator):
             return read(part)
         if isinstance(part, dict):
             return {key: walk(item) for key, item in part.items()}

@@ -62,8 +62,8 @@ class Attempt:
     @property
     def returned(self) -> bool:
         """Whether the tool's code came to its end without an error."""
-        last = self._threads[0] if self._threads and self.task.cancelled() else self.task
-        return last.done() and not last.cancelled() and last.exception() is None
+        parts = self._threads if self._threads and self.task.cancelled() else [self.task]
+        return all(part.done() and not part.cancelled() and part.exception() is None for part in parts)
 
     async def watch(self, store: Store) -> None:
         """Lets every process know that the attempt runs on, until it stops."""

@@ -5,9 +5,11 @@ from functools import partial
 
 from sayso.core.errors import OutcomeUnknown, Question
 from sayso.core.json import plain
+from sayso.core.operation import Invocation
 from sayso.core.values import Answer
 from sayso.runtime.agents import instance_of_tool
 from sayso.runtime.gates import Cleared
+from sayso.runtime.generators import read_generators
 from sayso.runtime.outcomes import Unusable, as_result, stored_result
 from sayso.runtime.scope import Scope
 from sayso.store.erasure import cache_name
@@ -18,7 +20,7 @@ async def run_tool(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     operation = cleared.tool.operation
     if operation.cache_for and cleared.tool.reads:
         return await _kept_or_run(scope, cleared)
-    return await _converse(cleared), False
+    return await _converse(scope, cleared), False
 
 
 async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
@@ -29,9 +31,9 @@ async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     name = cache_name(caller.user, operation.version, instance, revision, seen)
     if kept := await store.db.aread(partial(store.read_records, kind="cache", name=name)):
         return stored_result(kept[name]), True
-    value = await _converse(cleared)
+    value = await _converse(scope, cleared)
     try:
-        result = as_result(value, scope.limits)
+        result = as_result(value, scope.limits, is_read=True)
     except ValueError as error:
         return Unusable(str(error)), False
     if not result.failed and cleared.invocation.ctx.state == cleared.state:
@@ -40,9 +42,14 @@ async def _kept_or_run(scope: Scope, cleared: Cleared) -> tuple[object, bool]:
     return result, False
 
 
-async def _converse(cleared: Cleared) -> object:
+async def _converse(scope: Scope, cleared: Cleared) -> object:
     """Runs the tool. An attempt that starts over is given the answers that its questions have had already."""
-    call, run, invocation = cleared.call, cleared.tool.operation.run, cleared.invocation
+    call, tool, invocation = cleared.call, cleared.tool, cleared.invocation
+
+    async def run(invocation: Invocation) -> object:
+        value = await tool.operation.run(invocation)
+        return await read_generators(value, scope.limits.result_bytes, is_write=not tool.reads)
+
     if not call.answers:
         return await run(invocation)
     if invocation.ctx.answer:

@@ -19,18 +19,21 @@ from sayso.runtime.toolbox import OWN, Governed
 
 @dataclass(frozen=True)
 class Unusable:
-    """Stands for a value that `as_result` has refused. A generator cannot be read a second time."""
+    """Stands for a value that cannot be kept. A generator cannot be read a second time."""
 
     why: str
 
 
-def as_result(value: object, limits: Limits) -> Result:
-    """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept."""
+def as_result(value: object, limits: Limits, *, is_read: bool = False) -> Result:
+    """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept.
+
+    `is_read` says that the value's generators have been read already.
+    """
     if isinstance(value, Unusable):
         raise ValueError(value.why)
     result = value if isinstance(value, Result) else Result(value)
     try:
-        if type(value) is not str:
+        if not is_read and type(value) is not str:
             result = drained(result, limits.result_bytes)
         sources = [result.sources] if isinstance(result.sources, str) else result.sources or ()
         content, audit = plain(result.content), plain(result.audit)
@@ -68,7 +71,7 @@ def bare_outcome(call: CallState, *, failed: bool) -> Ended:
     return ended.but(status=CallStatus.FAILED, unchanged=not doubt, doubt=doubt)
 
 
-async def conclude(scope: Scope, call: CallState, tool: Governed, value: object) -> Ended:
+async def conclude(scope: Scope, call: CallState, tool: Governed, value: object, *, is_read: bool = False) -> Ended:
     """The outcome of a call that returned. A write whose result cannot be passed on is still reported as done."""
     failed = isinstance(value, Result) and value.failed
     ended = bare_outcome(call, failed=failed)
@@ -79,7 +82,7 @@ async def conclude(scope: Scope, call: CallState, tool: Governed, value: object)
         return ended.but(content=f"The call was carried out, but its result is withheld: {why} Do not repeat it.")
 
     try:
-        result = as_result(value, scope.limits)
+        result = as_result(value, scope.limits, is_read=is_read)
     except ValueError as error:
         return withheld(f"{error}.", CallStatus.FAILED)
     scrub = scope.journal.store.secrets.scrub

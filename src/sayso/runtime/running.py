@@ -136,7 +136,7 @@ async def _outcome(scope: Scope, cleared: Cleared, ran: _Execution) -> Ended | A
 
 
 async def _returned(scope: Scope, cleared: Cleared, value: object, *, cached: bool = False) -> Ended:
-    ended = await conclude(scope, cleared.call, cleared.tool, value)
+    ended = await conclude(scope, cleared.call, cleared.tool, value, is_read=True)
     state, left_out = merged_state(scope.state.tool_state, cleared.state, cleared.invocation.ctx.state, scope.limits)
     return ended.but(cached=cached, state=state, error=scope.shorten(left_out) if left_out else None)
 
