@@ -14,8 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from sayso import Conflict, Runtime, StoreError
-from sayso.core.errors import ModelUnavailable
+from sayso import Conflict, Context, Runtime, StoreError, tool
+from sayso.core.errors import ModelUnavailable, Question
 from sayso.store.export import export, public_keys, verify_export
 from sayso.store.keys import Key
 from sayso.store.verify import verify
@@ -313,3 +313,24 @@ def test_a_line_that_was_read_while_it_was_written_says_nothing():
     old, new = (Sighting(0, f"run_{letter * 23}", 1, letter * 32) for letter in "ab")
     torn = [new.to_line()[:cut] + old.to_line()[cut:] for cut in range(128)]
     assert set(sightings(torn)) == {old, new}
+
+
+def test_a_write_whose_question_was_answered_does_not_run_again(open_runtime, back_up):
+    sent = []
+
+    @tool(severity="mutating-recoverable")
+    def ship(ctx: Context) -> str:
+        """Ship."""
+        if not ctx.answer:
+            raise Question("Where?")
+        sent.append(ctx.answer.value)
+        return "Shipped"
+
+    runtime = open_runtime(tools=[ship])
+    waiting = runtime.call("ship", role="editor")
+    runtime.submit(waiting.id, "Oslo")
+    restore = back_up()
+    runtime.resume(waiting.run_id)
+    restore()
+    assert runtime.admin.acknowledge_restore(keep_open_runs=True).unknown_calls == [waiting.id]
+    assert (runtime.resume(waiting.run_id).status, sent) == ("paused", ["Oslo"])

@@ -4,9 +4,10 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sayso.core.calls import CallState
 from sayso.core.errors import Conflict, DamagedRun
 from sayso.core.events import Changed, RunMoved
-from sayso.core.status import CallStatus, Decision, RunStatus
+from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.values import require_text
 from sayso.runtime import owning
 from sayso.runtime.recovery import lost
@@ -51,15 +52,19 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
     return done
 
 
+def _was_cleared(call: CallState) -> bool:
+    if call.status is not CallStatus.QUEUED or not call.decided:
+        return False
+    if call.answered and call.asked and call.asked.waits_for is Wait.QUESTION:
+        return call.may_have_acted
+    return call.decided.decision in _LETS_IT_RUN
+
+
 async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
     """Returns the ids of the run's calls that were cleared to run, and so may have."""
     journal = await owning.claim_when_free(store, run_id)
     state = journal.state
-    cleared = [
-        call
-        for call in state.open_calls
-        if call.status is CallStatus.QUEUED and call.decided and call.decided.decision in _LETS_IT_RUN
-    ]
+    cleared = [call for call in state.open_calls if _was_cleared(call)]
 
     def add_writes(sql: Sql) -> None:
         for call in cleared:
