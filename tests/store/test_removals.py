@@ -4,6 +4,7 @@ import pytest
 
 from sayso import Agent
 from sayso.runtime import removal
+from sayso.server.accounts import Accounts, User
 from sayso.store import removals
 from sayso.testing import ScriptedModel
 
@@ -28,3 +29,18 @@ def test_a_run_loses_only_the_party_that_was_removed(runtime, runs):
     assert store.db.read(removals.agents_with_runs) == ["kept"]
     assert store.db.read(lambda sql: [removals.was_removed(sql, "agent", n) for n in ("old", "kept")]) == [True, False]
     assert [run.id for run in runtime.runs(present_user=True, present_agent=True)] == runs[2:]
+
+
+def test_a_crash_just_after_a_users_removal_leaves_nothing_to_run(open_runtime, shop, monkeypatch):
+    runtime = open_runtime(tools=[shop])
+    accounts = Accounts(runtime.store)
+    accounts.add_user(User(name="ann"), "a long enough password", by="test")
+    approved, waiting, other = (
+        runtime.call("refund", {"order": "A", "cents": 1}, role="operator", user=user) for user in ("ann", "ann", "bob")
+    )
+    runtime.approve(approved.id, by="dana")
+    monkeypatch.setattr(removal, "cancel_runs", lambda *_: None)  # the process is gone by then
+    accounts.remove_user("ann", by="test")
+    assert (runtime.resume(approved.run_id).status, shop.done) == ("cancelled", [])
+    runtime.maintain()
+    assert [runtime.get_call(each.id).status for each in (waiting, other)] == ["cancelled", "pending"]

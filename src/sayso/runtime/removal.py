@@ -2,11 +2,13 @@
 
 from functools import partial
 
+from sayso.core.events import CancelRequested
 from sayso.core.json import loads
 from sayso.core.threads import block
 from sayso.runtime import owning
-from sayso.store import Change, Store, conversations, erasure, removals
+from sayso.store import Change, Store, conversations, erasure, removals, worklog
 from sayso.store.driver import Sql
+from sayso.store.entries import encode, new_salt
 from sayso.store.removals import Party
 
 
@@ -14,6 +16,18 @@ def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
     """Cancels the open runs of a user or an agent, with the calls that wait in them."""
     for run_id in store.db.read(partial(removals.open_runs, party=party, name=name)):
         block(owning.cancel(store, run_id, by))
+
+
+def stop_runs(store: Store, sql: Sql, party: Party, name: str, by: str) -> None:
+    """Asks the name's open runs to stop, in the transaction that removes it. No call of theirs can start after that.
+
+    `cancel_runs` then ends them, or after a crash the upkeep does.
+    """
+    event = store.secrets.clean(CancelRequested(by=by))
+    for run_id in removals.open_runs(sql, party, name):
+        worklog.append(sql, run_id, worklog.head_of(sql, run_id), [(event, encode(event, new_salt()))])
+        store.touch(sql, run_id)
+        store.witness.note_events(run_id)
 
 
 def detach_user(sql: Sql, name: str) -> None:
@@ -43,6 +57,7 @@ def remove_agent(store: Store, agent: str, by: str) -> None:
 
     def remove(sql: Sql) -> None:
         store.write_changes(sql, [Change("agent", agent), *agent_leftovers(store, sql, agent)], by)
+        stop_runs(store, sql, "agent", agent, by)
         removals.detach_runs(sql, "agent", agent)
         conversations.restart_all(sql, agent=agent)
 

@@ -29,7 +29,7 @@ from sayso.runtime.credentials import database_passwords
 from sayso.runtime.profile import HasProfile, Profile, Supply
 from sayso.runtime.scope import Scope, visible
 from sayso.runtime.toolbox import Governed
-from sayso.store import Journal, Store, erasure, listings, worklog
+from sayso.store import Journal, Store, erasure, listings, removals, worklog
 from sayso.store.listings import Filter
 from sayso.store.locations import default_location, driver_for
 
@@ -173,7 +173,7 @@ class Runtime(Closing):
         """The tools that an agent may call now for this user."""
         profile = agent.profile
         caller = profile.caller(user, tiers=[Tier(role)] if role else [])
-        ctx = partial(Context, owner=caller.owner, user=user, agent=caller.agent)
+        ctx = partial(Context, owner=caller.owner, user=caller.user, agent=caller.agent)
         return list((await visible(await self.catalog.toolbox(profile), caller.tiers, ctx, self.limits)).tools)
 
     async def aapprove(
@@ -281,6 +281,8 @@ class Runtime(Closing):
         """Expires approvals, marks crashed writes as unknown, applies the retention period and seals the log."""
         for run_id in await self.store.db.aread(partial(worklog.orphans, background=False)):
             await owning.mark_if_orphaned(self.store, run_id)
+        for run_id in await self.store.db.aread(removals.abandoned_runs):
+            await owning.cancel(self.store, run_id)
         await decisions.expire(self.store)
         await asyncio.to_thread(self.store.tidy)
 

@@ -189,6 +189,7 @@ class Accounts:
         if gone := gone + [Change("token", token_id) for token_id in tokens]:
             self.store.write_changes(sql, gone, by)
         for spelling in (spellings := {name, *tokens.values()}):
+            removal.stop_runs(self.store, sql, "user", spelling, by)
             removal.detach_user(sql, spelling)
         return spellings
 

@@ -24,6 +24,11 @@ def open_runs(sql: Sql, party: Party, name: str) -> list[str]:
     return worklog.open_runs(sql, f"{_NAME_COLUMN[party]} = ?", (name,))
 
 
+def abandoned_runs(sql: Sql) -> list[str]:
+    """The open runs of removed users and agents that no process is advancing."""
+    return worklog.open_runs(sql, "status <> 'failed' AND holder IS NULL AND (user_removed = 1 OR agent_removed = 1)")
+
+
 def present_caller(sql: Sql, state: RunState) -> Caller:
     """The run's caller, with None in place of a user or an agent that has been removed since."""
     caller = state.start.caller
