@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sayso.core.state import FROM_OUTSIDE
 from sayso.store.driver import Sql
+from sayso.store.entries import is_time
 
 _AT_ONCE = 500
 _LAST_AT = (
@@ -18,5 +19,5 @@ def last_updates(sql: Sql, runs: Sequence[str]) -> list[tuple[int, str]]:
     for first in range(0, len(runs), _AT_ONCE):
         some = runs[first : first + _AT_ONCE]
         query = _LAST_AT.format(kinds=", ".join("?" * len(kinds)), runs=", ".join("?" * len(some)))
-        found += [(at or 0, run) for at, run in sql.execute(query, (*kinds, *some))]
+        found += [(at if is_time(at) else 0, run) for at, run in sql.execute(query, (*kinds, *some))]
     return found

@@ -1,11 +1,12 @@
 """Events as the totals need them: a few columns, and the numbers in their data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import orjson
 
 from sayso.store.driver import Sql
+from sayso.store.entries import is_time
 
 HOUR_MS = 3_600_000
 TOKENS = ("input_tokens", "output_tokens")
@@ -47,18 +48,26 @@ def _amounts(data: str | None) -> dict[str, float]:
         return {}
 
 
-def _countable(row: Any) -> Countable:
-    return Countable._make((*row[:-1], _amounts(row[-1])))
+def _sound(rows: Iterable[Any]) -> Iterator[Countable]:
+    """Leaves out the events with a column of the wrong type. That too is for `verify` to report."""
+    for row in rows:
+        event = Countable._make((*row[:-1], _amounts(row[-1])))
+        if (
+            type(event.seq) is int
+            and is_time(event.at)
+            and type(event.call) is type(event.tool) is type(event.status) is str
+        ):
+            yield event
 
 
-def uncounted(sql: Sql, last_run: str = "~") -> list[Countable]:
+def unsealed(sql: Sql, last_run: str = "~") -> list[Countable]:
     """The new events of the unsealed runs up to this one, each run's in order."""
     rows = sql.execute(
         f"SELECT {_COLUMNS} FROM runs r CROSS JOIN events e"
         f" WHERE e.run = r.id AND e.seq > r.counted AND r.sealed = 0 AND r.id <= ? AND {_COUNTS}",
         (last_run,),
     )
-    return sorted(map(_countable, rows), key=lambda event: event[:2])
+    return sorted(_sound(rows), key=lambda event: event[:2])
 
 
 def counted(sql: Sql) -> Iterator[Countable]:
@@ -69,5 +78,5 @@ def counted(sql: Sql) -> Iterator[Countable]:
     )
     after = ("", 0)
     while page := sql.execute(query, after).fetchall():
-        yield from map(_countable, page)
+        yield from _sound(page)
         after = page[-1][:2]

@@ -52,7 +52,7 @@ class StoredRun(NamedTuple):
     @property
     def faults(self) -> dict[int, str]:
         """Each event that is missing or was changed, by its number."""
-        changed = {entry.seq: CHANGED for entry in self.entries if entry.damaged}
+        changed = {entry.seq: CHANGED for entry in self.entries if type(entry.seq) is int and entry.damaged}
         return dict(sorted({**self.chain_faults, **changed}.items()))
 
     def fold(self) -> RunState:

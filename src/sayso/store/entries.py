@@ -15,6 +15,13 @@ from sayso.core.state import RunState
 from sayso.core.values import moment
 
 COLUMNS = "run, seq, at, type, call, tool, status, data, digest, hash"
+_LAST_MS = 253_402_214_400_000
+"""The start of the last day that a `datetime` can hold."""
+
+
+def is_time(at: object) -> bool:
+    """Whether a stored value is a time. SQLite lets any column hold any type."""
+    return type(at) is int and 0 <= at <= _LAST_MS
 
 
 class Entry(NamedTuple):
@@ -47,21 +54,21 @@ class Entry(NamedTuple):
     def event(self) -> Event:
         kept = {"at": self.at, "call": self.call, "tool": self.tool, "status": self.status or None}
         with suppress(ValueError, KeyError, TypeError):
-            if not self.damaged:
+            if is_time(self.at) and not self.damaged:
                 return Event.decode(self.type, self.details | kept)
         raise DamagedRun(f"Event {self.seq} of {self.run} is damaged. Run `sayso log verify`.")
 
     def to_json(self) -> JsonObject:
         """The entry for people and programs to read."""
-        kept = {"call": self.call or None, "tool": self.tool or None, "status": self.status or None}
+        texts = {"type": self.type, "call": self.call, "tool": self.tool, "status": self.status}
+        kept = {name: text if text and isinstance(text, str) else None for name, text in texts.items()}
         data = None
         with suppress(ValueError):
             data = None if self.data is None or self.damaged else self.details
         return {
             "run": self.run,
-            "seq": self.seq,
-            "at": moment(self.at).isoformat(),
-            "type": self.type,
+            "seq": self.seq if type(self.seq) is int else None,
+            "at": moment(self.at).isoformat() if is_time(self.at) else None,
             **kept,
             **({"damaged": True} if data is None and self.data is not None else {}),
             "data": data,

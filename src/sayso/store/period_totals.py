@@ -85,7 +85,8 @@ def _counted_status(sql: Sql, event: Countable) -> list[tuple[str, str]]:
     if event.type == "requested":
         return []
     query = "SELECT tool, status FROM events WHERE run = ? AND seq <= ? AND call = ? AND status <> ''"
-    return sql.execute(f"{query} ORDER BY seq DESC LIMIT 1", (event.run, event.counted, event.call)).fetchall()
+    rows = sql.execute(f"{query} ORDER BY seq DESC LIMIT 1", (event.run, event.counted, event.call)).fetchall()
+    return [(tool, status) for tool, status in rows if type(tool) is type(status) is str]
 
 
 def _note_run(sql: Sql, changes: Changes, hour: int, events: Iterable[Countable]) -> None:
@@ -155,7 +156,7 @@ def read(sql: Sql, hours: int, first: int, slots: int) -> Totals:
     ):
         for slot, kind, tool, key, count, total in sql.execute(query, span):
             _note(found, (slot, kind, tool, key), int(count), total)
-    for (hour, kind, tool, key), (count, total) in _changes(sql, countable.uncounted(sql)).items():
+    for (hour, kind, tool, key), (count, total) in _changes(sql, countable.unsealed(sql)).items():
         if first <= hour // hours < first + slots:
             _note(found, (0 if kind == "latency" else hour // hours, kind, tool, key), int(count), total)
     calls, tokens, bins = {}, {}, defaultdict[str, dict[int, tuple[int, float]]](dict)

@@ -21,6 +21,9 @@ def chain_faults(entries: Sequence[Entry], length: int, *, erased: bool) -> dict
     """
     faults, expected, previous = {}, 1, b""
     for entry in entries:
+        if type(entry.seq) is not int:
+            faults[expected] = CHANGED
+            continue
         if entry.seq != expected:
             faults[expected] = MISSING
         elif not _follows(entry, previous):

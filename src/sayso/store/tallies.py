@@ -9,7 +9,7 @@ from datetime import datetime
 
 from sayso.core.values import moment
 from sayso.store import period_totals
-from sayso.store.countable import HOUR_MS, LATENCY, TOKENS, Countable, uncounted
+from sayso.store.countable import HOUR_MS, LATENCY, TOKENS, Countable, unsealed
 from sayso.store.driver import Sql
 from sayso.store.tool_names import counted_as
 
@@ -45,7 +45,7 @@ def _totals(events: list[Countable]) -> dict[tuple[int, str, str], list[float]]:
 
 def count(sql: Sql, last_run: str) -> None:
     """Adds the new events of the unsealed runs up to this one, here and to the totals by period."""
-    events = uncounted(sql, last_run)
+    events = unsealed(sql, last_run)
     period_totals.add(sql, events)
     sql.executemany(
         "INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT (hour, name, measure)"
@@ -56,7 +56,7 @@ def count(sql: Sql, last_run: str) -> None:
 
 def since(sql: Sql, at: int = 0) -> list[Tally]:
     """The totals from this time's hour on, with what is not sealed yet. Read them in one snapshot."""
-    totals = _totals(uncounted(sql))
+    totals = _totals(unsealed(sql))
     for hour, name, measure, number, total in sql.execute("SELECT * FROM tallies WHERE hour >= ?", (at // HOUR_MS,)):
         totals[hour, name, measure][0] += number
         totals[hour, name, measure][1] += total

@@ -67,6 +67,8 @@ class Chains:
 
     def follow(self, entry: Entry) -> None:
         report, place = self.report, f"Event {entry.seq} of {entry.run}"
+        if type(entry.seq) is not int:
+            raise TypeError("An event's number is a whole number.")
         last = self._last if self._last and self._last.run == entry.run else None
         self._last = entry
         report.events += 1
@@ -123,6 +125,8 @@ def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], Non
                 if on_entry:
                     on_entry(entry)
             last_sealed = max(heads, default=0)
+            if type(entry.seq) is not int:  # which was reported above
+                continue
             if entry.seq < last_sealed:
                 report.fault(f"{run} was cut off: it ends at event {entry.seq} of {last_sealed}.")
             report.unsealed_events += max(0, entry.seq - last_sealed)
