@@ -12,7 +12,7 @@ from sayso.policy import Facts
 from sayso.runtime.replay import replay
 from sayso.store import recount
 from sayso.testing import call
-from tests.kit import scripted, statuses
+from tests.kit import pass_time, scripted, statuses
 
 DAILY = {"max": 100, "sum": "args.cents", "per": "1d"}
 
@@ -63,10 +63,9 @@ def test_owners_have_their_own_counters_unless_the_limit_is_for_all(open_runtime
 def test_a_new_limit_starts_from_the_calls_in_its_window(open_runtime, monkeypatch):
     monkeypatch.setattr(recount, "_PAGE", 2)
     runtime = open_runtime()
-    send, clock = paying(runtime), time.time_ns
-    with monkeypatch.context() as yesterday:
-        yesterday.setattr(time, "time_ns", lambda: clock() - 25 * 3600 * 10**9)
-        send(500)
+    send = paying(runtime)
+    send(500)
+    pass_time(monkeypatch, 25 * 3600)
     before = [send(30), send(40), send(-20), send(50, refused=True), send(9, tool="payout"), send(130, "acme")]
     assert before == ["ok", "ok", "ok", "failed", "ok", "ok"]
     runtime.admin.set_rule(*rules(DAILY))

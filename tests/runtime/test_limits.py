@@ -96,7 +96,7 @@ def test_an_idempotent_write_that_raises_keeps_its_sum(open_runtime):
         source="local", operation="credit", idempotent=True, limits=[{"max": 1, "sum": "args.amount", "per": "1d"}]
     )
     runtime = open_runtime(tools=[credit], rules=[rule])
-    made = [runtime.call("credit", {"amount": 1, "how": "broken"}, role="editor") for _ in range(2)]
+    made = [runtime.call("credit", {"amount": 1, "how": how}, role="editor") for how in ("broken", "another")]
     assert [each.status for each in made] == ["failed", "limited"]
 
 

@@ -255,7 +255,7 @@ def test_what_a_returned_generator_raises_is_not_told_to_the_caller(open_runtime
     def told(value):
         return open_runtime(tools=[ending_in(value, "read-only")]).call("act").content
 
-    assert told(rows()).endswith("(generator: OSError).")
+    assert told(rows()) == "The tool failed with an internal error."
     assert "base64" in told(Result("a", images=[Image(b"png")]))
 
 

@@ -89,9 +89,47 @@ def test_a_machine_that_was_off_for_a_month_catches_up(site, set_clock, monkeypa
     assert site.left() == set()
 
 
-def test_limits_have_room_at_once_after_a_month_off(site, set_clock):
+def test_a_full_limit_stays_full_while_the_clock_is_ahead(site, set_clock):
+    set_clock(YEAR)
+    assert [site.add_note(text).status for text in ("second", "third")] == ["limited", "limited"]
+
+
+def test_a_share_taken_while_the_clock_is_ahead_lasts_one_window(site, set_clock, monkeypatch):
+    pass_time(monkeypatch, 2 * DAY)
+    set_clock(YEAR)
+    assert site.add_note("second").status == "ok"
+    set_clock(2 * DAY)
+    pass_time(monkeypatch, DAY - 5 * MINUTE)
+    assert site.add_note("third").status == "limited"
+    pass_time(monkeypatch, 10 * MINUTE)
+    assert site.add_note("fourth").status == "ok"
+
+
+def test_a_share_taken_after_a_month_off_lasts_one_window(open_runtime, shop, set_clock, monkeypatch):
+    rule = Rule(source="local", operation="add_note", limits=[{"max": 2, "per": "1d"}])
+    runtime = open_runtime(tools=[shop], rules=[rule])
+
+    def add_notes(number):
+        return [runtime.call("add_note", {"text": "a"}, role="editor").status for _ in range(number)]
+
+    add_notes(1)
     set_clock(30 * DAY)
-    assert [site.add_note(text).status for text in ("second", "third")] == ["ok", "limited"]
+    assert add_notes(2) == ["ok", "limited"]
+    pass_time(monkeypatch, 16 * MINUTE)
+    runtime.maintain()
+    assert add_notes(2) == ["ok", "limited"]
+    pass_time(monkeypatch, DAY - 10 * MINUTE)
+    assert add_notes(2) == ["ok", "limited"]
+
+
+def test_an_approval_outlasts_a_clock_that_is_ahead(site, set_clock, shop):
+    site.runtime.approve(site.waiting.id, by="dana")
+    set_clock(YEAR)
+    with pytest.raises(Conflict, match="clock"):
+        site.runtime.resume(site.waiting.run_id)
+    assert site.runtime.get_run(site.waiting.run_id).status == "paused" and len(shop.done) == 1
+    set_clock(0)
+    assert site.runtime.resume(site.waiting.run_id).output == "Refunded"
 
 
 def test_a_machine_that_is_on_for_moments_only_deletes_by_its_last_visit(site, set_clock):

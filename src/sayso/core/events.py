@@ -183,6 +183,8 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     """The equal calls that it has been held for, now or before."""
     succeeded: str | None = None
     """Another attempt at the same write that is known to have succeeded."""
+    idempotency_key: str | None = None
+    """The key of an earlier attempt, if the call would get that."""
     definition: str = ""
     settings: str = ""
     """A keyed hash of the tool's settings, if it has any. An approval holds only while they stay the same."""

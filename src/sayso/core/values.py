@@ -194,6 +194,10 @@ class Share:
     """The counter that all owners shared in store format 1. What is still on it counts for each of them."""
     history: LimitHistory | None = field(default=None, repr=False, compare=False)
 
+    def holder(self, call: str, idempotency_key: str | None) -> str:
+        """The call that holds the share. A service acts once for a key, so a sum is held by the key's first call."""
+        return idempotency_key if idempotency_key and self.summed else call
+
 
 LONGEST_NAME = 256
 

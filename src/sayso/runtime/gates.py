@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.delivery import Delivery
-from sayso.core.errors import ConfigError, InvalidArguments, nearest
+from sayso.core.errors import ConfigError, Conflict, InvalidArguments, nearest
 from sayso.core.events import Asked
 from sayso.core.json import Json, JsonObject
 from sayso.core.operation import Arguments, Invocation, Operation
@@ -22,6 +22,7 @@ from sayso.runtime import deduplication, precheck, settings
 from sayso.runtime.addresses import was_given
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.store.clock import has_passed
 from sayso.store.removals import caller_is_gone
 from sayso.store.waiting_callers import has_waiting_call
 from sayso.store.writes import EarlierWrites, Write
@@ -86,8 +87,8 @@ async def clear(scope: Scope, toolbox: Toolbox, call: CallState, *, held_up: boo
     cleared = Cleared(
         call, tool, arguments, invocation, verdict, shares, toolbox, scope.state.tool_state, write, earlier
     )
-    if needs and not _is_approved(scope, cleared):
-        await precheck.require_room(scope.journal.store, call.id, shares)
+    if needs and not await _is_approved(scope, cleared):
+        await precheck.require_room(scope.journal.store, call.id, shares, invocation.ctx.idempotency_key)
         return await _ask(scope, cleared, needs)
     return cleared
 
@@ -200,7 +201,21 @@ async def _need_of_approval(scope: Scope, tool: Governed, arguments: Arguments, 
     return needs
 
 
-def _is_approved(scope: Scope, cleared: Cleared) -> bool:
+async def approval_has_expired(scope: Scope, call: CallState) -> bool:
+    """Raises Conflict if only a clock that is not believed yet says so: the call may neither run nor be rejected."""
+    if call.started or not call.approval:
+        return False
+    if now() <= (expires := call.approval.at + round(seconds(scope.limits.approval_wait) * 1000)):
+        return False
+    if not await scope.journal.store.db.aread(partial(has_passed, at=expires)):
+        raise Conflict(
+            f"The approval of {call.id} has expired, if this machine's clock is right. It has just jumped, so the call "
+            "stays approved. Resume its run when the clock is right, or in 15 minutes."
+        )
+    return True
+
+
+async def _is_approved(scope: Scope, cleared: Cleared) -> bool:
     """An approval holds for one definition and one set of arguments, and for the earlier calls that were shown.
 
     It must come from someone whom policy still lets give it.
@@ -208,7 +223,7 @@ def _is_approved(scope: Scope, cleared: Cleared) -> bool:
     call, ruling = cleared.call, cleared.tool.ruling
     if not call.approval or not call.request:
         return False
-    if not call.started and now() > call.approval.at + seconds(scope.limits.approval_wait) * 1000:
+    if await approval_has_expired(scope, call):
         raise Stop(CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule)
     return (
         call.request.definition == cleared.tool.operation.version
@@ -246,6 +261,7 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
         repeats=cleared.earlier.repeats,
         retries=deduplication.retried_by(cleared.call, cleared.earlier),
         succeeded=cleared.earlier.succeeded,
+        idempotency_key=cleared.earlier.idempotency_key,
         definition=operation.version,
         settings=cleared.settings_hash,
         switched_on=bool(precheck.switch_of(cleared.toolbox.config, scope.state, cleared.call)),

@@ -10,6 +10,7 @@ from sayso.core.events import CancelRequested, Ended, Event, Marked, RunMoved
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.threads import wait_despite_cancellation
 from sayso.core.values import require_text
+from sayso.runtime.gates import approval_has_expired
 from sayso.runtime.recovery import decided, lost, recover, require_tools
 from sayso.runtime.scope import Drained, Scope
 from sayso.store import Journal, Store
@@ -89,6 +90,8 @@ async def take_up(scope: Scope) -> bool:
     require_tools(scope, toolbox)
     if scope.state.stuck:
         return False
+    for call in scope.state.open_calls:
+        await approval_has_expired(scope, call)  # if the clock is in doubt, it raises while the run is still paused
     scope.journal.add(RunMoved(status=RunStatus.RUNNING))
     await recover(scope, toolbox)
     return True
@@ -163,8 +166,9 @@ async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
         return await store.cancel_damaged(run_id, by)
     if outsider.state.status.ended and not outsider.state.resumable:
         return outsider
-    outsider.add(CancelRequested(by=by))
-    await outsider.commit()
+    if not outsider.state.cancelling:
+        outsider.add(CancelRequested(by=by))
+        await outsider.commit()
     if (owner := store.owned.get(run_id)) and (stop := owner.on_cancel):
         stop()
     journal = await claim_when_free(store, run_id)

@@ -29,9 +29,10 @@ def over_limit(exceeded: counters.Exceeded) -> Stop:
     return Stop(CallStatus.LIMITED, f"This call would pass the limit of {share.limit}. {advice}", share.rule)
 
 
-async def require_room(store: Store, call_id: str, shares: Sequence[Share]) -> None:
+async def require_room(store: Store, call_id: str, shares: Sequence[Share], key: str | None) -> None:
     """Raise Stop if a limit has no room for the call now."""
-    if shares and (full := await store.db.awrite(partial(counters.reserve, call=call_id, shares=shares, dry_run=True))):
+    reserve = partial(counters.reserve, call=call_id, shares=shares, key=key, dry_run=True)
+    if shares and (full := await store.db.awrite(reserve)):
         raise over_limit(full)
 
 
@@ -72,4 +73,5 @@ async def require_runnable(
         return  # the arguments may not fit the new definition, for which approval is asked again
     if (verdict := tool.ruling.judge(facts)).effect == "deny":
         raise Stop(CallStatus.DENIED, f"Policy denies it. {verdict.reason}")
-    await require_room(catalog.store, call.id, tool.ruling.shares(facts))
+    key = call.request.idempotency_key if call.request and facts.args == call.arguments else None
+    await require_room(catalog.store, call.id, tool.ruling.shares(facts), key)

@@ -5,7 +5,7 @@ The events are read as plain JSON, as folding them into states would take severa
 """
 
 import asyncio
-from collections import Counter, defaultdict, deque
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -108,6 +108,7 @@ class _Trial:
     verdict: Verdict | None = None
     arguments: Json = None
     at: int = 0
+    idempotency_key: str | None = None
     shares: tuple[Share, ...] = ()
     changed_nothing: bool = False
     skipped: str = STOPPED
@@ -158,6 +159,7 @@ class _Run:
         if trial.before is None or recorded in (Effect.DENY, Effect.LIMIT):
             trial.before = recorded
         trial.arguments = details.get("arguments", trial.arguments)
+        trial.idempotency_key = details.get("idempotency_key", trial.idempotency_key)
         if isinstance(operation := self.find(trial.tool), str):
             trial.skipped = operation
             return
@@ -230,6 +232,7 @@ def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]
         try:
             start = loads(data)
             who = start.get("caller", {})
+            who["user"] = who.get("user") or None  # format 1 kept an empty name
             caller = Caller(
                 **who | {"tiers": tuple(who.get("tiers", Caller().tiers)), "via": tuple(who.get("via", ()))}
             )
@@ -247,19 +250,24 @@ def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]
 
 def _over_limits(trials: list[_Trial]) -> Iterator[tuple[_Trial, Share | None]]:
     """Each call in the order of time, with the limit that has no room for it, if there is one."""
-    windows: dict[str, deque[tuple[float, Decimal]]] = defaultdict(deque)
+    windows: dict[str, OrderedDict[str, tuple[float, Decimal]]] = defaultdict(OrderedDict)
     totals: dict[str, Decimal] = defaultdict(Decimal)
     for trial in sorted(trials, key=attrgetter("at")):
-        amounts = [(share, Decimal(str(share.amount))) for share in trial.shares]
-        for share in trial.shares:
+        amounts = [
+            (each, each.holder(trial.call, trial.idempotency_key), Decimal(str(each.amount))) for each in trial.shares
+        ]
+        full = None
+        for share, holder, amount in amounts:
             window = windows[share.counter]
-            while window and window[0][0] <= trial.at:
-                totals[share.counter] -= window.popleft()[1]
-        full = next((each for each, amount in amounts if totals[each.counter] + amount > Decimal(str(each.max))), None)
-        for share, amount in () if full else amounts:
+            while window and next(iter(window.values()))[0] <= trial.at:
+                totals[share.counter] -= window.popitem(last=False)[1][1]
+            if holder not in window and totals[share.counter] + amount > Decimal(str(share.max)):
+                full = full or share
+        for share, holder, amount in () if full else amounts:
             if not (share.summed and trial.changed_nothing):
-                windows[share.counter].append((trial.at + share.seconds * 1000, amount))
-                totals[share.counter] += amount
+                _, held = windows[share.counter].pop(holder, (0, Decimal(0)))
+                windows[share.counter][holder] = trial.at + share.seconds * 1000, amount
+                totals[share.counter] += amount - held
         yield trial, full
 
 

@@ -1,8 +1,8 @@
 """A time that is safe to delete by, even if this machine's clock has just jumped ahead.
 
 The store keeps the last reading of the clock. A new reading is believed if it is little later, or if the machine's
-uptime has grown by as much. After any other jump, deleting goes by the time before the jump until the clock has stayed
-ahead for CONFIRM_MS. One right reading in between, from any process, ends the doubt.
+uptime has grown by as much. After any other jump, the safe time runs on from where it was before the jump, until the
+clock has stayed ahead for CONFIRM_MS. One right reading in between, from any process, ends the doubt.
 """
 
 import time
@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sayso.core.json import dumps, loads
 from sayso.core.values import now
 from sayso.store.driver import Sql
+from sayso.store.holders import this_process
 from sayso.store.migrations import read_meta, write_meta
 
 TOLERANCE_MS = 2 * 60_000
@@ -25,6 +26,8 @@ class Reading(NamedTuple):
     safe: int
     jumped_to: int | None = None
     """The first reading after a jump that is not believed yet."""
+    machine: str = ""
+    """Whose uptime it is."""
 
 
 def uptime() -> int:
@@ -44,23 +47,42 @@ def has_passed(sql: Sql, at: int | None) -> bool:
 
 def read(sql: Sql) -> Reading:
     """The clock now, judged by the reading that the store last noted."""
+    return _judge(_last(sql))
+
+
+def note(sql: Sql) -> tuple[Reading, int]:
+    """Stores the present reading, in a writing transaction. Use it through `counters.note_time`.
+
+    Also returns the milliseconds by which the safe time has leapt, if a jump has just come to be believed.
+    """
+    reading = _judge(last := _last(sql))
+    write_meta(sql, "clock", dumps(list(reading)))
+    return reading, max(0, reading.safe - last.safe - _elapsed(last, reading)) if last and last.jumped_to else 0
+
+
+def _last(sql: Sql) -> Reading | None:
+    return Reading(*loads(stored)) if (stored := read_meta(sql, "clock")) else None
+
+
+def _elapsed(last: Reading, present: Reading) -> int:
+    """The time that has certainly passed between two readings."""
+    if present.machine == last.machine:
+        return max(0, present.uptime - last.uptime)
+    return passed if abs(passed := present.at - last.at) <= TOLERANCE_MS else 0
+
+
+def _judge(last: Reading | None) -> Reading:
     at = now()
-    believed = Reading(at, uptime(), safe=at)
-    if not (stored := read_meta(sql, "clock")):
+    believed = Reading(at, uptime(), safe=at, machine=this_process().partition(":")[0])
+    if last is None:
         return believed
-    last = Reading(*loads(stored))
-    passed = at - last.at
+    passed, elapsed = at - last.at, _elapsed(last, believed)
     steady = abs(passed) <= TOLERANCE_MS or abs(passed - (believed.uptime - last.uptime)) <= TOLERANCE_MS
-    if at <= last.safe + TOLERANCE_MS or (steady and last.jumped_to is None):
+    if at <= (safe := last.safe + elapsed) + TOLERANCE_MS or (steady and last.jumped_to is None):
         return believed
     if last.jumped_to is None or at < last.jumped_to:
-        return believed._replace(safe=last.safe, jumped_to=at)
+        return believed._replace(safe=safe, jumped_to=at)
     if at - last.jumped_to < CONFIRM_MS:
-        return believed._replace(safe=last.safe, jumped_to=last.jumped_to)
+        return believed._replace(safe=safe, jumped_to=last.jumped_to)
     # A second jump, as on a machine that is seldom on, confirms the first and is doubted in its turn.
-    return believed if steady else believed._replace(safe=last.at, jumped_to=at)
-
-
-def note(sql: Sql) -> None:
-    """Stores the present reading, in a writing transaction. `Store.tidy` does."""
-    write_meta(sql, "clock", dumps(list(read(sql))))
+    return believed if steady else believed._replace(safe=min(at, last.at + elapsed), jumped_to=at)

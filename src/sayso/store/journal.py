@@ -16,6 +16,7 @@ from sayso.store.counters import Exceeded
 from sayso.store.driver import Sql
 from sayso.store.entries import encode, new_salt
 from sayso.store.holders import held
+from sayso.store.recount import changed_nothing
 from sayso.store.writes import Write
 
 if TYPE_CHECKING:
@@ -159,6 +160,9 @@ class Journal:
                 self._keep_records(sql, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
         seq = worklog.append(sql, run, head, events) if events else head.seq
+        for event, _ in events:
+            if event.call and changed_nothing(event):
+                counters.give_back(sql, event.call, self.state.calls[event.call].idempotency_key)
         if released:
             worklog.release(sql, run, self.holder, released.ended)
         if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
@@ -179,7 +183,8 @@ class Journal:
         if proposal.holds and not proposal.holds(sql, revision):
             return False
         if proposal.shares:
-            proposal.exceeded = counters.reserve(sql, event.call, proposal.shares)
+            key = event.idempotency_key if isinstance(event, Started) else None
+            proposal.exceeded = counters.reserve(sql, event.call, proposal.shares, key=key)
         return proposal.exceeded is None
 
     def _keep_records(self, sql: Sql, proposal: Proposal) -> None:
@@ -188,6 +193,8 @@ class Journal:
         if isinstance(event, Started):
             if proposal.write:
                 writes.begin(sql, proposal.write, event.idempotency_key or event.call)
+            if event.idempotency_key:
+                retries.add_under_key(sql, event.call, event.idempotency_key)
         elif isinstance(event, Ended) and event.repeats and (turn := state.model_turn):
             writes.note_refusal(sql, event.repeats, turn.reply)
         elif call := state.calls.get(event.call):

@@ -5,6 +5,8 @@ Each limit has a record of when it was last used. Only the calls since then are 
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,7 +14,8 @@ from sayso.core.errors import StoreError
 from sayso.core.events import Decided, Ended, Event, RunStarted
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.status import CallStatus, Decision
-from sayso.core.values import Caller, LimitHistory, PastCall, Share, now
+from sayso.core.values import Caller, LimitHistory, PastCall, Share, run_id_of
+from sayso.store.clock import TOLERANCE_MS, Reading
 from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, fold
 
@@ -27,15 +30,17 @@ _STARTS = """
         SELECT max(seq) FROM events
         WHERE run = started.run AND call = started.call AND type IN ('started', 'ended', 'decided')
     )
-    WHERE started.type = 'started' AND started.at >= ? AND (started.at, started.run, started.seq) > (?, ?, ?) AND {tool}
+    WHERE started.type = 'started' AND started.at >= ? AND started.at <= ?
+        AND (started.at, started.run, started.seq) > (?, ?, ?) AND {tool}
     ORDER BY started.at, started.run, started.seq LIMIT {page}
 """
 
 
-class Uncounted(NamedTuple):
+class MissingShare(NamedTuple):
     """A share that a past call would have taken."""
 
     call: str
+    holder: str
     at: int
     share: Share
 
@@ -47,16 +52,26 @@ def changed_nothing(event: Event) -> bool:
     return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
 
 
-def uncounted(sql: Sql, limit: LimitHistory, seconds: float) -> Iterator[list[Uncounted]]:
+def has_changed_nothing(sql: Sql, call: str) -> bool:
+    """Whether the latest word on a stored call is that it had no effect."""
+    query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND call = ? AND type IN ('started', 'ended', 'decided')"
+    for row in sql.execute(f"{query} ORDER BY seq DESC LIMIT 1", (run_id_of(call), call)).fetchall():
+        with suppress(StoreError):
+            return changed_nothing(Entry(*row).event)
+    return False
+
+
+def missing_shares(sql: Sql, limit: LimitHistory, seconds: float, time: Reading) -> Iterator[list[MissingShare]]:
     """The shares that the limit's window lacks, a page at a time. Store each page before asking for the next."""
-    present, window = now(), round(seconds * 1000)
+    present, window = time.at, round(seconds * 1000)
     found = sql.execute("SELECT value FROM records WHERE kind = 'limit' AND name = ?", (limit.name,)).fetchall()
     last_used = int(found[0][0]) if found else 0
     # A time in the future means that the clock was wrong, and shares may have been dropped too early.
-    since = max(present - window + 1, last_used if last_used <= present else 0)
+    since = max(time.safe - window + 1, last_used if last_used <= present else 0)
     tool = "started.tool = ?" if limit.exact else f"substr(started.tool, 1, {len(limit.tools)}) = ?"
     query, after = _STARTS.format(tool=tool, page=_PAGE), (since, "", 0)
-    while rows := sql.execute(query, (after[0], *after, limit.tools)).fetchall():
+    until = present + TOLERANCE_MS  # a later call was dated by a clock that was ahead
+    while rows := sql.execute(query, (after[0], until, *after, limit.tools)).fetchall():
         yield list(_shares_of(sql, limit, rows))
         after = rows[-1][:3]
     sql.execute(
@@ -66,7 +81,7 @@ def uncounted(sql: Sql, limit: LimitHistory, seconds: float) -> Iterator[list[Un
     )
 
 
-def _shares_of(sql: Sql, limit: LimitHistory, rows: list[Any]) -> Iterator[Uncounted]:
+def _shares_of(sql: Sql, limit: LimitHistory, rows: list[Any]) -> Iterator[MissingShare]:
     counters: dict[str, list[str]] = defaultdict(list)
     calls = [row[3] for row in rows]
     query = f"SELECT call, counter FROM shares WHERE call IN ({', '.join('?' * len(calls))})"
@@ -79,18 +94,22 @@ def _shares_of(sql: Sql, limit: LimitHistory, rows: list[Any]) -> Iterator[Uncou
             continue  # erased in format 1: its owner is unknown, so it stays on the counter that all owners shared
         try:
             caller = _caller(opening) if opening else Caller(agent=agent, owner=owner)
-            arguments = loads(data).get("arguments", {}) if data else None
+            details = loads(data) if data else {}
+            arguments, key = details.get("arguments", {}) if data else None, details.get("idempotency_key")
             undone = bool(outcome) and changed_nothing(Event.decode(kind, loads(outcome) | {"status": status}))
             shares = limit.shares(PastCall(tool, caller, arguments, partial(_earlier, sql, run, seq)))
-        except (ValueError, AttributeError, StoreError):  # a damaged run must not stop every call of the tool
+        except (ValueError, TypeError, LookupError, AttributeError, StoreError):  # damage must not stop every call
             continue
-        counters[call] += [share.counter for share in shares]
-        yield from (Uncounted(call, at, share) for share in shares if not (share.summed and undone))
+        for share in shares:
+            if not (share.summed and undone):
+                counters[holder := share.holder(call, key)].append(share.counter)
+                yield MissingShare(call, holder, int(at), share)
 
 
 def _caller(opening: str) -> Caller:
     start = Event.decode(RunStarted.kind, {"caller": loads(opening).get("caller", {})})
-    return start.caller if isinstance(start, RunStarted) else Caller()
+    caller = start.caller if isinstance(start, RunStarted) else Caller()
+    return replace(caller, user=caller.user or None)  # format 1 kept an empty name
 
 
 def _earlier(sql: Sql, run: str, seq: int) -> list[tuple[str, JsonObject, Json]]:

@@ -10,6 +10,7 @@ from sayso.store import records
 from sayso.store.driver import Sql
 
 _KIND = "retries"
+_UNDER_KEY = "retries under key"
 
 
 def add(sql: Sql, call: str, attempts: Collection[str]) -> None:
@@ -17,6 +18,16 @@ def add(sql: Sql, call: str, attempts: Collection[str]) -> None:
     for attempt in attempts:
         if call not in (retries := _retries_of(sql, attempt)):
             records.write(sql, None, _KIND, attempt, [*retries, call])
+
+
+def add_under_key(sql: Sql, call: str, key: str) -> None:
+    """Records that a call starts with the idempotency key of an earlier one."""
+    records.write(sql, None, _UNDER_KEY, key, sorted({*under_key(sql, key), call}))
+
+
+def under_key(sql: Sql, key: str) -> list[str]:
+    """The later calls that were given this call's id as their idempotency key."""
+    return list(records.read(sql, None, _UNDER_KEY, key).get(key, ()))
 
 
 def succeeded(sql: Sql, call: str, attempts: Collection[str]) -> str | None:

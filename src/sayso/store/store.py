@@ -65,7 +65,7 @@ class Store:
         driver.begin_writing(sql)
         found = migrations.format_of(driver, sql)
         migrations.migrate(driver, sql)
-        clock.note(sql)
+        counters.note_time(sql)
         if found == 1:
             self._sign_listings(sql)
         if not migrations.read_meta(sql, "id"):
@@ -260,10 +260,9 @@ class Store:
         """Drops what has lapsed, erases what is past retention, and seals the log. It also happens by itself."""
         self._unsealed_since = None
         with self.db.transaction() as sql:
-            clock.note(sql)
-            safe = clock.safe_now(sql)
+            safe = counters.note_time(sql).safe
             sql.execute("DELETE FROM records WHERE expires <= ?", (safe,))
-            counters.sweep(sql)
+            counters.sweep(sql, safe)
             writes.sweep(sql, safe)
         if self.retention:
             erasure.apply_retention(self, safe - round(self.retention * 1000))

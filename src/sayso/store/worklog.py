@@ -6,17 +6,15 @@ from typing import NamedTuple
 
 from sayso.core.conversation import Conversation
 from sayso.core.errors import Conflict, NotFound
-from sayso.core.events import Asked, Decided, Ended, Event, RunMoved, RunStarted
+from sayso.core.events import Asked, Event, RunMoved, RunStarted
 from sayso.core.values import now
-from sayso.store import conversations, counters
+from sayso.store import conversations
 from sayso.store.driver import Sql
 from sayso.store.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.holders import LEASE_MS, is_gone
-from sayso.store.recount import changed_nothing
 
 LARGE_EVENT = 2000
 """Characters of data above which a call is marked, so that a history can be read without its result."""
-_INDEXED = (Ended, Decided, RunMoved)
 _RESUMABLE = """
     EXISTS (
         SELECT 1 FROM events WHERE run = runs.id AND data LIKE ?
@@ -113,8 +111,8 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
         rows.append((*kept, data, digest, last))
         if event.call and event.status:
             calls[event.call] = event, int(len(data) > LARGE_EVENT)
-        if isinstance(event, _INDEXED):
-            _index(sql, run, event)
+        if isinstance(event, RunMoved):
+            sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
     for first in range(0, len(rows), _ROWS_AT_ONCE):  # one statement waits for Python's global lock once, not per row
         some = rows[first : first + _ROWS_AT_ONCE]
         sql.execute(f"INSERT INTO events VALUES {', '.join([_ROW] * len(some))}", [*chain.from_iterable(some)])
@@ -130,13 +128,6 @@ def append(sql: Sql, run: str, head: Head, events: Sequence[tuple[Event, str]]) 
             (event.call, run, event.tool, str(event.status), expires, large),
         )
     return seq
-
-
-def _index(sql: Sql, run: str, event: Event) -> None:
-    if isinstance(event, RunMoved):
-        sql.execute("UPDATE runs SET status = ? WHERE id = ?", (str(event.status), run))
-    elif changed_nothing(event):
-        counters.give_back(sql, event.call)
 
 
 def make_due(sql: Sql, run: str, at: int | None = None) -> None:
