@@ -109,7 +109,7 @@ class Loop:
         if state.open_calls:
             await settle(scope, await scope.toolbox())
         while not state.open_calls:
-            if state.reply and not state.turn and self._accepts(state.reply):
+            if state.reply and not state.latest_calls and self._accepts(state.reply):
                 return RunStatus.COMPLETED
             self._check_budget()
             revision = await scope.journal.commit()

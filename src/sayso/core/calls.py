@@ -14,7 +14,7 @@ from sayso.core.values import Caller, Severity, moment, now, run_id_of
 PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
 SOURCES_SHOWN = 50
-UNCERTAIN = "It may have taken effect all the same, so do not simply repeat it."
+MAY_HAVE_ACTED_ADVICE = "It may have taken effect all the same, so do not simply repeat it."
 
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _DECIDED = {
@@ -223,8 +223,8 @@ class CallState:
         ended = self.ended or Ended(status=self.status)
         if ended.preview is not None:
             text = preview(text, ended.preview, self.id)
-        if self.uncertain and UNCERTAIN not in text:
-            text += f"\n[{UNCERTAIN}]"
+        if self.uncertain and MAY_HAVE_ACTED_ADVICE not in text:
+            text += f"\n[{MAY_HAVE_ACTED_ADVICE}]"
         if ended.late:
             text = f"[{ended.late}]\n{text}"
         if self.edited:

@@ -51,8 +51,8 @@ class RunState:
     prompt: str | None = None
     calls: dict[str, CallState] = field(default_factory=dict)
     reply: Replied | None = None
-    """The model's latest turn, unless a message came after it. `turn` holds its calls."""
-    turn: list[CallState] = field(default_factory=list)
+    """The model's latest turn, unless a message came after it. `latest_calls` holds its calls."""
+    latest_calls: list[CallState] = field(default_factory=list)
     steps: int = 0
     discarded: int = 0
     faults: int = 0
@@ -102,7 +102,7 @@ class RunState:
             self.last_at = event.at
         if isinstance(event, Requested):
             self.calls[event.call] = call = CallState.of(event)
-            self.turn.append(call)
+            self.latest_calls.append(call)
             self.wire_ids.add(event.wire_id)
         elif event.call:
             self._apply_to_call(self.calls[event.call], event)
@@ -150,15 +150,15 @@ class RunState:
 
     def _next_turn(self, reply: Replied | None) -> None:
         self._messages = self.history()
-        self.reply, self.turn, self._turn_is_told = reply, [], False
+        self.reply, self.latest_calls, self._turn_is_told = reply, [], False
 
     def history(self) -> list[Message]:
         """The run as a model is told it. The messages of a settled turn are made once, to be encoded once."""
         if self.reply is None or self._turn_is_told:
             return self._messages
-        asked = tuple(call.as_tool_call() for call in self.turn)
+        asked = tuple(call.as_tool_call() for call in self.latest_calls)
         told: list[Message] = [Reply(self.reply.text, asked, self.reply.usage, opaque=self.reply.opaque)]
-        told += [call.as_message(request.name) for call, request in zip(self.turn, asked, strict=True)]
+        told += [call.as_message(request.name) for call, request in zip(self.latest_calls, asked, strict=True)]
         if self.open_calls:
             return self._messages + told
         self._messages += told
@@ -176,7 +176,7 @@ class RunState:
     @property
     def open_calls(self) -> list[CallState]:
         """The calls that something can still happen to. Only the latest turn has any."""
-        return [call for call in self.turn if not call.status.settled]
+        return [call for call in self.latest_calls if not call.status.settled]
 
     @property
     def resumable(self) -> bool:

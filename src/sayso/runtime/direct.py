@@ -49,7 +49,7 @@ async def go_on(scope: Scope) -> None:
 
 async def _finish(scope: Scope, toolbox: Toolbox) -> None:
     await settle(scope, toolbox)
-    call = scope.state.turn[0]
+    call = scope.state.latest_calls[0]
     if not call.status.settled:
         scope.move(RunStatus.PAUSED)
     elif call.status is CallStatus.OK:

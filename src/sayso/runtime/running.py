@@ -8,7 +8,7 @@ import traceback
 from dataclasses import dataclass, replace
 
 from sayso.core.bounds import limited_json, merged_state
-from sayso.core.calls import UNCERTAIN
+from sayso.core.calls import MAY_HAVE_ACTED_ADVICE
 from sayso.core.errors import OutcomeUnknown, Question, RemoteError, StoreError, ToolError
 from sayso.core.events import Asked, Ended
 from sayso.core.json import as_text, plain
@@ -180,7 +180,7 @@ async def _failed(scope: Scope, cleared: Cleared, error: BaseException) -> Ended
         ended = _failure(scope, cleared, error, "The tool failed with an internal error.")
     if certain or answer is False:
         return ended.but(rule="reconcile") if answer is False else ended
-    content = ended.content if remote else f"{ended.content} {UNCERTAIN}"
+    content = ended.content if remote else f"{ended.content} {MAY_HAVE_ACTED_ADVICE}"
     return ended.but(content=content, unchanged=False, doubt=True, reported=reported)
 
 

@@ -147,7 +147,7 @@ class Runtime(Closing):
             name = state.start.caller.agent
             raise ConfigError(f"The run {run_id} belongs to the agent {name!r}. Call `agent.resume` on that agent.")
         if not state.status.ended:
-            caller, tool = state.start.caller, state.turn[0].tool
+            caller, tool = state.start.caller, state.latest_calls[0].tool
             if agent is not None:
                 require_own_run(agent.profile, state)
             elif state.start.of_agent:

@@ -195,8 +195,8 @@ class Journal:
                 writes.begin(sql, proposal.write, event.idempotency_key or event.call)
             if event.idempotency_key:
                 retries.add_under_key(sql, event.call, event.idempotency_key)
-        elif isinstance(event, Ended) and event.repeats and (turn := state.model_turn):
-            writes.note_refusal(sql, event.repeats, turn.reply)
+        elif isinstance(event, Ended) and event.repeats and (model_turn := state.model_turn):
+            writes.note_refusal(sql, event.repeats, model_turn.reply)
         elif call := state.calls.get(event.call):
             # After a restore, a call can be lost although no start is on record.
             is_write = call.started.severity is not Severity.READ_ONLY if call.started else call.was_lost

@@ -11,7 +11,7 @@ from sayso.store import tool_names
 from sayso.store.clock import safe_now
 from sayso.store.driver import Sql
 
-UNCERTAIN = "uncertain"
+UNCERTAIN_FILTER = "uncertain"
 """In place of a status: the failed calls of the last day that may have taken effect, and are not settled."""
 _IS_UNCERTAIN = "c.id IN (SELECT call FROM writes WHERE status <> 'ok' AND status = 'uncertain' AND expires > ?)"
 _PAGE = 200
@@ -93,7 +93,7 @@ def _select(sql: Sql, query: str, conditions: dict[str, object], order: str, lim
 
 def call_status(word: str) -> str:
     """A status to list calls by, as it is stored. Raises ConfigError."""
-    return UNCERTAIN if word.strip().lower() == UNCERTAIN else str(CallStatus(word))
+    return UNCERTAIN_FILTER if word.strip().lower() == UNCERTAIN_FILTER else str(CallStatus(word))
 
 
 def calls(sql: Sql, wanted: Filter) -> list[str]:
@@ -113,14 +113,14 @@ def calls(sql: Sql, wanted: Filter) -> list[str]:
 
 def _calls_between(sql: Sql, wanted: Filter, first: str, past: str) -> list[str]:
     """The calls in a range of ids, for at most one tool and one status."""
-    status = "failed" if wanted.status == UNCERTAIN else wanted.status
+    status = "failed" if wanted.status == UNCERTAIN_FILTER else wanted.status
     indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
     leader, conditions = _led_by_sparsest(sql, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
     conditions |= _not_removed(wanted) | {
         "c.id >= ?": first,
         "c.id < ?": min(past, wanted.before or past),
         "c.status || '' = ?": status or None,
-        _IS_UNCERTAIN: now() if wanted.status == UNCERTAIN else None,
+        _IS_UNCERTAIN: now() if wanted.status == UNCERTAIN_FILTER else None,
     }
     query, order = (
         "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run" + _NOT_OK * (leader == "c.status"),
@@ -148,7 +148,7 @@ def runs(sql: Sql, wanted: Filter) -> list[str]:
 
 
 def _is_run_status(word: str) -> bool:
-    if "," in word or word.strip().lower() == UNCERTAIN:
+    if "," in word or word.strip().lower() == UNCERTAIN_FILTER:
         return False
     return word.strip().lower() in list(RunStatus) or word.strip().lower() not in list(CallStatus)
 

@@ -134,11 +134,11 @@ def _is_attended(sql: Sql, call: str) -> bool:
 
 def _would_repeat(sql: Sql, write: Write, previous: _Row) -> bool:
     """Whether a model asks again for the write that has just succeeded, with nothing to say that it means to."""
-    if write.may_repeat or (turn := write.model_turn) is None:
+    if write.may_repeat or (model_turn := write.model_turn) is None:
         return False
-    if previous.refused_in not in (None, turn.reply):
+    if previous.refused_in not in (None, model_turn.reply):
         return False  # it was told that it had done this already, and has asked again since
-    if previous.message == turn.message:
+    if previous.message == model_turn.message:
         return True
     # A run that is resumed late answers a message from before the previous write.
     query = "SELECT 1 FROM runs WHERE id = ? AND kind = 'agent' AND turn <= ?"
@@ -155,11 +155,11 @@ def note_refusal(sql: Sql, call: str, reply: str) -> None:
 
 def begin(sql: Sql, write: Write, idempotency_key: str) -> None:
     """Records a write in the transaction that starts it."""
-    turn = write.model_turn
+    model_turn = write.model_turn
     if write.conversation:
         sql.execute(
             "DELETE FROM writes WHERE conversation = ? AND status = 'ok' AND coalesce(reply, '') <> ?",
-            (write.conversation, turn.reply if turn and turn.unordered else "none"),
+            (write.conversation, model_turn.reply if model_turn and model_turn.unordered else "none"),
         )
     sql.execute(
         "INSERT INTO writes"
@@ -174,8 +174,8 @@ def begin(sql: Sql, write: Write, idempotency_key: str) -> None:
             write.user,
             write.conversation,
             idempotency_key,
-            turn and turn.message,
-            turn and turn.reply,
+            model_turn and model_turn.message,
+            model_turn and model_turn.reply,
             write.conversation,
         ),
     )

@@ -21,7 +21,7 @@ async def send():
         request = desk.Request(client, "add_note", {"text": "a"})
         print((await desk.Desk(project.runtime).call(request)).call.status)
 
-desk.WAIT_SECONDS = matching.REPEAT_MS = 0
+desk.WAIT_SECONDS = matching.RESEND_MS = 0
 if sys.argv[1:]:
     Scope.stop = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 asyncio.run(send())

@@ -22,7 +22,7 @@ from sayso.store.entries import fold
 
 COLLECTED = "collected"
 """The kind of record that says that a call's outcome has gone to a client."""
-REPEAT_MS = 60_000
+RESEND_MS = 60_000
 UNCOLLECTED_MS = 3_600_000
 
 
@@ -93,7 +93,7 @@ class Latest:
     @property
     def matches(self) -> bool:
         """Whether an identical request means this call."""
-        return self.open or (self.owed and self.age_ms < UNCOLLECTED_MS) or (self.gated and self.age_ms < REPEAT_MS)
+        return self.open or (self.owed and self.age_ms < UNCOLLECTED_MS) or (self.gated and self.age_ms < RESEND_MS)
 
 
 def may_wait(tool: Governed | None, untrusted: bool) -> bool:

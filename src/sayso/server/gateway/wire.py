@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from sayso.core.calls import UNCERTAIN, preview
+from sayso.core.calls import MAY_HAVE_ACTED_ADVICE, preview
 from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.messages import ToolSpec
 from sayso.core.results import Call
@@ -95,8 +95,8 @@ def _said(outcome: Outcome) -> tuple[str, JsonObject | None]:
 def _remarks(outcome: Outcome) -> Iterator[JsonObject]:
     if outcome.repeat:
         yield _text(f"[A repeat: nothing ran just now. This is the outcome of the identical call {outcome.call.id}.]")
-    if outcome.call.uncertain and UNCERTAIN not in as_text(outcome.call.content):
-        yield _text(f"[The call failed. {UNCERTAIN}]")
+    if outcome.call.uncertain and MAY_HAVE_ACTED_ADVICE not in as_text(outcome.call.content):
+        yield _text(f"[The call failed. {MAY_HAVE_ACTED_ADVICE}]")
     if outcome.edited:
         yield _text(f"[The approver changed the arguments to {dumps(outcome.call.arguments)}]")
 

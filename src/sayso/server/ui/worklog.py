@@ -16,7 +16,7 @@ from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.ui.story import story_of
 from sayso.server.verification import run_named_in
-from sayso.store.listings import UNCERTAIN
+from sayso.store.listings import UNCERTAIN_FILTER
 
 router = page_router()
 Instant = Annotated[str, Query(max_length=40)]
@@ -40,7 +40,7 @@ def _instant(typed: str) -> datetime | None:
 
 def _status_choices(show: str, chosen: str | None) -> list[tuple[str, str]]:
     """Each status, the sets that the Overview counts, and whatever other set the address names."""
-    sets = [*CallStatus, UNCERTAIN, *map(",".join, OUTCOMES.values())] if show == "calls" else [*RunStatus]
+    sets = [*CallStatus, UNCERTAIN_FILTER, *map(",".join, OUTCOMES.values())] if show == "calls" else [*RunStatus]
     return [(each, each.replace(",", ", ")) for each in dict.fromkeys([*sets, chosen]) if each]
 
 
