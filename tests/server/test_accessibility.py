@@ -13,6 +13,8 @@ from tests.server.demo import demo
 from tests.server.kit import write_project
 from tests.server.live import serving
 from tests.server.people import browser, button  # noqa: F401
+from tests.server.test_store import execute
+from tests.server.test_unset_secrets import BANK
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +22,7 @@ AXE = "axe-core@4.14.1"
 LOOKS = ({}, {"color_scheme": "dark", "viewport": PHONE})
 NOT_PAGES = {
     "/pulse": "JSON",
+    "/restore-notice": "a part of every page",
     "/approvals/totals": "a part of /approvals",
     "/approvals/{call_id}/card": "a part of /approvals",
     "/runs/{run_id}/turn": "a part of the chat",
@@ -73,6 +76,19 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(browser, axe, tm
                         expect(page.locator("#replay table")).to_be_visible()
                     findings[name, *look] = page.evaluate(FINDINGS)
     assert {page: found for page, found in findings.items() if found} == {}
+
+
+def test_the_restore_notice_and_unset_secret_settings_have_none(browser, axe, start_server):  # noqa: F811
+    site = start_server(BANK)
+    lost = site.project.runtime.call("shop.find_order", {"order": "A1"}).run_id
+    for table, column in (("events", "run"), ("runs", "id")):
+        execute(site, f"DELETE FROM {table} WHERE {column} = ?", lost)
+    for look in LOOKS:
+        with tab(browser, site.url, "dana", **look) as page:
+            page.add_init_script(path=axe)
+            page.goto("/secrets")
+            expect(page.locator(".notice")).to_have_count(2)
+            assert page.evaluate(FINDINGS) == []
 
 
 def test_the_setup_page_has_none_and_the_check_can_fail(browser, axe, tmp_path):  # noqa: F811
