@@ -203,3 +203,12 @@ def test_an_edit_that_needs_a_second_approver_waits_for_someone_else(visit, site
     button(omar, "Approve as edited").click()
     expect(omar.locator(f"#{closing} .verdict p").last).to_have_text("It waits for someone else.")
     expect(dana.locator(f"#{closing} .verdict p").last).to_contain_text("It waits for a new decision.")
+
+
+def test_an_approved_call_that_is_asked_about_again_says_why(visit, site):
+    [refund] = refunds(site, 1)
+    page = visit("omar", "/approvals")
+    site.project.runtime.admin.set_setting("shop.refund", "currency", "USD", by="dana")
+    button(page, "Approve").click()
+    expect(page.locator(f"#{refund} .verdict")).to_contain_text("A setting of the tool has changed")
+    assert done(site.project) == []
