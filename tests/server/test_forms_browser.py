@@ -268,3 +268,17 @@ def test_a_switch_whose_reply_was_lost_comes_to_show_its_real_position(visit):
     says(page, "shop.refund may be on or off")
     expect(switch).not_to_be_checked()
     expect(page.locator("[data-poll]")).to_have_count(0)
+
+
+def test_a_form_whose_script_did_not_load_puts_no_password_in_the_address(site, visit):
+    page = visit("dana", "/account", java_script_enabled=False)
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+    for label in ("Current password", "New password"):
+        page.get_by_label(label).fill("never-in-a-log")
+    button(page, "Change password").click()
+    page.goto("/tools/shop.refund")
+    page.get_by_role("textbox", name="API key").fill("never-in-a-log")
+    button(page, "Save settings").click()
+    page.goto("/")
+    assert [address for address in requested if "never-in-a-log" in address] == []

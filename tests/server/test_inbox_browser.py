@@ -103,6 +103,7 @@ def test_a_call_that_moves_on_loses_its_buttons_and_takes_plain_text(visit, site
         expect(page.locator(f"#{each}")).to_contain_text("Needs a result")
     expect(page.locator("[data-card]").get_by_role("button")).to_have_count(0)
     page.get_by_role("link", name="2 new").click()
+    page.wait_for_url("**/approvals?call=*")  # until its script has run, a page is not shown to a person
     page.locator(f"#{label}").get_by_role("textbox").fill("Label 7 is printed")
     page.reload()
     button(page.locator(f"#{label}"), "Send").click()
