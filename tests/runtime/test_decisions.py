@@ -1,6 +1,7 @@
 """What is refused of people who decide on a call, and what they are told."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -22,6 +23,7 @@ from sayso import (
 from sayso.runtime import decisions
 from sayso.store import listings
 from sayso.testing import call
+from sayso.tools import operations_of
 from tests.kit import Shop, pass_time, scripted, statuses
 from tests.runtime.test_approvals import open_dialog, paused
 from tests.runtime.test_deduplication import Bank, pay
@@ -142,6 +144,8 @@ def test_an_edit_is_checked_by_the_agents_own_tool(runtime):
         """Wire."""
 
     (waiting,) = scripted(runtime, [wire], call("wire", to="a")).run("Go").pending
+    others = replace(*operations_of(Bank().pay), name="wire", origin=None)
+    scripted(runtime, [others], "Hello", name="other").run("Go")
     assert runtime.approve(waiting.id, by="dana", arguments={"to": "b"}).arguments == {"to": "B"}
 
 

@@ -288,3 +288,8 @@ def test_a_clock_that_jumps_ahead_expires_no_approval(runtime, shop, monkeypatch
 async def test_a_run_is_the_current_one_only_while_its_tool_runs(open_runtime):
     await open_runtime(tools=[ending_in("Done", "read-only")]).acall("act")
     assert current_scope.get(None) is None
+
+
+def test_reconcile_is_not_asked_about_an_error_that_is_certain(open_runtime):
+    rule = Rule(source="local", operation="pay", errors="certain")
+    assert pay(open_runtime(tools=[Bank(OSError(), reconcile=lambda: True).pay], rules=[rule])).status == "failed"
