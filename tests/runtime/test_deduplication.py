@@ -97,7 +97,7 @@ def test_calls_differ_by_owner_person_subject_and_arguments(runtime):
     assert {status(name="other"), status(token="t"), status(subject={"order": 1.0}), status("40")} == {"pending"}
     bank.errors = [OSError(), OSError()]
     assert [status(1, user=None, token="t"), status(2, user=None)] == ["failed"] * 2
-    assert {status(1, user=None, token="t", name="other"), status(2, user=None)} == {"pending"}
+    assert {status(1, user=None, token="t", name="other"), status(2, user=None), status(2, user="")} == {"pending"}
     assert {status(1, user=None, token="u"), status(1, user="t"), status(2, user=None, name="other")} == {"ok"}
 
 

@@ -8,7 +8,7 @@ from sayso.core.values import Caller
 
 def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) -> str:
     """The same for calls of one tool with the same validated arguments, for the same owner, person and subject."""
-    if caller.user is not None:
+    if caller.user:
         who = ["user", caller.user]
     elif caller.token is not None:
         who = ["token", caller.token]

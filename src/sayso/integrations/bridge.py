@@ -75,7 +75,7 @@ class Bridge:
     async def call(self, attempt: Attempt) -> Outcome:
         """Makes the call; for a replay, returns or goes on with the first."""
         runtime, key, user = self.agent.runtime, self._key(attempt), attempt.user
-        if not user and (first := await self.find(attempt)):
+        if user is None and (first := await self.find(attempt)):
             user = first.call.user
         call = await runtime.acall(
             attempt.tool,
@@ -97,7 +97,7 @@ class Bridge:
     def _first(self, attempt: Attempt, sql: Sql) -> str | None:
         """Frameworks do not store the user. Resuming without one must not make the call anew, as nobody's."""
         key = self._key(attempt)
-        unnamed = not attempt.user and attempt.thread is not None
+        unnamed = attempt.user is None and attempt.thread is not None
         for user in conversations.users(sql, self._conversation(attempt).id) if unnamed else [attempt.user]:
             if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(sql, own)):
                 return run

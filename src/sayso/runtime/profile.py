@@ -49,7 +49,7 @@ class Profile:
         return tool not in self.without and any(map(covers, self.tools))
 
     def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
-        """This profile acting for a user, with no more than `tiers` allow too. An empty name is no user."""
+        """This profile acting for a user, with no more than `tiers` allow too."""
         for what, name in (
             ("A user", user),
             ("A token's id", token),
@@ -57,7 +57,7 @@ class Profile:
             ("An agent", self.name),
         ):
             require_text(what, name, optional=True)
-        return Caller(tuple(dict.fromkeys((*self.tiers, *tiers))), self.name, self.owner, user or None, token)
+        return Caller(tuple(dict.fromkeys((*self.tiers, *tiers))), self.name, self.owner, user, token)
 
 
 class HasProfile(Protocol):
