@@ -10,6 +10,7 @@ import pytest
 from pydantic import AfterValidator, Field
 
 from sayso import Agent, Budget, Conflict, Forbidden, Limits, OutcomeUnknown, Rule, StoreError, tool
+from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.events import CancelRequested
 from sayso.core.messages import ToolCall
 from sayso.core.shield import Stage
@@ -357,3 +358,10 @@ def test_a_call_that_is_asked_about_again_blames_no_setting_that_stayed_the_same
     runtime.approve((waiting := runtime.call("pay", {"cents": 5}, role="operator", user="u1")).id, by="u1")
     runtime.admin.set_rule(Rule(source="local", operation="pay", separate_approver=True))
     assert "setting" not in runtime.resume(waiting.run_id).pending[0].reason
+
+
+@pytest.mark.parametrize(("reply", "third"), [("", "ok"), ("the same", "limited")])
+def test_a_caller_that_sees_no_replies_insists_by_calling_again(open_runtime, reply, third):
+    runtime = open_runtime(tools=[Bank().pay])
+    turn = {"role": "editor", "conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
+    assert [runtime.call("pay", {"cents": 1}, **turn).status for _ in range(3)] == ["ok", "limited", third]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from sayso import ConfigError, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
+from sayso import ConfigError, Context, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
 from sayso.runtime.scope import current_scope
@@ -293,3 +293,19 @@ async def test_a_run_is_the_current_one_only_while_its_tool_runs(open_runtime):
 def test_reconcile_is_not_asked_about_an_error_that_is_certain(open_runtime):
     rule = Rule(source="local", operation="pay", errors="certain")
     assert pay(open_runtime(tools=[Bank(OSError(), reconcile=lambda: True).pay], rules=[rule])).status == "failed"
+
+
+@pytest.mark.parametrize("part", [{"images": [Image("x" * 60)]}, {"sources": ["x" * 60]}, {"audit": "x" * 60}])
+def test_every_part_of_a_result_counts_towards_its_size(open_runtime, part):
+    runtime = open_runtime(tools=[ending_in(Result("x" * 60, **part), "read-only")], limits=Limits(result_bytes=100))
+    assert "larger than 100" in runtime.call("act").content
+
+
+def test_a_state_that_cannot_be_kept_is_noted_with_its_call(open_runtime):
+    @tool(severity="read-only")
+    def remember(ctx: Context) -> None:
+        """Put too much in the state."""
+        ctx.state["notes"] = "x" * 200
+
+    made = open_runtime(tools=[remember], limits=Limits(state_bytes=100)).call("remember")
+    assert made.status == "ok" and "state" in made.error
