@@ -309,3 +309,18 @@ def test_a_state_that_cannot_be_kept_is_noted_with_its_call(open_runtime):
 
     made = open_runtime(tools=[remember], limits=Limits(state_bytes=100)).call("remember")
     assert made.status == "ok" and "state" in made.error
+
+
+@pytest.mark.parametrize("sources", ["crm://1", ["crm://1"]])
+def test_one_source_may_be_given_as_text(open_runtime, sources):
+    assert open_runtime(tools=[ending_in(Result("a", sources=sources), "read-only")]).call("act").sources == ["crm://1"]
+
+
+def test_a_rule_sets_a_timeout_and_the_time_taken_is_recorded(open_runtime):
+    @tool(severity="read-only")
+    async def hang() -> None:
+        """Hang."""
+        await asyncio.sleep(2)
+
+    made = open_runtime(tools=[hang], rules=[Rule(source="local", operation="hang", timeout=0.02)]).call("hang")
+    assert made.status == "failed" and 10 < made.latency_ms < 300_000
