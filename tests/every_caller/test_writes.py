@@ -354,7 +354,7 @@ def test_a_protocol_error_is_no_error_report_and_stays_uncertain(case):
 def test_a_write_that_was_never_sent_gives_its_share_back_and_is_tried_again(case):
     assert case.one(case.pay("gone.pay")).status == "ok"
     case.stop_the_source_gone()
-    first = case.one(case.pay("gone.pay", 60))
-    again = case.runtime.call(*case.pay("gone.pay", 60), agent="support", user="u1")  # no model is offered it now
-    assert [(call.status, call.uncertain) for call in (first, again)] == [("failed", False)] * 2
+    calls = case.ask(case.pay("gone.pay", 60))  # none, if a framework's list has already lost the tool
+    calls += [case.runtime.call(*case.pay("gone.pay", 60), agent="support", user="u1") for _ in range(2)]
+    assert {(call.status, call.uncertain) for call in calls} == {("failed", False)}
     assert len(case.payments) == 1

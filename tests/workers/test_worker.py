@@ -125,6 +125,7 @@ async def test_a_second_signal_does_not_wait(start, spawn, until, query):
     process.terminate()
     assert await asyncio.to_thread(process.wait) == 130
     assert query("SELECT id FROM runs WHERE holder IS NOT NULL") == []
+    assert "cut off" in str(query("SELECT data FROM events WHERE status = 'unknown'"))
 
 
 async def test_a_worker_stops_while_the_database_is_away(spawn, project, until, postgres_cluster):

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sayso.cli.console import note, opened
+from sayso.core.threads import cut_off_writes
 from sayso.project import Project
 from sayso.workers.serving import CONCURRENCY, GRACE, work
 
@@ -44,9 +45,13 @@ async def _work(project: Project, concurrency: int, grace: float) -> None:
             await stop.wait()
             note(f"Stopping. Running calls have {grace:g} seconds to finish.")
 
+    def stop_now() -> None:
+        task.cancel()
+        cut_off_writes()
+
     task = asyncio.create_task(until_stopped())
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(task.cancel if stop.is_set() else stop.set))
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop_now if stop.is_set() else stop.set))
     await asyncio.wait([task])
     if task.cancelled():
         raise typer.Abort

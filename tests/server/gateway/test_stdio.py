@@ -108,6 +108,7 @@ async def test_stdout_is_only_the_protocol_and_a_killed_write_is_never_run_again
     with (child := Child(project)).process:
         child.send("tools/call", ship)
         assert child.result()["_meta"]["sayso/status"] == "unknown"
+        await project.runtime.aresolve(project.runtime.calls()[0].id, happened=True, by="dana")
         child.send("tools/call", {"name": "chatter"})
         assert child.result()["content"] == [{"type": "text", "text": "Said"}]
         child.send("tools/call", {"name": "ship", "arguments": {"order": "B2"}})
@@ -117,7 +118,7 @@ async def test_stdout_is_only_the_protocol_and_a_killed_write_is_never_run_again
     assert child.process.returncode == 0
     assert all(json.loads(line)["jsonrpc"] for line in rest.splitlines())
     assert {"a banner", "a print", "a child"} <= set(errors.splitlines())
-    assert [call.status for call in project.runtime.calls(tool="shop.ship")] == ["ok", "unknown"]
+    assert [call.status for call in project.runtime.calls(tool="shop.ship")] == ["ok", "ok"]
     assert ledger(project) == ["ship A1", "ship B2"]
 
 
