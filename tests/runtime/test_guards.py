@@ -365,3 +365,13 @@ def test_a_caller_that_sees_no_replies_insists_by_calling_again(open_runtime, re
     runtime = open_runtime(tools=[Bank().pay])
     turn = {"role": "editor", "conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
     assert [runtime.call("pay", {"cents": 1}, **turn).status for _ in range(3)] == ["ok", "limited", third]
+
+
+def test_a_called_agent_answers_the_message_that_its_caller_does(runtime):
+    bank = Bank()
+    inner = scripted(runtime, [bank.pay], *[call("pay", cents=1), "Paid"] * 2, name="inner")
+    outer = scripted(runtime, [inner])
+    for reply in "ab":
+        turn = {"conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
+        assert runtime.call("inner", {"prompt": reply}, agent=outer, user="u1", **turn).status == "ok"
+    assert len(bank.keys) == 1
