@@ -326,13 +326,14 @@ def test_a_rule_sets_a_timeout_and_the_time_taken_is_recorded(open_runtime):
     assert made.status == "failed" and 10 < made.latency_ms < 300_000
 
 
-async def test_a_cancel_reaches_a_called_agent_that_may_write(runtime, shop):
+async def test_a_cancel_reaches_a_called_agent_that_may_write(open_runtime, shop):
     @tool(severity="read-only")
     async def look() -> None:
         """Have the outermost run cancelled."""
         task.cancel()
         await asyncio.sleep(1)
 
+    runtime = open_runtime(rules=[Rule(source="local", operation="inner", severity="mutating-recoverable")])
     inner = scripted(runtime, [look, shop], call("look"), call("add_note", text="a"), "Done", name="inner")
     task = asyncio.ensure_future(scripted(runtime, [inner], call("inner", prompt="Note")).arun("Go"))
     await asyncio.wait([task])
