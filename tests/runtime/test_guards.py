@@ -9,7 +9,7 @@ from typing import Annotated
 import pytest
 from pydantic import AfterValidator, Field
 
-from sayso import Agent, Budget, Conflict, Forbidden, Limits, OutcomeUnknown, Rule, StoreError, tool
+from sayso import Agent, Budget, Conflict, Forbidden, Limits, OutcomeUnknown, Question, Rule, StoreError, tool
 from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.events import CancelRequested
 from sayso.core.messages import ToolCall
@@ -375,3 +375,22 @@ def test_a_called_agent_answers_the_message_that_its_caller_does(runtime):
         turn = {"conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
         assert runtime.call("inner", {"prompt": reply}, agent=outer, user="u1", **turn).status == "ok"
     assert len(bank.keys) == 1
+
+
+def test_an_external_result_counts_although_its_tool_is_no_longer_granted(runtime):
+    agent = scripted(runtime, [Bank(external=True).pay], call("pay", cents=1), "Done")
+    run = agent.run("Pay")
+    runtime.submit(run.pending[0].id, "Paid")
+    runtime.admin.set_rule(Rule(source="local", operation="pay", tier_grants=[]))
+    assert [(each.status, each.content) for each in agent.resume(run.id).calls] == [("ok", "Paid")]
+
+
+def test_a_call_that_has_begun_is_no_repeat_when_it_goes_on(runtime):
+    bank = Bank(Question("Sure?"))
+    agent = scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=1), "Paid", "Paid too")
+    asking, other = (agent.run("Pay", conversation="c") for _ in range(2))
+    runtime.approve(other.pending[0].id, by="dana")
+    agent.resume(other.id)
+    runtime.submit(asking.pending[0].id, True)
+    (again,) = agent.resume(asking.id).pending  # a person is shown the other's success; the model is not refused
+    assert (again.waits_for, len(bank.keys)) == ("approval", 2)
