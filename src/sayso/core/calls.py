@@ -204,11 +204,13 @@ class CallState:
 
     @property
     def summary(self) -> str:
-        """The sentence that was last put to someone, unless an edit has made it untrue."""
+        """The sentence that was last put to someone, or after an edit, one about the new arguments."""
         if self.asked is None:
             return ""
-        edited = self.asked is self.request and self.approval and self.approval.edit is not None
-        return plain_summary(self.tool, self.arguments) if edited else self.asked.summary
+        if self.asked is self.request and self.approval and self.approval.edit is not None:
+            still_true = self.approval.summary and self.approval.arguments == self.arguments
+            return self.approval.summary if still_true else plain_summary(self.tool, self.arguments)
+        return self.asked.summary
 
     def as_tool_call(self) -> ToolCall:
         """The request, in a form that every provider accepts in a history."""

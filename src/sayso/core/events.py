@@ -194,7 +194,7 @@ class Asked(Event, kind="asked", free_text="summary reason arguments schema stat
     policy: str = ""
 
 
-class Decided(Event, kind="decided", free_text="reason value edit arguments"):
+class Decided(Event, kind="decided", free_text="reason value edit arguments summary"):
     """A wait is over. With no `by`, Sayso itself decided."""
 
     status: CallStatus
@@ -207,6 +207,8 @@ class Decided(Event, kind="decided", free_text="reason value edit arguments"):
     edit: JsonObject | None = None
     """The approver's arguments as they were given; `arguments` has them validated."""
     arguments: JsonObject | None = None
+    summary: str = ""
+    """The tool's own sentence about the edited arguments, if the deciding process had the tool."""
 
 
 class Started(Event, kind="started", free_text="arguments"):

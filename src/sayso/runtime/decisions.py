@@ -15,8 +15,8 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision, Wait
 from sayso.core.values import Tier, now, require_text, run_id_of
 from sayso.policy import Facts
-from sayso.runtime import attempts, owning, precheck
-from sayso.runtime.agents import AgentRegistry
+from sayso.runtime import attempts, owning, precheck, summaries
+from sayso.runtime.agents import AgentRegistry, instance_of_tool
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.gates import earlier_results
 from sayso.runtime.outcomes import as_result
@@ -132,9 +132,12 @@ async def approve(
         raise InvalidArguments("The arguments must be one JSON object.")
     parse = supply.parse if isinstance(supply, Operation) else foreign_parser(waiting.asked.schema or {}, remote=True)
     await require_runnable((arguments := parse(edit)).json)
+    summary = ""
+    if supply and _is_the_calls_own(catalog, agent, supply, state):
+        summary = await summaries.describe_edit(catalog, limits, supply, state, call, arguments)
     if not waiting.asked.separate_approver:
-        return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json))
-    summary = plain_summary(call.tool, arguments.json)
+        return await waiting.decide(event.but(edit=arguments.given, arguments=arguments.json, summary=summary))
+    summary = summary or plain_summary(call.tool, arguments.json)
     reason = f"{by} edited this call, so someone else must approve it."
     edited = {"arguments": arguments.json, "given": arguments.given, "edited_by": by}
     reason = reason if waiting.asked.edited_by else f"{waiting.asked.reason} {reason}"
@@ -157,6 +160,14 @@ def _supply_of(catalog: Catalog, agents: AgentRegistry, state: RunState, tool: s
     with suppress(ConfigError):
         return next(own, None) or catalog.locate(tool)
     return None
+
+
+def _is_the_calls_own(catalog: Catalog, agent: Profile | None, supply: Supply, state: RunState) -> bool:
+    """False for an object or a closure that may have been made for another customer than the call's."""
+    instance = instance_of_tool(supply, catalog.operations) if isinstance(supply, Operation) else None
+    if instance is None or state.start.tool_instance:
+        return instance == state.start.tool_instance
+    return agent is not None and supply in agent.tools
 
 
 def _bounded(store: Store, value: Json, limits: Limits) -> Json:

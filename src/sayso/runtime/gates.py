@@ -1,8 +1,6 @@
 """The stages before a tool runs: resolve, authorize, validate, conditions, shields and approval."""
 
-import asyncio
 import traceback
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, NoReturn
@@ -18,7 +16,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Severity, Share, now, seconds
 from sayso.policy import Earlier, Facts, Verdict
-from sayso.runtime import deduplication, precheck, settings
+from sayso.runtime import deduplication, precheck, settings, summaries
 from sayso.runtime.addresses import was_given
 from sayso.runtime.scope import Scope, Stop, is_enabled
 from sayso.runtime.toolbox import Governed, Toolbox
@@ -272,10 +270,6 @@ async def _ask(scope: Scope, cleared: Cleared, needs: list[Verdict]) -> Asked:
 
 async def summarize(scope: Scope, cleared: Cleared) -> str:
     """The action in a sentence: the tool's own, or a plain one if it has none or that fails."""
-    if describe := cleared.tool.operation.describe_action:
-        with suppress(Exception):
-            async with asyncio.timeout(seconds(scope.limits.guard_timeout)):
-                sentence = await describe(cleared.invocation)
-            if isinstance(sentence, str) and sentence.strip():
-                return sentence
+    if sentence := await summaries.describe(cleared.tool.operation, cleared.invocation, scope.limits):
+        return sentence
     return plain_summary(cleared.call.tool, scope.journal.store.secrets.scrub(cleared.arguments.json))

@@ -15,6 +15,7 @@ from sayso.core.json import Json, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.shield import Content, Shield, Stage
+from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Answer, Caller, Context, Tier, seconds
 from sayso.runtime.catalog import Catalog
@@ -110,19 +111,7 @@ class Scope:
 
     def context(self, call: CallState | None = None, idempotency_key: str | None = None) -> Context:
         """A tool's own copy of what it may know."""
-        start, call_id = self.state.start, call.id if call else ""
-        answered = call and call.answered
-        return Context(
-            owner=start.caller.owner,
-            user=start.caller.user,
-            agent=start.caller.agent,
-            run_id=self.state.id,
-            call_id=call_id,
-            idempotency_key=idempotency_key or (call.idempotency_key if call else ""),
-            subject=plain(start.subject),
-            state=plain(self.state.tool_state) if self.state.tool_state else {},
-            answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
-        )
+        return context_of(self.state, call, idempotency_key)
 
     async def visible(self, toolbox: Toolbox) -> Shelf:
         return await visible(toolbox, self.caller.tiers, self.context, self.limits)
@@ -174,6 +163,22 @@ class Scope:
             repeats=stop.repeats,
         )
         self.journal.add(ended.but(status=CallStatus.FAILED, doubt=True) if warning and call.was_lost else ended)
+
+
+def context_of(state: RunState, call: CallState | None, idempotency_key: str | None) -> Context:
+    """The context that a tool's code gets for a call of this run."""
+    start, answered = state.start, call and call.answered
+    return Context(
+        owner=start.caller.owner,
+        user=start.caller.user,
+        agent=start.caller.agent,
+        run_id=state.id,
+        call_id=call.id if call else "",
+        idempotency_key=idempotency_key or (call.idempotency_key if call else ""),
+        subject=plain(start.subject),
+        state=plain(state.tool_state) if state.tool_state else {},
+        answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
+    )
 
 
 async def is_enabled(operation: Operation, ctx: Context, limits: Limits) -> bool:

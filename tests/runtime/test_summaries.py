@@ -1,0 +1,82 @@
+"""An edited call's summary is the tool's own, and describes only what would run."""
+
+import pytest
+
+from sayso import Agent, Context, Rule, Settings, tool
+from sayso.testing import ScriptedModel
+
+PLAIN = "Call local.pay with cents=7"
+
+
+class Payments(Settings):
+    currency: str = "EUR"
+
+
+def describe(cents: int, settings: Payments, ctx: Context):
+    return f"Pay {700 // cents} {settings.currency} to {ctx.user}"
+
+
+@tool(severity="destructive", describe_action=describe)
+def pay(cents: int, settings: Payments) -> str:
+    """Pay."""
+    return "Paid"
+
+
+@pytest.fixture(params=[False, True], ids=["one approver", "separate approver"])
+def rules(request):
+    return [Rule(source="local", operation="*", separate_approver=True)] if request.param else []
+
+
+@pytest.fixture
+def runtime(open_runtime, rules):
+    return open_runtime(tools=[pay], rules=rules)
+
+
+@pytest.fixture
+def waiting(runtime):
+    return runtime.call("pay", {"cents": 5}, role="operator", user="mei").id
+
+
+def test_the_tool_describes_the_edited_arguments(runtime, waiting, open_runtime):
+    runtime.approve(waiting, by="dana", arguments={"cents": 7})
+    assert open_runtime().get_call(waiting).summary == "Pay 100 EUR to mei"
+
+
+def test_a_process_without_the_tool_lists_the_arguments(waiting, open_runtime):
+    assert open_runtime().approve(waiting, by="dana", arguments={"cents": 7}).summary == PLAIN
+
+
+def test_a_description_that_fails_does_not_stop_the_edit(runtime, waiting):
+    assert runtime.approve(waiting, by="dana", arguments={"cents": 0}).summary == "Call local.pay with cents=0"
+
+
+def test_settings_that_the_approval_does_not_cover_are_not_described(runtime, waiting):
+    runtime.set_setting("pay", "currency", "USD")
+    assert runtime.approve(waiting, by="dana", arguments={"cents": 7}).summary == PLAIN
+
+
+def test_another_definition_of_the_tool_does_not_describe_the_call(waiting, open_runtime):
+    @tool(severity="destructive", name="pay", describe_action=lambda cents: f"Charge {cents}")
+    def charge(cents: int, settings: Payments) -> str:
+        """Charge."""
+
+    assert open_runtime(tools=[charge]).approve(waiting, by="dana", arguments={"cents": 7}).summary == PLAIN
+
+
+def test_another_customers_object_does_not_describe_the_call(open_runtime, rules):
+    class Account:
+        def __init__(self, customer):
+            self.customer = customer
+
+        @tool(severity="destructive", describe_action=lambda self, cents: f"Pay {cents} to {self.customer}")
+        def pay(self, cents: int) -> str:
+            """Pay."""
+
+    here, elsewhere = open_runtime(rules=rules), open_runtime(rules=rules)
+    mine, _theirs = (
+        Agent(ScriptedModel(), name="clerk", role="operator", tools=[Account(customer).pay], runtime=runtime)
+        for customer, runtime in (("mei", here), ("kwame", elsewhere))
+    )
+    first, second = (here.call("pay", {"cents": cents}, agent=mine, user="mei").id for cents in (1, 2))
+    assert elsewhere.approve(first, by="dana", arguments={"cents": 7}).summary == PLAIN
+    assert here.approve(second, by="dana", arguments={"cents": 8}).summary == "Pay 8 to mei"
