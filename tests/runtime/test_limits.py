@@ -40,6 +40,16 @@ def test_a_window_slides_and_says_when(open_runtime, monkeypatch):
     assert [give(1).status for _ in range(3)] == ["ok", "ok", "limited"]
 
 
+@pytest.mark.parametrize(
+    ("per", "wait"),
+    [("10m", "10 minutes"), ("1h", "60 minutes"), ("130m", "3 hours"), ("1d", "24 hours"), ("7d", "7 days")],
+)
+def test_a_long_wait_is_rounded_up_to_a_larger_unit(open_runtime, per, wait):
+    give = limited(open_runtime, {"max": 1, "per": per})
+    give(1)
+    assert give(2).content.endswith(f"Try again in {wait}.")
+
+
 def test_a_sum_is_exact_and_a_negative_amount_is_denied(open_runtime):
     give = limited(open_runtime, {"max": 0.3, "sum": "args.amount", "per": "1d", "by": "args.customer"})
     assert [give(amount).status for amount in (0.1, 0.2, -5, 0.01)] == ["ok", "ok", "denied", "limited"]

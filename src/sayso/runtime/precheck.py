@@ -25,8 +25,16 @@ LISTING_WAIT = 5.0
 
 def over_limit(exceeded: counters.Exceeded) -> Stop:
     share, wait = exceeded.share, exceeded.retry_in
-    advice = "It is too large ever to fit." if wait is None else f"Try again in {math.ceil(wait)} seconds."
+    advice = "It is too large ever to fit." if wait is None else f"Try again in {_rounded_up(wait)}."
     return Stop(CallStatus.LIMITED, f"This call would pass the limit of {share.limit}. {advice}", share.rule)
+
+
+def _rounded_up(wait: float) -> str:
+    """Say seconds in the largest unit that they hold twice, such as `24 hours`, and never as less than they are."""
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((each for each in units if wait >= 2 * each[0]), (1, "second"))
+    count = max(1, math.ceil(wait / size))
+    return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
 
 
 async def require_room(store: Store, call_id: str, shares: Sequence[Share], key: str | None) -> None:
