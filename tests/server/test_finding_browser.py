@@ -124,3 +124,12 @@ def test_after_back_the_filter_and_its_rows_agree(visit):
     page.wait_for_url("**/shop.refund")
     page.go_back()
     assert (page.get_by_label("Filter tools").input_value(), rows(page).count()) in (("", everything), ("refund", 1))
+
+
+def test_on_a_phone_a_tools_name_has_a_whole_line_of_the_policy_table(visit):
+    page = visit("dana", "/policy", **TOUCH)
+    lines = page.locator(".matrix tbody a").evaluate_all(
+        "(links) => links.map((link) => new Set([...link.getClientRects()].map((box) => box.top)).size)"
+    )
+    assert set(lines) == {1}
+    assert page.locator(".matrix tbody th").first.bounding_box()["width"] > 300

@@ -110,6 +110,12 @@ def test_after_back_the_settings_are_saved_for_whom_they_say(site, visit):
     page = visit("dana", "/tools/freight.ship")
     page.get_by_label("Most kilos").fill("99")
     page.get_by_label("Whose settings").select_option("For the agent support")
+    expect(dialog(page)).to_contain_text("not saved")
+    button(dialog(page), "Cancel").click()
+    expect(page.get_by_label("Most kilos")).to_have_value("99")
+    expect(page.get_by_label("Whose settings")).to_have_value("?")
+    page.get_by_label("Whose settings").select_option("For the agent support")
+    button(page, "Yes, go ahead").click()
     page.wait_for_url("**agent=support")
     page.get_by_label("Most kilos").fill("12")
     button(page, "Save settings").click()
@@ -126,6 +132,8 @@ def test_after_back_the_settings_are_saved_for_whom_they_say(site, visit):
     button(page, "Save settings").click()
     expect(page.get_by_label("Most kilos", exact=True)).to_have_value("30")
     assert setting(site, "freight.ship", "insured_for", agent="support") == (None, "agent")
+    page.get_by_label("Whose settings").select_option("For everyone")
+    page.wait_for_url(lambda address: "agent=" not in address)
 
 
 def test_no_secret_is_overwritten_or_deleted_unasked(site, visit):
@@ -200,6 +208,7 @@ def test_a_tool_is_called_once_unless_the_person_asks_for_twice(site, visit):
     page.get_by_label("text").fill("two")
     button(page, "Call the tool").click()
     expect(page.get_by_role("alert")).to_contain_text("No answer came")
+    expect(page.locator("#tried")).to_be_empty()
     page.reload()
     page.get_by_label("text").fill("two")
     button(page, "Call the tool").click()

@@ -213,3 +213,11 @@ def test_an_approved_call_that_is_asked_about_again_says_why(visit, site):
     button(page, "Approve").click()
     expect(page.locator(f"#{refund} .verdict")).to_contain_text("A setting of the tool has changed")
     assert done(site.project) == []
+
+
+def test_on_a_phone_the_offline_banner_is_above_the_header(visit):
+    page = visit("omar", "/approvals", **TOUCH)
+    page.context.set_offline(True)
+    expect(banner := page.get_by_text("No connection")).to_be_visible()
+    box = banner.bounding_box()
+    assert box["y"] + box["height"] <= page.locator(".sidebar").bounding_box()["y"]

@@ -95,7 +95,9 @@ def test_a_timeline_has_dates_and_says_what_let_a_call_through(site, dana):
         asked = site.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, agent="support")
     site.project.runtime.reject(asked.id, by="dana")
     page = dana.get(f"/runs/{asked.run_id}").text
-    assert "2 days later" in page and asked.requested_at.strftime("%b %d") in page
+    timeline = page.partition('<ol class="timeline">')[2].rpartition("</ol>")[0]
+    dates = list(dict.fromkeys(re.findall(r"<time [^>]*>(\w+ \d+),", timeline)))
+    assert "2 days later" in timeline and len(dates) == 2 and dates[0] == asked.requested_at.strftime("%b %d")
     assert "Rule: code" not in page and "own code declares" in page
 
 

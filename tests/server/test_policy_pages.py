@@ -7,6 +7,7 @@ import pytest
 
 from sayso import Rule
 from sayso.server.api.policy import MOST_SHIFTS
+from sayso.server.ui.words import breakable
 from sayso.store import Change
 from tests.server.demo import DOWN
 from tests.server.kit import CRM, eventually, ok, refused
@@ -66,6 +67,23 @@ def test_broken_rules_look_broken_and_block_no_other_change(site, dana):
     assert dana.get("/tools").text.partition("<table")[2].count(">broken rule<") == 2
     assert "args.gone" in dana.get("/tools/shop.add_note").text.partition("A broken rule denies every call.")[2]
     ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_note"]}))
+
+
+def test_one_of_two_broken_rules_is_removed(site, dana):
+    break_rules(runtime := site.project.runtime)
+    ok(dana.delete("/api/v1/policy/rules/shop.add_note"))
+    assert [each["label"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["fault"]] == ["shop.find_order"]
+    assert runtime.call("shop.add_note", {"text": "Hi"}, role="editor").status == "ok"
+    assert runtime.call("shop.find_order", {"order": "A1"}).status == "denied"
+
+
+def test_a_rules_page_says_the_other_rules_limits_in_words(site, dana):
+    site.project.runtime.admin.add_rule(Rule(source="shop", operation="add_note", limits=[{"max": 1200, "per": "1d"}]))
+    assert "1,200 calls per 1d, for each agent" in dana.get("/policy/rule?tool=shop.add_note").text
+
+
+def test_a_name_wraps_between_its_words_and_stays_text():
+    assert breakable("crm.<b>__get") == "crm.<wbr>&lt;b&gt;__<wbr>get"
 
 
 def test_the_rules_of_a_source_that_is_down_are_not_said_to_match_nothing(start_server):

@@ -6,6 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from urllib.parse import quote
 
+from markupsafe import Markup
+
 from sayso.core.json import Json, as_text, dumps, loads
 from sayso.core.values import moment
 
@@ -37,6 +39,11 @@ def brief(value: Json, most: int = 90) -> str:
     text = ", ".join(f"{key}: {as_text(item)}" for key, item in value.items()) if isinstance(value, dict) else value
     line = shown(" ".join(as_text("" if text is None else text)[: 4 * most].split()))
     return line if len(line) <= most else f"{line[:most]}…"
+
+
+def breakable(name: str) -> Markup:
+    """A name that wraps after a dot, an underscore or a slash, rather than in the middle of a word."""
+    return Markup("<wbr>").join(re.split(r"(?<=[._/])(?=[^._/])", shown(name)))
 
 
 def parsed(text: str) -> Json:
@@ -123,6 +130,7 @@ FILTERS = {
     for each in (
         shown,
         brief,
+        breakable,
         parsed,
         subject,
         tone,

@@ -15,12 +15,13 @@ import { steadily } from "./cards.js";
 import "./lists.js";
 import { load, parse, refresh, settle, toast } from "./page.js";
 import { forgetKey, request } from "./request.js";
-import { beginSaving, rebase } from "./unsaved.js";
+import { beginSaving, hasUnsaved, rebase } from "./unsaved.js";
 import { attribute, bodyOf, within } from "./values.js";
 
 const STALE = 412;
 const UNANSWERED = 0;
 const REPEAT = "This had been sent before. It was done only once.";
+const DISCARD = "What you typed on this page is not saved, and will be lost.";
 const busy = new WeakSet();
 const lastSent = new WeakMap();
 
@@ -33,6 +34,13 @@ function confirmed(question) {
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
+}
+
+// Goes to the address that was chosen in a select. Until the new page is there, the select says what this one shows.
+export async function navigate(select) {
+  const address = select.value;
+  select.selectedIndex = Math.max(0, [...select.options].findIndex((each) => each.defaultSelected));
+  if (!hasUnsaved(document.body) || (await confirmed(DISCARD))) location.assign(address);
 }
 
 function place(id, page) {
@@ -93,6 +101,7 @@ async function act(option, form, button) {
   button.ariaBusy = "true";
   const markSaved = form && beginSaving(form);
   if (form) lastSent.delete(form);
+  if (option("show")) steadily(() => document.getElementById(option("into")).replaceChildren()); // it is the last request's
   const { answer, isRepeat } = await request(api, body, preconditions(option));
   if (!option("into")) markSaved?.();
   if (!option("into") && button.closest("form")) rebase(button.closest("form"));

@@ -3,7 +3,7 @@
 import "./drafts.js";
 import "./pulse.js";
 import { applyFilter } from "./filter.js";
-import { send } from "./forms.js";
+import { navigate, send } from "./forms.js";
 import { followRuns } from "./live.js";
 import { settle } from "./page.js";
 import { attribute } from "./values.js";
@@ -41,7 +41,7 @@ document.addEventListener("submit", (event) => {
 
 document.addEventListener("input", ({ target }) => {
   if (target.matches("[data-filter]")) applyFilter();
-  if (target.matches("[data-navigate]")) location.assign(target.value);
+  if (target.matches("[data-navigate]")) navigate(target);
   const stale = target.closest("[data-stales]");
   if (stale) document.getElementById(stale.dataset.stales).replaceChildren();
 });

@@ -3,6 +3,7 @@
 //   data-follows  RUN:SEQ for each run that the element shows. It is fetched again when one of them moves on.
 //   data-poll     The element is fetched again at every beat.
 
+import { steadily } from "./cards.js";
 import { refresh, showWaiting } from "./page.js";
 
 const BEAT_MS = 2000;
@@ -13,7 +14,9 @@ const followed = (element) => element.dataset.follows.split(" ");
 let isBeating = false;
 
 function showConnection(state) {
-  for (const notice of document.querySelectorAll("#connection > *")) notice.hidden = notice.dataset.when !== state;
+  steadily(() => {
+    for (const notice of document.querySelectorAll("#connection > *")) notice.hidden = notice.dataset.when !== state;
+  });
   const back = new URLSearchParams({ next: location.pathname + location.search });
   document.querySelector("#connection a").href = `/sign-in?${back}`;
 }

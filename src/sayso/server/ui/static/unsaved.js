@@ -27,6 +27,8 @@ export function beginSaving(form) {
   return () => states.forEach(([control, state]) => saved.set(control, state));
 }
 
+export const hasUnsaved = (root) => formsIn(root).some((form) => within(form, CONTROLS).some(isUnsaved));
+
 // At the next refresh, this form's unsaved changes count as made on the new version.
 export const rebase = (form) => rebased.add(form);
 
