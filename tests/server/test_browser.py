@@ -71,7 +71,8 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     page.keyboard.type("old")
     page.get_by_label("notify").select_option("No")
     page.get_by_role("spinbutton").press("Enter")
-    expect(page.locator(".closed")).to_contain_text('tags=["old"]')
+    expect(page.locator(".closed h2")).to_have_text(f"Close the account of customer {large}")
+    expect(page.locator(".closed .arguments")).to_contain_text('["old"]')
     site.project.runtime.approve(closing["id"], by="olga")  # under a separate approver, an edit needs someone else's
     assert eventually(lambda: done(site.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]
 

@@ -80,6 +80,9 @@ def test_cancel_and_escape_drop_what_was_typed(site, visit):
     page.keyboard.press("Escape")
     button(page, "Add secret").tap()
     expect(dialog(page).get_by_label("Value")).to_have_value("")
+    dialog(page).get_by_label("Value").fill("abandoned, and opened again before the close event")
+    dialog(page).evaluate("(box) => { box.close(); document.querySelector(`[data-open='${box.id}']`).click(); }")
+    expect(dialog(page).get_by_label("Value")).to_have_value("")
 
 
 def test_saving_one_card_on_a_slow_network_keeps_what_is_unsaved(site, visit):

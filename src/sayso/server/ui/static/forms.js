@@ -28,12 +28,16 @@ const lastSent = new WeakMap();
 const filled = (address, values) => address.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(values[name]));
 const regionOf = (button) => button.closest("[data-src], #settings")?.id ?? "main";
 
-function confirmed(question) {
+let lastAnswer;
+
+async function confirmed(question) {
+  await lastAnswer; // or the last question's close event, which comes a moment late, would answer this one
   const dialog = document.getElementById("confirm");
   dialog.querySelector("p").textContent = question;
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
+  lastAnswer = new Promise((done) => dialog.addEventListener("close", () => done(dialog.returnValue === "yes"), { once: true }));
+  return lastAnswer;
 }
 
 // Goes to the address that was chosen in a select. Until the new page is there, the select says what this one shows.

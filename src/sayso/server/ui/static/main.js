@@ -6,11 +6,12 @@ import { applyFilter } from "./filter.js";
 import { navigate, send } from "./forms.js";
 import { followRuns } from "./live.js";
 import { settle } from "./page.js";
+import { openAfresh } from "./unsaved.js";
 import { attribute } from "./values.js";
 
 const CLICKS = {
   "button[type=button][data-api]": (button) => send(null, button),
-  "[data-open]": (button) => document.getElementById(button.dataset.open).showModal(),
+  "[data-open]": (button) => openAfresh(document.getElementById(button.dataset.open)),
   "[data-close]": (button) => button.closest("dialog").close(),
   "[data-menu]": (button) => (button.ariaExpanded = String(button.ariaExpanded !== "true")),
   "[data-copy]": async (button) => {

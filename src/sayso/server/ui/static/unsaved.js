@@ -50,13 +50,20 @@ export function carryUnsaved(old, fresh) {
   }
 }
 
-// Cancel, Escape and a successful save all close a dialog. The next one to open it starts afresh.
-document.addEventListener("close", ({ target: dialog }) => {
-  if (dialog.open) return; // it was only moved
+function discard(dialog) {
   for (const form of within(dialog, "form")) HTMLFormElement.prototype.reset.call(form);
   for (const control of within(dialog, CONTROLS)) saved.delete(control);
   for (const problem of within(dialog, "p.problem[role=alert]")) problem.remove();
-}, true);
+}
+
+// Cancel, Escape and a successful save all close a dialog. One that is open again by now was only moved.
+document.addEventListener("close", ({ target: dialog }) => dialog.open || discard(dialog), true);
+
+// The close event comes a moment late, so quick keys can open a dialog again before it has been cleared.
+export function openAfresh(dialog) {
+  discard(dialog);
+  dialog.showModal();
+}
 
 // After Back, a browser would put old choices into a new page, whose forms may now mean something else.
 document.addEventListener("settled", () => {
