@@ -10,6 +10,13 @@ from tests.server.kit import PASSWORD
 
 FLAGS = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 DESK, PHONE = {"width": 1320, "height": 880}, {"width": 390, "height": 800}
+HIDE_UNTIL_READY = """
+    const hiding = new CSSStyleSheet();
+    hiding.replaceSync("body { visibility: hidden }");
+    document.adoptedStyleSheets = [hiding];
+    addEventListener("DOMContentLoaded", () => (document.adoptedStyleSheets = []));
+"""
+"""A person sees a page only once its scripts have run. Playwright would act on it before that."""
 
 expect.set_options(timeout=15_000)
 
@@ -28,6 +35,8 @@ def chromium():
 def tab(browser, url, user=None, **options):
     """A page with a profile of its own. A script's error, an alert or a breach of the content policy fails the test."""
     context = browser.new_context(base_url=url, **{"viewport": DESK, "locale": "en-GB"} | options)
+    if options.get("java_script_enabled", True):
+        context.add_init_script(HIDE_UNTIL_READY)
     page, faults = context.new_page(), []
     page.on("pageerror", faults.append)
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))

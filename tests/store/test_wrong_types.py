@@ -34,7 +34,7 @@ def test_one_damaged_event_stops_nothing(tmp_path, shop, column, value):
             assert store.db.read(tallies.since) and store.db.read(lambda sql: period_totals.read(sql, 24, 0, 10**6))
             runtime.maintain()
         assert not verify(store).ok
-    if column in ("run", "seq"):  # the event is then missing, which may hold the store as a restore does
+    if column in ("run", "seq", "hash"):  # the event that was witnessed is then missing, which may hold the store
         return
     with Runtime(tmp_path / "own.db", tools=[shop], rules=[limit]) as runtime:
         assert runtime.call("add_note", {"text": "b"}, role="editor").status == "ok"
