@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from sayso import load
-from sayso.core.events import Ended, Requested, RunMoved, RunStarted, Started
+from sayso.core.events import Ended, Requested, RunStarted, RunStatusChanged, Started
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Caller, Tier, call_id
 from sayso.store.keys import Key
@@ -57,7 +57,7 @@ async def record(project, first: int, last: int) -> None:
                 Started(**of, arguments=arguments, severity=tool.severity, definition=tool.version, rule="code")
             )
             journal.add(Ended(**of, status=CallStatus.OK, content=content, latency_ms=1.0))
-        journal.add(RunMoved(status=RunStatus.COMPLETED))
+        journal.add(RunStatusChanged(status=RunStatus.COMPLETED))
         await journal.commit(release=True)
 
     for start in range(first // 2, last // 2, 500):

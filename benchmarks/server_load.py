@@ -23,9 +23,9 @@ import aiohttp
 
 from sayso import load
 from sayso.core.values import moment, now
-from sayso.server.accounts import Accounts, User
-from sayso.store import countable, period_totals
+from sayso.services.accounts import Accounts, User
 from sayso.store.keys import Key
+from sayso.store.repositories import countable, period_totals
 from sayso.testing import ScriptedModel, call
 
 FOLDER = Path(".bench/server_load").resolve()

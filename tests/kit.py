@@ -4,7 +4,7 @@ import time
 from pathlib import Path
 
 from sayso import Agent, tool
-from sayso.store import clock
+from sayso.store.repositories import clock
 from sayso.testing import ScriptedModel
 
 ROOT = Path(__file__).parent.parent

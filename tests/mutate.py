@@ -34,13 +34,13 @@ import sayso
 OWN_TESTS = {
     "store/journal": "store/test_journal",
     "store/writes": "store/test_writes",
-    "runtime/pipeline": "test_guards",
-    "runtime/gates": "test_guards",
-    "runtime/execution": "test_guards",
-    "runtime/running": "test_running",
-    "runtime/outcomes": "test_running",
-    "runtime/deduplication": "test_deduplication",
-    "runtime/decisions": "test_decisions",
+    "runtime/pipeline/scheduler": "test_guards",
+    "runtime/pipeline/gates": "test_guards",
+    "runtime/pipeline/execution": "test_guards",
+    "runtime/pipeline/running": "test_running",
+    "runtime/pipeline/outcomes": "test_running",
+    "runtime/pipeline/deduplication": "test_deduplication",
+    "runtime/approvals": "test_decisions",
     "runtime/recovery": "test_running",
 }
 SOURCES = {name: Path(sayso.__file__).parent / f"{name}.py" for name in OWN_TESTS}

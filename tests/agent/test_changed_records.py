@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso.store import conversations
+from sayso.store.repositories import conversations
 from sayso.testing import call
 from tests.agent.small_model import page
 from tests.kit import scripted

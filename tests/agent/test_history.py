@@ -11,7 +11,7 @@ from sayso.agent import history as fitting
 from sayso.core.errors import ContextTooLong
 from sayso.core.messages import ToolMessage
 from sayso.core.values import new_id
-from sayso.store import damage, history
+from sayso.store.repositories import damage, history
 from sayso.testing import call
 from tests.agent.small_model import SmallModel, page, reader
 from tests.cli import model_server
@@ -263,6 +263,6 @@ def test_tools_that_were_found_or_used_outlive_their_turn(runtime):
 
 def test_a_short_run_without_a_conversation_looks_nothing_up(runtime, monkeypatch):
     monkeypatch.delattr("sayso.agent.context_size.read")
-    monkeypatch.delattr("sayso.store.turns.take")
-    monkeypatch.delattr("sayso.store.turns.wake_next")
+    monkeypatch.delattr("sayso.store.repositories.turns.take")
+    monkeypatch.delattr("sayso.store.repositories.turns.wake_next")
     assert Agent(SmallModel(1000), tools=[page], runtime=runtime).run("read 1 100").output == "ok"

@@ -246,12 +246,12 @@ def test_an_error_in_taking_a_run_up_does_not_hold_it(runtime, shop):
 
 
 def test_a_variant_that_has_run_is_freed(runtime):
-    class Desk(Agent):
+    class CallDispatcher(Agent):
         @tool(severity="read-only")
         def ping(self) -> None:
             """Ping."""
 
-    variant = Desk(ScriptedModel(call("ping"), "Done"), runtime=runtime).variant()
+    variant = CallDispatcher(ScriptedModel(call("ping"), "Done"), runtime=runtime).variant()
     asyncio.run(variant.arun("Go"))
     alive = weakref.ref(variant)
     del variant

@@ -8,12 +8,12 @@ from pydantic import BaseModel
 from sayso import Agent
 from sayso.agent import outages
 from sayso.core.errors import Conflict, ModelError, ModelUnavailable, StoreError
-from sayso.core.events import RunMoved
+from sayso.core.events import RunStatusChanged
 from sayso.core.messages import Reply
 from sayso.core.status import RunStatus
 from sayso.core.values import Usage, now
 from sayso.runtime import removal
-from sayso.store import worklog
+from sayso.store.repositories import worklog
 from sayso.testing import ScriptedModel, call
 from tests.kit import scripted, statuses
 
@@ -69,7 +69,7 @@ def test_no_other_failed_run_goes_on(runtime, shop):
     run = agent.run("Note")
     assert not run.resumable and agent.resume(run.id) == run
     with pytest.raises(StoreError, match="cannot go from failed to running"):
-        runtime.store.state(run.id).check(RunMoved(status=RunStatus.RUNNING))
+        runtime.store.state(run.id).check(RunStatusChanged(status=RunStatus.RUNNING))
 
 
 def test_an_erased_run_does_not_go_on(runtime, shop):

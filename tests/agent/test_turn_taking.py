@@ -74,7 +74,7 @@ async def test_a_waiting_run_can_be_cancelled(first, runtime):
 
 
 async def test_the_wait_is_no_part_of_the_time_budget(first, runtime, monkeypatch):
-    monkeypatch.setattr("sayso.store.turns._is_alive", lambda holder, _: holder is not None)
+    monkeypatch.setattr("sayso.store.repositories.turns._is_alive", lambda holder, _: holder is not None)
     task = asyncio.create_task(scripted(runtime, [], "Hi", budget=Budget(seconds=30)).arun("Hi", conversation="c"))
     await waiting(runtime)
     pass_time(monkeypatch, 60)

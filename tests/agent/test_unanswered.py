@@ -48,7 +48,7 @@ def test_a_stream_that_was_stopped(runtime, shop):
 
 
 def test_a_queued_message_that_no_worker_takes(runtime, monkeypatch):
-    monkeypatch.setattr("sayso.store.turns.WORKER_WAIT_MS", 50)
+    monkeypatch.setattr("sayso.store.repositories.turns.WORKER_WAIT_MS", 50)
     scripted(runtime, []).start(MAIL, conversation="c")
     assert MAIL not in next_request(runtime)
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sayso import load
-from sayso.server.gateway import desk
+from sayso.server.gateway import dispatcher
 from tests.every_caller.callers import CALLERS, python_call
 from tests.server.gateway.kit import ledger, make_project
 from tests.server.live import serving
@@ -79,5 +79,5 @@ def test_each_scenario_has_its_events(through_python):
 
 @pytest.mark.parametrize("caller", [name for name in CALLERS if name != "python call"])
 def test_every_caller_leaves_the_same_events(caller, through_python, tmp_path, monkeypatch):
-    monkeypatch.setattr(desk, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 0)
     assert worklog_through(CALLERS[caller], tmp_path / "project") == through_python

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sayso import Conflict, load
-from sayso.server.gateway import desk
+from sayso.server.gateway import dispatcher
 from tests.every_caller import remote_bank
 from tests.every_caller.callers import CALLERS, MCP_CLIENTS, MODELS, PROGRAMS, python_agent, python_call
 from tests.server.live import serving
@@ -127,7 +127,7 @@ def connect(tmp_path_factory):
         return opened[name]
 
     with pytest.MonkeyPatch.context() as patch, ExitStack() as stack:
-        patch.setattr(desk, "WAIT_SECONDS", 0)
+        patch.setattr(dispatcher, "WAIT_SECONDS", 0)
         yield connect
 
 

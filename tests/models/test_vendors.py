@@ -16,7 +16,7 @@ from sayso.core.values import Image
 from sayso.models import open_model
 from tests.models.formats import Turn
 from tests.models.provider import HI, Status, Stream, only, openrouter_error
-from tests.models.test_detours import FORCED, NOT_FORCED, after
+from tests.models.test_fallbacks import FORCED, NOT_FORCED, after
 
 CALL = [("c1", "add_note", "{}")]
 AZURE = "https://shop.openai.azure.com/openai/v1"

@@ -38,7 +38,7 @@ def test_the_strictest_verdict_holds(keys, effect):
 
 
 def shares(caller, **limit):
-    taken = ruling(limits=[{"max": 9, "per": "1h", **limit}]).shares(Facts({"cents": 5}, caller))
+    taken = ruling(limits=[{"max": 9, "per": "1h", **limit}]).reservations(Facts({"cents": 5}, caller))
     return sorted((share.counter, share.amount) for share in taken)
 
 
@@ -56,6 +56,6 @@ def test_a_tool_that_is_off_for_a_caller_is_off(runtime):
     runtime.catalog.add([credit])
     runtime.admin.switch("front", "local.credit", False)
     toolbox = block(runtime.catalog.toolbox(Agent(name="clerk", tools=[credit], runtime=runtime).profile))
-    offered = [len(toolbox.called_by(via).shelf((Tier.EDITOR,)).tools) for via in [(), ("other",), CALLED.via]]
+    offered = [len(toolbox.called_by(via).visible_tools((Tier.EDITOR,)).tools) for via in [(), ("other",), CALLED.via]]
     assert offered == [1, 1, 0]
     assert toolbox.called_by(CALLED.via).find("credit").authorize([Tier.EDITOR]).rule == "switch"

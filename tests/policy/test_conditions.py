@@ -152,7 +152,7 @@ def test_inside_agrees_with_both_systems(path):
 def shares(limit, args=None, caller=U1, name="refund", others=()):
     ruling = Policy([rule("*", limits=[{"max": 9, "per": "1m", **limit}]), *others]).ruling(operation(name=name))
     facts = Facts(args or {}, caller)
-    return None if ruling.judge(facts).effect == "deny" else ruling.shares(facts)
+    return None if ruling.judge(facts).effect == "deny" else ruling.reservations(facts)
 
 
 def counter(*args, **keywords):

@@ -208,7 +208,13 @@ def test_a_ceiling_never_widens(written, declared, role, ceiling):
 def test_the_order_of_rules_does_not_matter(orders, declared):
     def outcome(written):
         ruling, facts = Policy(written).ruling(operation(declared)), Facts({"cents": 9}, Caller())
-        return Policy(written).version, ruling, ruling.judge(facts), ruling.shares(facts), ruling.authorize(list(Tier))
+        return (
+            Policy(written).version,
+            ruling,
+            ruling.judge(facts),
+            ruling.reservations(facts),
+            ruling.authorize(list(Tier)),
+        )
 
     assert outcome(orders[0]) == outcome(orders[1])
 

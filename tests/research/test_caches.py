@@ -8,7 +8,7 @@ from sayso import Context, Result, Rule, Runtime, ToolError, tool
 from sayso.core.errors import ModelError
 from sayso.core.values import now
 from sayso.research import Check, Researcher
-from sayso.store import records
+from sayso.store.repositories import records
 from sayso.testing import call
 from tests.kit import scripted
 from tests.research.kit import GOOD, answer, finding, news

@@ -12,7 +12,7 @@ import pytest
 
 from sayso import Conflict, tool
 from sayso.core.shield import Stage
-from sayso.runtime import attempts
+from sayso.runtime.pipeline import attempts
 from sayso.testing import call
 from tests.kit import scripted, statuses
 from tests.runtime.test_side_effects import child, ledger_tool
@@ -54,7 +54,7 @@ def test_a_write_that_still_runs_cannot_be_said_not_to_have_happened(open_runtim
     runtime = open_runtime(tools=[pay])
     lost = runtime.call("pay", role="editor")
     if elsewhere:  # as another host sees it, which has only the store
-        monkeypatch.setattr(attempts.holders, "this_process", lambda: "another:1")
+        monkeypatch.setattr(attempts.leases, "this_process", lambda: "another:1")
     try:
         with pytest.raises(Conflict, match="still running"):
             runtime.resolve(lost.id, happened=False, by="dana")

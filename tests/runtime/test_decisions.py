@@ -20,8 +20,8 @@ from sayso import (
     Rule,
     tool,
 )
-from sayso.runtime import decisions
-from sayso.store import listings
+from sayso.runtime import approvals
+from sayso.store.repositories import listings
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import Shop, pass_time, scripted, statuses
@@ -120,7 +120,7 @@ async def test_expiry_goes_past_a_call_that_cannot_be_read(open_runtime, shop, m
     with runtime.store.db.transaction() as sql:
         sql.execute("UPDATE events SET data = 'damaged' WHERE run = ? AND type = 'requested'", (damaged.id,))
     pass_time(monkeypatch, 3601)
-    await decisions.expire(runtime.store)
+    await approvals.expire(runtime.store)
     assert statuses(runtime.get_run(sound.id)) == ["rejected"]
 
 

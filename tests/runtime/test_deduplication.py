@@ -14,8 +14,8 @@ from pydantic import BaseModel, Field
 
 from sayso import Agent, ConfigError, Conflict, Context, OutcomeUnknown, Rule, Runtime, ToolError, tool
 from sayso.runtime.replay import replay
-from sayso.store import writes
-from sayso.store.verify import verify
+from sayso.store.audit.verify import verify
+from sayso.store.repositories import writes
 from sayso.testing import call
 from tests.kit import scripted, statuses
 

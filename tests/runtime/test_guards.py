@@ -14,8 +14,8 @@ from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.events import CancelRequested
 from sayso.core.messages import ToolCall
 from sayso.core.shield import Stage
-from sayso.runtime import deduplication
-from sayso.store import writes
+from sayso.runtime.pipeline import deduplication
+from sayso.store.repositories import writes
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import kinds, pass_time, scripted, statuses, whole_log

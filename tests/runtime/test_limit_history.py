@@ -10,7 +10,7 @@ from sayso.core.threads import block
 from sayso.core.values import Caller
 from sayso.policy import Facts
 from sayso.runtime.replay import replay
-from sayso.store import recount
+from sayso.store.repositories import recount
 from sayso.testing import call
 from tests.kit import pass_time, scripted, statuses
 
@@ -136,7 +136,7 @@ def test_counts_of_format_1_go_to_their_owners_and_erased_ones_count_for_all(ope
     assert [send(50, "acme"), send(20, "globex", user="gone")] == ["ok", "ok"]
     runtime.erase("gone", by="admin")
     ruling = block(runtime.admin.atools()).find("pay").ruling
-    (share,) = ruling.shares(Facts({"cents": 1}, Caller(agent="support")))
+    (share,) = ruling.reservations(Facts({"cents": 1}, Caller(agent="support")))
 
     def as_in_format_1(sql):
         sql.execute("UPDATE shares SET counter = ?", (share.common_counter,))

@@ -10,7 +10,7 @@ import pytest
 from sayso import ConfigError, Context, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
-from sayso.runtime.scope import current_scope
+from sayso.runtime.pipeline.run_context import current_context
 from sayso.store import Change
 from sayso.testing import call
 from sayso.tools import operations_of
@@ -287,7 +287,7 @@ def test_a_clock_that_jumps_ahead_expires_no_approval(runtime, shop, monkeypatch
 
 async def test_a_run_is_the_current_one_only_while_its_tool_runs(open_runtime):
     await open_runtime(tools=[ending_in("Done", "read-only")]).acall("act")
-    assert current_scope.get(None) is None
+    assert current_context.get(None) is None
 
 
 def test_reconcile_is_not_asked_about_an_error_that_is_certain(open_runtime):

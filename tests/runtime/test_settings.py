@@ -12,8 +12,8 @@ import pytest
 from pydantic import SecretStr, field_validator
 
 from sayso import ConfigError, Context, NotFound, Result, Runtime, Settings, StoreError, ToolError, setting, tool
+from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
-from sayso.store.verify import verify
 from sayso.testing import call
 from tests.kit import scripted, statuses, whole_log
 
@@ -181,7 +181,9 @@ def test_a_rotation_keeps_the_data_and_the_old_seals(keyed):
 
 def test_a_rotation_that_is_cut_short_changes_nothing(keyed, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("sayso.store.seals.checkpoint", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr(
+            "sayso.store.audit.checkpoints.checkpoint", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
+        )
         keyed().store.rotate_key(by="dana")
     assert keyed().call("greet").status == "ok" and verify(keyed().store).ok
 

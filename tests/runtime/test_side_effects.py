@@ -214,7 +214,7 @@ def test_cancelling_a_paused_run_withdraws_its_approvals(open_runtime, shop):
 
 
 def test_a_locked_store_runs_no_tool(shop, monkeypatch):
-    monkeypatch.setattr("sayso.store.sqlite.LOCK_WAIT", 0.05)
+    monkeypatch.setattr("sayso.store.backends.sqlite.LOCK_WAIT", 0.05)
     with Runtime("locked.db", tools=[shop]) as runtime:
         runtime.call("get_order", {"order": "A"})
         other = sqlite3.connect("locked.db", isolation_level=None)
@@ -390,7 +390,7 @@ def test_an_attempt_that_did_not_happen_stays_so_after_an_approval(open_runtime,
 
 
 def test_a_store_that_fails_after_the_tool_ran_says_so(monkeypatch):
-    monkeypatch.setattr("sayso.store.sqlite.LOCK_WAIT", 0.05)
+    monkeypatch.setattr("sayso.store.backends.sqlite.LOCK_WAIT", 0.05)
     other = sqlite3.connect("locked.db", isolation_level=None, check_same_thread=False)
     with Runtime("locked.db", tools=[ledger_tool(lambda: other.execute("BEGIN IMMEDIATE"))]) as runtime:
         with pytest.raises(StoreError, match=r"local\.pay had been started: resume the run run_"):

@@ -12,7 +12,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from sayso import Conflict, Runtime, StoreError, ToolError, tool
 from sayso.core.status import CHANGES
-from sayso.store.verify import verify
+from sayso.store.audit.verify import verify
 
 OUTCOMES = {"ok": "ok", "refuses": "failed", "raises": "failed", "hangs": "unknown", "crashes": "running"}
 

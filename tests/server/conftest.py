@@ -24,11 +24,11 @@ def start_server(tmp_path):
 
 
 @pytest.fixture
-def site(start_server):
+def app_state(start_server):
     return start_server()
 
 
 @pytest.fixture
-def dana(site):
+def dana(app_state):
     """An admin's client."""
-    return site.acting(user="dana")
+    return app_state.acting(user="dana")

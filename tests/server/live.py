@@ -13,8 +13,8 @@ from dataclasses import dataclass
 import httpx
 
 from sayso.server.app import create_app
+from sayso.server.app_state import AppState
 from sayso.server.running import Server, address_of, listen
-from sayso.server.site import Site
 
 _numbers = itertools.count(1)
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and quicker to make than httpx's own
@@ -27,16 +27,16 @@ def bearer(token):
 @dataclass
 class Live:
     url: str
-    site: Site
+    app_state: AppState
     clients: ExitStack
 
     @property
     def project(self):
-        return self.site.project
+        return self.app_state.project
 
     @property
     def accounts(self):
-        return self.site.accounts
+        return self.app_state.accounts
 
     def token(self, name=None, **scope):
         """A new token's bearer. `scope` is `agent=`, `user=`, `any_user=` or `metrics=`."""
@@ -67,7 +67,7 @@ def serving(project):
             while not ready.wait(0.05):
                 assert thread.is_alive(), "the server did not start"
             with ExitStack() as clients:
-                yield Live(url, app.site, clients)
+                yield Live(url, app.app_state, clients)
         finally:
             server.should_exit = True
             thread.join(30)

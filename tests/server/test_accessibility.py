@@ -79,12 +79,12 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(browser, axe, tm
 
 
 def test_the_restore_notice_and_unset_secret_settings_have_none(browser, axe, start_server):  # noqa: F811
-    site = start_server(BANK)
-    lost = site.project.runtime.call("shop.find_order", {"order": "A1"}).run_id
+    app_state = start_server(BANK)
+    lost = app_state.project.runtime.call("shop.find_order", {"order": "A1"}).run_id
     for table, column in (("events", "run"), ("runs", "id")):
-        execute(site, f"DELETE FROM {table} WHERE {column} = ?", lost)
+        execute(app_state, f"DELETE FROM {table} WHERE {column} = ?", lost)
     for look in LOOKS:
-        with tab(browser, site.url, "dana", **look) as page:
+        with tab(browser, app_state.url, "dana", **look) as page:
             page.add_init_script(path=axe)
             page.goto("/secrets")
             expect(page.locator(".notice")).to_have_count(2)
@@ -96,7 +96,7 @@ def test_the_setup_page_has_none_and_the_check_can_fail(browser, axe, tmp_path):
         for look in LOOKS:
             with tab(browser, live.url, **look) as page:
                 page.add_init_script(path=axe)
-                assert page.goto(f"/setup?code={live.site.sessions.first_admin_code()}").status == 200
+                assert page.goto(f"/setup?code={live.app_state.sessions.first_admin_code()}").status == 200
                 assert page.evaluate(FINDINGS) == []
                 page.evaluate("document.querySelector('main').append(document.createElement('button'))")
                 assert page.evaluate(FINDINGS)[0].startswith("button-name")

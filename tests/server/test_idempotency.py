@@ -7,15 +7,15 @@ import pytest
 
 from sayso.core.values import now
 from sayso.server import idempotency
-from sayso.store import erasure
+from sayso.store.audit import erasure
 from tests.server.kit import PASSWORD, done, eventually, ok, reaches, refused, try_tool
 
 KEY = {"Idempotency-Key": "one"}
 BO = {"name": "bo", "password": PASSWORD}
 
 
-def test_every_action_documents_the_key(site):
-    for path, methods in ok(site.client().get("/openapi.json"))["paths"].items():
+def test_every_action_documents_the_key(app_state):
+    for path, methods in ok(app_state.client().get("/openapi.json"))["paths"].items():
         for method, operation in methods.items():
             headers = [each["name"] for each in operation.get("parameters", ()) if each["in"] == "header"]
             assert headers.count("idempotency-key") == (method != "get"), (method, path)
@@ -35,18 +35,18 @@ def test_repeats_get_the_first_answer_from_any_server(start_server):
     assert "bo" in [user["name"] for user in ok(one.get("/api/v1/users"))]
 
 
-def test_a_key_is_its_callers_own_and_a_refusal_frees_it(site, dana):
-    pending = try_tool(site.acting(user="omar"), "shop.refund", order="A1", cents=1)
+def test_a_key_is_its_callers_own_and_a_refusal_frees_it(app_state, dana):
+    pending = try_tool(app_state.acting(user="omar"), "shop.refund", order="A1", cents=1)
     approve = f"/api/v1/calls/{pending['id']}/approve"
     refused(dana.post(approve, json={"arguments": {"order": "A1"}}, headers=KEY), 422)
     assert ok(dana.post(approve, headers=KEY)) == ok(dana.post(approve, headers=KEY))
-    refused(site.acting(user="omar").post(approve, headers=KEY), 409)
-    assert eventually(lambda: done(site.project)) == ["refund A1 1 other"]
+    refused(app_state.acting(user="omar").post(approve, headers=KEY), 409)
+    assert eventually(lambda: done(app_state.project)) == ["refund A1 1 other"]
 
 
 @pytest.mark.parametrize("by_age", [False, True])
-def test_an_erasure_removes_the_answers_that_quote_its_runs(site, dana, by_age):
-    pending = try_tool(site.acting(user="omar"), "shop.refund", order="A1", cents=1)
+def test_an_erasure_removes_the_answers_that_quote_its_runs(app_state, dana, by_age):
+    pending = try_tool(app_state.acting(user="omar"), "shop.refund", order="A1", cents=1)
     denial = {"add": [{"source": "shop", "operation": "refund", "deny_when": "true"}]}
     quoting = {f"/api/v1/calls/{pending['id']}/reject": {}, "/api/v1/policy/replay": denial}
     for address, body in quoting.items():
@@ -54,40 +54,40 @@ def test_an_erasure_removes_the_answers_that_quote_its_runs(site, dana, by_age):
     ok(dana.post("/api/v1/users", json=BO, headers=KEY), 201)
     reaches(dana, pending["run_id"], "failed")
     if by_age:
-        erasure.apply_retention(site.site.store, now() + 1)
+        erasure.apply_retention(app_state.app_state.store, now() + 1)
     else:
-        site.project.runtime.erase("omar")
+        app_state.project.runtime.erase("omar")
     for address, body in quoting.items():
         assert "no longer kept" in refused(dana.post(address, json=body, headers=KEY), 409)
     ok(dana.post("/api/v1/users", json=BO, headers=KEY), 201)
 
 
-def test_a_repeat_is_known_after_the_stores_key_is_rotated(site, dana):
+def test_a_repeat_is_known_after_the_stores_key_is_rotated(app_state, dana):
     def send():
         return ok(dana.post("/api/v1/tools/shop.add_note/calls", json={"arguments": {"text": "Hi"}}, headers=KEY))
 
     first = send()
-    site.site.store.rotate_key("test")
+    app_state.app_state.store.rotate_key("test")
     assert send() == first
 
 
-def test_a_tokens_bearer_is_not_kept_for_a_repeat(site, dana):
+def test_a_tokens_bearer_is_not_kept_for_a_repeat(app_state, dana):
     body = {"name": "scraper", "metrics": True}
     ok(dana.post("/api/v1/tokens", json=body, headers=KEY), 201)
     assert "never shown again" in refused(dana.post("/api/v1/tokens", json=body, headers=KEY), 409)
-    store = site.site.store
+    store = app_state.app_state.store
     assert store.db.read(lambda sql: store.read_records(sql, "answer")) == {}
 
 
-def test_a_repeat_never_overtakes_a_first_request_that_hangs(site, dana, monkeypatch):
-    begun, release, add_user = threading.Event(), threading.Event(), site.accounts.add_user
+def test_a_repeat_never_overtakes_a_first_request_that_hangs(app_state, dana, monkeypatch):
+    begun, release, add_user = threading.Event(), threading.Event(), app_state.accounts.add_user
 
     def slowly(*args, **keys):
         begun.set()
         release.wait(20)
         return add_user(*args, **keys)
 
-    monkeypatch.setattr(site.accounts, "add_user", slowly)
+    monkeypatch.setattr(app_state.accounts, "add_user", slowly)
     monkeypatch.setattr(idempotency, "FIRST_REQUEST_WAIT_MS", 0)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(dana.post, "/api/v1/users", json=BO, headers=KEY)

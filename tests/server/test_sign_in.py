@@ -17,7 +17,7 @@ from tests.server.live import serving
 def test_one_link_from_any_server_makes_one_first_admin(tmp_path, location):
     folder = write_project(tmp_path / "shop")
     with load(folder, store=location) as a, load(folder, store=location) as b, serving(a) as one, serving(b) as two:
-        codes = [each.site.sessions.first_admin_code() for each in (one, two)]
+        codes = [each.app_state.sessions.first_admin_code() for each in (one, two)]
         assert "no admin yet" in one.client().get("/", follow_redirects=True).text
         ok(one.acting(agent="support").get("/api/v1/runs"))
 
@@ -31,7 +31,7 @@ def test_one_link_from_any_server_makes_one_first_admin(tmp_path, location):
         assert sorted(answer.status_code for answer in answers) == [303, 403]
         (admin,) = two.accounts.users()
         assert (admin.admin, admin.tier) == (True, "operator")
-        assert one.site.sessions.first_admin_code() is None
+        assert one.app_state.sessions.first_admin_code() is None
         assert one.client().get(f"/setup?code={codes[0]}").status_code == 403
 
 
@@ -51,14 +51,14 @@ def test_wrong_passwords_are_throttled_across_servers(start_server, location):
     assert "The name or the password is wrong" in attempt(1, name="nobody").text
 
 
-def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(site, dana):
+def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(app_state, dana):
     form = {"name": "RITA", "password": PASSWORD, "next": "/approvals"}
-    answer = site.client().post("/sign-in", data=form, headers={"X-Forwarded-Proto": "https"})
+    answer = app_state.client().post("/sign-in", data=form, headers={"X-Forwarded-Proto": "https"})
     assert answer.headers["Location"] == "/approvals"
     assert {"HttpOnly", "SameSite=lax", "Secure"} <= set(answer.headers["Set-Cookie"].split("; "))
-    assert site.client().get("/worklog?status=ok").headers["Location"] == "/sign-in?next=%2Fworklog%3Fstatus%3Dok"
+    assert app_state.client().get("/worklog?status=ok").headers["Location"] == "/sign-in?next=%2Fworklog%3Fstatus%3Dok"
 
-    laptop, phone = (sign_in(site.client(), "rita") for _ in range(2))
+    laptop, phone = (sign_in(app_state.client(), "rita") for _ in range(2))
     change = {"current": PASSWORD, "new": "another long one"}
     for forged in ("", phone.headers["X-CSRF-Token"]):
         assert "Reload" in refused(
@@ -75,14 +75,14 @@ def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(site,
     phone.cookies = copied
     refused(phone.get("/api/v1/me"), 401)
 
-    own = site.acting(user="rita")
+    own = app_state.acting(user="rita")
     ok(dana.delete("/api/v1/users/rita"))
     ok(dana.post("/api/v1/users", json={"name": "rita", "password": change["new"]}), 201)
     refused(laptop.get("/api/v1/me"), 401)
     refused(own.get("/api/v1/me"), 401)
 
 
-def test_users_are_checked_and_the_last_admin_stays(site, dana):
+def test_users_are_checked_and_the_last_admin_stays(app_state, dana):
     new = {"name": " Zoë@Example.com ", "password": PASSWORD, "agents": ["support"]}
     assert ok(dana.post("/api/v1/users", json=new), 201)["name"] == "zoë@example.com"
     refused(dana.post("/api/v1/users", json=new), 409)
@@ -93,7 +93,7 @@ def test_users_are_checked_and_the_last_admin_stays(site, dana):
     ok(dana.patch("/api/v1/users/omar", json={"admin": True}))
     ok(dana.patch("/api/v1/users/dana", json={"admin": False}))
     refused(dana.get("/api/v1/users"), 403)
-    assert "argon2" not in whole_log(site.project.runtime)
+    assert "argon2" not in whole_log(app_state.project.runtime)
 
 
 def test_a_token_is_shown_once_stored_hashed_and_revoked_everywhere(start_server, location):
@@ -102,7 +102,7 @@ def test_a_token_is_shown_once_stored_hashed_and_revoked_everywhere(start_server
     made = ok(dana.post("/api/v1/tokens", json={"name": "shop", "agent": "support"}), 201)
     secret, client = made["token"][-43:], two.client(made["token"])
     assert ok(client.get("/api/v1/me"))["token"]["agent"] == "support"
-    records = one.site.store.db.read(lambda sql: sql.execute("SELECT name, value FROM records").fetchall())
+    records = one.app_state.store.db.read(lambda sql: sql.execute("SELECT name, value FROM records").fetchall())
     assert secret not in f"{records} {whole_log(one.project.runtime)} {dana.get('/api/v1/tokens').text}"
     refused(two.client(made["token"][:-43] + "A" * 43).get("/api/v1/me"), 401)
     refused(dana.post("/api/v1/tokens", json={"name": "shop", "metrics": True}), 409)

@@ -35,25 +35,25 @@ def statement(settings: Bank) -> str:
 
 
 def test_a_required_secret_setting_is_listed_until_every_agent_that_needs_it_has_it(start_server):
-    site = start_server(BANK)
-    admin, dana = site.project.runtime.admin, sign_in(site.client(), "dana")
+    app_state = start_server(BANK)
+    admin, dana = app_state.project.runtime.admin, sign_in(app_state.client(), "dana")
 
     def missing_for(*agents):
         return [UnsetSecret("Bank key", ["bank.balance", "bank.statement"], set(agents))]
 
-    assert block(unset_secrets(site.site)) == missing_for("teller")
+    assert block(unset_secrets(app_state.app_state)) == missing_for("teller")
     page = dana.get("/secrets").text
     assert "1 secret is needed and not set" in page
     assert 'href="/tools/bank.balance#settings"' in page
 
     admin.set_setting("bank.balance", "key", "the branch's key", owner="branch", by="dana")
-    assert block(unset_secrets(site.site)) == []
+    assert block(unset_secrets(app_state.app_state)) == []
     admin.switch("support", "bank.statement", True, by="dana")
-    assert block(unset_secrets(site.site)) == missing_for("support")
+    assert block(unset_secrets(app_state.app_state)) == missing_for("support")
     admin.set_setting("bank.balance", "key", "everyone's key", by="dana")
     assert "needed and not set" not in dana.get("/secrets").text
 
 
 def test_it_is_listed_while_no_agent_has_its_tools(start_server):
-    site = start_server(BANK.partition("[agents")[0])
-    assert [(each.label, each.agents) for each in block(unset_secrets(site.site))] == [("Bank key", set())]
+    app_state = start_server(BANK.partition("[agents")[0])
+    assert [(each.label, each.agents) for each in block(unset_secrets(app_state.app_state))] == [("Bank key", set())]

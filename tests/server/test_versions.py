@@ -13,10 +13,10 @@ def settings_of(client, address=REFUND, **level):
     return {each["key"]: each for each in ok(client.get(address, params=level))}
 
 
-def test_a_user(site, dana):
+def test_a_user(app_state, dana):
     read = ok(dana.patch("/api/v1/users/omar", json={"admin": True}))
     assert read in ok(dana.get("/api/v1/users"))
-    site.accounts.change_user("omar", admin=False, by="test")
+    app_state.accounts.change_user("omar", admin=False, by="test")
     stale = {"admin": True, "password": "a new password"}
     assert "Someone changed" in refused(dana.patch("/api/v1/users/omar", json=stale, headers=based_on(read)), 412)
     refused(dana.delete("/api/v1/users/omar", headers=based_on(read)), 412)
@@ -24,12 +24,12 @@ def test_a_user(site, dana):
     assert not ok(dana.patch("/api/v1/users/omar", json={"password": PASSWORD}, headers=based_on(read)))["admin"]
 
 
-def test_an_agent(site, dana):
+def test_an_agent(app_state, dana):
     read = ok(dana.post("/api/v1/agents", json={"name": "temp", "role": "operator", "owner": "care"}))
     changed = ok(dana.patch("/api/v1/agents/temp", json={"role": "reader"}, headers=based_on(read)))
     for method in ("PATCH", "PUT", "DELETE"):
         refused(dana.request(method, "/api/v1/agents/temp", json={"role": "operator"}, headers=based_on(read)), 412)
-    assert (changed["owner"], site.project.agents["temp"].role) == ("care", "reader")
+    assert (changed["owner"], app_state.project.agents["temp"].role) == ("care", "reader")
     assert ok(dana.patch("/api/v1/agents/temp", json={"owner": None}, headers=based_on(changed)))["owner"] is None
 
 
@@ -45,7 +45,7 @@ def test_settings(dana):
     assert "cannot be empty" in refused(dana.patch(REFUND, json={"values": {"currency": None}}), 422)
 
 
-def test_a_secret(site, dana):
+def test_a_secret(app_state, dana):
     def put(value, headers):
         return dana.put("/api/v1/secrets/crm", json={"value": value}, headers=headers)
 
@@ -55,10 +55,12 @@ def test_a_secret(site, dana):
     ok(put("the third", based_on(read)))
     refused(put("the fourth", based_on(read)), 412)
     refused(dana.delete("/api/v1/secrets/crm", headers=based_on(read)), 412)
-    assert site.site.store.db.read(site.site.runtime.catalog.read_config).secrets == {"crm": "the third"}
+    assert app_state.app_state.store.db.read(app_state.app_state.runtime.catalog.read_config).secrets == {
+        "crm": "the third"
+    }
 
 
-def test_the_mask_is_never_saved_over_a_value(site, dana):
+def test_the_mask_is_never_saved_over_a_value(app_state, dana):
     vouchers = "/api/v1/tools/shop.send_voucher/settings"
     ok(dana.patch(vouchers, json={"values": {"greeting": "Use code SPRING-77"}}))
     ok(dana.post("/api/v1/agents", json={"name": "temp", "instructions": "Offer SPRING-77."}))
@@ -71,10 +73,10 @@ def test_the_mask_is_never_saved_over_a_value(site, dana):
     ):
         assert "stands for a hidden value" in refused(answer, 422)
     ok(dana.patch("/api/v1/agents/temp", json={"description": "Never says [secret]."}))
-    assert site.project.agents["temp"].instructions == "Offer SPRING-77."
+    assert app_state.project.agents["temp"].instructions == "Offer SPRING-77."
 
 
-def test_a_setting_names_those_whom_a_change_does_not_reach(site, dana):
+def test_a_setting_names_those_whom_a_change_does_not_reach(app_state, dana):
     for level in ({}, {"agent": "support"}, {"agent": "analyst"}):
         ok(dana.patch(REFUND, params=level, json={"values": {"api_key": "the old key"}}))
 
@@ -86,7 +88,7 @@ def test_a_setting_names_those_whom_a_change_does_not_reach(site, dana):
     assert "the agent support</a>" in dana.get("/tools/shop.refund").text
 
 
-def test_an_agents_tools_have_its_own_settings(site, dana):
+def test_an_agents_tools_have_its_own_settings(app_state, dana):
     for level, currency in (({}, "USD"), ({"agent": "support"}, "NOK")):
         ok(dana.patch(REFUND, params=level, json={"values": {"currency": currency}}))
     page = dana.get("/agents/support/tools").text
@@ -95,19 +97,19 @@ def test_an_agents_tools_have_its_own_settings(site, dana):
 
 
 def test_needed_secrets_are_listed_with_what_needs_them(start_server):
-    site = start_server('[agents.own]\nmodel = "openai:gpt-mini"\napi_key = { secret = "model_key" }')
-    admin = site.project.runtime.admin
+    app_state = start_server('[agents.own]\nmodel = "openai:gpt-mini"\napi_key = { secret = "model_key" }')
+    admin = app_state.project.runtime.admin
     admin.set_setting("shop.refund", "api_key", {"secret": "payments"}, agent="support")
     admin.set_secret("model_key", "a key for the model")
-    found = ok(site.acting(user="dana").get("/api/v1/secret-status"))
+    found = ok(app_state.acting(user="dana").get("/api/v1/secret-status"))
     assert [(each["name"], bool(each["version"]), each["used_by"]) for each in found] == [
         ("payments", False, ["the setting api_key of shop, for the agent support"]),
         ("model_key", True, ["agents.own.api_key in sayso.toml"]),
     ]
 
 
-def test_a_new_password_ends_a_lockout(site, dana):
-    client = site.client()
+def test_a_new_password_ends_a_lockout(app_state, dana):
+    client = app_state.client()
     statuses = [client.post("/sign-in", data={"name": "omar", "password": "wrong"}).status_code for _ in range(6)]
     assert statuses[-1] == 429
     ok(dana.patch("/api/v1/users/omar", json={"password": "a new password"}))

@@ -22,8 +22,8 @@ import aiohttp
 
 from sayso import load
 from sayso.core.errors import Conflict, StoreError
+from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
-from sayso.store.verify import verify
 from tests.postgres import Cluster, free_port
 from tests.workers import shop
 

@@ -12,8 +12,8 @@ from contextlib import suppress
 from sayso import Agent, Conflict, Rule, Runtime
 from sayso.core.messages import Reply, ToolMessage, UserMessage
 from sayso.core.threads import block
-from sayso.server.gateway.desk import Desk, Request
-from sayso.server.gateway.matching import Client
+from sayso.server.gateway.deduplication import Client
+from sayso.server.gateway.dispatcher import CallDispatcher, Request
 from sayso.testing import call
 from tests.soak.ledger import Ledger
 
@@ -73,7 +73,7 @@ class Worker:
         self.agent = Agent(
             Stubborn(), name="clerk", tools=[self.ledger], role="operator", runtime=self.runtime, max_steps=200
         )
-        self.desk = Desk(self.runtime)
+        self.desk = CallDispatcher(self.runtime)
 
     def advance(self, job):
         """Takes the job a step further. True if it is finished, and all its calls are settled."""

@@ -18,9 +18,9 @@ from collections import Counter
 from pathlib import Path
 
 from sayso.core.values import run_id_of
-from sayso.server.gateway import desk
+from sayso.server.gateway import dispatcher
+from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
-from sayso.store.verify import verify
 from tests.soak.jobs import KINDS, Worker, plan_of
 
 AT_ONCE = 3
@@ -49,7 +49,7 @@ def victim(folder):
 
 def soak(folder, kills, seed):
     """Returns the figures. Raises AssertionError at the first broken promise."""
-    desk.WAIT_SECONDS = desk.FIRST_CLAIM_MS = 0  # no process here lives long enough to wait
+    dispatcher.WAIT_SECONDS = dispatcher.FIRST_CLAIM_MS = 0  # no process here lives long enough to wait
     for name in ("ledger", "open", "answered"):
         (folder / name).mkdir()
     jobs = (f"{kind}-{number}" for number, kind in enumerate(itertools.cycle(KINDS)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from sayso import Agent, Rule
-from sayso.core.threads import at_home, block
+from sayso.core.threads import block, run_on_background_loop
 from sayso.runtime import removal
 from sayso.sources import McpSource
 from tests.sources.servers import odd
@@ -134,6 +134,6 @@ def test_the_sweep_closes_an_erased_users_session_though_it_is_not_idle_yet(brow
     runtime = browsing()
     ada, bob = process_of(runtime, user="ada"), process_of(runtime, user="bob")
     erase(runtime)
-    block(at_home(runtime.catalog.sources["browser"]._pool._close_idle()))
+    block(run_on_background_loop(runtime.catalog.sources["browser"]._pool._close_idle()))
     block(until(lambda: not alive([ada])))
     assert process_of(runtime, user="bob") == bob

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from sayso import Agent, Context, OutcomeUnknown, Rule, Runtime, tool
 from sayso.core.threads import block
-from sayso.server.gateway import desk
-from sayso.server.gateway.matching import Client
+from sayso.server.gateway import dispatcher
+from sayso.server.gateway.deduplication import Client
 from sayso.store.keys import Key
 from sayso.store.migrations import MIGRATIONS
 from sayso.testing import ScriptedModel, call
@@ -89,8 +89,8 @@ class Office:
 
     def gateway(self, token, user, tool, fault=None, **arguments):
         self.bank.fault = fault
-        request = desk.Request(Client(self.agents[None], token, "a client", user), tool, arguments)
-        return block(desk.Desk(self.runtime).call(request)).call
+        request = dispatcher.Request(Client(self.agents[None], token, "a client", user), tool, arguments)
+        return block(dispatcher.CallDispatcher(self.runtime).call(request)).call
 
 
 def make(location):
@@ -98,7 +98,7 @@ def make(location):
     if not (pid := os.fork()):
         Office(location).chat("acme", "running", "c", call("pay", cents=40), fault="killed")
     assert os.waitpid(pid, 0)[1] == signal.SIGKILL
-    desk.WAIT_SECONDS, office = 0, Office(location)
+    dispatcher.WAIT_SECONDS, office = 0, Office(location)
     with office.runtime as runtime:
         office.chat("acme", "reader", "c", prompt="First at acme")
         office.chat("globex", "reader", "c", prompt="First at globex")

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from sayso import Conflict, Limits, Rule
-from sayso.store import clock
+from sayso.store.repositories import clock
 from tests.kit import pass_time
 
 MINUTE, DAY = 60, 86400
@@ -19,7 +19,7 @@ def set_clock(monkeypatch):
     return lambda seconds: monkeypatch.setattr(time, "time_ns", lambda: real() + seconds * 10**9)
 
 
-class Site:
+class AppState:
     """A store with one of each thing that time removes."""
 
     def __init__(self, open_runtime, shop):
@@ -54,7 +54,7 @@ EVERYTHING = {"content", "approval", "record", "share"}
 
 @pytest.fixture
 def site(open_runtime, shop):
-    return Site(open_runtime, shop)
+    return AppState(open_runtime, shop)
 
 
 def test_ticks_of_a_clock_that_is_a_year_ahead_remove_nothing(site, set_clock):

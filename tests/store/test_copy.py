@@ -10,9 +10,9 @@ import pytest
 from sayso import Runtime, tool
 from sayso.cli import execute
 from sayso.core.errors import ConfigError, Conflict, StoreError
+from sayso.store.audit.verify import verify
 from sayso.store.copy import copy
 from sayso.store.keys import Key
-from sayso.store.verify import verify
 from sayso.testing import call
 from tests.kit import scripted
 from tests.postgres import PASSWORD

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from sayso import Conflict, StoreError
-from sayso.core.events import Decided, Ended, Noted, Requested, RunMoved, Started
+from sayso.core.events import Decided, Ended, Noted, Requested, RunStatusChanged, Started
 from sayso.core.status import CallStatus, Decision, RunStatus
-from sayso.store import worklog
-from sayso.store.verify import verify
+from sayso.store.audit.verify import verify
+from sayso.store.repositories import worklog
 from tests.kit import whole_log
 
 
@@ -45,7 +45,7 @@ async def test_an_illegal_event_is_refused_and_never_stored(waiting, make):
 async def test_a_run_that_has_ended_stays_so(runtime):
     journal = await runtime.store.open((await runtime.acall("nothing")).run_id)
     with pytest.raises(StoreError, match="cannot go from"):
-        journal.add(RunMoved(status=RunStatus.RUNNING))
+        journal.add(RunStatusChanged(status=RunStatus.RUNNING))
 
 
 @pytest.mark.parametrize("together", [True, False])

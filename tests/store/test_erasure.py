@@ -7,8 +7,8 @@ from threading import Event
 import pytest
 
 from sayso import StoreError
-from sayso.store import erasure
-from sayso.store.export import export
+from sayso.store.audit import erasure
+from sayso.store.audit.export import export
 from tests.kit import whole_log
 
 

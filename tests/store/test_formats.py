@@ -12,9 +12,9 @@ import pytest
 from pydantic import SecretStr
 
 from sayso import Agent, Limits, Rule, Runtime, Settings, tool
+from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
 from sayso.store.migrations import MIGRATIONS
-from sayso.store.verify import verify
 from sayso.testing import ScriptedModel, call
 
 FORMATS = Path(__file__).parent / "formats"

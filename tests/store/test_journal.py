@@ -8,20 +8,21 @@ import pytest
 from sayso import Conflict, StoreError
 from sayso.core.conversation import Conversation
 from sayso.core.events import (
-    Asked,
     CancelRequested,
     Decided,
     Ended,
-    Marked,
     Noted,
     Requested,
-    RunMoved,
     RunStarted,
+    RunStatusChanged,
     Started,
+    Tainted,
+    WaitStarted,
 )
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import call_id
-from sayso.store import conversations, holders, worklog
+from sayso.store import leases
+from sayso.store.repositories import conversations, worklog
 from tests.kit import kinds, pass_time
 
 ENDS = "ok failed invalid denied blocked limited rejected cancelled"
@@ -38,9 +39,9 @@ def moving(call, status):
     special = {
         "queued": Decided(status=CallStatus.QUEUED),
         "running": Started(),
-        "pending": Asked(waits_for=Wait.AGENT),
+        "pending": WaitStarted(waits_for=Wait.AGENT),
     }
-    return special.get(status, Ended(status=CallStatus(status))).but(call=call, tool="local.pay")
+    return special.get(status, Ended(status=CallStatus(status))).replace(call=call, tool="local.pay")
 
 
 async def with_call(store, status="queued", **start):
@@ -76,11 +77,11 @@ async def test_an_illegal_change_of_status_is_refused_before_it_is_stored(store,
 
 async def test_an_event_needs_its_call_and_a_run_ends_once(store):
     journal, call = await with_call(store, "ok")
-    journal.add(RunMoved(status=RunStatus.COMPLETED))
+    journal.add(RunStatusChanged(status=RunStatus.COMPLETED))
     for event, why in [
         (Requested(call=call), "requested already"),
         (moving(call_id(journal.state.id, 2), "running"), "has no call"),
-        (RunMoved(status=RunStatus.RUNNING), "cannot go from completed to running"),
+        (RunStatusChanged(status=RunStatus.RUNNING), "cannot go from completed to running"),
     ]:
         with pytest.raises(StoreError, match=why):
             journal.add(event)
@@ -127,7 +128,7 @@ async def test_a_journal_that_is_ahead_of_the_store_stores_no_more_and_gives_up_
     for _ in range(2):
         with pytest.raises(Conflict, match="just decided"):
             await holder.commit()
-    assert (store.owned, holder.holder in holders.held) == ({}, False)
+    assert (store.owned, holder.holder in leases.held) == ({}, False)
     assert (await store.claim(holder.state.id)).state.calls[call].status == "rejected"
 
 
@@ -175,7 +176,7 @@ async def test_a_commit_with_nothing_to_store_leaves_the_store_alone(store):
 async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided(store, status, retry_ms, due):
     journal, call = await with_call(store, "pending", background=True)
     run, due_runs = journal.state.id, partial(store.db.read, partial(worklog.due, limit=5))
-    journal.add(RunMoved(status=RunStatus(status)))
+    journal.add(RunStatusChanged(status=RunStatus(status)))
     await journal.commit(release=True, retry_ms=retry_ms)
     assert (due_runs(), store.owned) == ([run] if due else [], {})
     outsider = await store.open(run)
@@ -188,7 +189,7 @@ async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided
 @pytest.mark.parametrize(("inherited", "seen"), [(False, "a page"), (True, None)])
 async def test_a_conversation_is_tainted_only_by_what_the_run_itself_read(store, inherited, seen):
     journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
-    journal.add(Marked(untrusted="a page", inherited=inherited))
+    journal.add(Tainted(untrusted="a page", inherited=inherited))
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == seen
 
@@ -202,7 +203,7 @@ async def test_a_commit_reads_the_configurations_revision(runtime, store):
 
 async def test_a_run_that_is_given_up_with_a_retry_is_due_after_it(store, monkeypatch):
     journal, _ = await with_call(store, background=True)
-    journal.add(RunMoved(status=RunStatus.PAUSED))
+    journal.add(RunStatusChanged(status=RunStatus.PAUSED))
     await journal.commit(release=True, retry_ms=60_000)
     pass_time(monkeypatch, 61)
     assert store.db.read(partial(worklog.due, limit=5)) == [journal.state.id]
@@ -218,7 +219,7 @@ async def test_a_proposal_that_is_refused_leaves_the_call_open_to_the_next(store
 
 async def test_a_commit_wakes_whoever_watches_the_run(store, monkeypatch):
     (journal, _), told = await with_call(store), []
-    monkeypatch.setattr(store.news, "tell", told.append)
+    monkeypatch.setattr(store.notifier, "tell", told.append)
     await journal.propose(Noted())
     assert journal.state.id in told
 
@@ -232,7 +233,7 @@ async def test_a_lease_holders_own_events_do_not_make_its_run_due(store):
 async def test_each_untrusted_result_taints_its_conversation(store):
     journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
     call = call_id(journal.state.id, 1)
-    for event in (Requested(call=call), moving(call, "ok").but(untrusted="a page")):
+    for event in (Requested(call=call), moving(call, "ok").replace(untrusted="a page")):
         journal.add(event)
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == "a page"

@@ -3,7 +3,7 @@
 import pytest
 
 from sayso import ConfigError, tool
-from sayso.store.tool_names import NO_SUCH_TOOL
+from sayso.store.repositories.tool_names import NO_SUCH_TOOL
 from tests.kit import scripted
 
 

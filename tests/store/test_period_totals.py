@@ -17,9 +17,9 @@ from sayso.core.events import Ended, Requested, RunStarted, Started
 from sayso.core.status import CallStatus
 from sayso.core.threads import block
 from sayso.core.values import call_id, moment, now
-from sayso.store import period_totals
-from sayso.store.countable import HOUR_MS
-from sayso.store.tool_names import counted_as
+from sayso.store.repositories import period_totals
+from sayso.store.repositories.countable import HOUR_MS
+from sayso.store.repositories.tool_names import counted_as
 from sayso.testing import call
 from tests.kit import scripted
 from tests.store.test_formats import FORMATS, KEY

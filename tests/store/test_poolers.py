@@ -9,8 +9,9 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 
 from sayso import Runtime, StoreError, tool
-from sayso.store import Store, poolers
-from sayso.store.locations import driver_for
+from sayso.store import Store
+from sayso.store.backends import poolers
+from sayso.store.backends.locations import driver_for
 from tests.postgres import PASSWORD, free_port
 
 psycopg = pytest.importorskip("psycopg", reason="the postgres extra is not installed")
@@ -76,7 +77,7 @@ def test_a_setting_that_another_client_leaves_behind_weakens_no_commit(
     pooled, postgres_cluster, postgres_url, monkeypatch, default, expected
 ):
     """As when the pooler's mode is changed under a process that has passed the check."""
-    monkeypatch.setattr("sayso.store.postgres.require_own_session", lambda *_: None)
+    monkeypatch.setattr("sayso.store.backends.postgres.require_own_session", lambda *_: None)
     with postgres_cluster.connect() as admin:
         admin.execute(f"ALTER DATABASE {postgres_url.rpartition('/')[2]} SET synchronous_commit = {default}")
     url = pooled(pool_mode="transaction")

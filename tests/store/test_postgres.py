@@ -16,8 +16,8 @@ from hypothesis import strategies as st
 from sayso import Runtime, tool
 from sayso.core.errors import ConfigError, StoreError
 from sayso.store import Store, migrations
-from sayso.store.locations import driver_for
-from sayso.store.verify import verify
+from sayso.store.audit.verify import verify
+from sayso.store.backends.locations import driver_for
 from tests.postgres import PASSWORD, free_port
 
 pytestmark = pytest.mark.slow
@@ -176,7 +176,7 @@ def test_a_frozen_writer_loses_the_lock_and_its_write(store, url):
     program = """
 import os, signal, sys
 from sayso.store import Store, migrations
-from sayso.store.locations import driver_for
+from sayso.store.backends.locations import driver_for
 with Store(driver_for(sys.argv[1])).db.transaction() as sql:
     migrations.write_meta(sql, "writer", "frozen")
     migrations.read_meta(sql, "writer")
@@ -211,7 +211,7 @@ def test_a_call_keeps_its_outcome_through_a_restart(url, cluster):
 
 
 def test_a_server_that_stays_away_is_an_error(store, cluster, monkeypatch):
-    monkeypatch.setattr("sayso.store.postgres_pool.RESTART_WAIT", 0.2)
+    monkeypatch.setattr("sayso.store.backends.postgres_pool.RESTART_WAIT", 0.2)
     store.db.read(store.key)
     cluster.stop()
     try:
@@ -229,14 +229,14 @@ async def test_news_and_text_reach_another_process_also_after_a_restart(store, u
         await asyncio.wait_for(watch._changed.wait(), 30)  # `wait` would return without news too
         watch._changed.clear()
 
-    with closing(Store(driver_for(url))) as other, store.news.watch("run_1") as watch:
+    with closing(Store(driver_for(url))) as other, store.notifier.watch("run_1") as watch:
         await woken(watch)  # as it begins to listen
         cluster.restart()
         await woken(watch)  # and again
         await other.db.awrite(lambda sql: other.touch(sql, "run_1"))
         await woken(watch)
-        with store.news.hear("run_1", heard.put_nowait):
-            other.db.read(lambda sql: other.news.broadcast(sql, {"run_2": ["not mine"], "run_1": list(text)}))
+        with store.notifier.hear("run_1", heard.put_nowait):
+            other.db.read(lambda sql: other.notifier.broadcast(sql, {"run_2": ["not mine"], "run_1": list(text)}))
             got = ""
             while len(got) < len(text):
                 got += await asyncio.wait_for(heard.get(), 30)

@@ -4,8 +4,8 @@ import pytest
 
 from sayso import Agent
 from sayso.runtime import removal
-from sayso.server.accounts import Accounts, User
-from sayso.store import removals
+from sayso.services.accounts import Accounts, User
+from sayso.store.repositories import removals
 from sayso.testing import ScriptedModel
 
 

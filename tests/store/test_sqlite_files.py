@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from sayso import Runtime, StoreError
-from sayso.store import sqlite_files, sqlite_locks
+from sayso.store.audit.verify import verify
+from sayso.store.backends import sqlite_files, sqlite_locks
 from sayso.store.migrations import read_meta, write_meta
-from sayso.store.verify import verify
 
 STORE = "data/store.db"
 
@@ -40,7 +40,8 @@ def read_folder():
 def elsewhere(code):
     """Runs code in another process, which has the store as `store`. Returns the error, if there is one."""
     start = (
-        "from sayso.store import Store, sqlite; from sayso.store.locations import driver_for\n"
+        "from sayso.store import Store; from sayso.store.backends import sqlite\n"
+        "from sayso.store.backends.locations import driver_for\n"
         f"from sayso.store.migrations import write_meta; sqlite.LOCK_WAIT = 0.2; store = Store(driver_for({STORE!r}))\n"
     )
     return subprocess.run([sys.executable, "-c", start + code], capture_output=True, text=True).stderr
@@ -160,7 +161,7 @@ def test_no_tool_runs_once_the_keeper_was_killed(shop, monkeypatch):
 
 def test_the_connection_for_windows_records_and_erases(shop, monkeypatch):
     """It relies on SQLite's own locks, so this part of it can be tried on any system."""
-    monkeypatch.setattr("sayso.store.sqlite.CONNECTION", sqlite_locks.Connection)
+    monkeypatch.setattr("sayso.store.backends.sqlite.CONNECTION", sqlite_locks.Connection)
     with Runtime(STORE, tools=[shop]) as runtime:
         runtime.call("add_note", {"text": "DIAGNOSIS"}, role="editor", user="ann")
         assert runtime.erase("ann") == 1 and verify(runtime.store).ok

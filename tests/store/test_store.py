@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from sayso import ConfigError, NotFound, Runtime, StoreError
-from sayso.store import tallies
+from sayso.store.audit.verify import verify
 from sayso.store.migrations import MIGRATIONS, write_meta
-from sayso.store.verify import verify
+from sayso.store.repositories import usage_stats
 from sayso.testing import call
 from tests.kit import scripted
 
@@ -125,7 +125,7 @@ def test_runs_by_status_time_and_kind(busy):
 def test_totals_are_the_same_before_and_after_sealing(busy):
     def totals():
         found = {}
-        for tally in busy.store.db.read(tallies.since):
+        for tally in busy.store.db.read(usage_stats.since):
             found[tally.name, tally.measure] = found.get((tally.name, tally.measure), 0) + tally.count
         return found
 

@@ -13,11 +13,11 @@ import pytest
 
 from sayso import Rule
 from sayso.core.messages import UserMessage
-from sayso.server.gateway import desk
-from sayso.server.gateway.marks import reset_mark, untrusted_mark
-from sayso.store.locations import driver_for
+from sayso.server.gateway import dispatcher
+from sayso.server.gateway.taint import reset_mark, untrusted_mark
+from sayso.store.audit.verify import verify
+from sayso.store.backends.locations import driver_for
 from sayso.store.migrations import MIGRATIONS
-from sayso.store.verify import verify
 from sayso.testing import call
 from tests.store.released_store import FILE, KEY, Office
 
@@ -47,7 +47,7 @@ def office(location, monkeypatch):
             copy_to_postgres(old, location)
     clock, offset = time.time_ns, (stopped_at + 60_000) * 10**6 - time.time_ns()
     monkeypatch.setattr(time, "time_ns", lambda: clock() + offset)
-    monkeypatch.setattr(desk, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 0)
     monkeypatch.setenv("SAYSO_KEY", KEY.text)
     office = Office(location)
     with office.runtime as runtime:

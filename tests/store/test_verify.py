@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from sayso import ConfigError, Runtime, StoreError
-from sayso.store.entries import digest_of, link
-from sayso.store.export import export, public_keys, verify_export
+from sayso.store.audit.entries import digest_of, link
+from sayso.store.audit.export import export, public_keys, verify_export
+from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
-from sayso.store.verify import verify
 from sayso.testing import call
 from tests.kit import pass_time, scripted, statuses, whole_log
 

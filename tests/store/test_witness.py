@@ -16,10 +16,10 @@ import pytest
 
 from sayso import Conflict, Context, Runtime, StoreError, tool
 from sayso.core.errors import ModelUnavailable, Question
-from sayso.store.export import export, public_keys, verify_export
+from sayso.store.audit.export import export, public_keys, verify_export
+from sayso.store.audit.verify import verify
+from sayso.store.audit.witness_file import Sighting, sightings
 from sayso.store.keys import Key
-from sayso.store.verify import verify
-from sayso.store.witness_file import Sighting, sightings
 from sayso.testing import call
 from tests.kit import ROOT, scripted
 from tests.postgres import binaries

@@ -4,11 +4,12 @@ import pytest
 
 from sayso.core.calls import CallState
 from sayso.core.conversation import ModelTurn
-from sayso.core.events import Asked, Decided, Ended, Requested, RunStarted, Started
+from sayso.core.events import Decided, Ended, Requested, RunStarted, Started, WaitStarted
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import call_id
-from sayso.store import holders, writes
-from sayso.store.writes import EarlierWrites, Write
+from sayso.store import leases
+from sayso.store.repositories import writes
+from sayso.store.repositories.writes import EarlierWrites, Write
 
 RUN = "run_" + "0" * 23
 FIRST, SECOND, THIRD = (call_id(RUN, number) for number in (1, 2, 3))
@@ -29,7 +30,7 @@ def record(sql, begun, *events):
     call = CallState.of(Requested(call=begun.call))
     call.apply(Started(call=begun.call))
     for event in events:
-        writes.follow(sql, call, event.but(call=begun.call))
+        writes.follow(sql, call, event.replace(call=begun.call))
 
 
 @pytest.fixture
@@ -38,10 +39,10 @@ async def sql(runtime):
     journal = runtime.store.start(RunStarted(), run_id=RUN)
     await journal.commit()
     journal.drop()
-    holders.held.add(journal.holder)  # it is alive, but renews no lease behind the test's back
+    leases.held.add(journal.holder)  # it is alive, but renews no lease behind the test's back
     with runtime.store.db.transaction() as sql:
         yield sql
-    holders.held.discard(journal.holder)
+    leases.held.discard(journal.holder)
 
 
 @pytest.mark.parametrize(
@@ -50,11 +51,11 @@ async def sql(runtime):
         ([OK], REPEAT, NOTHING, NOTHING),
         ([UNKNOWN], EQUAL, OTHER, EQUAL),
         ([UNCERTAIN], EQUAL, OTHER, EQUAL),
-        ([UNCERTAIN.but(reported=True)], EQUAL, NOTHING, EQUAL),
-        ([Asked()], EQUAL, NOTHING, NOTHING),
-        ([Asked(), Decided(status=CallStatus.QUEUED)], EQUAL, NOTHING, NOTHING),
-        ([Asked(), DENIED], NOTHING, NOTHING, NOTHING),
-        ([UNKNOWN, Asked()], EQUAL, OTHER, EQUAL),
+        ([UNCERTAIN.replace(reported=True)], EQUAL, NOTHING, EQUAL),
+        ([WaitStarted()], EQUAL, NOTHING, NOTHING),
+        ([WaitStarted(), Decided(status=CallStatus.QUEUED)], EQUAL, NOTHING, NOTHING),
+        ([WaitStarted(), DENIED], NOTHING, NOTHING, NOTHING),
+        ([UNKNOWN, WaitStarted()], EQUAL, OTHER, EQUAL),
         ([UNKNOWN, DENIED], EQUAL, OTHER, EQUAL),
         ([UNKNOWN, Decided(status=CallStatus.QUEUED, decision=Decision.NOT_HAPPENED)], NOTHING, NOTHING, NOTHING),
     ],
@@ -68,7 +69,7 @@ def test_what_an_earlier_write_means_for_the_next(sql, events, equal, other, equ
 
 
 def test_writes_that_wait_outside_any_conversation_do_not_bear_on_each_other(sql):
-    record(sql, write(FIRST, conversation=None), Asked())
+    record(sql, write(FIRST, conversation=None), WaitStarted())
     assert writes.look_back(sql, write(conversation=None)) == (NOTHING, None)
 
 

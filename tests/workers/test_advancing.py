@@ -58,7 +58,7 @@ async def test_a_run_outlasts_an_outage_of_its_model(project, model, start, reac
 async def test_no_decision_is_lost_however_soon_it_comes(project, start, reaches):
     async def see_through(number):
         run = await start(*(call("gated", name=f"{number}-{step}") for step in range(3)))
-        with project.runtime.store.news.watch(run.id) as watch:
+        with project.runtime.store.notifier.watch(run.id) as watch:
             while not (run := await project.runtime.aget_run(run.id)).status.ended:
                 await (project.runtime.aapprove(run.pending[0].id, by="dana") if run.pending else watch.wait())
 

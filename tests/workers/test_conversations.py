@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sayso.store import worklog
+from sayso.store.repositories import worklog
 from tests.workers import shop
 from tests.workers.shop import call, names
 from tests.workers.test_advancing import serving

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sayso import load
-from sayso.store.verify import verify
+from sayso.store.audit.verify import verify
 from sayso.workers import background, work, worker
 from tests.postgres import PASSWORD, binaries
 from tests.workers.shop import call, ledger, names, prompt

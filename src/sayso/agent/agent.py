@@ -9,11 +9,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
 
-from sayso.agent import answers, outbox, own_tools
+from sayso.agent import answers, own_tools, update_stream
 from sayso.agent.delegation import agent_tool
 from sayso.agent.loop import Loop, choice_for
 from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
-from sayso.agent.outbox import Outbox
+from sayso.agent.update_stream import UpdateStream
 from sayso.core.bounds import require_prompt_fits, run_option
 from sayso.core.errors import ConfigError, Conflict, NotFound, nearest, require_known
 from sayso.core.events import RunStarted
@@ -32,11 +32,11 @@ from sayso.models import open_model, provider_of
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.direct import run_key
-from sayso.runtime.profile import Supply, supplies
-from sayso.runtime.scope import Scope, visible
+from sayso.runtime.pipeline.run_context import RunContext, visible
+from sayso.runtime.profile import ToolRef, supplies
 from sayso.sources.link import trace_context
-from sayso.store import worklog
-from sayso.store.locations import default_location
+from sayso.store.backends.locations import default_location
+from sayso.store.repositories import worklog
 from sayso.tools import declared_methods
 
 LONGEST_KEY = 2000
@@ -144,7 +144,7 @@ class Agent:
                 max_tokens=self.budget.tokens,
                 max_seconds=None if self.budget.seconds is None else seconds(self.budget.seconds),
             )
-            self.runtime.catalog.meet(profile)
+            self.runtime.catalog.register(profile)
             self._profile = tuple(copy.copy(part) if isinstance(part, list) else part for part in key), profile
         return self._profile[1]
 
@@ -218,7 +218,7 @@ class Agent:
         self._as_tool = self._as_tool or agent_tool(lambda: self, self.name, self.description)
         return self._as_tool
 
-    async def opening(self, options: RunOptions, within: Scope | None = None) -> RunStarted:
+    async def opening(self, options: RunOptions, within: RunContext | None = None) -> RunStarted:
         """A run's first event. What is wrong with the options is raised here, before anything is stored."""
         require_known(options, RunOptions.__annotations__, "option")
         catalog, profile = (within or self.runtime).catalog, self.profile
@@ -251,14 +251,14 @@ class Agent:
             tool_choice=None if choice == "auto" else choice,
         )
 
-    async def _begin(self, prompt: str, options: RunOptions, updates: Outbox | None = None) -> Run:
+    async def _begin(self, prompt: str, options: RunOptions, updates: UpdateStream | None = None) -> Run:
         _require_prompt(prompt, self.runtime.limits)
         start = await self.opening(options)
         journal = self.runtime.store.start(start)
-        await Loop(self, self.runtime.scope(journal, self), updates).run(plain(prompt))
+        await Loop(self, self.runtime.context(journal, self), updates).run(plain(prompt))
         return await self._view(journal.state)
 
-    async def _go_on(self, run_id: str, updates: Outbox | None = None) -> Run:
+    async def _go_on(self, run_id: str, updates: UpdateStream | None = None) -> Run:
         state = (await self.runtime.store.open(run_id)).state
         require_own_run(self.profile, state)
         if not self._is_named and self.runtime.agents.is_another(state.start, self._instance):
@@ -268,7 +268,7 @@ class Agent:
         if state.resumable or not state.status.ended:
             await self.runtime.catalog.config()  # a lost key shows before the run is touched
             journal = await self.runtime.store.claim(run_id)
-            await Loop(self, self.runtime.scope(journal, self), updates).run()
+            await Loop(self, self.runtime.context(journal, self), updates).run()
             state = journal.state
         return await self._view(state)
 
@@ -292,10 +292,10 @@ class Agent:
         store = self.runtime.store
         start = replace(await self.opening(options), background=True, trace=trace_context() or None)
         key = run_key(start.caller, "run", key)
-        while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
+        while not (first := key and await store.aread(partial(worklog.find, key=key))):
             journal = store.start(start, key=key)
             with suppress(Conflict):
-                await Loop(self, self.runtime.scope(journal, self)).run(plain(prompt), queue_only=True)
+                await Loop(self, self.runtime.context(journal, self)).run(plain(prompt), queue_only=True)
                 return journal.state.view()
         return await self._view((await store.open(first)).state)
 
@@ -307,29 +307,29 @@ class Agent:
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Update, None]:
         """`arun`, as updates: `text`, `call`, `result`, and last `paused` or `end`. To stop reading cancels the run."""
-        return outbox.stream(partial(self._begin, prompt, options))
+        return update_stream.stream(partial(self._begin, prompt, options))
 
     def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Generator[Update, None, None]:
         """The blocking twin of `astream`."""
-        return outbox.stream_blocking(partial(self._begin, prompt, options))
+        return update_stream.stream_blocking(partial(self._begin, prompt, options))
 
     def astream_resume(self, run_id: str) -> AsyncGenerator[Update, None]:
         """`aresume`, as updates."""
-        return outbox.stream(partial(self._go_on, run_id))
+        return update_stream.stream(partial(self._go_on, run_id))
 
     def stream_resume(self, run_id: str) -> Generator[Update, None, None]:
         """The blocking twin of `astream_resume`."""
-        return outbox.stream_blocking(partial(self._go_on, run_id))
+        return update_stream.stream_blocking(partial(self._go_on, run_id))
 
     run, resume, start, cancel = blocking(arun), blocking(aresume), blocking(astart), blocking(acancel)
 
 
-def _supplies(tools: Sequence[object]) -> tuple[Supply, ...]:
+def _supplies(tools: Sequence[object]) -> tuple[ToolRef, ...]:
     listed = isinstance(tools, list | tuple)
     return supplies([tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools] if listed else tools)
 
 
-def _names(supply: Supply) -> tuple[str, ...]:
+def _names(supply: ToolRef) -> tuple[str, ...]:
     if isinstance(supply, Operation):
         return supply.full_name, supply.wire_name
     return (supply,) if isinstance(supply, str) else (supply.name,)

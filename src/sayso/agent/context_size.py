@@ -7,8 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from sayso.core.errors import ContextTooLong
 from sayso.core.json import dumps
 from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec
-from sayso.store import Store
-from sayso.store.driver import Sql
+from sayso.store import Store, Transaction
 
 PER_MESSAGE = 40
 PER_IMAGE = 4000
@@ -39,12 +38,12 @@ class ContextSize:
         return replace(self, text=guess)
 
 
-def read(sql: Sql, store: Store, model: str) -> ContextSize:
-    return ContextSize(**store.read_records(sql, _KIND, model).get(model, {}))
+def read(tx: Transaction, store: Store, model: str) -> ContextSize:
+    return ContextSize(**store.read_records(tx, _KIND, model).get(model, {}))
 
 
-def write(sql: Sql, store: Store, model: str, size: ContextSize) -> None:
-    store.write_record(sql, _KIND, model, asdict(size), KEEP_FOR)
+def write(tx: Transaction, store: Store, model: str, size: ContextSize) -> None:
+    store.write_record(tx, _KIND, model, asdict(size), KEEP_FOR)
 
 
 def of_text(text: str) -> int:

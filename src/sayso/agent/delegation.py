@@ -13,10 +13,10 @@ from sayso.core.operation import LOCAL, Invocation, Operation
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.values import Result, Severity, new_id
-from sayso.runtime.owning import claim_when_free
+from sayso.runtime.lifecycle import claim_when_free
+from sayso.runtime.pipeline.run_context import RunContext, current_context
+from sayso.runtime.pipeline.running import Delegated
 from sayso.runtime.profile import Profile
-from sayso.runtime.running import Delegated
-from sayso.runtime.scope import Scope, current_scope
 from sayso.tools import foreign_parser
 
 if TYPE_CHECKING:
@@ -37,14 +37,14 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
     """
 
     async def run(invocation: Invocation) -> object:
-        scope = current_scope.get()
-        state = await _advance(agent(), scope, invocation.ctx.call_id, invocation.arguments["prompt"])
-        scope.mark(state.untrusted)
+        context = current_context.get()
+        state = await _advance(agent(), context, invocation.ctx.call_id, invocation.arguments["prompt"])
+        context.mark(state.untrusted)
         if state.status is RunStatus.PAUSED:
             raise Delegated(f"The agent {name} is waiting for someone.")
-        call = scope.state.calls[invocation.ctx.call_id]
+        call = context.state.calls[invocation.ctx.call_id]
         used = Linked(call=call.id, tool=call.tool, run=state.id, calls=state.calls_used, tokens=state.tokens_used)
-        scope.journal.add(used)
+        context.journal.add(used)
         if state.status is not RunStatus.COMPLETED:
             done = [call.tool for call in state.calls.values() if call.may_have_acted]
             acted = f" It had already called {', '.join(dict.fromkeys(done))}." if done else ""
@@ -66,7 +66,7 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
     )
 
 
-async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> RunState:
+async def _advance(agent: "Agent", outer: RunContext, call_id: str, prompt: str) -> RunState:
     """Starts or resumes the call's run, in the caller's runtime."""
     store, call, start = outer.journal.store, outer.state.calls[call_id], outer.state.start
     if agent.has_own_runtime and agent.runtime.catalog is not outer.catalog:
@@ -84,13 +84,13 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
         event = await agent.opening({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
         journal, opening = store.start(_inherit(event, outer, call.id), run_id=child), prompt
     profiled = _ForOwner(agent, journal.state.start.caller.owner)
-    scope = replace(
+    context = replace(
         outer, journal=journal, agent=profiled, earlier_wire_ids=(), page_size=None, outer=outer, trouble=None
     )
     if not journal.state.status.ended:
-        scope.mark(outer.state.untrusted, inherited=True)
+        context.mark(outer.state.untrusted, inherited=True)
     try:
-        await Loop(agent, scope).run(opening)
+        await Loop(agent, context).run(opening)
     except (ConfigError, SourceError) as error:
         if journal.state.status.ended:
             raise ToolError(f"The agent {agent.name} did not finish: {journal.state.public_error}") from None
@@ -99,7 +99,7 @@ async def _advance(agent: "Agent", outer: Scope, call_id: str, prompt: str) -> R
     return journal.state
 
 
-def _inherit(event: RunStarted, outer: Scope, call_id: str) -> RunStarted:
+def _inherit(event: RunStarted, outer: RunContext, call_id: str) -> RunStarted:
     """A called agent's first event, with its caller's owner, user, tiers and conversation."""
     start, calling = outer.state.start, outer.caller
     caller = replace(
@@ -109,7 +109,7 @@ def _inherit(event: RunStarted, outer: Scope, call_id: str) -> RunStarted:
         token=calling.token,
         via=(*calling.via, calling.agent) if calling.agent else calling.via,
     )
-    return event.but(
+    return event.replace(
         caller=caller,
         parent=call_id,
         root=start.root or outer.state.id,

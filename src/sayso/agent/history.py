@@ -16,10 +16,10 @@ from sayso.core.calls import PAGING_TOOL
 from sayso.core.errors import ContextTooLong
 from sayso.core.json import fingerprint
 from sayso.core.messages import Message, Reply, Request, UserMessage
-from sayso.runtime.scope import Scope
-from sayso.store import conversations, history
-from sayso.store.driver import Sql
-from sayso.store.history import Cut
+from sayso.runtime.pipeline.run_context import RunContext
+from sayso.store import Transaction
+from sayso.store.repositories import conversations, history
+from sayso.store.repositories.history import Cut
 
 if TYPE_CHECKING:
     from sayso.agent.agent import Agent
@@ -63,15 +63,15 @@ class _Part:
 class History:
     """One run's view of its conversation and of its own steps."""
 
-    def __init__(self, agent: "Agent", scope: Scope) -> None:
-        self._agent, self._scope = agent, scope
+    def __init__(self, agent: "Agent", context: RunContext) -> None:
+        self._agent, self._context = agent, context
         self._earlier: list[_Part] = []
         self._own: list[_Part] = []
         """The run's opening message, and then its steps."""
         self._messages_known = self._calls_known = 0
         self._messages_counted = self._characters = 0
         self._dropped_calls: Counter[str] = Counter()
-        self._budget = ResultBudget(RESULTS_PER_STEP * scope.limits.result_characters)
+        self._budget = ResultBudget(RESULTS_PER_STEP * context.limits.result_characters)
         self._size: ContextSize | None = None
         self._needs_paging = False
         self._cut = Cut()
@@ -84,26 +84,26 @@ class History:
         """Each owner has its own, as an account's limits may be what refused a request."""
         agent = self._agent
         name = agent.model if isinstance(agent.model, str | None) else agent.model.name
-        return fingerprint(self._scope.state.start.caller.owner, name, agent.base_url, repr(agent.model_options))
+        return fingerprint(self._context.state.start.caller.owner, name, agent.base_url, repr(agent.model_options))
 
     def _cut_key(self) -> str:
         return f"{self._model_key()} {self._agent.window}"
 
     async def load(self) -> None:
         """Reads the conversation so far, and takes on its taint. A called agent is told none of it."""
-        scope = self._scope
-        if (conversation_id := scope.state.conversation_id) and not scope.state.start.root:
-            seen = await scope.journal.store.db.aread(partial(self._read, conversation_id=conversation_id))
-            scope.mark(seen.untrusted, inherited=True)
+        context = self._context
+        if (conversation_id := context.state.conversation_id) and not context.state.start.root:
+            seen = await context.journal.store.aread(partial(self._read, conversation_id=conversation_id))
+            context.mark(seen.untrusted, inherited=True)
 
-    def _read(self, sql: Sql, conversation_id: str) -> conversations.Seen:
-        scope, agent = self._scope, self._agent
-        self._size = context_size.read(sql, scope.journal.store, self._model_key())
-        turns = history.turn_range(sql, conversation_id, scope.state.id)
-        cut = history.read_cut(sql, conversation_id, self._cut_key())
+    def _read(self, tx: Transaction, conversation_id: str) -> conversations.Seen:
+        context, agent = self._context, self._agent
+        self._size = context_size.read(tx, context.journal.store, self._model_key())
+        turns = history.turn_range(tx, conversation_id, context.state.id)
+        cut = history.read_cut(tx, conversation_id, self._cut_key())
         self._stored_cut = cut if cut.whole_from <= turns[1] else None  # later runs have moved it past this one
-        runs, self._cut = history.earlier_runs(sql, conversation_id, turns, self._stored_cut or Cut(), agent.window)
-        ids, suspects = set(scope.state.wire_ids), conversation.suspect_runs([run.state for run in runs])
+        runs, self._cut = history.earlier_runs(tx, conversation_id, turns, self._stored_cut or Cut(), agent.window)
+        ids, suspects = set(context.state.wire_ids), conversation.suspect_runs([run.state for run in runs])
         for run in runs:
             suffix = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
             steps = conversation.steps_to_send(run.state, suspect=run.state.id in suspects)
@@ -111,18 +111,18 @@ class History:
             self._earlier.append(part.render(self._budget))
             self._needs_paging = self._needs_paging or run.state.paged or run.lacks_results
             ids |= run.state.wire_ids
-        scope.earlier_wire_ids = ids
+        context.earlier_wire_ids = ids
         if agent.tool_search:
-            self.tools_used = own_tools.latest_used(sql, conversation_id, turns)
-        return conversations.seen(sql, conversation_id)
+            self.tools_used = own_tools.latest_used(tx, conversation_id, turns)
+        return conversations.seen(tx, conversation_id)
 
     async def ask(self, request: Request, send: Callable[[Request], Awaitable[Reply]]) -> Reply:
         """Sends a request that holds the run's own messages, with the earlier ones, and shorter until it fits."""
-        store = self._scope.journal.store
+        store = self._context.journal.store
         added = sum([len(message.text) for message in request.messages[self._messages_counted :]])
         self._messages_counted, self._characters = len(request.messages), self._characters + added
         if self._size is None and self._characters > SMALL_RUN:
-            self._size = await store.db.aread(partial(context_size.read, store=store, model=self._model_key()))
+            self._size = await store.aread(partial(context_size.read, store=store, model=self._model_key()))
         fitted, known = self._fit(request) if self._may_need_fitting(added) else request, self._size
         while True:
             try:
@@ -131,7 +131,7 @@ class History:
             except ContextTooLong as error:
                 fitted = self._smaller(request, fitted, error)
         if self._size is not known or self._stored_cut not in (None, self._cut):
-            await store.db.awrite(partial(self._write, learnt=self._size is not known))
+            await store.awrite(partial(self._write, learnt=self._size is not known))
         return reply
 
     def _may_need_fitting(self, added: int) -> bool:
@@ -140,17 +140,17 @@ class History:
             self._own
             or self._earlier
             or self._agent.window
-            or self._scope.state.paged
+            or self._context.state.paged
             or added > self._budget.characters
             or (self._size and self._size != ContextSize())
         )
 
-    def _write(self, sql: Sql, learnt: bool) -> None:
+    def _write(self, tx: Transaction, learnt: bool) -> None:
         """Only what led to a reply is kept, so a message that can never fit teaches nothing and drops nothing."""
         if learnt and self._size:
-            context_size.write(sql, self._scope.journal.store, self._model_key(), self._size)
-        if self._stored_cut and (conversation_id := self._scope.state.conversation_id):
-            history.write_cut(sql, conversation_id, self._cut_key(), self._cut)
+            context_size.write(tx, self._context.journal.store, self._model_key(), self._size)
+        if self._stored_cut and (conversation_id := self._context.state.conversation_id):
+            history.write_cut(tx, conversation_id, self._cut_key(), self._cut)
             self._stored_cut = self._cut
 
     def _smaller(self, request: Request, refused: Request, error: ContextTooLong) -> Request:
@@ -165,7 +165,7 @@ class History:
         return fitted
 
     def _add_new_steps(self) -> None:
-        for step in steps_of(self._scope.state, self._messages_known, self._calls_known):
+        for step in steps_of(self._context.state, self._messages_known, self._calls_known):
             self._messages_known += len(step.messages)
             self._calls_known += len(step.calls)
             self._own.append(_Part([step]).render(self._budget))
@@ -186,7 +186,7 @@ class History:
         if self._size and self._size.images is not None:
             messages = with_fewer_images(messages, self._size.images)
         is_forced = len(request.tools) == 1 and request.tool_choice == "required"
-        paging = (self._needs_paging or self._scope.state.paged) and not is_forced
+        paging = (self._needs_paging or self._context.state.paged) and not is_forced
         return replace(
             request, messages=messages, tools=(*request.tools, own_tools.PAGING.spec) if paging else request.tools
         )
@@ -200,7 +200,7 @@ class History:
     def _fit_to(self, room: int) -> None:
         budget = self._budget._replace(size=max(room // 3, SMALLEST_PAGE))
         if budget != self._budget:
-            self._budget, self._scope.page_size = budget, budget.size
+            self._budget, self._context.page_size = budget, budget.size
             for part in (*self._earlier, *self._own):
                 part.render(budget)
         if self._make_room(room, [*self._earlier, *self._own]) <= room:
@@ -208,8 +208,8 @@ class History:
         while len(self._own) > 2 and sum(part.size for part in self._own) > room * CUT_TO:
             self._drop_own_step()
         if sum(part.size for part in self._own) > room:
-            self._scope.page_size = max((room - self._own[0].size) // 2, SMALLEST_PAGE)
-            self._own[-1].render(budget._replace(size=self._scope.page_size))
+            self._context.page_size = max((room - self._own[0].size) // 2, SMALLEST_PAGE)
+            self._own[-1].render(budget._replace(size=self._context.page_size))
         if sum(part.size for part in self._own) > room:
             self._shorten(self._own[-1])
 
@@ -243,7 +243,7 @@ class History:
         self._dropped_calls.update(f"{call.requested.name} ({call.status})" for call in calls)
         made = ", ".join(f"{count} of {name}" for name, count in self._dropped_calls.items()) or "none"
         note = f"[Your first steps on this are left out to save room. Do not repeat their calls: {made}.]"
-        self._own[0] = _Part([Step([UserMessage(f"{self._scope.state.prompt}\n\n{note}")])]).render(self._budget)
+        self._own[0] = _Part([Step([UserMessage(f"{self._context.state.prompt}\n\n{note}")])]).render(self._budget)
 
 
 def _sizes_of(request: Request) -> tuple[int, int]:

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Literal
 
 from sayso.agent import answers, outages, own_tools, reply_faults, turn_taking
 from sayso.agent.history import History
-from sayso.agent.outbox import Outbox
+from sayso.agent.update_stream import UpdateStream
 from sayso.core.errors import ConfigError, ModelError, ModelUnavailable, SaysoError, nearest
-from sayso.core.events import Prompted, Replied, RunMoved
+from sayso.core.events import Prompted, Replied, RunStatusChanged
 from sayso.core.json import Json
 from sayso.core.messages import Reply, Request, ToolSpec
 from sayso.core.shield import Stage
 from sayso.core.status import CallStatus, RunStatus
 from sayso.runtime import tracing
-from sayso.runtime.owning import own, take_up
-from sayso.runtime.pipeline import request, settle
-from sayso.runtime.scope import Drained, Scope, Stop
-from sayso.runtime.toolbox import Shelf, Toolbox
+from sayso.runtime.lifecycle import own, take_up
+from sayso.runtime.pipeline.run_context import CallRefused, Drained, RunContext
+from sayso.runtime.pipeline.scheduler import request, settle
+from sayso.runtime.toolbox import Toolbox, VisibleTools
 
 if TYPE_CHECKING:
     from sayso.agent.agent import Agent
@@ -32,16 +32,16 @@ class Failure(Exception):
     """Ends the run as failed, with this reason."""
 
 
-def choice_for(wanted: Json, toolbox: Toolbox, shelf: Shelf) -> Choice:
+def choice_for(wanted: Json, toolbox: Toolbox, visible_tools: VisibleTools) -> Choice:
     """A stored tool choice as a request has it. Raises ConfigError if it cannot be met."""
-    if wanted == "required" and not shelf.tools:
+    if wanted == "required" and not visible_tools.tools:
         raise ConfigError('tool_choice is "required", and the agent has no tool that it may call.')
     if not isinstance(wanted, dict):
         return "none" if wanted == "none" else "required" if wanted == "required" else "auto"
     name = wanted["tool"]
-    if (tool := toolbox.find(name)) and tool in shelf.tools:
+    if (tool := toolbox.find(name)) and tool in visible_tools.tools:
         return tool.spec
-    hint = toolbox.outage(name) or nearest(name, [spec.name for spec in shelf.specs]).strip()
+    hint = toolbox.outage(name) or nearest(name, [spec.name for spec in visible_tools.specs]).strip()
     raise ConfigError(
         f"tool_choice names {name!r}, which the agent {'may not call' if tool else 'does not have'}. {hint}".strip()
     )
@@ -52,18 +52,18 @@ class Loop:
     """One run of an agent, while this process owns it."""
 
     agent: "Agent"
-    scope: Scope
-    outbox: Outbox | None = None
+    context: RunContext
+    updates: UpdateStream | None = None
     _history: History = field(init=False)
 
     async def run(self, prompt: str | None = None, *, queue_only: bool = False) -> None:
         """Starts the run with a prompt, or with none takes it up, and goes on until it ends or pauses."""
-        journal, state = self.scope.journal, self.scope.state
-        self._history = History(self.agent, self.scope)
-        if self.outbox:
-            journal.on_stored = partial(self.outbox.stored, state)
+        journal, state = self.context.journal, self.context.state
+        self._history = History(self.agent, self.context)
+        if self.updates:
+            journal.on_stored = partial(self.updates.stored, state)
         if state.resumable:
-            self.scope.move(RunStatus.RUNNING)
+            self.context.move(RunStatus.RUNNING)
         with nullcontext() if queue_only else tracing.run_span(state, state.conversation_id) as span:
             with turn_taking.within(journal):
                 await own(journal, partial(self._work, prompt, queue_only))
@@ -72,61 +72,63 @@ class Loop:
                 tracing.note(span, outcome, "failed" if state.status is RunStatus.FAILED else None)
 
     async def _work(self, prompt: str | None, queue_only: bool) -> None:
-        journal = self.scope.journal
+        journal = self.context.journal
         try:
-            self.scope.adopt_profile()
+            self.context.adopt_profile()
             if prompt is not None:
                 await self._hear(prompt)
             if queue_only:
                 return
-            if not self.scope.state.stuck:
+            if not self.context.state.stuck:
                 await turn_taking.wait_for_turn(journal)
             await self._history.load()
-            if prompt is not None or await take_up(self.scope):
-                self.scope.move(await self._steps())
+            if prompt is not None or await take_up(self.context):
+                self.context.move(await self._steps())
         except ModelUnavailable as error:
             self._wait_or_fail(error)
         except (Failure, ModelError) as error:
-            text = self.scope.shorten(str(error))
-            journal.add(RunMoved(status=RunStatus.FAILED, error=text, public=isinstance(error, Failure)))
+            text = self.context.shorten(str(error))
+            journal.add(RunStatusChanged(status=RunStatus.FAILED, error=text, public=isinstance(error, Failure)))
         except ConfigError as error:
-            if not self.scope.state.calls:  # a run that has done something is kept for a program that is set up right
-                journal.add(RunMoved(status=RunStatus.FAILED, error=self.scope.shorten(str(error))))
+            if not self.context.state.calls:  # a run that has done something is kept for a program that is set up right
+                journal.add(RunStatusChanged(status=RunStatus.FAILED, error=self.context.shorten(str(error))))
             raise
 
     def _wait_or_fail(self, error: ModelUnavailable) -> None:
         """A background run is left for later. Any other fails, and can be resumed unless an agent called it."""
-        state, reason = self.scope.state, self.scope.shorten(str(error))
+        state, reason = self.context.state, self.context.shorten(str(error))
         if delay_ms := outages.retry_delay_ms(state, error):
-            self.scope.journal.add(RunMoved(status=RunStatus.RUNNING, error=reason, retryable=True))
+            self.context.journal.add(RunStatusChanged(status=RunStatus.RUNNING, error=reason, retryable=True))
             raise Drained(delay_ms)
-        self.scope.journal.add(RunMoved(status=RunStatus.FAILED, error=reason, retryable=not state.start.root))
+        self.context.journal.add(
+            RunStatusChanged(status=RunStatus.FAILED, error=reason, retryable=not state.start.root)
+        )
 
     async def _steps(self) -> RunStatus:
-        scope, state = self.scope, self.scope.state
+        context, state = self.context, self.context.state
         if state.prompt is None:
             raise Failure("The run was interrupted before its prompt was recorded.")
         if state.open_calls:
-            await settle(scope, await scope.toolbox())
+            await settle(context, await context.toolbox())
         while not state.open_calls:
             if state.reply and not state.latest_calls and self._accepts(state.reply):
                 return RunStatus.COMPLETED
             self._check_budget()
-            revision = await scope.journal.commit()
-            if self.outbox:
-                await turn_taking.wait_for_reader(scope.journal, self.outbox.drained)
+            revision = await context.journal.commit()
+            if self.updates:
+                await turn_taking.wait_for_reader(context.journal, self.updates.drained)
                 revision = None
-            scope.stop_if_draining()
-            await self._take_turn(await scope.toolbox(revision))
+            context.stop_if_draining()
+            await self._take_turn(await context.toolbox(revision))
         return RunStatus.PAUSED
 
     async def _hear(self, prompt: str) -> None:
-        checked = await self.scope.screen(Stage.INPUT, self.scope.journal.store.secrets.scrub(prompt))
+        checked = await self.context.screen(Stage.INPUT, self.context.journal.store.secrets.scrub(prompt))
         if checked.blocked:
             raise Failure(checked.blocked)
-        self.scope.journal.add(Prompted(text=checked.value))
+        self.context.journal.add(Prompted(text=checked.value))
         if checked.flagged:
-            self.scope.mark("a shield flagged the user's message")
+            self.context.mark("a shield flagged the user's message")
 
     def _accepts(self, reply: Replied) -> bool:
         """Whether an answer ends the run. One that does not fit `output` is sent back for correction."""
@@ -136,68 +138,68 @@ class Loop:
             if self.agent.output is not None:
                 answers.shape_of(self.agent.output).parse(reply.text)
         except ValueError as error:
-            if self.scope.state.corrections >= answers.CORRECTIONS:
+            if self.context.state.corrections >= answers.CORRECTIONS:
                 raise Failure(f"The model's answer still does not fit the output type: {error}") from None
             text = f"Your answer does not fit the required JSON Schema: {error}. Answer again, with the JSON only."
-            self.scope.journal.add(Prompted(text=text, correction=True))
+            self.context.journal.add(Prompted(text=text, correction=True))
             return False
         return True
 
     def _check_budget(self) -> None:
-        state, agent = self.scope.state, self.agent
+        state, agent = self.context.state, self.agent
         if state.steps >= agent.max_steps:
             raise Failure(f"The model had not finished after {agent.max_steps} steps, the agent's max_steps.")
         tokens = 0
-        for scope in self.scope.and_callers():  # what a called agent uses counts for its caller too
-            tokens += scope.state.tokens_used
-            whose = "its" if scope is self.scope else f"the calling agent {scope.profile.name}'s"
-            if (most := scope.profile.max_tokens) and tokens >= most:
+        for context in self.context.and_callers():  # what a called agent uses counts for its caller too
+            tokens += context.state.tokens_used
+            whose = "its" if context is self.context else f"the calling agent {context.profile.name}'s"
+            if (most := context.profile.max_tokens) and tokens >= most:
                 raise Failure(f"The run used {tokens} tokens, and {whose} budget is {most}.")
-            if (allowed := scope.profile.max_seconds) and scope.state.busy_seconds >= allowed:
+            if (allowed := context.profile.max_seconds) and context.state.busy_seconds >= allowed:
                 raise Failure(f"The run used up {whose} time budget of {allowed:g} seconds.")
 
     def _seconds_left(self) -> float | None:
-        budgets = ((scope.profile.max_seconds, scope.state) for scope in self.scope.and_callers())
+        budgets = ((context.profile.max_seconds, context.state) for context in self.context.and_callers())
         return min((allowed - state.busy_seconds for allowed, state in budgets if allowed), default=None)
 
     async def _take_turn(self, toolbox: Toolbox) -> None:
         """Asks the model, records its reply, and takes its calls through the pipeline."""
-        scope, state = self.scope, self.scope.state
-        shelf = await scope.visible(toolbox)
+        context, state = self.context, self.context.state
+        visible_tools = await context.visible(toolbox)
         first = state.steps == 0 or state.start.tool_choice == "none"
-        choice = choice_for(state.start.tool_choice if first else "auto", toolbox, shelf)
+        choice = choice_for(state.start.tool_choice if first else "auto", toolbox, visible_tools)
         forced = choice not in ("auto", "none")
-        live = not forced and not scope.watches(Stage.ANSWER)
-        tools = own_tools.offered(scope, shelf, self.agent.tool_search, self._history.tools_used)
+        live = not forced and not context.watches(Stage.ANSWER)
+        tools = own_tools.offered(context, visible_tools, self.agent.tool_search, self._history.tools_used)
         reply = await self._ask(toolbox, tools, choice, live)
-        if fault := reply_faults.fault_in(reply, shelf.specs, typed=self.agent.output is not None):
+        if fault := reply_faults.fault_in(reply, visible_tools.specs, typed=self.agent.output is not None):
             self._ask_again(reply, fault)
             return
         if forced and not _obeys(reply, choice):
             self._discard(reply, None if state.discarded == 0 else "The model twice ignored the forced tool choice.")
             return
-        if len(reply.calls) > scope.limits.calls_per_turn:
+        if len(reply.calls) > context.limits.calls_per_turn:
             self._discard(
                 reply,
-                f"The model asked for {len(reply.calls)} calls at once; the limit is {scope.limits.calls_per_turn}.",
+                f"The model asked for {len(reply.calls)} calls at once; the limit is {context.limits.calls_per_turn}.",
             )
-        checked = await scope.screen(Stage.ANSWER, reply.text) if reply.text and not live else None
+        checked = await context.screen(Stage.ANSWER, reply.text) if reply.text and not live else None
         if checked and checked.blocked:
             self._discard(reply, checked.blocked)
         text = checked.value if checked else reply.text
-        scope.journal.add(Replied(text=text, usage=reply.usage, cut_off=reply.cut_off, opaque=reply.opaque))
-        if self.outbox and checked and state.reply:
-            self.outbox.text(state.reply.text)
+        context.journal.add(Replied(text=text, usage=reply.usage, cut_off=reply.cut_off, opaque=reply.opaque))
+        if self.updates and checked and state.reply:
+            self.updates.text(state.reply.text)
         if reply.calls:
             # A rule may have changed while the model thought. Each call finds out; only their order must know now.
-            toolbox = await scope.toolbox(toolbox.config.revision if len(reply.calls) == 1 else None)
+            toolbox = await context.toolbox(toolbox.config.revision if len(reply.calls) == 1 else None)
             for call in reply.calls:
-                request(scope, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
-            await settle(scope, toolbox)
+                request(context, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
+            await settle(context, toolbox)
 
     def _ask_again(self, reply: Reply, fault: str) -> None:
         """Discards a reply that is neither an answer nor a call, and tells the model so."""
-        journal = self.scope.journal
+        journal = self.context.journal
         journal.add(Replied(usage=reply.usage, discarded=True, fault=fault))
         if journal.state.faults > reply_faults.RETRIES:
             raise Failure(f"The model's reply could not be used, {journal.state.faults} times in a row: {fault}.")
@@ -205,12 +207,12 @@ class Loop:
         journal.add(Prompted(text=f"Your last reply could not be used: {fault}. {advice}", correction=True))
 
     def _discard(self, reply: Reply, failure: str | None) -> None:
-        self.scope.journal.add(Replied(usage=reply.usage, discarded=True))
+        self.context.journal.add(Replied(usage=reply.usage, discarded=True))
         if failure:
             raise Failure(failure)
 
     async def _ask(self, toolbox: Toolbox, tools: Sequence[ToolSpec], choice: Choice, live: bool) -> Reply:
-        agent, state = self.agent, self.scope.state
+        agent, state = self.agent, self.context.state
         if isinstance(choice, ToolSpec) and state.discarded:
             tools, choice = (choice,), "required"
         elif isinstance(choice, ToolSpec) and choice not in tools:
@@ -222,17 +224,17 @@ class Loop:
             tool_choice=choice,
             parallel_tool_calls=agent.parallel_tool_calls,
             output=None if agent.output is None else answers.shape_of(agent.output).schema,
-            max_bytes=self.scope.limits.reply_bytes,
+            max_bytes=self.context.limits.reply_bytes,
         )
         return await self._history.ask(asked, partial(self._send, toolbox, live))
 
     async def _send(self, toolbox: Toolbox, live: bool, asked: Request) -> Reply:
         model = self.agent.open_model(toolbox.config.reveal)
         if (most := getattr(model, "max_tools", None)) and len(asked.tools) > most:
-            asked = own_tools.within_limit(asked, most, self.scope, await self.scope.visible(toolbox))
-        with tracing.chat_span(model, asked, self.scope.state.conversation_id) as span:
+            asked = own_tools.within_limit(asked, most, self.context, await self.context.visible(toolbox))
+        with tracing.chat_span(model, asked, self.context.state.conversation_id) as span:
             try:
-                answer = model.reply(asked, self.outbox.text if self.outbox and live else None)
+                answer = model.reply(asked, self.updates.text if self.updates and live else None)
                 reply = await (answer if self._seconds_left() is None else self._in_time(answer))
             except (Failure, SaysoError):
                 raise
@@ -258,10 +260,10 @@ def _obeys(reply: Reply, choice: Choice) -> bool:
     )
 
 
-def _refusal(reply: Reply, choice: Choice) -> Stop | None:
+def _refusal(reply: Reply, choice: Choice) -> CallRefused | None:
     """Why none of the reply's calls may run."""
     if reply.cut_off:
-        return Stop(CallStatus.INVALID, f"The reply was cut off ({reply.cut_off}), so this call was not run.")
+        return CallRefused(CallStatus.INVALID, f"The reply was cut off ({reply.cut_off}), so this call was not run.")
     if choice == "none":
-        return Stop(CallStatus.DENIED, "No tool may be called in this run. Answer without one.", "tool_choice")
+        return CallRefused(CallStatus.DENIED, "No tool may be called in this run. Answer without one.", "tool_choice")
     return None

@@ -11,10 +11,10 @@ from sayso.core.json import JsonObject
 from sayso.core.messages import Request, ToolSpec
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
-from sayso.runtime.scope import Scope, current_scope
-from sayso.runtime.toolbox import OWN, Shelf
-from sayso.store import conversations, history
-from sayso.store.driver import Sql
+from sayso.runtime.pipeline.run_context import RunContext, current_context
+from sayso.runtime.toolbox import OWN, VisibleTools
+from sayso.store import Transaction
+from sayso.store.repositories import conversations, history
 from sayso.tools import operations_of, tool
 
 FOUND_AT_ONCE = 5
@@ -30,14 +30,14 @@ async def _read_result(call_id: str, offset: int) -> Result:
         call_id: The id that the preview gave.
         offset: The character to go on from.
     """
-    scope = current_scope.get()
-    call = await _find(scope, call_id)
+    context = current_context.get()
+    call = await _find(context, call_id)
     text = call.full_text
     if not 0 <= offset < max(len(text), 1):
         raise ToolError(f"The offset must be from 0 to {max(len(text) - 1, 0)}.")
-    page = text[offset : offset + scope.limits.result_characters]
-    if scope.page_size:
-        page = page.encode()[: scope.page_size].decode(errors="ignore")
+    page = text[offset : offset + context.limits.result_characters]
+    if context.page_size:
+        page = page.encode()[: context.page_size].decode(errors="ignore")
     end = offset + len(page)
     more = f"Go on with offset {end}." if end < len(text) else "That is the end."
     return Result(
@@ -47,15 +47,15 @@ async def _read_result(call_id: str, offset: int) -> Result:
     )
 
 
-async def _find(scope: Scope, call_id: str) -> CallState:
+async def _find(context: RunContext, call_id: str) -> CallState:
     """A call of this run, or of another in its conversation."""
-    state, store, run_id = scope.state, scope.journal.store, run_id_of(call_id)
+    state, store, run_id = context.state, context.journal.store, run_id_of(call_id)
     if run_id != state.id and state.conversation_id and not state.start.root:
         is_ours = partial(conversations.has_run, conversation_id=state.conversation_id, run_id=run_id)
-        if run_id.isprintable() and await store.db.aread(is_ours):
+        if run_id.isprintable() and await store.aread(is_ours):
             state = (await store.open(run_id)).state
-    same_user = state.start.caller.user == scope.state.start.caller.user
-    if call_id not in state.calls or state.conversation_id != scope.state.conversation_id or not same_user:
+    same_user = state.start.caller.user == context.state.start.caller.user
+    if call_id not in state.calls or state.conversation_id != context.state.conversation_id or not same_user:
         raise ToolError("This conversation has no call with that id.")
     return state.calls[call_id]
 
@@ -67,33 +67,35 @@ async def _search_tools(query: str) -> list[JsonObject]:
     Args:
         query: What you need to do, in a few words.
     """
-    scope = current_scope.get()
-    found = index_of((await scope.visible(await scope.toolbox())).specs).search(query, FOUND_AT_ONCE)
+    context = current_context.get()
+    found = index_of((await context.visible(await context.toolbox())).specs).search(query, FOUND_AT_ONCE)
     return [{"name": spec.name, "description": spec.description[:200]} for spec in found]
 
 
 PAGING, SEARCH = (replace(operations_of(each)[0], source=OWN) for each in (_read_result, _search_tools))
 
 
-def latest_used(sql: Sql, conversation_id: str, turns: tuple[int, int]) -> list[str]:
+def latest_used(tx: Transaction, conversation_id: str, turns: tuple[int, int]) -> list[str]:
     """The tools that earlier runs found or called most recently, sorted so that their order stays the same."""
     names: set[str] = set()
-    for name in history.tools_used(sql, conversation_id, turns, SEARCH.full_name):
+    for name in history.tools_used(tx, conversation_id, turns, SEARCH.full_name):
         names.add(name)
         if len(names) == TOOLS_REMEMBERED:
             break
     return sorted(names)
 
 
-def offered(scope: Scope, shelf: Shelf, searching: bool, used_earlier: Sequence[str]) -> Sequence[ToolSpec]:
+def offered(
+    context: RunContext, visible_tools: VisibleTools, searching: bool, used_earlier: Sequence[str]
+) -> Sequence[ToolSpec]:
     """The tools that go into a request. With search, those that fit the prompt and those found or used since."""
-    specs = shelf.specs
+    specs = visible_tools.specs
     if not searching or len(specs) <= FOUND_AT_ONCE:
         return specs
-    return (SEARCH.spec, *{spec.name: spec for spec in _wanted(scope, shelf, used_earlier)}.values())
+    return (SEARCH.spec, *{spec.name: spec for spec in _wanted(context, visible_tools, used_earlier)}.values())
 
 
-def within_limit(request: Request, most: int, scope: Scope, shelf: Shelf) -> Request:
+def within_limit(request: Request, most: int, context: RunContext, visible_tools: VisibleTools) -> Request:
     """At most this many tools. Those that were wanted least recently give way to Sayso's own, and can be searched for.
 
     An agent that does not search, and has too many tools of its own, is left to get its model's error.
@@ -103,18 +105,23 @@ def within_limit(request: Request, most: int, scope: Scope, shelf: Shelf) -> Req
         if len(tools) - (PAGING.spec in tools) > most:
             return request
         tools = (*tools, SEARCH.spec)
-    order = [*_wanted(scope, shelf, ()), *([forced] if isinstance(forced, ToolSpec) else []), PAGING.spec, SEARCH.spec]
+    order = [
+        *_wanted(context, visible_tools, ()),
+        *([forced] if isinstance(forced, ToolSpec) else []),
+        PAGING.spec,
+        SEARCH.spec,
+    ]
     last_wanted = {spec.name: at for at, spec in enumerate(order)}
     kept = {spec.name for spec in sorted(tools, key=lambda spec: -last_wanted.get(spec.name, -1))[:most]}
     return replace(request, tools=[spec for spec in tools if spec.name in kept])
 
 
-def _wanted(scope: Scope, shelf: Shelf, used_earlier: Sequence[str]) -> list[ToolSpec]:
+def _wanted(context: RunContext, visible_tools: VisibleTools, used_earlier: Sequence[str]) -> list[ToolSpec]:
     """The tools that earlier runs used, that fit the prompt, and that this run found or used, in that order."""
-    fitting = index_of(shelf.specs).search(scope.state.prompt or "", FOUND_AT_ONCE)
+    fitting = index_of(visible_tools.specs).search(context.state.prompt or "", FOUND_AT_ONCE)
     names = [*used_earlier, *(spec.name for spec in fitting)]
-    for call in (call for call in scope.state.calls.values() if call.status is CallStatus.OK):
+    for call in (call for call in context.state.calls.values() if call.status is CallStatus.OK):
         found = call.content if call.tool == SEARCH.full_name and isinstance(call.content, list) else ()
         names += [call.tool, *(str(each.get("name")) for each in found if isinstance(each, dict))]
-    by_name = {name: tool.spec for tool in shelf.tools for name in (tool.spec.name, tool.operation.full_name)}
+    by_name = {name: tool.spec for tool in visible_tools.tools for name in (tool.spec.name, tool.operation.full_name)}
     return [by_name[name] for name in names if name in by_name]

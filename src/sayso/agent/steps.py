@@ -93,13 +93,13 @@ def _preview(call: CallState, shown: int) -> CallState | None:
         return None
     text = call.full_text
     shown = min(shown, len(text), call.ended.preview or shown)
-    return replace(call, ended=call.ended.but(content=text, sources=(), preview=shown))
+    return replace(call, ended=call.ended.replace(content=text, sources=(), preview=shown))
 
 
 def _left_out(call: CallState) -> CallState | None:
     if not call.ended:
         return None
-    return replace(call, ended=call.ended.but(content=left_out(call.id), sources=(), images=(), preview=None))
+    return replace(call, ended=call.ended.replace(content=left_out(call.id), sources=(), images=(), preview=None))
 
 
 def with_fewer_images(messages: Sequence[Message], most: int) -> list[Message]:

@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
 
-from sayso.core.events import RunMoved
+from sayso.core.events import RunStatusChanged
 from sayso.core.status import RunStatus
-from sayso.runtime.scope import Drained
-from sayso.store import Journal, turns
-from sayso.store.holders import LEASE_MS
+from sayso.runtime.pipeline.run_context import Drained
+from sayso.store import Journal
+from sayso.store.leases import LEASE_MS
+from sayso.store.repositories import turns
 
 READER_WAIT = 5.0
 """Seconds that a run keeps the turn while nobody reads its stream."""
@@ -41,21 +42,21 @@ async def wait_for_turn(journal: Journal) -> None:
     state, store = journal.state, journal.store
     await journal.commit()
     if len(holders := _enclosing.get()) > 1:
-        taken = await store.db.aread(partial(turns.current, conversation_id=conversation_id))
+        taken = await store.aread(partial(turns.current, conversation_id=conversation_id))
         if taken and taken[1] in holders:
             return
     background, waited = state.start.background, False
-    while ahead := await store.db.awrite(
-        lambda sql: turns.take(sql, conversation_id, state.id, journal.holder, background)
-    ):
+    while ahead := await store.awrite(lambda tx: turns.take(tx, conversation_id, state.id, journal.holder, background)):
         if background:
             raise Drained(LEASE_MS)  # nobody wakes it if the run ahead crashes
         waited = True
-        with store.news.watch(ahead) as watch:
-            while await store.db.aread(lambda sql: turns.ahead_of(sql, conversation_id, state.id, False)) == ahead:
+        with store.notifier.watch(ahead) as watch:
+            while await store.aread(lambda tx: turns.ahead_of(tx, conversation_id, state.id, False)) == ahead:
                 await watch.wait()
     if waited and state.status is RunStatus.RUNNING:
-        journal.add(RunMoved(status=RunStatus.RUNNING))  # so that the wait does not count towards its time budget
+        journal.add(
+            RunStatusChanged(status=RunStatus.RUNNING)
+        )  # so that the wait does not count towards its time budget
 
 
 async def wait_for_reader(journal: Journal, drained: Callable[[], Awaitable[None]]) -> None:
@@ -67,6 +68,6 @@ async def wait_for_reader(journal: Journal, drained: Callable[[], Awaitable[None
         async with asyncio.timeout(READER_WAIT):
             await drained()
             return
-    await journal.store.db.awrite(partial(turns.step_aside, conversation_id=conversation_id, run_id=journal.state.id))
+    await journal.store.awrite(partial(turns.step_aside, conversation_id=conversation_id, run_id=journal.state.id))
     await drained()
     await wait_for_turn(journal)

@@ -122,7 +122,7 @@ def project_tables() -> JsonObject:
     """The content of `sayso.toml`, with nothing that it names loaded."""
     from sayso.project.project import KEYS
     from sayso.project.tables import checked, read_toml, within
-    from sayso.store.locations import PROJECT_FILE, project_folder
+    from sayso.store.backends.locations import PROJECT_FILE, project_folder
 
     with within(file := project_folder() / PROJECT_FILE):
         return checked(read_toml(file), KEYS) if file.exists() else {}
@@ -144,7 +144,7 @@ def _open_without_key_file(runtime: "Runtime") -> None:
         if not os.environ.get("SAYSO_KEY"):
             os.environ["SAYSO_KEY"] = Key().text
             stack.callback(os.environ.pop, "SAYSO_KEY")
-        runtime.store.db.read(runtime.store.key)
+        runtime.store.read(runtime.store.key)
 
 
 def stdout() -> TextIO:

@@ -13,11 +13,11 @@ from sayso.core.values import Tier
 from sayso.policy import Rule, Verdict
 from sayso.project.checks import classifying_command, suggested_severity
 from sayso.runtime.replay import Effect
-from sayso.runtime.toolbox import Governed, Toolbox
+from sayso.runtime.toolbox import ResolvedTool, Toolbox
 from sayso.tools import foreign_parser
 
 
-def find(toolbox: Toolbox, source: str, name: str) -> Governed:
+def find(toolbox: Toolbox, source: str, name: str) -> ResolvedTool:
     """The tool; or if there is none and a rule would match it, a stand-in, so that a glob can be tried on a name."""
     if tool := toolbox.tools.get(f"{source}.{name}") or toolbox.tools.get(name):
         return tool
@@ -25,14 +25,14 @@ def find(toolbox: Toolbox, source: str, name: str) -> Governed:
         hint = toolbox.down.get(source) or nearest(name, (tool.operation.name for tool in toolbox.tools.values()))
         raise NotFound(f"The source {source} has no tool {name!r}, and no rule matches that name. {hint}")
     operation = Operation(source=source, name=name, description="", schema={}, parse=foreign_parser({}), run=_absent)
-    return Governed(operation, toolbox.config.policy.ruling(operation), operation.spec)
+    return ResolvedTool(operation, toolbox.config.policy.ruling(operation), operation.spec)
 
 
 async def _absent(_: Invocation) -> None:
     raise NotFound("A stand-in is only looked at.")
 
 
-def verdict_for(tool: Governed, tier: Tier) -> Verdict:
+def verdict_for(tool: ResolvedTool, tier: Tier) -> Verdict:
     """What a caller of this tier gets, before conditions and limits have seen the arguments."""
     verdict = tool.authorize([tier])
     if verdict.effect == "allow" and tool.ruling.requires_approval:
@@ -42,14 +42,14 @@ def verdict_for(tool: Governed, tier: Tier) -> Verdict:
     return verdict
 
 
-def state_of(tool: Governed) -> str:
+def state_of(tool: ResolvedTool) -> str:
     """`ready`, or in a word why nobody may call it."""
     if tool.held:
         return {"pin": "held", "unusable": "unusable"}.get(tool.held.rule, "off")
     return "unclassified" if tool.ruling.severity is None else "faulty" if tool.ruling.fault else "ready"
 
 
-def summary(tool: Governed) -> JsonObject:
+def summary(tool: ResolvedTool) -> JsonObject:
     """A tool as a listing has it."""
     operation, ruling = tool.operation, tool.ruling
     return {
@@ -69,7 +69,7 @@ def summary(tool: Governed) -> JsonObject:
     }
 
 
-def explanation(tool: Governed) -> JsonObject:
+def explanation(tool: ResolvedTool) -> JsonObject:
     """All that `inspect` knows of a tool."""
     ruling = tool.ruling
     return summary(tool) | {
@@ -82,7 +82,7 @@ def explanation(tool: Governed) -> JsonObject:
     }
 
 
-def approval(tool: Governed) -> str:
+def approval(tool: ResolvedTool) -> str:
     """When a call asks."""
     if tool.ruling.requires_approval:
         return "always"
@@ -95,7 +95,7 @@ def show_rules(listed: Sequence[Rule]) -> None:
     table(("rule", "match", "written in", "says"), rows, empty="The source has no rules.")
 
 
-def show_verdicts(tools: Sequence[Governed]) -> None:
+def show_verdicts(tools: Sequence[ResolvedTool]) -> None:
     """Prints a line a tool."""
     rows = [
         (
@@ -110,7 +110,7 @@ def show_verdicts(tools: Sequence[Governed]) -> None:
     table(("tool", "severity", *Tier, "won", "lost"), rows, empty="The source has no tools.")
 
 
-def show_tool(tool: Governed) -> None:
+def show_tool(tool: ResolvedTool) -> None:
     """Prints how the tool is classified, by what, and what each tier gets."""
     operation, ruling = tool.operation, tool.ruling
     fields(

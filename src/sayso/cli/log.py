@@ -16,9 +16,10 @@ from sayso.core.errors import ConfigError
 from sayso.core.protected import protected
 from sayso.core.results import Run
 from sayso.runtime.admin import system_user
-from sayso.store import Store, erasure
-from sayso.store import export as exports
-from sayso.store import verify as verifying
+from sayso.store import Store
+from sayso.store.audit import erasure
+from sayso.store.audit import export as exports
+from sayso.store.audit import verify as verifying
 
 app = typer.Typer()
 

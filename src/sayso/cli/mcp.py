@@ -9,7 +9,7 @@ import typer
 
 from sayso.cli.console import opened, out, reserved_stdout
 from sayso.core.errors import ConfigError, extra
-from sayso.store.locations import PROJECT_FILE
+from sayso.store.backends.locations import PROJECT_FILE
 
 app = typer.Typer()
 
@@ -27,8 +27,8 @@ def mcp(
 ) -> None:
     """Offer an agent's tools as an MCP server on stdio, for a desktop or editor client to start."""
     from sayso.runtime.admin import system_user
-    from sayso.server.gateway import marks
-    from sayso.server.gateway.matching import Client
+    from sayso.server.gateway import taint
+    from sayso.server.gateway.deduplication import Client
 
     if folder is not None:
         _enter(folder)
@@ -36,7 +36,7 @@ def mcp(
         # The id is the same after a restart and for every user, so that neither sheds a mark or a limit.
         client = Client(project.agents[agent], f"stdio:{agent}", system_user(), user)
         if reset_mark:
-            marks.reset_mark(project.runtime.store, client.token, client.by)
+            taint.reset_mark(project.runtime.store, client.token, client.by)
             out(f"The stdio clients of {agent} have no untrusted mark now.")
             return
         with extra("mcp"):

@@ -13,7 +13,7 @@ from sayso.core.json import Json, loads
 from sayso.core.results import Run
 from sayso.core.values import moment
 from sayso.store import Store
-from sayso.store.entries import Entry
+from sayso.store.audit.entries import Entry
 
 SHOWN = 400
 """The most characters of a text. `sayso calls show` and `--json` have all."""
@@ -83,7 +83,7 @@ def _rows(entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
             yield "", "damaged", entry.tool, f"event {entry.seq}"
             continue
         parts = [entry.call] if entry.data is None else _details(entry.run, event)
-        moved = isinstance(event, events.Ended | events.RunMoved)
+        moved = isinstance(event, events.Ended | events.RunStatusChanged)
         name = event.status if moved else entry.type.replace("run_started", "began").replace("_", " ")
         if any(parts) or not isinstance(event, events.Replied):  # a reply that is only calls is told by those
             yield cell(moment(entry.at))[-8:], name, entry.tool, " | ".join(str(part) for part in parts if part)
@@ -104,7 +104,7 @@ def _details(run_id: str, event: events.Event) -> list[object]:
             return [_said(event.text), cut_off and f"cut off: {cut_off}", discarded and "discarded", fault]
         case events.Requested():
             return [_said(event.raw), event.call]
-        case events.Asked():
+        case events.WaitStarted():
             return [f"{event.waits_for}: {_said(event.summary)}", event.reason]
         case events.Decided():
             edit = event.edit is not None and f"edited to {_said(event.edit)}"
@@ -115,7 +115,7 @@ def _details(run_id: str, event: events.Event) -> list[object]:
             took = event.latency_ms is not None and f"{event.latency_ms:,.1f} ms"
             cause = _said(event.error.strip().rpartition("\n")[2]) if event.error else ""
             return [_said(event.content), cause, event.rule and f"rule: {event.rule}", took]
-        case events.RunMoved():
+        case events.RunStatusChanged():
             return [_said(event.error)]
         case events.Changed():
             return [_change(run_id, event), f"by {event.by}"]

@@ -6,8 +6,8 @@ import typer
 
 from sayso.cli.console import AsJson, done, emit, note, opened, table
 from sayso.runtime.admin import system_user
-from sayso.server.accounts import Accounts
-from sayso.server.gateway.marks import reset_mark, untrusted_mark
+from sayso.server.gateway.taint import reset_mark, untrusted_mark
+from sayso.services.accounts import Accounts
 
 app = typer.Typer(help="Manage the tokens that programs call the server with.")
 

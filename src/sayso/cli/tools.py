@@ -18,7 +18,7 @@ from sayso.policy import Rule
 from sayso.project import Project
 from sayso.project.checks import classifying_command, suggested_severity
 from sayso.runtime.config import STORED
-from sayso.runtime.toolbox import OWN, Governed, Toolbox
+from sayso.runtime.toolbox import OWN, ResolvedTool, Toolbox
 
 app = typer.Typer()
 RuleId = Annotated[str | None, typer.Option("--id", help="Which rule, if several are stored for the pattern.")]
@@ -46,11 +46,11 @@ def list_tools(
     _note_outages(toolbox)
 
 
-def _sorted(toolbox: Toolbox) -> list[Governed]:
+def _sorted(toolbox: Toolbox) -> list[ResolvedTool]:
     return [tool for _, tool in sorted(toolbox.tools.items()) if tool.operation.source != OWN]
 
 
-def _row(tool: Governed) -> tuple[object, ...]:
+def _row(tool: ResolvedTool) -> tuple[object, ...]:
     operation, ruling = tool.operation, tool.ruling
     suggested = suggested_severity(operation)
     return (
@@ -63,7 +63,7 @@ def _row(tool: Governed) -> tuple[object, ...]:
     )
 
 
-def _advise(tools: list[Governed]) -> None:
+def _advise(tools: list[ResolvedTool]) -> None:
     held = dict.fromkeys(tool.operation.source for tool in tools if inspecting.state_of(tool) == "held")
     open_tools = (tool.operation for tool in tools if inspecting.state_of(tool) == "unclassified")
     suggesting = dict.fromkeys(operation.source for operation in open_tools if suggested_severity(operation))

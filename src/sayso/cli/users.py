@@ -8,7 +8,7 @@ from sayso.cli.console import AsJson, done, emit, interactive, opened, read_secr
 from sayso.core.errors import ConfigError
 from sayso.core.values import Tier
 from sayso.runtime.admin import system_user
-from sayso.server.accounts import Accounts, User
+from sayso.services.accounts import Accounts, User
 
 if TYPE_CHECKING:
     from sayso.project import Project

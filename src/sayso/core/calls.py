@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from sayso.core.errors import StoreError
-from sayso.core.events import Asked, Decided, Ended, Event, Linked, Requested, Started
+from sayso.core.events import Decided, Ended, Event, Linked, Requested, Started, WaitStarted
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads
 from sayso.core.messages import ToolCall, ToolMessage
 from sayso.core.results import Call
@@ -72,14 +72,14 @@ class CallState:
     """The arguments as they were last validated."""
     first_sent: Json
     status: CallStatus = CallStatus.QUEUED
-    asked: Asked | None = None
+    asked: WaitStarted | None = None
     decided: Decided | None = None
-    request: Asked | None = None
+    request: WaitStarted | None = None
     """The latest request for approval, and in `approval` its approval."""
     approval: Decided | None = None
     answered: Decided | None = None
     """The answer to `asked`."""
-    answers: tuple[tuple[Asked, Json], ...] = ()
+    answers: tuple[tuple[WaitStarted, Json], ...] = ()
     """Every question that was answered, for an attempt that starts over."""
     was_lost: bool = False
     """An earlier attempt's outcome is still not known."""
@@ -140,7 +140,7 @@ class CallState:
         allowed = CHANGES.get(self.status, frozenset())
         if isinstance(event, Decided) and self.status is CallStatus.FAILED and self.started:
             allowed = SETTLED_AS
-        elif isinstance(event, Asked) and self.waits_for is Wait.APPROVAL is event.waits_for:
+        elif isinstance(event, WaitStarted) and self.waits_for is Wait.APPROVAL is event.waits_for:
             allowed = frozenset({CallStatus.PENDING})  # an edit is put to another approver
         if event.status and event.status not in allowed:
             raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
@@ -153,19 +153,19 @@ class CallState:
             self.version += 1
             self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
             self.ruled_out = self.ruled_out and event.status not in (CallStatus.RUNNING, CallStatus.UNKNOWN)
-        if isinstance(event, (Started, Asked)) and event.given is not None:
+        if isinstance(event, (Started, WaitStarted)) and event.given is not None:
             self.sent = event.given
         match event:
             case Started():
                 self.started, self.ended, self.arguments = event, None, event.arguments
             case Ended():
                 self.ended = event
-            case Asked(waits_for=Wait.APPROVAL):
+            case WaitStarted(waits_for=Wait.APPROVAL):
                 self.asked = self.request = event
                 self.approval, self.answered, self.arguments = None, None, event.arguments
                 if event.edited_by:
                     self.edited, self.edited_by = True, event.edited_by
-            case Asked():
+            case WaitStarted():
                 self.asked, self.answered = event, None
             case Decided():
                 self._decide(event)

@@ -52,7 +52,7 @@ class Event(_Sparse):
         cls.kind, cls.free_text = kind, tuple(free_text.split())
         TYPES[kind] = cls
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
         copy = object.__new__(type(self))
         object.__setattr__(copy, "__dict__", vars(self) | changes)
@@ -65,7 +65,7 @@ class Event(_Sparse):
 
     def scrubbed(self, scrub: Callable[[Json], Json]) -> Self:
         """The event with `scrub` applied to all that came from outside."""
-        return self.but(**{name: scrub(value) for name, value in vars(self).items() if name in self.free_text})
+        return self.replace(**{name: scrub(value) for name, value in vars(self).items() if name in self.free_text})
 
     @staticmethod
     def decode(kind: str, values: JsonObject) -> "Event":
@@ -111,7 +111,7 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     """For a background run, the W3C trace context of whoever queued it."""
 
 
-class RunMoved(Event, kind="run_moved", free_text="error"):
+class RunStatusChanged(Event, kind="run_moved", free_text="error"):
     """The run paused, was taken up again, or ended."""
 
     status: RunStatus
@@ -157,7 +157,7 @@ class Requested(Event, kind="requested", free_text="raw"):
     raw: str = ""
 
 
-class Asked(Event, kind="asked", free_text="summary reason arguments schema state"):
+class WaitStarted(Event, kind="asked", free_text="summary reason arguments schema state"):
     """A call waits for someone."""
 
     status: CallStatus = CallStatus.PENDING
@@ -279,7 +279,7 @@ class Flagged(Event, kind="flagged", free_text="reason"):
     reason: str = ""
 
 
-class Marked(Event, kind="marked"):
+class Tainted(Event, kind="marked"):
     """The run has read untrusted content."""
 
     untrusted: str | None = None

@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Protocol
 
 from sayso.core.json import Json, leaves, map_strings
-from sayso.core.values import Word
+from sayso.core.values import LenientEnum
 
 
-class Stage(Word):
+class Stage(LenientEnum):
     """Where content is checked."""
 
     INPUT = "input"
@@ -18,7 +18,7 @@ class Stage(Word):
     ANSWER = "answer"
 
 
-class Action(Word):
+class Action(LenientEnum):
     """What a shield does about content."""
 
     FLAG = "flag"

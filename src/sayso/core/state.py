@@ -13,13 +13,13 @@ from sayso.core.events import (
     Ended,
     Event,
     Linked,
-    Marked,
     Noted,
     Prompted,
     Replied,
     Requested,
-    RunMoved,
     RunStarted,
+    RunStatusChanged,
+    Tainted,
 )
 from sayso.core.json import Json, JsonObject
 from sayso.core.messages import Message, Reply, UserMessage
@@ -90,9 +90,9 @@ class RunState:
             if event.call not in self.calls:
                 raise StoreError(f"The run {self.id} has no call {event.call}.")
             self.calls[event.call].check(event)
-        elif isinstance(event, RunMoved) and event.status is RunStatus.RUNNING and self.resumable:
+        elif isinstance(event, RunStatusChanged) and event.status is RunStatus.RUNNING and self.resumable:
             return
-        elif event.status and (self.status.ended or not isinstance(event, RunMoved)):
+        elif event.status and (self.status.ended or not isinstance(event, RunStatusChanged)):
             raise StoreError(f"The run {self.id} cannot go from {self.status} to {event.status}.")
 
     def apply(self, event: Event) -> None:
@@ -126,7 +126,7 @@ class RunState:
                 self._messages.append(UserMessage(event.text))
                 self.prompt = self.prompt or event.text
                 self.corrections += event.correction and not self.faults
-            case RunMoved():
+            case RunStatusChanged():
                 self.status, self.error, self.retryable = event.status, event.error, event.retryable
                 self.public_error = event.error and (event.error if event.public else PRIVATE_ERROR)
                 if event.retryable:
@@ -134,7 +134,7 @@ class RunState:
                     self.outage_retries = 0 if event.status.ended else self.outage_retries + 1
             case CancelRequested():
                 self.cancelling = True
-            case Marked():
+            case Tainted():
                 self.untrusted = self.untrusted or event.untrusted
             case Noted():
                 self.notes[event.topic] = event.value

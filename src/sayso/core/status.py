@@ -1,9 +1,9 @@
 """The statuses of calls and runs, and every change that a call's may make."""
 
-from sayso.core.values import Word
+from sayso.core.values import LenientEnum
 
 
-class CallStatus(Word):
+class CallStatus(LenientEnum):
     """Where a call stands."""
 
     QUEUED = "queued"
@@ -28,7 +28,7 @@ class CallStatus(Word):
         return self not in CHANGES
 
 
-class RunStatus(Word):
+class RunStatus(LenientEnum):
     """Where a run stands."""
 
     RUNNING = "running"
@@ -42,7 +42,7 @@ class RunStatus(Word):
         return self not in (RunStatus.RUNNING, RunStatus.PAUSED)
 
 
-class Wait(Word):
+class Wait(LenientEnum):
     """What a pending call waits for."""
 
     APPROVAL = "approval"
@@ -52,7 +52,7 @@ class Wait(Word):
     """Another agent's run, which is itself paused."""
 
 
-class Decision(Word):
+class Decision(LenientEnum):
     """What ends a call's wait."""
 
     APPROVED = "approved"

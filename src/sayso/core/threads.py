@@ -60,7 +60,7 @@ def _close_generators() -> None:
             asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(5)
 
 
-async def at_home(work: Coroutine[Any, Any, T]) -> T:
+async def run_on_background_loop(work: Coroutine[Any, Any, T]) -> T:
     """Awaits the work on the home loop, from any loop."""
     if asyncio.get_running_loop() is (home := home_loop()):
         return await work

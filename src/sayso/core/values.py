@@ -13,7 +13,7 @@ from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import Json, JsonObject, plain
 
 
-class Word(StrEnum):
+class LenientEnum(StrEnum):
     """One of a few words. `Read_Only` reads as `read-only`; a wrong one is a ConfigError that lists the right ones."""
 
     @classmethod
@@ -40,7 +40,7 @@ class Word(StrEnum):
         return list(type(self)).index(self)
 
 
-class Severity(Word):
+class Severity(LenientEnum):
     """How much harm an operation can do, least first."""
 
     READ_ONLY = "read-only"
@@ -48,7 +48,7 @@ class Severity(Word):
     DESTRUCTIVE = "destructive"
 
 
-class Tier(Word):
+class Tier(LenientEnum):
     """How far a caller is trusted, least first."""
 
     READER = "reader"
@@ -173,11 +173,11 @@ class LimitHistory:
     tools: str
     """The `source.operation` that the limit covers. If not `exact`, what their names all begin with."""
     exact: bool
-    shares: Callable[[PastCall], Sequence["Share"]]
+    reservations: Callable[[PastCall], Sequence["Reservation"]]
 
 
 @dataclass(frozen=True)
-class Share:
+class Reservation:
     """What one call takes from one limit's counter."""
 
     counter: str

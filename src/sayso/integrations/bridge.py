@@ -12,8 +12,8 @@ from sayso.core.messages import ToolMessage
 from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.runtime.direct import run_key
-from sayso.store import conversations, worklog
-from sayso.store.driver import Sql
+from sayso.store import Transaction
+from sayso.store.repositories import conversations, worklog
 
 C = TypeVar("C")
 PerRun: TypeAlias = str | Callable[[C], str | None] | None
@@ -91,15 +91,15 @@ class Bridge:
     async def find(self, attempt: Attempt) -> Outcome | None:
         """The call that this attempt repeats, without going on with it."""
         store = self.agent.runtime.store
-        run_id = await store.db.aread(partial(self._first, attempt))
+        run_id = await store.aread(partial(self._first, attempt))
         return Outcome.of((await store.open(run_id)).state) if run_id else None
 
-    def _first(self, attempt: Attempt, sql: Sql) -> str | None:
+    def _first(self, attempt: Attempt, tx: Transaction) -> str | None:
         """Frameworks do not store the user. Resuming without one must not make the call anew, as nobody's."""
         key = self._key(attempt)
         unnamed = attempt.user is None and attempt.thread is not None
-        for user in conversations.users(sql, self._conversation(attempt).id) if unnamed else [attempt.user]:
-            if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(sql, own)):
+        for user in conversations.users(tx, self._conversation(attempt).id) if unnamed else [attempt.user]:
+            if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(tx, own)):
                 return run
         return None
 

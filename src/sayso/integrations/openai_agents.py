@@ -37,7 +37,7 @@ class SaysoTools:
         agent = self._bridge.agent
         profile = agent.profile
         toolbox = await agent.runtime.catalog.toolbox(profile)
-        return [self._tool(spec) for spec in toolbox.shelf(profile.tiers).specs]
+        return [self._tool(spec) for spec in toolbox.visible_tools(profile.tiers).specs]
 
     async def awaiting(self, result: RunResultBase) -> list[Call]:
         """The calls behind a result's interruptions that still wait for `approve`, `reject`, `submit` or `resolve`."""

@@ -15,9 +15,9 @@ from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject, encoded, fingerprint, plain, well_formed
 from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec
 from sayso.core.values import seconds
-from sayso.models.detours import LASTING, LLAMA_CPP, Detour, Detours, detour_for, instruction_for, rerouted
 from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.failures import Failure, retried
+from sayso.models.fallbacks import LASTING, LLAMA_CPP, Detours, Fallback, detour_for, instruction_for, rerouted
 from sayso.models.images import NO_IMAGES, ImageFilter, suspect_images, without_images
 from sayso.models.reader import TOKEN_LIMIT, Reader
 from sayso.models.vendors import Vendor
@@ -41,7 +41,7 @@ class Adapter(ABC):
     reader: ClassVar[type[Reader]]
     detours: Detours = frozenset()
     """Those that this model is known to need."""
-    llama_cpp: ClassVar[Detours] = LLAMA_CPP | {Detour.DESCRIBE}
+    llama_cpp: ClassVar[Detours] = LLAMA_CPP | {Fallback.DESCRIBE}
     """Those that llama.cpp's server needs. It reads an output's schema only in Chat Completions."""
     llama_cpp_hides_cut_off: ClassVar[bool] = False
     """Whether llama.cpp's server calls a reply complete in this format even when the context was full."""
@@ -174,7 +174,7 @@ class Adapter(ABC):
         """Sends the request, and again by a detour for each thing in it that the server objects to."""
         detours = self.detours
         if request.output is not None and not self.takes_output(request.output):
-            detours |= {Detour.DESCRIBE}
+            detours |= {Fallback.DESCRIBE}
         send = self._in_steps if request.output is not None and request.tools else self._send
         request, suspects, guesses = self._images.without_refused(request), NO_IMAGES, None
         while True:
@@ -199,7 +199,7 @@ class Adapter(ABC):
     async def _in_steps(
         self, endpoint: Endpoint, request: Request, on_text: Callable[[str], None] | None, detours: Detours
     ) -> Reply:
-        if Detour.TWO_STEPS not in detours:
+        if Fallback.TWO_STEPS not in detours:
             return await self._send(endpoint, request, on_text, detours)
         if request.tool_choice == "none":
             return await self._send(endpoint, replace(request, tools=()), on_text, detours)
@@ -244,7 +244,7 @@ class Adapter(ABC):
                 reply = replace(reply, cut_off=TOKEN_LIMIT)
         if reply.opaque and (asked := instruction_for(request, detours)):
             reply = replace(reply, opaque={**reply.opaque, "asked": asked})
-        if Detour.FRESH in detours:
+        if Fallback.FRESH in detours:
             reply = replace(reply, opaque={"format": wire, **(reply.opaque or {}), "fresh": True})
         return reply
 

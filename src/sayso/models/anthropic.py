@@ -10,7 +10,7 @@ from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, legal_name, result_text, turns
 from sayso.models.assembly import Unplaceable
-from sayso.models.detours import Detour, Detours
+from sayso.models.fallbacks import Detours, Fallback
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import REFUSED, TOKEN_LIMIT, Reader, count
@@ -122,7 +122,7 @@ class Anthropic(Adapter):
         thinking = self.nested_option("thinking")
         self.options.setdefault("max_tokens", MAX_TOKENS + count(thinking, "budget_tokens"))
         if thinking.get("type") == "enabled" or re.search(_NEVER_FORCED, model):
-            self.detours = frozenset({Detour.ASK})
+            self.detours = frozenset({Fallback.ASK})
 
     def path(self, stream: bool) -> str:
         return "/messages"

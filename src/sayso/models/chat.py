@@ -10,7 +10,7 @@ from sayso.core.values import Image
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_name, result_text
 from sayso.models.chat_reader import THOUGHTS, ChatReader
-from sayso.models.detours import LLAMA_CPP, Detour, Detours
+from sayso.models.fallbacks import LLAMA_CPP, Detours, Fallback
 from sayso.models.images import media_type_of
 from sayso.models.parts import parts_of
 from sayso.net.addresses import split_address
@@ -54,7 +54,7 @@ class Chat(Adapter):
     def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
         body = {**self.options, "model": self.model, "messages": array(self._history(request, detours))}
         at_openai = self.host.endswith(vendors.OPENAI_DOMAINS)
-        if "max_tokens" in body and at_openai != (Detour.OTHER_LIMIT in detours):
+        if "max_tokens" in body and at_openai != (Fallback.OTHER_LIMIT in detours):
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
         if at_openai and len(request.tools) > MOST_TOOLS:
             raise ConfigError(
@@ -73,7 +73,7 @@ class Chat(Adapter):
             body["response_format"] = {"type": "json_schema", "json_schema": output_format(request.output)}
         if stream:
             body["stream"] = True
-            if Detour.NO_USAGE not in detours:
+            if Fallback.NO_USAGE not in detours:
                 body.setdefault("stream_options", {"include_usage": True})
         return body
 
@@ -127,9 +127,9 @@ class Chat(Adapter):
                 history.append(encoded)
         if shown:
             history.append(_images_message(shown))
-        if Detour.SEPARATE in detours:
+        if Fallback.SEPARATE in detours:
             history = list(_separated(history))
-        if Detour.EMPTY_REASONING in detours:
+        if Fallback.EMPTY_REASONING in detours:
             history = [_with_reasoning_field(message) for message in history]
         return history
 

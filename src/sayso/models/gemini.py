@@ -10,7 +10,7 @@ from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, 
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, array, encode, legal_name, result_text, turns
-from sayso.models.detours import Detours
+from sayso.models.fallbacks import Detours
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, TOKEN_LIMIT, Reader, count

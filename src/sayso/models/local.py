@@ -14,8 +14,8 @@ from sayso.core.json import JsonObject, dumps
 from sayso.core.messages import Request
 from sayso.core.threads import call_any
 from sayso.models.chat import Chat
-from sayso.models.detours import LLAMA_CPP, Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint
+from sayso.models.fallbacks import LLAMA_CPP, Detours, Fallback
 from sayso.models.weights import DEMO, find_weights, refuse_old_demo
 
 DEMO_CONTEXT = 16_384
@@ -83,7 +83,7 @@ class Local(Chat):
 
     prefix = "local"
     max_tools = None
-    detours = LLAMA_CPP | {Detour.NO_IMAGES}
+    detours = LLAMA_CPP | {Fallback.NO_IMAGES}
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)

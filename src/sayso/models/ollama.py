@@ -8,8 +8,8 @@ from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpe
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import ONE_AT_A_TIME, Adapter, array, encode, legal_name, result_text
-from sayso.models.detours import Detour, Detours
 from sayso.models.endpoint import Endpoint, find_endpoint
+from sayso.models.fallbacks import Detours, Fallback
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import TOKEN_LIMIT, Reader, count
 from sayso.models.thoughts import ANY_TAG
@@ -57,7 +57,7 @@ class Ollama(Adapter):
     prefix = "ollama"
     vendor = vendors.OLLAMA
     reader = OllamaReader
-    detours = frozenset({Detour.NARROW, Detour.ASK, Detour.TWO_STEPS})
+    detours = frozenset({Fallback.NARROW, Fallback.ASK, Fallback.TWO_STEPS})
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)

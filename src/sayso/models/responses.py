@@ -11,8 +11,8 @@ from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name, result_text
 from sayso.models.assembly import Unplaceable
 from sayso.models.chat import data_url, output_format
-from sayso.models.detours import Detour, Detours
 from sayso.models.failures import failure_in_reply
+from sayso.models.fallbacks import Detours, Fallback
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, PART_BYTES, REFUSED, TOKEN_LIMIT, Reader, count
 
@@ -144,7 +144,11 @@ class Responses(Adapter):
 
     def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
         body = {"store": False, **self.options, "model": self.model, "input": array(self.messages(request.messages))}
-        if not body["store"] and Detour.NO_INCLUDE not in detours and (Detour.INCLUDE in detours or self._on_azure()):
+        if (
+            not body["store"]
+            and Fallback.NO_INCLUDE not in detours
+            and (Fallback.INCLUDE in detours or self._on_azure())
+        ):
             body["include"] = list(dict.fromkeys([*(body.get("include") or ()), "reasoning.encrypted_content"]))
         if request.instructions:
             body["instructions"] = request.instructions

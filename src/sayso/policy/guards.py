@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sayso.core.errors import ConfigError, Forbidden
 from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
-from sayso.core.values import LimitHistory, PastCall, Share, seconds
+from sayso.core.values import LimitHistory, PastCall, Reservation, seconds
 from sayso.policy.facts import Earlier, Facts, Verdict
 from sayso.policy.rule import Limit, Rule
 
@@ -53,7 +53,7 @@ class Clause:
 
 
 @dataclass(frozen=True)
-class Meter:
+class RateLimit:
     """One limit of a rule, compiled for one tool."""
 
     rule: Rule
@@ -82,16 +82,16 @@ class Meter:
             raise Refusal(self.rule, f"The call is denied, as its amount is negative: {self.amount} is {amount:.15g}.")
         return holder, amount
 
-    def shares(self, facts: Facts) -> list[Share]:
+    def reservations(self, facts: Facts) -> list[Reservation]:
         """One share for each counter of the call's agent and of those that called it. Raises Refusal."""
-        ascending = sorted(map(self._share, facts.for_each_agent()), key=lambda share: share.amount)
-        return list({share.counter: share for share in ascending}.values())
+        ascending = sorted(map(self._share, facts.for_each_agent()), key=lambda reservation: reservation.amount)
+        return list({reservation.counter: reservation for reservation in ascending}.values())
 
-    def _share(self, facts: Facts) -> Share:
+    def _share(self, facts: Facts) -> Reservation:
         holder, amount = self.measure(facts)
         common = fingerprint(self.name, holder)
         owner = None if self.limit.by == "all" else facts.caller.owner
-        return Share(
+        return Reservation(
             counter=f"{self.name}/{fingerprint(common, owner)}",
             amount=amount,
             max=self.limit.max,
@@ -108,7 +108,7 @@ class Meter:
         label, exact = self.rule.label, self.rule.exact
         return LimitHistory(self.name, label if exact else re.split(r"[*?]", label)[0], exact, self._past_shares)
 
-    def _past_shares(self, call: PastCall) -> list[Share]:
+    def _past_shares(self, call: PastCall) -> list[Reservation]:
         """What a past call would have taken. Nothing if the limit does not cover it, or cannot measure it."""
         source = self.rule.source
         read = {name for clause in (self.amount, self.key) if clause for name in clause.expression.variables}
@@ -118,7 +118,7 @@ class Meter:
             return []
         results = [Earlier(*earlier) for earlier in call.earlier()] if "results" in read else []
         try:
-            return self.shares(Facts(call.arguments or {}, call.caller, results, call.tool))
+            return self.reservations(Facts(call.arguments or {}, call.caller, results, call.tool))
         except Refusal:
             return []
 
@@ -130,7 +130,7 @@ class Guards:
     tool: str
     denials: tuple[Clause, ...] = ()
     approvals: tuple[Clause, ...] = ()
-    meters: tuple[Meter, ...] = ()
+    meters: tuple[RateLimit, ...] = ()
 
     @property
     def reads_results(self) -> bool:
@@ -154,16 +154,20 @@ class Guards:
             return Verdict("ask", asking[0].rule.label, f"This call of {self.tool} needs approval by {asking[0]}.")
         return None
 
-    def shares(self, facts: Facts) -> tuple[Share, ...]:
+    def reservations(self, facts: Facts) -> tuple[Reservation, ...]:
         """One share of each counter."""
-        return tuple(share for meter in self.meters for share in meter.shares(facts)) if self.meters else ()
+        return (
+            tuple(reservation for meter in self.meters for reservation in meter.reservations(facts))
+            if self.meters
+            else ()
+        )
 
 
 def guards_for(operation: Operation, rules: Sequence[Rule]) -> Guards:
     """Compiles the rules' expressions against the tool's schema. Raises Refusal for one that does not fit."""
     denials = [_clause(operation, rule, "deny_when", rule.deny_when) for rule in rules if rule.deny_when]
     approvals = [_clause(operation, rule, "approve_when", rule.approve_when) for rule in rules if rule.approve_when]
-    meters: dict[str, Meter] = {}
+    meters: dict[str, RateLimit] = {}
     for meter in (_meter(operation, rule, limit) for rule in rules for limit in rule.limits):
         # Limits that differ only in `max` have one counter. A call is counted once, against the lowest.
         if meter.limit.max < (meters[meter.name].limit.max if meter.name in meters else math.inf):
@@ -171,12 +175,12 @@ def guards_for(operation: Operation, rules: Sequence[Rule]) -> Guards:
     return Guards(operation.full_name, tuple(denials), tuple(approvals), tuple(meters.values()))
 
 
-def _meter(operation: Operation, rule: Rule, limit: Limit) -> Meter:
+def _meter(operation: Operation, rule: Rule, limit: Limit) -> RateLimit:
     amount = _clause(operation, rule, "sum", limit.sum) if limit.sum else None
     key = None if limit.by in ("agent", "user", "all") else _clause(operation, rule, "by", limit.by)
     window = seconds(limit.per)
     name = fingerprint(rule.source, rule.operation, rule.exact, window, limit.sum, limit.by)
-    return Meter(rule, limit, amount, key, window, name, str(limit))
+    return RateLimit(rule, limit, amount, key, window, name, str(limit))
 
 
 def _clause(operation: Operation, rule: Rule, key: str, text: str) -> Clause:

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import dumps
-from sayso.core.values import Severity, Tier, Word, seconds
+from sayso.core.values import LenientEnum, Severity, Tier, seconds
 
 GRANTABLE: Mapping[Severity, frozenset[Tier]] = {
     Severity.READ_ONLY: frozenset(Tier),
@@ -18,28 +18,28 @@ GRANTABLE: Mapping[Severity, frozenset[Tier]] = {
 """The floor of each severity: the tiers that can be granted, and are by default."""
 
 
-class Match(Word):
+class Match(LenientEnum):
     """How a rule's `operation` is read."""
 
     EXACT = "exact"
     GLOB = "glob"
 
 
-class AfterUntrusted(Word):
+class AfterUntrusted(LenientEnum):
     """What a write needs once the conversation has read untrusted content."""
 
     ALLOW = "allow"
     ASK = "ask"
 
 
-class Repeats(Word):
+class Repeats(LenientEnum):
     """What happens when a model asks again for the write that has just succeeded."""
 
     ALLOW = "allow"
     HOLD = "hold"
 
 
-class Errors(Word):
+class Errors(LenientEnum):
     """What a tool's own error report says about whether its call took effect."""
 
     CERTAIN = "certain"

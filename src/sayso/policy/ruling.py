@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sayso.core.operation import Operation
-from sayso.core.values import Severity, Share, Tier, seconds
+from sayso.core.values import Reservation, Severity, Tier, seconds
 from sayso.policy.facts import Facts, Verdict
 from sayso.policy.guards import Guards, Refusal, guards_for
 from sayso.policy.rule import GRANTABLE, AfterUntrusted, Errors, Repeats, Rule, listed
@@ -57,9 +57,9 @@ class Ruling:
             return self._otherwise
         return self._guards.judge(facts) or self._otherwise
 
-    def shares(self, facts: Facts) -> tuple[Share, ...]:
+    def reservations(self, facts: Facts) -> tuple[Reservation, ...]:
         """What the call takes from each limit's counter. Only for a call that `judge` did not deny."""
-        return self._guards.shares(facts)
+        return self._guards.reservations(facts)
 
     def _authorize(self, tiers: tuple[Tier, ...]) -> Verdict:
         if self._otherwise.effect == "deny":

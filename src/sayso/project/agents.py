@@ -15,9 +15,9 @@ from sayso.project import plugins
 from sayso.project.tables import Table, build, checked, kind_of, within
 from sayso.runtime import Runtime, removal
 from sayso.runtime.admin import system_user
-from sayso.store import Change, removals
-from sayso.store.driver import Sql
-from sayso.store.versions import Expected
+from sayso.store import Change, Transaction
+from sayso.store.repositories import removals
+from sayso.store.repositories.versions import Expected
 
 KEYS: dict[str, Any] = {
     "model": str | None,
@@ -62,15 +62,15 @@ class Agents(Mapping[str, Agent]):
     @property
     def stored(self) -> Mapping[str, JsonObject]:
         """The tables of the agents that were made in the UI."""
-        return self._runtime.store.db.read(self._runtime.catalog.read_config).agents
+        return self._runtime.store.read(self._runtime.catalog.read_config).agents
 
     def known_names(self) -> list[str]:
         """These agents' names, and those of others that have runs in the store, such as an application's own."""
-        return sorted({*self, *self._runtime.store.db.read(removals.agents_with_runs)})
+        return sorted({*self, *self._runtime.store.read(removals.agents_with_runs)})
 
     def require_known(self, name: str) -> str:
         """Returns the name if it is among `known_names`. Raises NotFound."""
-        if name not in self and not self._runtime.store.db.read(partial(removals.has_runs, agent=name)):
+        if name not in self and not self._runtime.store.read(partial(removals.has_runs, agent=name)):
             raise self.not_found(name)
         return name
 
@@ -79,7 +79,7 @@ class Agents(Mapping[str, Agent]):
         self._require_undeclared(name)
         agent, store, by = self._make(name, table), self._runtime.store, by or system_user()
         if name not in self.stored and self._has_leftovers(name):
-            if not store.db.read(partial(removals.was_removed, party="agent", name=name)):
+            if not store.read(partial(removals.was_removed, party="agent", name=name)):
                 self._runtime.agents.forget(name)
                 raise Conflict(
                     f"Another agent named {name!r} has runs, settings or tokens in the store. "
@@ -89,11 +89,11 @@ class Agents(Mapping[str, Agent]):
         self._made[name] = table, agent
         shown = {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
 
-        def write(sql: Sql) -> None:
-            _expected(name, version).require(sql)
-            store.write_changes(sql, [Change("agent", name, table, shown)], by)
+        def write(tx: Transaction) -> None:
+            _expected(name, version).require(tx)
+            store.write_changes(tx, [Change("agent", name, table, shown)], by)
 
-        store.db.write(write)
+        store.write(write)
 
     def remove(self, name: str, *, by: str | None = None, version: str | None = None) -> None:
         """Removes an agent with its switches, settings, tokens and conversations, and cancels its open runs.
@@ -103,7 +103,7 @@ class Agents(Mapping[str, Agent]):
         self._require_undeclared(name)
         if name not in self.stored and not self._has_leftovers(name):
             raise self.not_found(name)
-        self._runtime.store.db.read(_expected(name, version).require)  # before any run is cancelled
+        self._runtime.store.read(_expected(name, version).require)  # before any run is cancelled
         removal.remove_agent(self._runtime.store, name, by or system_user())
         self._runtime.agents.forget(name)
         self._made.pop(name, None)
@@ -119,11 +119,11 @@ class Agents(Mapping[str, Agent]):
 
     def _has_leftovers(self, name: str) -> bool:
         store = self._runtime.store
-        return store.db.read(
-            lambda sql: bool(
-                removals.has_runs(sql, name)
-                or removals.open_runs(sql, "agent", name)
-                or removal.agent_leftovers(store, sql, name)
+        return store.read(
+            lambda tx: bool(
+                removals.has_runs(tx, name)
+                or removals.open_runs(tx, "agent", name)
+                or removal.agent_leftovers(store, tx, name)
             )
         )
 

@@ -11,14 +11,14 @@ from sayso.agent.loop import choice_for
 from sayso.agent.options import checked_choice
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.operation import Operation
-from sayso.core.values import Severity, Word
+from sayso.core.values import LenientEnum, Severity
 from sayso.models.adapter import Adapter
 from sayso.project.project import Project
 from sayso.runtime import Profile, settings, unmatched_rules
 from sayso.runtime.toolbox import OWN, Toolbox
 
 
-class Level(Word):
+class Level(LenientEnum):
     """An error is something that is meant to work and cannot. A warning may be as it is meant."""
 
     ERROR = "error"
@@ -47,7 +47,7 @@ async def check(project: Project) -> list[Problem]:
         try:
             agent = project.agents[name]
             toolbox = await project.runtime.catalog.inspect(agent.profile)
-            used.update(tool.operation.full_name for tool in toolbox.shelf(agent.profile.tiers).tools)
+            used.update(tool.operation.full_name for tool in toolbox.visible_tools(agent.profile.tiers).tools)
             found = [problem async for problem in _of_agent(agent, toolbox, everything)]
         except ConfigError as error:
             found = [Problem(Level.ERROR, str(error))]
@@ -125,22 +125,22 @@ def _unmet_setting(toolbox: Toolbox, operation: Operation, profile: Profile) -> 
 
 async def _of_agent(agent: Agent, toolbox: Toolbox, everything: Toolbox) -> AsyncIterator[Problem]:
     profile = agent.profile
-    shelf = toolbox.shelf(profile.tiers)
+    visible_tools = toolbox.visible_tools(profile.tiers)
     for pattern in profile.tools:
         if isinstance(pattern, str) and (text := await _idle_pattern(agent, pattern, everything)):
             yield Problem(Level.WARNING, text)
-    for tool in shelf.tools:
+    for tool in visible_tools.tools:
         if missing := _unmet_setting(toolbox, tool.operation, profile):
             yield Problem(Level.ERROR, missing)
     if agent.model is None:
         return
     try:
         model = agent.open_model(lambda _: "unrevealed")
-        choice_for(checked_choice(agent.tool_choice), toolbox, shelf)
+        choice_for(checked_choice(agent.tool_choice), toolbox, visible_tools)
     except ConfigError as error:
         yield Problem(Level.ERROR, str(error))
         return
-    for spec in shelf.specs:
+    for spec in visible_tools.specs:
         try:
             if hasattr(model, "check"):
                 model.check(spec)

@@ -7,19 +7,19 @@ from sayso.core.errors import Conflict, NotFound, SourceError
 from sayso.core.values import Severity
 from sayso.policy import Rule
 from sayso.runtime import Runtime
-from sayso.runtime.toolbox import Governed
+from sayso.runtime.toolbox import ResolvedTool
 from sayso.store import Change
-from sayso.store.versions import ABSENT, Expected
+from sayso.store.repositories.versions import ABSENT, Expected
 
 
-async def _tools_of(runtime: Runtime, source: str) -> dict[str, Governed]:
+async def _tools_of(runtime: Runtime, source: str) -> dict[str, ResolvedTool]:
     toolbox = await runtime.admin.atools(source)
     if source in toolbox.down:
         raise SourceError(toolbox.down[source])
     return {tool.operation.name: tool for _, tool in sorted(toolbox.tools.items()) if tool.operation.source == source}
 
 
-async def unclassified(runtime: Runtime, source: str) -> list[Governed]:
+async def unclassified(runtime: Runtime, source: str) -> list[ResolvedTool]:
     """The source's tools that have no severity. Held ones are left out: nobody has reviewed their hints."""
     return [tool for tool in (await _tools_of(runtime, source)).values() if not (tool.ruling.severity or tool.held)]
 

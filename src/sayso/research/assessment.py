@@ -10,7 +10,7 @@ from sayso.agent.answers import shape_of
 from sayso.core.json import JsonObject, plain
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
-from sayso.core.values import Word
+from sayso.core.values import LenientEnum
 from sayso.research.checks import Check, Outcome
 from sayso.research.grounding import Evidence, Ungrounded
 
@@ -18,7 +18,7 @@ ADVERSE_CHECK = 0.9
 """The least score of a report with an adverse check."""
 
 
-class Level(Word):
+class Level(LenientEnum):
     """How high a score is."""
 
     LOW = "low"

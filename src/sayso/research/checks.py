@@ -7,13 +7,13 @@ from typing import Any
 
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, plain
-from sayso.core.values import Word
+from sayso.core.values import LenientEnum
 
 _SOURCE_KEYS = ("source", "source_url", "url")
 _OUTCOME_KEYS = ("outcome", "status", "result", "verdict")
 
 
-class Outcome(Word):
+class Outcome(LenientEnum):
     """What a check found."""
 
     PASS = "pass"

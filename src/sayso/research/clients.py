@@ -9,7 +9,7 @@ from dataclasses import replace
 from sayso.core.errors import ConfigError, OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject
 from sayso.research.search import MOST_HITS, Hit
-from sayso.runtime.scope import current_scope
+from sayso.runtime.pipeline.run_context import current_context
 from sayso.sources.remote import checked_url
 
 SECONDS = 20
@@ -86,7 +86,7 @@ class BraveClient:
         """Up to 20 hits, as plain text. A 429 is waited out, unless the limit lasts long."""
         from sayso.research.throttling import with_retries  # it imports aiohttp
 
-        if scope := current_scope.get(None):
+        if scope := current_context.get(None):
             scope.journal.store.secrets.learn(self._key)
         # With spellcheck, Brave would search for another company than the one with the unusual name.
         asked = {"q": query, "count": str(min(limit, MOST_HITS)), "text_decorations": "false", "spellcheck": "false"}

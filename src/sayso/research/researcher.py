@@ -18,8 +18,8 @@ from sayso.core.values import Context, seconds
 from sayso.research.assessment import Answer, Assessment, assess
 from sayso.research.checks import Check, checks_of
 from sayso.research.lookups import REPORT, report_lookup
-from sayso.runtime.scope import visible
-from sayso.store.erasure import cache_name
+from sayso.runtime.pipeline.run_context import visible
+from sayso.store.audit.erasure import cache_name
 
 TOPIC = "assessment"
 INSTRUCTIONS = """\
@@ -62,8 +62,8 @@ class Researcher:
         options = RunOptions(user=user, subject=about, state={REPORT: plain(checks)})
         name = await self._cache_name(agent, prompt, options) if self.cache_for else ""
         if name and refresh:
-            await store.db.awrite(lambda sql: store.write_record(sql, "cache", name, None))
-        elif name and (kept := await store.db.aread(partial(store.read_records, kind="cache", name=name))):
+            await store.awrite(lambda tx: store.write_record(tx, "cache", name, None))
+        elif name and (kept := await store.aread(partial(store.read_records, kind="cache", name=name))):
             return replace(_assessments().validate_python(kept[name]), cached=True)
         run = await agent.arun(f"{prompt}\n\nSubject: {dumps(about)}" if about else prompt, **options)
         assessment = await self._conclude(run.id)
@@ -71,7 +71,7 @@ class Researcher:
         whole = all(call.status in (CallStatus.OK, CallStatus.INVALID, CallStatus.DENIED) for call in run.calls)
         if self.cache_for and run.status is RunStatus.COMPLETED and whole:
             keep_for = min(self.cache_for, store.retention or self.cache_for)
-            await store.db.awrite(lambda sql: store.write_record(sql, "cache", name, assessment.to_json(), keep_for))
+            await store.awrite(lambda tx: store.write_record(tx, "cache", name, assessment.to_json(), keep_for))
         return assessment
 
     async def aresume(self, run_id: str) -> Assessment:
@@ -107,8 +107,8 @@ class Researcher:
         ctx = Context(
             owner=caller.owner, user=caller.user, agent=caller.agent, subject=start.subject, state=start.state or {}
         )
-        shelf = await visible(toolbox, caller.tiers, lambda: ctx, runtime.limits)
-        tools = sorted([tool.operation.version, tool.spec.description] for tool in shelf.tools)
+        visible_tools = await visible(toolbox, caller.tiers, lambda: ctx, runtime.limits)
+        tools = sorted([tool.operation.version, tool.spec.description] for tool in visible_tools.tools)
         shields = [shield.name for shield in (*runtime.shields, *agent.shields)]
         return cache_name(
             caller.user,

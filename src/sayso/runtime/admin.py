@@ -20,9 +20,8 @@ from sayso.runtime.catalog import Catalog, pin
 from sayso.runtime.config import STORED
 from sayso.runtime.profile import Profile
 from sayso.runtime.toolbox import Toolbox
-from sayso.store import Change
-from sayso.store.driver import Sql
-from sayso.store.versions import ABSENT, Expected
+from sayso.store import Change, Transaction
+from sayso.store.repositories.versions import ABSENT, Expected
 
 
 def system_user() -> str:
@@ -62,12 +61,12 @@ class Admin:
         """Stores and logs changes, all or none. Raises Conflict if the `expected` version is no longer there."""
         store = self._catalog.store
 
-        def write(sql: Sql) -> None:
+        def write(tx: Transaction) -> None:
             if expected:
-                expected.require(sql)
-            store.write_changes(sql, changes, by or system_user())
+                expected.require(tx)
+            store.write_changes(tx, changes, by or system_user())
 
-        await store.db.awrite(write)
+        await store.awrite(write)
 
     async def atools(self, source: str = "*") -> Toolbox:
         """The tools of one source or of all, each with its ruling, and the sources that are down."""
@@ -81,7 +80,7 @@ class Admin:
     async def astored_rules(self) -> dict[str, Rule]:
         """The rules that are in the store, by id. A rule from store format 1 has its label as its id."""
         store = self._catalog.store
-        records = await store.db.aread(partial(store.read_records, kind="rule"))
+        records = await store.aread(partial(store.read_records, kind="rule"))
         return {rule_id: Rule(**values, origin=STORED) for rule_id, values in records.items()}
 
     async def astored_rule(self, source: str, operation: str, rule_id: str | None = None) -> tuple[str, Rule] | None:

@@ -15,10 +15,9 @@ from sayso.policy import Policy, Rule, Verdict
 from sayso.runtime import settings, unmatched_rules
 from sayso.runtime.config import STORED, Config, load_config, revision_of
 from sayso.runtime.listing_wait import listed_in_time
-from sayso.runtime.profile import Profile, Supply, by_wire_name, is_source, pattern_matches, split_pattern, supplies
-from sayso.runtime.toolbox import OWN, Governed, Toolbox
-from sayso.store import Change, Store
-from sayso.store.driver import Sql
+from sayso.runtime.profile import Profile, ToolRef, by_wire_name, is_source, pattern_matches, split_pattern, supplies
+from sayso.runtime.toolbox import OWN, ResolvedTool, Toolbox
+from sayso.store import Change, Store, Transaction
 from sayso.tools.identity import same_code
 
 _log = logging.getLogger("sayso")
@@ -99,7 +98,7 @@ class Catalog:
         if self.rules:
             self._declared.check(operation)
 
-    def meet(self, profile: Profile) -> None:
+    def register(self, profile: Profile) -> None:
         """Checks a profile's tools, and remembers those that it brings, for settings, approvals and direct calls."""
         self.store.secrets.public.add(filter(None, [profile.name]))
         for supply in profile.tools:
@@ -117,7 +116,7 @@ class Catalog:
                 )
         by_wire_name(self._chosen(profile, {}, {}))
 
-    def locate(self, name: str, *, to_call: bool = False) -> Supply | None:
+    def locate(self, name: str, *, to_call: bool = False) -> ToolRef | None:
         """Where a tool is that is named with no agent, by `source.operation` or by its own name if that is unique.
 
         Instances of one class are alike for settings and rules, but not `to_call`: each may be another tenant's.
@@ -148,12 +147,12 @@ class Catalog:
 
     async def config(self) -> Config:
         """The configuration as it is now. Unless it has changed, that costs one small read."""
-        return await self.store.db.aread(self.read_config)
+        return await self.store.aread(self.read_config)
 
-    def read_config(self, sql: Sql) -> Config:
+    def read_config(self, tx: Transaction) -> Config:
         config = self._config
-        if config is None or config.revision != revision_of(sql):
-            config = self._config = load_config(self.store, self.rules, sql)
+        if config is None or config.revision != revision_of(tx):
+            config = self._config = load_config(self.store, self.rules, tx)
         return config
 
     async def toolbox(self, profile: Profile, revision: str | None = None) -> Toolbox:
@@ -186,16 +185,16 @@ class Catalog:
             return cached
         listed = {source.name: listing for source, listing in zip(sources, listings, strict=True)}
         if new := {name: ops for name, ops in listed.items() if name not in config.pins and not isinstance(ops, str)}:
-            await self.store.db.awrite(partial(self._pin_first, new))
+            await self.store.awrite(partial(self._pin_first, new))
             config = await self.config()
         toolbox = self._fill(profile, config, listed)
         profile.kept[self._generation] = sources, toolbox
         return toolbox
 
-    def _pin_first(self, listed: dict[str, Sequence[Operation]], sql: Sql) -> None:
-        new = [pin(name, ops) for name, ops in listed.items() if not self.store.read_records(sql, "pin", name)]
+    def _pin_first(self, listed: dict[str, Sequence[Operation]], tx: Transaction) -> None:
+        new = [pin(name, ops) for name, ops in listed.items() if not self.store.read_records(tx, "pin", name)]
         if new:
-            self.store.write_changes(sql, new, by="first listing")
+            self.store.write_changes(tx, new, by="first listing")
 
     def _sources_of(self, profile: Profile, config: Config) -> list[Source]:
         wanted = [supply for supply in profile.tools if isinstance(supply, str)]
@@ -231,7 +230,7 @@ class Catalog:
         for op in chosen:
             self.store.secrets.public.add_tool(op)
         tools = {
-            op.full_name: Governed(
+            op.full_name: ResolvedTool(
                 op, config.policy.ruling(op), _spec(op, config, profile), _held(op, config, switches)
             )
             for op in chosen
@@ -247,7 +246,7 @@ class Catalog:
             fault = fault or (None if rule.origin == STORED else reason)
         return Toolbox(config, tools, down, list(listed.values()), fault, idle)
 
-    def _idle_rules(self, policy: Policy, tools: dict[str, Governed], listed: dict[str, Listing]) -> list[Rule]:
+    def _idle_rules(self, policy: Policy, tools: dict[str, ResolvedTool], listed: dict[str, Listing]) -> list[Rule]:
         """The restricting rules that match no tool, apart from those of a source whose tools are not known now."""
         rules = self._idle[policy] if policy in self._idle else unmatched_rules.restricting(policy)
         rules = self._idle[policy] = unmatched_rules.unmatched(rules, self._tool_names)
@@ -260,7 +259,7 @@ class Catalog:
         return [rule for rule in unmatched_rules.unmatched(rules, names) if rule.source not in unknown]
 
     def _missed_tools(
-        self, profile: Profile, policy: Policy, tools: dict[str, Governed], idle: list[Rule]
+        self, profile: Profile, policy: Policy, tools: dict[str, ResolvedTool], idle: list[Rule]
     ) -> dict[str, Rule]:
         """The tools that would run without a rule that was written for them, each with that rule."""
         local = (op for op in profile.tools if isinstance(op, Operation) and op.source == LOCAL)

@@ -12,8 +12,7 @@ from sayso.core.settings import Credential
 from sayso.models import KEY_VARIABLES
 from sayso.policy import Policy, Rule
 from sayso.runtime.credentials import SHORTEST_KEY, credentials_in, is_reference
-from sayso.store import Store
-from sayso.store.driver import Sql
+from sayso.store import Store, Transaction
 from sayso.store.keys import Key
 from sayso.store.migrations import read_meta
 
@@ -61,21 +60,21 @@ class Config:
         return credential.get("prefix", "") + value
 
 
-def revision_of(sql: Sql) -> str:
-    return read_meta(sql, "revision")
+def revision_of(tx: Transaction) -> str:
+    return read_meta(tx, "revision")
 
 
-def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
+def load_config(store: Store, rules: Sequence[Rule], tx: Transaction) -> Config:
     """The stored configuration, with these rules from code or a file. Every secret in it is learnt for scrubbing."""
-    revision = revision_of(sql)  # first: a change in between then only causes another load
-    stored = [Rule(**values, origin=STORED) for values in store.read_records(sql, "rule").values()]
-    secrets, settings = store.read_records(sql, "secret"), store.read_records(sql, "setting")
+    revision = revision_of(tx)  # first: a change in between then only causes another load
+    stored = [Rule(**values, origin=STORED) for values in store.read_records(tx, "rule").values()]
+    secrets, settings = store.read_records(tx, "secret"), store.read_records(tx, "setting")
     switches: dict[str, dict[str, bool]] = {}
-    for name, on in store.read_records(sql, "switch").items():
+    for name, on in store.read_records(tx, "switch").items():
         agent, tool = loads(name)
         switches.setdefault(agent, {})[tool] = on
     known = [*secrets.values(), *(each["value"] for each in settings.values() if each["secret"])]
-    agents = store.read_records(sql, "agent")
+    agents = store.read_records(tx, "agent")
     known += credentials_in([[each["value"] for each in settings.values()], list(agents.values())])
     known += [key for name in KEY_VARIABLES if len(key := os.environ.get(name, "")) >= SHORTEST_KEY]
     store.secrets.public.add([*(rule.label for rule in (*rules, *stored)), *secrets, *agents])
@@ -87,10 +86,10 @@ def load_config(store: Store, rules: Sequence[Rule], sql: Sql) -> Config:
         policy=Policy([*rules, *stored]),
         secrets=secrets,
         settings={tuple(loads(name)): each["value"] for name, each in settings.items()},
-        pins=store.read_records(sql, "pin"),
+        pins=store.read_records(tx, "pin"),
         switches=switches,
         agents=agents,
         scrubbed=store.secrets,
-        key=store.key(sql),
-        hash_key=store.hash_key(sql),
+        key=store.key(tx),
+        hash_key=store.hash_key(tx),
     )

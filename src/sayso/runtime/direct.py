@@ -11,11 +11,12 @@ from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Caller
-from sayso.runtime.owning import claim_when_free, own, take_up
-from sayso.runtime.pipeline import request, settle
-from sayso.runtime.scope import Scope
+from sayso.runtime.lifecycle import claim_when_free, own, take_up
+from sayso.runtime.pipeline.run_context import RunContext
+from sayso.runtime.pipeline.scheduler import request, settle
 from sayso.runtime.toolbox import Toolbox
-from sayso.store import Journal, Store, conversations, worklog
+from sayso.store import Journal, Store
+from sayso.store.repositories import conversations, worklog
 
 
 def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
@@ -23,44 +24,44 @@ def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
     return None if key is None else fingerprint(kind, caller.owner, caller.agent, caller.user, caller.token, key)
 
 
-async def begin(scope: Scope, toolbox: Toolbox, name: str, raw: str) -> None:
+async def begin(context: RunContext, toolbox: Toolbox, name: str, raw: str) -> None:
     """Makes the call of a new run."""
 
     async def work() -> None:
-        scope.adopt_profile()
-        if conversation_id := scope.state.conversation_id:
-            seen = await scope.journal.store.db.aread(partial(conversations.seen, conversation_id=conversation_id))
-            scope.mark(seen.untrusted, inherited=True)
-        request(scope, toolbox, name, raw)
-        await _finish(scope, toolbox)
+        context.adopt_profile()
+        if conversation_id := context.state.conversation_id:
+            seen = await context.journal.store.aread(partial(conversations.seen, conversation_id=conversation_id))
+            context.mark(seen.untrusted, inherited=True)
+        request(context, toolbox, name, raw)
+        await _finish(context, toolbox)
 
-    await own(scope.journal, work)
+    await own(context.journal, work)
 
 
-async def go_on(scope: Scope) -> None:
+async def resume(context: RunContext) -> None:
     """Goes on with the call of a run that was claimed."""
 
     async def work() -> None:
-        if await take_up(scope):
-            await _finish(scope, await scope.toolbox())
+        if await take_up(context):
+            await _finish(context, await context.toolbox())
 
-    await own(scope.journal, work)
+    await own(context.journal, work)
 
 
-async def _finish(scope: Scope, toolbox: Toolbox) -> None:
-    await settle(scope, toolbox)
-    call = scope.state.latest_calls[0]
+async def _finish(context: RunContext, toolbox: Toolbox) -> None:
+    await settle(context, toolbox)
+    call = context.state.latest_calls[0]
     if not call.status.settled:
-        scope.move(RunStatus.PAUSED)
+        context.move(RunStatus.PAUSED)
     elif call.status is CallStatus.OK:
-        scope.move(RunStatus.COMPLETED)
+        context.move(RunStatus.COMPLETED)
     else:
-        scope.move(RunStatus.FAILED, f"The call is {call.status}. {str(call.content)[:500]}")
+        context.move(RunStatus.FAILED, f"The call is {call.status}. {str(call.content)[:500]}")
 
 
 async def call_once(
     store: Store,
-    scope_of: Callable[[Journal], Scope],
+    context_for: Callable[[Journal], RunContext],
     toolbox: Toolbox,
     start: RunStarted,
     name: str,
@@ -72,10 +73,10 @@ async def call_once(
 ) -> RunState:
     """Makes a call, or with a key that was used before, returns or goes on with the first."""
     key = run_key(start.caller, "call", key)
-    while not (first := key and await store.db.aread(partial(worklog.find, key=key))):
+    while not (first := key and await store.aread(partial(worklog.find, key=key))):
         journal = store.start(start, key=key, conversation=conversation, request=request_hash)
         try:
-            await begin(scope_of(journal), toolbox, name, raw)
+            await begin(context_for(journal), toolbox, name, raw)
         except Conflict:
             if journal.seq:  # it was stored, so the key was not the trouble
                 raise
@@ -85,7 +86,7 @@ async def call_once(
     _require_same(journal.state, name, store.secrets.scrub(raw))
     if not journal.state.status.ended:
         journal = await claim_when_free(store, first)
-        await go_on(scope_of(journal))
+        await resume(context_for(journal))
     return journal.state
 
 

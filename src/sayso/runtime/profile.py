@@ -11,7 +11,7 @@ from sayso.core.shield import Shield
 from sayso.core.values import Caller, Tier, require_text
 from sayso.tools import operations_of
 
-Supply: TypeAlias = Operation | Source | str
+ToolRef: TypeAlias = Operation | Source | str
 """A tool, a source that must be asked for its tools, or a pattern such as `shop.*` over the runtime's own."""
 
 
@@ -22,7 +22,7 @@ class Profile:
     name: str | None = None
     tiers: tuple[Tier, ...] = ()
     owner: str | None = None
-    tools: tuple[Supply, ...] = ()
+    tools: tuple[ToolRef, ...] = ()
     without: frozenset[str] = frozenset()
     """Names that are left out of what patterns and sources supply."""
     shields: tuple[Shield, ...] = ()
@@ -41,7 +41,7 @@ class Profile:
         """Whether `tools` covers this `source.operation`. No source is asked, and switches do not count."""
         source, _, name = tool.partition(".")
 
-        def covers(supply: Supply) -> bool:
+        def covers(supply: ToolRef) -> bool:
             if isinstance(supply, Operation):
                 return supply.full_name == tool
             return pattern_matches(supply, source, name) if isinstance(supply, str) else supply.name == source
@@ -78,11 +78,11 @@ def pattern_matches(pattern: str, source: str, name: str) -> bool:
     return fnmatchcase(source, source_glob) and fnmatchcase(name, name_glob.replace("[", "[[]"))
 
 
-def supplies(things: Iterable[object]) -> tuple[Supply, ...]:
+def supplies(things: Iterable[object]) -> tuple[ToolRef, ...]:
     """What a `tools=` list stands for. A source whose tools are all `loaded` already stands for those."""
     if isinstance(things, str) or not isinstance(things, Iterable):
         raise ConfigError(f"`tools` takes a list. Write tools=[{getattr(things, '__name__', repr(things))}].")
-    found: list[Supply] = []
+    found: list[ToolRef] = []
     for thing in things:
         if isinstance(thing, str):
             found.append(thing.strip())

@@ -5,43 +5,44 @@ from functools import partial
 from sayso.core.events import CancelRequested
 from sayso.core.json import loads
 from sayso.core.threads import block
-from sayso.runtime import owning
-from sayso.store import Change, Store, conversations, erasure, removals, worklog
-from sayso.store.driver import Sql
-from sayso.store.entries import encode, new_salt
-from sayso.store.removals import Party
+from sayso.runtime import lifecycle
+from sayso.store import Change, Store, Transaction
+from sayso.store.audit import erasure
+from sayso.store.audit.entries import encode, new_salt
+from sayso.store.repositories import conversations, removals, worklog
+from sayso.store.repositories.removals import Party
 
 
 def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
     """Cancels the open runs of a user or an agent, with the calls that wait in them."""
-    for run_id in store.db.read(partial(removals.open_runs, party=party, name=name)):
-        block(owning.cancel(store, run_id, by))
+    for run_id in store.read(partial(removals.open_runs, party=party, name=name)):
+        block(lifecycle.cancel(store, run_id, by))
 
 
-def stop_runs(store: Store, sql: Sql, party: Party, name: str, by: str) -> None:
+def stop_runs(store: Store, tx: Transaction, party: Party, name: str, by: str) -> None:
     """Asks the name's open runs to stop, in the transaction that removes it. No call of theirs can start after that.
 
     `cancel_runs` then ends them, or after a crash the upkeep does.
     """
     event = store.secrets.clean(CancelRequested(by=by))
-    for run_id in removals.open_runs(sql, party, name):
-        worklog.append(sql, run_id, worklog.head_of(sql, run_id), [(event, encode(event, new_salt()))])
-        store.touch(sql, run_id)
+    for run_id in removals.open_runs(tx, party, name):
+        worklog.append(tx, run_id, worklog.head_of(tx, run_id), [(event, encode(event, new_salt()))])
+        store.touch(tx, run_id)
         store.witness.note_events(run_id)
 
 
-def detach_user(sql: Sql, name: str) -> None:
+def detach_user(tx: Transaction, name: str) -> None:
     """Cuts a name off from its runs, conversations, cached results, idempotency keys and list of decisions."""
-    removals.detach_runs(sql, "user", name)
-    conversations.restart_all(sql, user=name)
-    sql.execute("DELETE FROM records WHERE kind = 'decisions' AND name = ?", (name,))
+    removals.detach_runs(tx, "user", name)
+    conversations.restart_all(tx, user=name)
+    tx.execute("DELETE FROM records WHERE kind = 'decisions' AND name = ?", (name,))
     for kind in ("cache", "request", "answer"):
-        erasure.delete_records_of(sql, name, kind)
+        erasure.delete_records_of(tx, name, kind)
 
 
-def agent_leftovers(store: Store, sql: Sql, agent: str) -> list[Change]:
+def agent_leftovers(store: Store, tx: Transaction, agent: str) -> list[Change]:
     """The changes that remove an agent's switches, settings and tokens, and close it to every user."""
-    read = partial(store.read_records, sql)
+    read = partial(store.read_records, tx)
     changes = [Change("switch", name) for name in read("switch") if loads(name)[0] == agent]
     changes += [Change("setting", name) for name in read("setting") if loads(name)[-1] == agent]
     changes += [Change("token", name) for name, token in read("token").items() if token["agent"] == agent]
@@ -55,12 +56,12 @@ def agent_leftovers(store: Store, sql: Sql, agent: str) -> list[Change]:
 def remove_agent(store: Store, agent: str, by: str) -> None:
     """Removes an agent and all that goes by its name, in one transaction. Its runs stay in the worklog."""
 
-    def remove(sql: Sql) -> None:
-        store.write_changes(sql, [Change("agent", agent), *agent_leftovers(store, sql, agent)], by)
-        stop_runs(store, sql, "agent", agent, by)
-        removals.detach_runs(sql, "agent", agent)
-        conversations.restart_all(sql, agent=agent)
+    def remove(tx: Transaction) -> None:
+        store.write_changes(tx, [Change("agent", agent), *agent_leftovers(store, tx, agent)], by)
+        stop_runs(store, tx, "agent", agent, by)
+        removals.detach_runs(tx, "agent", agent)
+        conversations.restart_all(tx, agent=agent)
 
     cancel_runs(store, "agent", agent, by)  # first, or a run could go on with the global settings in place of its own
-    store.db.write(remove)
+    store.write(remove)
     cancel_runs(store, "agent", agent, by)  # any that began meanwhile

@@ -20,13 +20,13 @@ from sayso.core.events import Event
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.operation import Operation
 from sayso.core.threads import blocking
-from sayso.core.values import Caller, Severity, Share, Word
+from sayso.core.values import Caller, LenientEnum, Reservation, Severity
 from sayso.policy import Earlier, Facts, Policy, Rule, Ruling, Verdict
 from sayso.policy.ruling import CODE, DEFAULT_DENY
 from sayso.runtime.runtime import Runtime
 from sayso.runtime.toolbox import OWN, Toolbox
-from sayso.store.driver import Sql
-from sayso.store.recount import changed_nothing
+from sayso.store import Transaction
+from sayso.store.repositories.recount import changed_nothing
 
 Progress = Callable[[int, int], None]
 """Is told how many calls have been read, and how many there are."""
@@ -37,7 +37,7 @@ DAMAGED = "their run is damaged"
 _PAGE = 2000
 
 
-class Effect(Word):
+class Effect(LenientEnum):
     """What policy does with a call."""
 
     DENY = "deny"
@@ -109,7 +109,7 @@ class _Trial:
     arguments: Json = None
     at: int = 0
     idempotency_key: str | None = None
-    shares: tuple[Share, ...] = ()
+    reservations: tuple[Reservation, ...] = ()
     changed_nothing: bool = False
     skipped: str = STOPPED
 
@@ -163,7 +163,7 @@ class _Run:
         if isinstance(operation := self.find(trial.tool), str):
             trial.skipped = operation
             return
-        ruling, shares = self.policy.ruling(operation), trial.shares
+        ruling, reservations = self.policy.ruling(operation), trial.reservations
         verdict = ruling.authorize(self.caller.tiers)
         if verdict.effect != "deny":
             try:
@@ -175,10 +175,10 @@ class _Run:
             verdict = self._with_marks(ruling.judge(facts), ruling, details.get("rule"))
             # A call that would newly ask is taken as approved. One that did ask counts only once it starts.
             goes_ahead = recorded is not Effect.ASK or verdict.effect == "allow"
-            shares = ruling.shares(facts) if verdict.effect != "deny" and goes_ahead else ()
+            reservations = ruling.reservations(facts) if verdict.effect != "deny" and goes_ahead else ()
         if trial.verdict is None or verdict.effect == "deny":
             trial.verdict = verdict
-        trial.at, trial.shares = at, shares if trial.verdict.effect != "deny" else ()
+        trial.at, trial.reservations = at, reservations if trial.verdict.effect != "deny" else ()
 
     def _results(self) -> list[Earlier]:
         new = self.done[len(self.earlier) :]
@@ -211,21 +211,21 @@ def _arguments(trial: _Trial, operation: Operation, definition: str | None) -> A
     return operation.parse(sent).json
 
 
-def _events(sql: Sql) -> Iterator[Any]:
+def _events(tx: Transaction) -> Iterator[Any]:
     query = (
         "SELECT run, seq, at, type, call, tool, status, data FROM events WHERE (run, seq) > (?, ?) AND type IN"
         " ('run_started', 'requested', 'asked', 'started', 'ended', 'marked', 'decided')"
         f" ORDER BY run, seq LIMIT {_PAGE}"
     )
     last = ("", 0)
-    while page := sql.execute(query, last).fetchall():
+    while page := tx.execute(query, last).fetchall():
         yield from page
         last = page[-1][:2]
 
 
-def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]:
+def _trials(tx: Transaction, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]:
     marked: set[object] = set()
-    for _, (first, *rows) in groupby(_events(sql), itemgetter(0)):
+    for _, (first, *rows) in groupby(_events(tx), itemgetter(0)):
         if (data := first[-1]) is None:
             yield from (_Trial(row[4], row[5], "", skipped=ERASED) for row in rows if row[3] == "requested")
             continue
@@ -248,30 +248,31 @@ def _trials(sql: Sql, begin: Callable[[Caller, bool], _Run]) -> Iterator[_Trial]
         yield from run.trials.values()
 
 
-def _over_limits(trials: list[_Trial]) -> Iterator[tuple[_Trial, Share | None]]:
+def _over_limits(trials: list[_Trial]) -> Iterator[tuple[_Trial, Reservation | None]]:
     """Each call in the order of time, with the limit that has no room for it, if there is one."""
     windows: dict[str, OrderedDict[str, tuple[float, Decimal]]] = defaultdict(OrderedDict)
     totals: dict[str, Decimal] = defaultdict(Decimal)
     for trial in sorted(trials, key=attrgetter("at")):
         amounts = [
-            (each, each.holder(trial.call, trial.idempotency_key), Decimal(str(each.amount))) for each in trial.shares
+            (each, each.holder(trial.call, trial.idempotency_key), Decimal(str(each.amount)))
+            for each in trial.reservations
         ]
         full = None
-        for share, holder, amount in amounts:
-            window = windows[share.counter]
+        for reservation, holder, amount in amounts:
+            window = windows[reservation.counter]
             while window and next(iter(window.values()))[0] <= trial.at:
-                totals[share.counter] -= window.popitem(last=False)[1][1]
-            if holder not in window and totals[share.counter] + amount > Decimal(str(share.max)):
-                full = full or share
-        for share, holder, amount in () if full else amounts:
-            if not (share.summed and trial.changed_nothing):
-                _, held = windows[share.counter].pop(holder, (0, Decimal(0)))
-                windows[share.counter][holder] = trial.at + share.seconds * 1000, amount
-                totals[share.counter] += amount - held
+                totals[reservation.counter] -= window.popitem(last=False)[1][1]
+            if holder not in window and totals[reservation.counter] + amount > Decimal(str(reservation.max)):
+                full = full or reservation
+        for reservation, holder, amount in () if full else amounts:
+            if not (reservation.summed and trial.changed_nothing):
+                _, held = windows[reservation.counter].pop(holder, (0, Decimal(0)))
+                windows[reservation.counter][holder] = trial.at + reservation.seconds * 1000, amount
+                totals[reservation.counter] += amount - held
         yield trial, full
 
 
-def _shifts(trial: _Trial, full: Share | None = None) -> Iterator[Shift]:
+def _shifts(trial: _Trial, full: Reservation | None = None) -> Iterator[Shift]:
     if trial.before is None or (verdict := trial.verdict) is None:
         return
     if full and trial.before is not Effect.LIMIT:
@@ -289,15 +290,20 @@ def _replay(
     def half(done_before: int) -> Progress | None:
         return progress and (lambda number, total: progress((done_before * total + number) // 2, total))
 
-    with runtime.store.db.snapshot() as sql:
+    with runtime.store.snapshot() as tx:
         if baseline is None:
-            return _judge_all(sql, runtime, policy, toolbox, {}, progress)
-        shifts = _judge_all(sql, runtime, baseline, toolbox, {}, half(0)).changes
-        return _judge_all(sql, runtime, policy, toolbox, {shift.call: shift.after for shift in shifts}, half(1))
+            return _judge_all(tx, runtime, policy, toolbox, {}, progress)
+        shifts = _judge_all(tx, runtime, baseline, toolbox, {}, half(0)).changes
+        return _judge_all(tx, runtime, policy, toolbox, {shift.call: shift.after for shift in shifts}, half(1))
 
 
 def _judge_all(
-    sql: Sql, runtime: Runtime, policy: Policy, toolbox: Toolbox, before: dict[str, Effect], progress: Progress | None
+    tx: Transaction,
+    runtime: Runtime,
+    policy: Policy,
+    toolbox: Toolbox,
+    before: dict[str, Effect],
+    progress: Progress | None,
 ) -> Replay:
     """`before` has the effects to compare with, where they are not the recorded ones."""
     operations = [tool.operation for tool in toolbox.tools.values()]
@@ -314,8 +320,8 @@ def _judge_all(
         return DOWN if toolbox.outage(name) else GONE
 
     judged, changes, metered, skipped = 0, list[Shift](), [], Counter[str]()
-    total = sql.execute("SELECT count(*) FROM calls").fetchall()[0][0]
-    for number, trial in enumerate(_trials(sql, partial(_Run, policy, toolbox.config.policy, find)), 1):
+    total = tx.execute("SELECT count(*) FROM calls").fetchall()[0][0]
+    for number, trial in enumerate(_trials(tx, partial(_Run, policy, toolbox.config.policy, find)), 1):
         if progress and (number % 500 == 0 or number == total):
             progress(number, total)
         if trial.verdict is None:
@@ -323,7 +329,7 @@ def _judge_all(
             continue
         judged += 1
         trial.before = before.get(trial.call, trial.before)
-        if trial.shares:
+        if trial.reservations:
             trial.sent, trial.arguments = "", None
             metered.append(trial)
         else:

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Conflict, DamagedRun
-from sayso.core.events import Changed, RunMoved
+from sayso.core.events import Changed, RunStatusChanged
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.values import require_text
-from sayso.runtime import owning
+from sayso.runtime import lifecycle
 from sayso.runtime.recovery import lost
-from sayso.store import Store, worklog, writes
-from sayso.store.driver import Sql
-from sayso.store.witness import RESTORE
+from sayso.store import Store, Transaction
+from sayso.store.audit.witness import RESTORE
+from sayso.store.repositories import worklog, writes
 
 _LETS_IT_RUN = (Decision.APPROVED, Decision.NOT_HAPPENED)
 
@@ -34,19 +34,19 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
     require_text("`by`", by)
     if (loss := await asyncio.to_thread(store.loss)) is None:
         raise Conflict(f"The store {store.location} has lost nothing that this machine knows of.")
-    runs, unknown = await store.db.aread(worklog.open_runs), []
+    runs, unknown = await store.aread(worklog.open_runs), []
     for run_id in runs:
         with suppress(DamagedRun):  # which cannot go on in any case
             unknown += await _mark_cleared_calls_unknown(store, run_id)
     for run_id in () if keep_open_runs else runs:
-        await owning.cancel(store, run_id, by)
+        await lifecycle.cancel(store, run_id, by)
     done = Acknowledgement(loss, [] if keep_open_runs else runs, runs if keep_open_runs else [], unknown)
 
-    def record(sql: Sql) -> None:
-        store.witness.acknowledge(sql)
-        store.log(sql, [Changed(what=RESTORE, name="acknowledged", by=by, value=vars(done))])
+    def record(tx: Transaction) -> None:
+        store.witness.acknowledge(tx)
+        store.log(tx, [Changed(what=RESTORE, name="acknowledged", by=by, value=vars(done))])
 
-    await store.db.awrite(record)
+    await store.awrite(record)
     await asyncio.to_thread(store.seal)
     store.witness.forget_predecessors()
     return done
@@ -62,21 +62,21 @@ def _was_cleared(call: CallState) -> bool:
 
 async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
     """Returns the ids of the run's calls that were cleared to run, and so may have."""
-    journal = await owning.claim_when_free(store, run_id)
+    journal = await lifecycle.claim_when_free(store, run_id)
     state = journal.state
-    cleared = [call for call in state.open_calls if _was_cleared(call)]
+    authorized = [call for call in state.open_calls if _was_cleared(call)]
 
-    def add_writes(sql: Sql) -> None:
-        for call in cleared:
-            writes.add_from_log(sql, state, call, state.conversation_id, store.hash_key(sql))
+    def add_writes(tx: Transaction) -> None:
+        for call in authorized:
+            writes.add_from_log(tx, state, call, state.conversation_id, store.hash_key(tx))
 
     try:
-        if cleared:
-            await store.db.awrite(add_writes)  # first, as the events below update these rows
-        for call in cleared:
+        if authorized:
+            await store.awrite(add_writes)  # first, as the events below update these rows
+        for call in authorized:
             journal.add(lost(call, "The store was restored to a time when this call was about to run"))
-        if cleared and state.status is RunStatus.RUNNING:
-            journal.add(RunMoved(status=RunStatus.PAUSED))
+        if authorized and state.status is RunStatus.RUNNING:
+            journal.add(RunStatusChanged(status=RunStatus.PAUSED))
     finally:
         await journal.commit(release=True, retry_ms=1)
-    return [call.id for call in cleared]
+    return [call.id for call in authorized]

@@ -21,17 +21,19 @@ from sayso.core.state import RunState
 from sayso.core.threads import block, blocking
 from sayso.core.values import Context, Tier, moment, now, require_text, run_id_of, seconds
 from sayso.policy import Rule
-from sayso.runtime import decisions, direct, owning
+from sayso.runtime import approvals, direct, lifecycle
 from sayso.runtime.admin import Admin, system_user
 from sayso.runtime.agents import AgentRegistry, instance_of_tool, require_own_run, require_same_tool
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.credentials import database_passwords
-from sayso.runtime.profile import HasProfile, Profile, Supply
-from sayso.runtime.scope import Scope, visible
-from sayso.runtime.toolbox import Governed
-from sayso.store import Journal, Store, erasure, listings, removals, worklog
-from sayso.store.listings import Filter
-from sayso.store.locations import default_location, driver_for
+from sayso.runtime.pipeline.run_context import RunContext, visible
+from sayso.runtime.profile import HasProfile, Profile, ToolRef
+from sayso.runtime.toolbox import ResolvedTool
+from sayso.store import Journal, Store
+from sayso.store.audit import erasure
+from sayso.store.backends.locations import default_location, driver_for
+from sayso.store.repositories import listings, removals, worklog
+from sayso.store.repositories.listings import Filter
 
 
 class Runtime(Closing):
@@ -62,11 +64,11 @@ class Runtime(Closing):
         self.catalog.add(tools)
         self.admin = Admin(self.catalog)
         self.agents = AgentRegistry()
-        self._source_profiles: dict[Supply, Profile] = {}
+        self._source_profiles: dict[ToolRef, Profile] = {}
 
-    def scope(self, journal: Journal, agent: HasProfile) -> Scope:
+    def context(self, journal: Journal, agent: HasProfile) -> RunContext:
         """What the pipeline needs to work on a run for an agent."""
-        return Scope(journal, self.catalog, self.limits, agent, self.shields)
+        return RunContext(journal, self.catalog, self.limits, agent, self.shields)
 
     def _profile(self, agent: HasProfile | str | None, tool: str) -> Profile:
         """An agent's profile. With no agent, or a name that only labels the call, one that has just the tool."""
@@ -134,9 +136,9 @@ class Runtime(Closing):
             conversation_id=conversation.id if conversation else None,
             model_turn=model_turn,
         )
-        scope_of = partial(self.scope, agent=profile)
+        context_for = partial(self.context, agent=profile)
         state = await direct.call_once(
-            self.store, scope_of, toolbox, start, tool, raw, key=key, conversation=conversation, request_hash=request
+            self.store, context_for, toolbox, start, tool, raw, key=key, conversation=conversation, request_hash=request
         )
         return next(iter(state.calls.values())).view(state.start.caller)
 
@@ -155,7 +157,7 @@ class Runtime(Closing):
                 require_same_tool(agent.profile, state)
             profile = self._profile(agent or caller.agent, tool)
             journal = await self.store.claim(run_id)
-            await direct.go_on(self.scope(journal, profile))
+            await direct.resume(self.context(journal, profile))
             state = journal.state
         return await self.aview(state)
 
@@ -165,11 +167,11 @@ class Runtime(Closing):
 
     async def acancel(self, run_id: str, *, by: str | None = None) -> Run:
         """Stops a run, whichever process has it. A write that is under way runs to its end or its timeout."""
-        return await self.aview((await owning.cancel(self.store, run_id, by)).state)
+        return await self.aview((await lifecycle.cancel(self.store, run_id, by)).state)
 
     async def avisible_tools(
         self, agent: HasProfile, *, user: str | None = None, role: str | None = None
-    ) -> list[Governed]:
+    ) -> list[ResolvedTool]:
         """The tools that an agent may call now for this user."""
         profile = agent.profile
         caller = profile.caller(user, tiers=[Tier(role)] if role else [])
@@ -191,23 +193,23 @@ class Runtime(Closing):
         stop the call now, and Conflict if it is already decided, or is no longer at the `version` that was shown.
         """
         await self.catalog.config()
-        return await decisions.approve(self.catalog, self.limits, self.agents, call_id, by, arguments, tier, version)
+        return await approvals.approve(self.catalog, self.limits, self.agents, call_id, by, arguments, tier, version)
 
     async def areject(
         self, call_id: str, *, by: str, reason: str = "", tier: str | None = "operator", version: int | None = None
     ) -> Call:
         """Refuses a pending call. The model reads the reason."""
         await self.catalog.config()
-        return await decisions.reject(self.store, call_id, by, reason, tier, version)
+        return await approvals.reject(self.store, call_id, by, reason, tier, version)
 
     async def asubmit(self, call_id: str, result: object, *, by: str | None = None, version: int | None = None) -> Call:
         """Gives an external call its result, which may be a `Result`, or a question its answer."""
         await self.catalog.config()
-        return await decisions.submit(self.store, self.limits, call_id, result, by, version)
+        return await approvals.submit(self.store, self.limits, call_id, result, by, version)
 
     async def aresolve(self, call_id: str, *, happened: bool, by: str, version: int | None = None) -> Call:
         """Settles an unknown or uncertain call. An unknown one that did not happen runs again when its run resumes."""
-        return await decisions.resolve(self.store, call_id, happened, by, version)
+        return await approvals.resolve(self.store, call_id, happened, by, version)
 
     async def aset_setting(
         self, tool: str, key: str, value: object, *, owner: str | None = None, agent: str | None = None
@@ -228,11 +230,11 @@ class Runtime(Closing):
 
         Without a `limit` it gives all. For the next page, pass the last id as `before`.
         """
-        return [self.store.run(run) for run in self.store.db.read(partial(listings.runs, wanted=self._filter(wanted)))]
+        return [self.store.run(run) for run in self.store.read(partial(listings.runs, wanted=self._filter(wanted)))]
 
     def calls(self, **wanted: Any) -> list[Call]:
         """Calls, newest first, with the filters of `runs`."""
-        found = self.store.db.read(partial(listings.calls, wanted=self._filter(wanted)))
+        found = self.store.read(partial(listings.calls, wanted=self._filter(wanted)))
         states = {run: self.store.state(run) for run in dict.fromkeys(map(run_id_of, found))}
         return [(state := states[run_id_of(call)]).calls[call].view(state.start.caller) for call in found]
 
@@ -267,23 +269,23 @@ class Runtime(Closing):
         require_text("The user", user)
         require_text("The owner", owner, optional=True)
         if owner is None:
-            owners = await self.store.db.aread(partial(erasure.owners_of, user=user))
+            owners = await self.store.aread(partial(erasure.owners_of, user=user))
             if len(owners) > 1:
                 names = ", ".join(map(repr, owners[:10]))
                 raise ConfigError(f"Several owners have a user {user!r}: {names}. Give the owner whose user is meant.")
             owner = owners[0] if owners else ""
-        while open_runs := await self.store.db.aread(partial(erasure.open_runs_of, owner=owner, user=user)):
+        while open_runs := await self.store.aread(partial(erasure.open_runs_of, owner=owner, user=user)):
             for run_id in open_runs:
-                await owning.cancel(self.store, run_id, by)
+                await lifecycle.cancel(self.store, run_id, by)
         return await asyncio.to_thread(erasure.erase_user, self.store, owner, user, by or system_user())
 
     async def amaintain(self) -> None:
         """Expires approvals, marks crashed writes as unknown, applies the retention period and seals the log."""
-        for run_id in await self.store.db.aread(partial(worklog.orphans, background=False)):
-            await owning.mark_if_orphaned(self.store, run_id)
-        for run_id in await self.store.db.aread(removals.abandoned_runs):
-            await owning.cancel(self.store, run_id)
-        await decisions.expire(self.store)
+        for run_id in await self.store.aread(partial(worklog.orphans, background=False)):
+            await lifecycle.mark_if_orphaned(self.store, run_id)
+        for run_id in await self.store.aread(removals.abandoned_runs):
+            await lifecycle.cancel(self.store, run_id)
+        await approvals.expire(self.store)
         await asyncio.to_thread(self.store.tidy)
 
     async def aclose(self) -> None:

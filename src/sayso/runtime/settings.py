@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sayso.core.errors import ConfigError, nearest
-from sayso.core.events import Asked
+from sayso.core.events import WaitStarted
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
 from sayso.core.operation import Operation
 from sayso.core.secrets import require_unmasked
@@ -97,7 +97,7 @@ def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], S
     return hmac.digest(config.key.secret, f"sayso settings {call_id} {values}".encode(), "sha256")[:16].hex()
 
 
-def are_as_approved(store: Store, request: Asked, present_hash: str) -> bool:
+def are_as_approved(store: Store, request: WaitStarted, present_hash: str) -> bool:
     """Whether a call's settings are still those under which its approval was requested."""
     if request.settings or not present_hash:
         return request.settings == present_hash
@@ -105,7 +105,7 @@ def are_as_approved(store: Store, request: Asked, present_hash: str) -> bool:
     query = (
         "SELECT data FROM runs JOIN events ON run = id WHERE kind = 'change' AND type = 'changed' AND events.at >= ?"
     )
-    changes = store.db.read(lambda sql: sql.execute(query, (request.at,)).fetchall())
+    changes = store.read(lambda tx: tx.execute(query, (request.at,)).fetchall())
     return not any(loads(data).get("what") in ("setting", "secret") for (data,) in changes)
 
 

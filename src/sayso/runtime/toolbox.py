@@ -15,7 +15,7 @@ OWN = "sayso"
 
 
 @dataclass(frozen=True, eq=False)
-class Governed:
+class ResolvedTool:
     """A tool with what policy says of it."""
 
     operation: Operation
@@ -37,17 +37,17 @@ class Governed:
 
 
 @dataclass(frozen=True, eq=False)
-class Shelf:
+class VisibleTools:
     """The tools that some tiers may call, but for what their `enabled` predicates say."""
 
-    tools: tuple[Governed, ...]
+    tools: tuple[ResolvedTool, ...]
 
     @cached_property
     def specs(self) -> tuple[ToolSpec, ...]:
         return tuple(tool.spec for tool in self.tools)
 
     @cached_property
-    def conditional(self) -> list[Governed]:
+    def conditional(self) -> list[ResolvedTool]:
         return [tool for tool in self.tools if tool.operation.enabled]
 
 
@@ -56,7 +56,7 @@ class Toolbox:
     """It is made again only when the configuration or a source's list changes."""
 
     config: Config
-    tools: Mapping[str, Governed]
+    tools: Mapping[str, ResolvedTool]
     """By `source.operation`."""
     down: Mapping[str, str]
     """Why a source could not be listed, by its name."""
@@ -65,14 +65,14 @@ class Toolbox:
     """Why it must not be used: a rule from code or a file misses the tool that it was written for."""
     idle_rules: Sequence[Rule] = ()
     """The restricting rules that match no tool, and hold none."""
-    _shelves: dict[tuple[Tier, ...], Shelf] = field(default_factory=dict, init=False)
+    _shelves: dict[tuple[Tier, ...], VisibleTools] = field(default_factory=dict, init=False)
     _narrowed: dict[tuple[str, ...], "Toolbox"] = field(default_factory=dict, init=False)
 
     @cached_property
-    def _by_wire_name(self) -> dict[str, Governed]:
+    def _by_wire_name(self) -> dict[str, ResolvedTool]:
         return {tool.operation.wire_name: tool for tool in self.tools.values()}
 
-    def find(self, name: str) -> Governed | None:
+    def find(self, name: str) -> ResolvedTool | None:
         """A tool by the name that a model sees, or by `source.operation`."""
         return self._by_wire_name.get(name) or self.tools.get(name)
 
@@ -100,8 +100,10 @@ class Toolbox:
             self._narrowed[agents] = replace(self, tools=tools)
         return self._narrowed[agents]
 
-    def shelf(self, tiers: tuple[Tier, ...]) -> Shelf:
+    def visible_tools(self, tiers: tuple[Tier, ...]) -> VisibleTools:
         if tiers not in self._shelves:
             offered = (tool for tool in self.tools.values() if tool.operation.source != OWN)
-            self._shelves[tiers] = Shelf(tuple(tool for tool in offered if tool.authorize(tiers).effect == "allow"))
+            self._shelves[tiers] = VisibleTools(
+                tuple(tool for tool in offered if tool.authorize(tiers).effect == "allow")
+            )
         return self._shelves[tiers]

@@ -14,28 +14,28 @@ from starlette.requests import ClientDisconnect
 from sayso.core.errors import SaysoError
 from sayso.project import Project
 from sayso.server import api, monitoring, ui
-from sayso.server.door import Door
+from sayso.server.app_state import AppState
 from sayso.server.endpoints import Endpoints
+from sayso.server.middleware import SecurityMiddleware
 from sayso.server.refusals import as_json, refusal_for
-from sayso.server.site import Site
 from sayso.server.webhook import Webhook
 from sayso.workers import background
-from sayso.workers.chores import running
+from sayso.workers.periodic import running
 
 
-def create_app(project: Project, *, host: str | None = None) -> Door:
+def create_app(project: Project, *, host: str | None = None) -> SecurityMiddleware:
     """The UI, the API, the gateway and the A2A endpoint. `host` is one more name to answer to.
 
     Its lifespan advances background runs. The project stays the caller's to close.
     """
-    site = Site(project)
-    endpoints = Endpoints(site)
+    app_state = AppState(project)
+    endpoints = Endpoints(app_state)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        await site.runtime.catalog.config()  # a lost key stops the start, and secrets are known before any answer
-        webhook = running(Webhook(site).run()) if site.config.webhook_url else nullcontext()
-        async with background(project) as site.background, aclosing(endpoints), webhook:
+        await app_state.runtime.catalog.config()  # a lost key stops the start, and secrets are known before any answer
+        webhook = running(Webhook(app_state).run()) if app_state.config.webhook_url else nullcontext()
+        async with background(project) as app_state.background, aclosing(endpoints), webhook:
             yield
 
     app = FastAPI(
@@ -50,14 +50,14 @@ def create_app(project: Project, *, host: str | None = None) -> Door:
         # Its spans and logs would hold addresses and bodies. Sayso traces runs and calls itself.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    app.state.site = site
+    app.state.app_state = app_state
     for router in (*api.ROUTERS, monitoring.router, *ui.ROUTERS):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(ui.__file__).with_name("static")))
     for kind in (SaysoError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(ClientDisconnect, _hung_up)
-    return Door(site, app, endpoints, host)
+    return SecurityMiddleware(app_state, app, endpoints, host)
 
 
 async def _hung_up(request: Request, _: Exception) -> Response:
@@ -67,7 +67,7 @@ async def _hung_up(request: Request, _: Exception) -> Response:
 
 async def _refuse(request: Request, error: Exception) -> Response:
     refusal = _misfit(request, error) if isinstance(error, RequestValidationError) else refusal_for(error)
-    refusal.detail = request.app.state.site.store.secrets.scrub(refusal.detail)
+    refusal.detail = request.app.state.app_state.store.secrets.scrub(refusal.detail)
     for_program = (
         request.scope["path"].startswith(("/api/", "/metrics", "/healthz")) or "x-csrf-token" in request.headers
     )

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sayso.server.sessions import SESSION_SECONDS
-from sayso.server.visitors import COOKIE
+from sayso.services.principal import COOKIE
 
 
 def address_of(request: Request) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 
 from sayso.core.errors import ConfigError, extra
-from sayso.server.site import Site
+from sayso.server.app_state import AppState
 
 PROTOCOLS = ("mcp", "a2a")
 
@@ -15,8 +15,8 @@ PROTOCOLS = ("mcp", "a2a")
 class Endpoints:
     """Each is held open by a task of its own, since a task group must be left by the task that entered it."""
 
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    def __init__(self, app_state: AppState) -> None:
+        self._app_state = app_state
         self._opened: dict[str, asyncio.Future[Any]] = {}
         self._holders: list[asyncio.Task[None]] = []
         self._closing = asyncio.Event()
@@ -33,8 +33,10 @@ class Endpoints:
         try:
             with extra(protocol):
                 if protocol == "mcp":
-                    return import_module("sayso.server.gateway").Gateway(self._site.project)
-                return import_module("sayso.server.a2a").A2AEndpoint(self._site.project, self._site.background)
+                    return import_module("sayso.server.gateway").Gateway(self._app_state.project)
+                return import_module("sayso.server.a2a").A2AEndpoint(
+                    self._app_state.project, self._app_state.background
+                )
         except ConfigError as error:
             raise HTTPException(501, str(error)) from None
 

@@ -16,9 +16,8 @@ from fastapi import Request, Response
 from sayso.core.errors import Conflict, StoreError
 from sayso.core.json import JsonObject, fingerprint, loads
 from sayso.core.values import now
-from sayso.server.visitors import Visitor
-from sayso.store import Store
-from sayso.store.driver import Sql
+from sayso.services.principal import Principal
+from sayso.store import Store, Transaction
 
 KEY_SECONDS = 7 * 86400
 ANSWER_SECONDS = 86400
@@ -39,38 +38,38 @@ class _Key:
     store: Store
     name: str
 
-    def read(self, sql: Sql, kind: str = "request") -> JsonObject | None:
-        return self.store.read_records(sql, kind, self.name).get(self.name)
+    def read(self, tx: Transaction, kind: str = "request") -> JsonObject | None:
+        return self.store.read_records(tx, kind, self.name).get(self.name)
 
-    def claim(self, sql: Sql, content: str) -> bool:
+    def claim(self, tx: Transaction, content: str) -> bool:
         """Binds the key to a request's content. Returns False if an equal request came first."""
         # Keyed, because the body may hold a password.
-        digest = hmac.digest(self.store.hash_key(sql), f"sayso request {content}".encode(), "sha256").hex()
-        if (first := self.read(sql)) is None:
-            self.store.write_record(sql, "request", self.name, {"digest": digest, "at": now()}, KEY_SECONDS)
+        digest = hmac.digest(self.store.hash_key(tx), f"sayso request {content}".encode(), "sha256").hex()
+        if (first := self.read(tx)) is None:
+            self.store.write_record(tx, "request", self.name, {"digest": digest, "at": now()}, KEY_SECONDS)
         elif first["digest"] != digest:
             raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
         return first is None
 
-    def release(self, sql: Sql) -> None:
-        self.store.write_record(sql, "request", self.name, None)
+    def release(self, tx: Transaction) -> None:
+        self.store.write_record(tx, "request", self.name, None)
 
-    def finish(self, sql: Sql, response: Response, refusal: str | None) -> None:
-        record = {**(self.read(sql) or {}), "done": refusal or "This was done before. Its answer is no longer kept."}
-        self.store.write_record(sql, "request", self.name, record, KEY_SECONDS)
+    def finish(self, tx: Transaction, response: Response, refusal: str | None) -> None:
+        record = {**(self.read(tx) or {}), "done": refusal or "This was done before. Its answer is no longer kept."}
+        self.store.write_record(tx, "request", self.name, record, KEY_SECONDS)
         if not refusal:
             answer = {"status": response.status_code, "body": bytes(response.body).decode()}
-            self.store.write_record(sql, "answer", self.name, answer, ANSWER_SECONDS)
+            self.store.write_record(tx, "answer", self.name, answer, ANSWER_SECONDS)
 
     async def first_answer(self) -> Response | None:
         """Waits for the first request's answer. None if that request was refused, which frees the key."""
-        while (first := await self.store.db.aread(self.read)) and "done" not in first:
+        while (first := await self.store.aread(self.read)) and "done" not in first:
             if abs(now() - first["at"]) > FIRST_REQUEST_WAIT_MS:
                 raise Conflict("This was sent before and has not finished. Check whether it took effect.")
             await asyncio.sleep(0.1)
         if first is None:
             return None
-        if (answer := await self.store.db.aread(partial(self.read, kind="answer"))) is None:
+        if (answer := await self.store.aread(partial(self.read, kind="answer"))) is None:
             raise Conflict(first["done"])
         return Response(answer["body"], answer["status"], {REPLAYED: "true"}, "application/json")
 
@@ -79,13 +78,13 @@ async def answer_once(
     request: Request, handler: Callable[[Request], Awaitable[Response]], *, starts_run: bool
 ) -> Response:
     """Answers a request, or repeats the answer that its caller got for this key, method and address."""
-    visitor: Visitor | None = request.scope.get("sayso.visitor")
-    if visitor is None or not (sent_key := request.headers.get("idempotency-key")):
+    principal: Principal | None = request.scope.get("sayso.visitor")
+    if principal is None or not (sent_key := request.headers.get("idempotency-key")):
         return await handler(request)
-    caller = visitor.token.id if visitor.token and not visitor.user else visitor.name
+    caller = principal.token.id if principal.token and not principal.user else principal.name
     # The name starts with the caller's fingerprint, by which removing a user finds it.
-    key = _Key(visitor.store, fingerprint(caller) + fingerprint(request.method, request.scope["path"], sent_key))
-    content, db = fingerprint(sent_key, request.url.query, await _body_of(request)), visitor.store.db
+    key = _Key(principal.store, fingerprint(caller) + fingerprint(request.method, request.scope["path"], sent_key))
+    content, db = fingerprint(sent_key, request.url.query, await _body_of(request)), principal.store.db
 
     while not (is_first := await db.awrite(partial(key.claim, content=content))) and not starts_run:
         if answer := await key.first_answer():

@@ -8,10 +8,10 @@ from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import Wait
 from sayso.core.values import run_id_of
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
+from sayso.server.app_state import AppState
 from sayso.server.waiting import WaitingCall
-from sayso.store.driver import Sql
+from sayso.services.principal import Principal
+from sayso.store import Transaction
 
 DECISIONS_KEPT = 25
 DECISIONS_KEPT_SECONDS = 30 * 86400
@@ -32,14 +32,14 @@ class Waiting:
     """Whether the run goes on by itself once this is decided. Otherwise the program that began it resumes it."""
 
 
-def waiting_for(visitor: Visitor, state: RunState, call_id: str) -> Waiting | None:
+def waiting_for(principal: Principal, state: RunState, call_id: str) -> Waiting | None:
     """The call, if it belongs in the visitor's inbox."""
-    if not visitor.awaited_by(state, call := state.calls[call_id]):
+    if not principal.awaited_by(state, call := state.calls[call_id]):
         return None
     return Waiting(
-        call=visitor.call(call.view(state.start.caller)),
+        call=principal.call(call.view(state.start.caller)),
         asked_by=state.start.caller.user or state.start.by,
-        needs_someone_else=call.waits_for in (Wait.APPROVAL, None) and state.needs_someone_else(call, visitor.name),
+        needs_someone_else=call.waits_for in (Wait.APPROVAL, None) and state.needs_someone_else(call, principal.name),
         goes_on=state.start.background,
     )
 
@@ -51,10 +51,10 @@ class Inbox:
     calls: list[WaitingCall]
 
     @classmethod
-    def of(cls, site: Site, visitor: Visitor) -> "Inbox":
-        calls, intact = site.waiting.read()
-        visitor = replace(visitor, intact_runs=intact)
-        return cls([each for each in calls if visitor.awaited_by(each.run, each.call)])
+    def of(cls, app_state: AppState, principal: Principal) -> "Inbox":
+        calls, intact = app_state.waiting.read()
+        principal = replace(principal, intact_runs=intact)
+        return cls([each for each in calls if principal.awaited_by(each.run, each.call)])
 
     def matching(self, agent: str | None, tool: str | None) -> list[WaitingCall]:
         """An empty filter matches every call."""
@@ -73,9 +73,9 @@ class Inbox:
         return {each.call.tool for each in self.calls}
 
 
-def find_call(site: Site, call_id: str) -> tuple[RunState, CallState]:
+def find_call(app_state: AppState, call_id: str) -> tuple[RunState, CallState]:
     try:
-        state = site.waiting.read_run(run_id_of(call_id))
+        state = app_state.waiting.read_run(run_id_of(call_id))
         return state, state.calls[call_id]
     except LookupError:
         raise no_such_call(call_id) from None
@@ -85,36 +85,41 @@ def no_such_call(call_id: str) -> NotFound:
     return NotFound(f"There is no call {call_id[:64]!r}, or it is not yours.")
 
 
-def may_follow(visitor: Visitor, state: RunState, call: CallState) -> bool:
+def may_follow(principal: Principal, state: RunState, call: CallState) -> bool:
     """Whether the visitor may see what became of the call: it is theirs, or it was put to people like them."""
-    if visitor.may_read(state) or (call.asked and visitor.may_decide(state, call)):
+    if principal.may_read(state) or (call.asked and principal.may_decide(state, call)):
         return True
-    return bool(call.request or call.decided or call.was_lost or call.uncertain) and visitor.may_settle(state, call)
+    return bool(call.request or call.decided or call.was_lost or call.uncertain) and principal.may_settle(state, call)
 
 
-async def remember_decision(site: Site, visitor: Visitor, call_id: str) -> None:
+async def remember_decision(app_state: AppState, principal: Principal, call_id: str) -> None:
     """Put the call first in the user's list. Call it before deciding, so that no crash keeps a decision off it."""
 
-    def write(sql: Sql) -> None:
-        latest = list(dict.fromkeys([call_id, *_remembered(site, visitor, sql)]))[: 2 * DECISIONS_KEPT]
-        site.store.write_record(sql, "decisions", visitor.name, latest, DECISIONS_KEPT_SECONDS)
+    def write(tx: Transaction) -> None:
+        latest = list(dict.fromkeys([call_id, *_remembered(app_state, principal, tx)]))[: 2 * DECISIONS_KEPT]
+        app_state.store.write_record(tx, "decisions", principal.name, latest, DECISIONS_KEPT_SECONDS)
 
-    if visitor.user:
-        await site.store.db.awrite(write)
-
-
-def _remembered(site: Site, visitor: Visitor, sql: Sql) -> list[str]:
-    return list(site.store.read_records(sql, "decisions", visitor.name).get(visitor.name, ()))
+    if principal.user:
+        await app_state.store.awrite(write)
 
 
-def _was_decided_by(visitor: Visitor, call: CallState) -> bool:
-    return visitor.name in (call.edited_by, *(decision.by for decision in (call.approval, call.decided) if decision))
+def _remembered(app_state: AppState, principal: Principal, tx: Transaction) -> list[str]:
+    return list(app_state.store.read_records(tx, "decisions", principal.name).get(principal.name, ()))
 
 
-def decided_by(site: Site, visitor: Visitor) -> list[Call]:
+def _was_decided_by(principal: Principal, call: CallState) -> bool:
+    return principal.name in (call.edited_by, *(decision.by for decision in (call.approval, call.decided) if decision))
+
+
+def decided_by(app_state: AppState, principal: Principal) -> list[Call]:
     """The calls that the visitor last decided through a server, latest first. An attempt that lost is left out."""
-    found = (find_call(site, call_id) for call_id in site.store.db.read(lambda sql: _remembered(site, visitor, sql)))
+    found = (
+        find_call(app_state, call_id)
+        for call_id in app_state.store.read(lambda tx: _remembered(app_state, principal, tx))
+    )
     own = [
-        (state, call) for state, call in found if _was_decided_by(visitor, call) and may_follow(visitor, state, call)
+        (state, call)
+        for state, call in found
+        if _was_decided_by(principal, call) and may_follow(principal, state, call)
     ]
-    return [visitor.call(call.view(state.start.caller)) for state, call in own[:DECISIONS_KEPT]]
+    return [principal.call(call.view(state.start.caller)) for state, call in own[:DECISIONS_KEPT]]

@@ -11,12 +11,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from sayso.core.errors import Forbidden
 from sayso.core.values import now
-from sayso.server.api.basics import Anyone, TheSite
-from sayso.server.site import Site
-from sayso.store import tallies
-from sayso.store.countable import HOUR_MS, TOKENS
-from sayso.store.driver import Sql
+from sayso.server.api.basics import Anyone, CurrentAppState
+from sayso.server.app_state import AppState
+from sayso.store import Transaction
 from sayso.store.migrations import read_meta
+from sayso.store.repositories import usage_stats
+from sayso.store.repositories.countable import HOUR_MS, TOKENS
 
 router = APIRouter(include_in_schema=False)
 _WAITING = (
@@ -24,12 +24,12 @@ _WAITING = (
 )
 
 
-def _totals(sql: Sql) -> dict[tuple[str, str], list[float]]:
+def _totals(tx: Transaction) -> dict[tuple[str, str], list[float]]:
     """The database adds up the old hours; the latest day may still have events that are not sealed."""
     hour, totals = now() // HOUR_MS - 24, defaultdict[tuple[str, str], list[float]](lambda: [0, 0])
     query = "SELECT name, measure, sum(count), sum(total) FROM tallies WHERE hour < ? GROUP BY name, measure"
-    recent = [(each.name, each.measure, each.count, each.total) for each in tallies.since(sql, hour * HOUR_MS)]
-    for name, measure, count, total in [*sql.execute(query, (hour,)).fetchall(), *recent]:
+    recent = [(each.name, each.measure, each.count, each.total) for each in usage_stats.since(tx, hour * HOUR_MS)]
+    for name, measure, count, total in [*tx.execute(query, (hour,)).fetchall(), *recent]:
         totals[name, measure][0] += float(count)
         totals[name, measure][1] += total
     return totals
@@ -37,7 +37,7 @@ def _totals(sql: Sql) -> dict[tuple[str, str], list[float]]:
 
 @dataclass(frozen=True)
 class _Collector:
-    site: Site
+    app_state: AppState
     workers: int | None
 
     def collect(self) -> Iterator[Metric]:
@@ -45,33 +45,35 @@ class _Collector:
         time = CounterMetricFamily("sayso_call_seconds", "Time that tools ran for.", labels=["tool", "status"])
         tokens = CounterMetricFamily("sayso_tokens", "Tokens that models counted.", labels=["agent", "direction"])
         waiting = GaugeMetricFamily("sayso_waiting_calls", "Calls that wait for someone.", labels=["status"])
-        with self.site.store.db.snapshot() as sql:
-            for (name, measure), (count, total) in sorted(_totals(sql).items()):
+        with self.app_state.store.snapshot() as tx:
+            for (name, measure), (count, total) in sorted(_totals(tx).items()):
                 if measure in TOKENS:
                     tokens.add_metric([name, measure.removesuffix("_tokens")], total)
                 else:
                     calls.add_metric([name, measure], count)
                     time.add_metric([name, measure], total / 1000)
             for status in ("pending", "unknown"):
-                waiting.add_metric([status], sql.execute(_WAITING, (status,)).fetchall()[0][0])
-            running = sql.execute("SELECT count(*) FROM runs WHERE status = 'running'").fetchall()[0][0]
+                waiting.add_metric([status], tx.execute(_WAITING, (status,)).fetchall()[0][0])
+            running = tx.execute("SELECT count(*) FROM runs WHERE status = 'running'").fetchall()[0][0]
         yield from (calls, time, tokens, waiting)
         yield GaugeMetricFamily("sayso_running_runs", "Runs that are queued or under way.", running)
-        yield GaugeMetricFamily("sayso_event_streams", "Event streams that this process has open.", self.site.streams)
+        yield GaugeMetricFamily(
+            "sayso_event_streams", "Event streams that this process has open.", self.app_state.streams
+        )
         if self.workers is not None:
             yield GaugeMetricFamily("sayso_workers_alive", "Workers with a recent heartbeat.", self.workers)
 
 
 @router.get("/metrics")
-async def metrics(site: TheSite, visitor: Anyone) -> Response:
-    if not (visitor.admin or (visitor.token and visitor.token.scope == "metrics")):
+async def metrics(app_state: CurrentAppState, principal: Anyone) -> Response:
+    if not (principal.admin or (principal.token and principal.token.scope == "metrics")):
         raise Forbidden("The metrics need an admin, or a token from `sayso tokens create NAME --metrics`.")
-    text = await asyncio.to_thread(generate_latest, _Collector(site, await site.background.workers_alive()))
+    text = await asyncio.to_thread(generate_latest, _Collector(app_state, await app_state.background.workers_alive()))
     return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @router.api_route("/healthz", methods=["GET", "HEAD"])
-async def health(site: TheSite) -> dict[str, str]:
+async def health(app_state: CurrentAppState) -> dict[str, str]:
     """Open to all. It is 503 while the store cannot be read."""
-    await site.store.db.aread(lambda sql: read_meta(sql, "format"))
+    await app_state.store.aread(lambda tx: read_meta(tx, "format"))
     return {"status": "ok"}

@@ -7,7 +7,7 @@ from starlette.responses import JSONResponse
 
 from sayso.core import errors
 from sayso.server.sessions import NotSignedIn, Throttled
-from sayso.store.versions import Stale
+from sayso.store.repositories.versions import Stale
 
 _log = logging.getLogger("sayso")
 

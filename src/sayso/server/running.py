@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse
 from sayso.core.errors import ConfigError, SaysoError
 from sayso.project import load
 from sayso.server.app import create_app
-from sayso.server.door import Door
+from sayso.server.middleware import SecurityMiddleware
 
 GRACE_SECONDS = 10
 
@@ -38,7 +38,7 @@ def address_of(listener: socket.socket) -> str:
 class Server(uvicorn.Server):
     """Says when it is ready, and ends event streams instead of waiting for them."""
 
-    def __init__(self, app: Door, on_ready: Callable[[], object]) -> None:
+    def __init__(self, app: SecurityMiddleware, on_ready: Callable[[], object]) -> None:
         config = uvicorn.Config(
             app,
             lifespan="on",
@@ -46,11 +46,11 @@ class Server(uvicorn.Server):
             log_level="warning",
             access_log=False,
             server_header=False,
-            forwarded_allow_ips=list(app.site.config.trusted_proxies),
+            forwarded_allow_ips=list(app.app_state.config.trusted_proxies),
             timeout_graceful_shutdown=GRACE_SECONDS,
         )
         super().__init__(config)
-        self._site, self._on_ready = app.site, on_ready
+        self._app_state, self._on_ready = app.app_state, on_ready
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -58,7 +58,7 @@ class Server(uvicorn.Server):
             self._on_ready()
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._site.closing = True
+        self._app_state.closing = True
         await super().shutdown(sockets)
 
 
@@ -68,8 +68,8 @@ def serve(folder: Path, listener: socket.socket, host: str) -> None:
         app = create_app(project, host=host)
         address = address_of(listener)
         lines = [f"Sayso is serving {project.folder} at {address}"]
-        if code := app.site.sessions.first_admin_code():
-            link = f"{app.site.config.origin or address}/setup?code={code}"
+        if code := app.app_state.sessions.first_admin_code():
+            link = f"{app.app_state.config.origin or address}/setup?code={code}"
             lines.append(f"Create the first admin with this link, which works once: {link}")
         server = Server(app, lambda: print(*lines, sep="\n", flush=True))
         # Uvicorn raises the signal again once it has stopped. Left to kill, it would leave the worklog unsealed.

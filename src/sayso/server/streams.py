@@ -7,11 +7,11 @@ from functools import partial
 
 from sayso.core.json import Json, dumps
 from sayso.core.status import RunStatus
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
-from sayso.store import worklog
-from sayso.store.driver import Sql
-from sayso.store.entries import Entry
+from sayso.server.app_state import AppState
+from sayso.services.principal import Principal
+from sayso.store import Transaction
+from sayso.store.audit.entries import Entry
+from sayso.store.repositories import worklog
 
 KEEP_ALIVE_SECONDS = 15
 
@@ -20,18 +20,18 @@ def _frame(kind: str, data: Json, number: int | None = None) -> str:
     return (f"id: {number}\n" if number else "") + f"event: {kind}\ndata: {dumps(data)}\n\n"
 
 
-def _news(sql: Sql, run_id: str, after: int) -> tuple[bool, list[Entry]]:
+def _news(tx: Transaction, run_id: str, after: int) -> tuple[bool, list[Entry]]:
     """Whether the run has ended, then its new events: in that order, none is left behind."""
-    status, last = sql.execute("SELECT status, seq FROM runs WHERE id = ?", (run_id,)).fetchall()[0]
-    return RunStatus(status).ended, worklog.entries(sql, run_id, after) if last > after else []
+    status, last = tx.execute("SELECT status, seq FROM runs WHERE id = ?", (run_id,)).fetchall()[0]
+    return RunStatus(status).ended, worklog.entries(tx, run_id, after) if last > after else []
 
 
-async def is_over(site: Site, run_id: str, after: int) -> bool:
+async def is_over(app_state: AppState, run_id: str, after: int) -> bool:
     """Whether the run has ended, and has no event past this one."""
-    return await site.store.db.aread(partial(_news, run_id=run_id, after=after)) == (True, [])
+    return await app_state.store.aread(partial(_news, run_id=run_id, after=after)) == (True, [])
 
 
-async def follow(site: Site, visitor: Visitor, run_id: str, after: int) -> AsyncIterator[str]:
+async def follow(app_state: AppState, principal: Principal, run_id: str, after: int) -> AsyncIterator[str]:
     """The events past `after`, and live text between them. It ends with the run, or with the visitor's access."""
     chunks: deque[str] = deque()
 
@@ -39,28 +39,28 @@ async def follow(site: Site, visitor: Visitor, run_id: str, after: int) -> Async
         chunks.append(chunk)
         watch.wake()
 
-    site.streams += 1
+    app_state.streams += 1
     try:
-        with site.store.news.watch(run_id) as watch, site.background.on_text(run_id, on_text):
+        with app_state.store.notifier.watch(run_id) as watch, app_state.background.on_text(run_id, on_text):
             yield "retry: 1000\n\n"
             ended, sent_at = False, time.monotonic()
-            while not ended and not site.closing:
-                ended, entries = await site.store.db.aread(partial(_news, run_id=run_id, after=after))
+            while not ended and not app_state.closing:
+                ended, entries = await app_state.store.aread(partial(_news, run_id=run_id, after=after))
                 if entries or chunks or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
-                    if await visitor.credentials.visitor(site) != visitor:
+                    if await principal.credentials.principal(app_state) != principal:
                         return
                     text = "".join(chunks.popleft() for _ in range(len(chunks)))
-                    yield _frames(visitor, entries, text) or ": still here\n\n"
+                    yield _frames(principal, entries, text) or ": still here\n\n"
                     after, sent_at = entries[-1].seq if entries else after, time.monotonic()
                 if not ended:
                     await watch.wait()
     finally:
-        site.streams -= 1
+        app_state.streams -= 1
 
 
-def _frames(visitor: Visitor, entries: list[Entry], text: str) -> str:
+def _frames(principal: Principal, entries: list[Entry], text: str) -> str:
     """Text goes before the reply that it is a preview of."""
-    frames = [_frame(entry.type, visitor.event(entry), entry.seq) for entry in entries]
+    frames = [_frame(entry.type, principal.event(entry), entry.seq) for entry in entries]
     if text:
         place = next((index for index, entry in enumerate(entries) if entry.type == "replied"), len(entries))
         frames.insert(place, _frame("text", {"text": text}))

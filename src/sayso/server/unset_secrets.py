@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sayso.core.errors import ConfigError
 from sayso.runtime import settings
 from sayso.runtime.toolbox import Toolbox
-from sayso.server.site import Site
+from sayso.server.app_state import AppState
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,15 @@ def _unset_in(toolbox: Toolbox, owner: str | None, agent: str | None) -> dict[st
     return found
 
 
-async def unset_secrets(site: Site) -> list[UnsetSecret]:
+async def unset_secrets(app_state: AppState) -> list[UnsetSecret]:
     """A setting is left out if agents use it and each of them has a value."""
-    if not (found := _unset_in(await site.runtime.admin.atools(), None, None)):
+    if not (found := _unset_in(await app_state.runtime.admin.atools(), None, None)):
         return []
     used: set[str] = set()
-    for name in await to_thread(sorted, site.project.agents):
+    for name in await to_thread(sorted, app_state.project.agents):
         with suppress(ConfigError):  # a stored agent can outlive its plugin
-            profile = (await site.aagent(name)).profile
-            toolbox = await site.runtime.catalog.inspect(profile)
+            profile = (await app_state.aagent(name)).profile
+            toolbox = await app_state.runtime.catalog.inspect(profile)
             used.update(_unset_in(toolbox, None, None))
             for stored_as in found.keys() & _unset_in(toolbox, profile.owner, name).keys():
                 found[stored_as].agents.add(name)

@@ -12,10 +12,9 @@ from sayso.core.errors import SaysoError
 from sayso.core.json import plain
 from sayso.core.threads import call_any
 from sayso.core.values import moment, now
-from sayso.store import Store
-from sayso.store.damage import StoredRun
-from sayso.store.driver import Sql
-from sayso.store.verify import Report, verify
+from sayso.store import Store, Transaction
+from sayso.store.audit.verify import Report, verify
+from sayso.store.repositories.damage import StoredRun
 
 PATIENCE = 2.0
 
@@ -51,29 +50,29 @@ class Verifier:
 
     async def latest(self) -> Verification:
         running = self._task is not None and not self._task.done()
-        return replace(await self._store.db.aread(self._stored), running=running)
+        return replace(await self._store.aread(self._stored), running=running)
 
-    def _stored(self, sql: Sql) -> Verification:
-        return _STORED.validate_python(self._store.read_records(sql, "verification").get("latest", {}))
+    def _stored(self, tx: Transaction) -> Verification:
+        return _STORED.validate_python(self._store.read_records(tx, "verification").get("latest", {}))
 
     def check_runs(self, run_ids: Iterable[str]) -> dict[str, dict[int, str]]:
         """Each run's faulty events. They also go into the latest result, which must no longer say "ok"."""
-        with self._store.db.snapshot() as sql:
-            faults = {run: StoredRun.read(sql, run).faults for run in run_ids}
-            known = self._stored(sql)
+        with self._store.snapshot() as tx:
+            faults = {run: StoredRun.read(tx, run).faults for run in run_ids}
+            known = self._stored(tx)
         unknown = [run for run in faults if faults[run] and not known.problems_of(run)]
         problems = [f"Event {seq} of {run} {fault}." for run in unknown for seq, fault in faults[run].items()]
         if problems:
-            self._store.db.write(lambda sql: self._add_problems(sql, problems))
+            self._store.write(lambda tx: self._add_problems(tx, problems))
         return faults
 
-    def _add_problems(self, sql: Sql, problems: list[str]) -> None:
-        latest = self._stored(sql)
+    def _add_problems(self, tx: Transaction, problems: list[str]) -> None:
+        latest = self._stored(tx)
         report = latest.report or Report()
         for problem in problems:
             if problem not in report.problems:
                 report.fault(problem)
-        self._store.write_record(sql, "verification", "latest", plain(replace(latest, ok=False, report=report)))
+        self._store.write_record(tx, "verification", "latest", plain(replace(latest, ok=False, report=report)))
 
     async def start(self) -> Verification:
         """Starts a check, and waits as long as a small log takes."""
@@ -89,4 +88,4 @@ class Verifier:
         except SaysoError as error:
             report = Report(problems=[str(error)])
         result = plain(Verification(ok=report.ok, checked_at=began, report=report))
-        self._store.db.write(lambda sql: self._store.write_record(sql, "verification", "latest", result))
+        self._store.write(lambda tx: self._store.write_record(tx, "verification", "latest", result))

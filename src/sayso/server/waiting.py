@@ -50,7 +50,7 @@ class WaitingCalls:
     def read(self) -> tuple[list[WaitingCall], frozenset[str]]:
         """The calls, oldest first, and the ids of their runs whose user and agent have not been removed."""
         with self._lock:
-            rows = self._store.db.read(lambda sql: sql.execute(_QUERY).fetchall())
+            rows = self._store.read(lambda tx: tx.execute(_QUERY).fetchall())
             found, state_of = {}, lru_cache(1)(self._store.state)
             for call_id, run_id, seq, erased, _ in sorted(rows):
                 known = self._known.get(call_id)

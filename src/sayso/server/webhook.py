@@ -19,10 +19,10 @@ from sayso.core.status import CallStatus, Wait
 from sayso.core.values import moment, now, run_id_of
 from sayso.net.addresses import proxy_for, split_address
 from sayso.net.client import cause_of, new_session
-from sayso.server.site import Site
+from sayso.server.app_state import AppState
 from sayso.server.webhook_signing import signature
-from sayso.store.damage import read_state
-from sayso.store.driver import Sql
+from sayso.store import Transaction
+from sayso.store.repositories.damage import read_state
 
 TIMEOUT = 10.0
 LOOK_EVERY = 0.5
@@ -54,8 +54,8 @@ class _Notice:
 class Webhook:
     """Delivers each wait at least once."""
 
-    def __init__(self, site: Site) -> None:
-        self._site, self._store = site, site.store
+    def __init__(self, app_state: AppState) -> None:
+        self._app_state, self._store = app_state, app_state.store
 
     async def run(self) -> None:
         """Looks for waiting calls until it is cancelled. The more there are, the less often it looks."""
@@ -63,7 +63,7 @@ class Webhook:
             while True:
                 began, due = time.monotonic(), []
                 try:
-                    due = await asyncio.to_thread(self._store.db.read, self._due)
+                    due = await asyncio.to_thread(self._store.read, self._due)
                     took = time.monotonic() - began
                     await asyncio.gather(*(self._deliver(session, *each) for each in due))
                 except Exception as error:  # nothing starts this loop again
@@ -71,44 +71,44 @@ class Webhook:
                     due, took = [], 1
                 await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(LOOK_EVERY, 20 * took), LONGEST_PAUSE))
 
-    def _due(self, sql: Sql) -> list[tuple[str, str]]:
-        return list(sql.execute(_DUE, (now(), _AT_ONCE)).fetchall())
+    def _due(self, tx: Transaction) -> list[tuple[str, str]]:
+        return list(tx.execute(_DUE, (now(), _AT_ONCE)).fetchall())
 
-    def _claim(self, call_id: str, hold: str, sql: Sql) -> _Notice | None:
+    def _claim(self, call_id: str, hold: str, tx: Transaction) -> _Notice | None:
         store = self._store
-        if store.read_records(sql, "webhook", hold):
+        if store.read_records(tx, "webhook", hold):
             return None
-        state = read_state(sql, run_id_of(call_id))
+        state = read_state(tx, run_id_of(call_id))
         call = state.calls[call_id]
         event = call.ended if call.status is CallStatus.UNKNOWN else call.asked if call.waits_for else None
         notice_id = f"msg_{fingerprint(call_id, event and event.at, call.status)}"
-        attempts = store.read_records(sql, "webhook", notice_id).get(notice_id, 0)
+        attempts = store.read_records(tx, "webhook", notice_id).get(notice_id, 0)
         if event is None or state.damaged or call.waits_for is Wait.AGENT or attempts == "delivered":
-            store.write_record(sql, "webhook", hold, True, REMEMBERED)
+            store.write_record(tx, "webhook", hold, True, REMEMBERED)
             return None
         notice = _Notice(notice_id, hold, call.view(state.start.caller), event.at, attempts + 1)
-        self._note(notice, notice.attempts, 3 * TIMEOUT, sql)
+        self._note(notice, notice.attempts, 3 * TIMEOUT, tx)
         return notice
 
-    def _note(self, notice: _Notice, outcome: int | str, hold_for: float, sql: Sql) -> None:
-        self._store.write_record(sql, "webhook", notice.id, outcome, REMEMBERED)
-        self._store.write_record(sql, "webhook", notice.hold, True, hold_for)
+    def _note(self, notice: _Notice, outcome: int | str, hold_for: float, tx: Transaction) -> None:
+        self._store.write_record(tx, "webhook", notice.id, outcome, REMEMBERED)
+        self._store.write_record(tx, "webhook", notice.hold, True, hold_for)
 
     async def _deliver(self, session: aiohttp.ClientSession, call_id: str, hold: str) -> None:
-        if (notice := await self._store.db.awrite(partial(self._claim, call_id, hold))) is None:
+        if (notice := await self._store.awrite(partial(self._claim, call_id, hold))) is None:
             return
         if fault := await self._send(session, notice):
             wait = RETRIES[min(notice.attempts, len(RETRIES)) - 1]
             _log.warning("The webhook for %s failed (%s). It is tried again in %g s.", call_id, fault, wait)
-            await self._store.db.awrite(partial(self._note, notice, notice.attempts, wait))
+            await self._store.awrite(partial(self._note, notice, notice.attempts, wait))
         else:
-            await self._store.db.awrite(partial(self._note, notice, "delivered", REMEMBERED))
+            await self._store.awrite(partial(self._note, notice, "delivered", REMEMBERED))
 
     async def _send(self, session: aiohttp.ClientSession, notice: _Notice) -> str | None:
         """What went wrong, if anything. It never quotes the address, which may be a secret itself."""
-        config, body, timestamp = self._site.config, self._body(notice), str(int(time.time()))
+        config, body, timestamp = self._app_state.config, self._body(notice), str(int(time.time()))
         try:
-            reveal = (await self._site.runtime.catalog.config()).reveal
+            reveal = (await self._app_state.runtime.catalog.config()).reveal
             headers = {
                 "content-type": "application/json",
                 "webhook-id": notice.id,
@@ -126,7 +126,7 @@ class Webhook:
             return cause_of(error)
 
     def _body(self, notice: _Notice) -> bytes:
-        call, origin = notice.call, self._site.config.origin
+        call, origin = notice.call, self._app_state.config.origin
         shown = ("id", "run_id", "tool", "status", "waits_for", "summary", "reason", "agent", "user", "expires_at")
         data = {name: getattr(call, name) for name in shown} | {"url": origin and f"{origin}/approvals#{call.id}"}
         return dumps({"type": "call.waiting", "timestamp": moment(notice.at), "data": data}).encode()

@@ -4,14 +4,14 @@ import re
 from functools import partial
 
 from sayso.core.errors import ConfigError
-from sayso.core.values import Word
+from sayso.core.values import LenientEnum
 from sayso.shields.flat import KEY_END
 from sayso.shields.options import EVERY_STAGE, Words
 from sayso.shields.scanning import Detector, Scanner
 from sayso.shields.screening import listed
 
 
-class PersonalDataKind(Word):
+class PersonalDataKind(LenientEnum):
     """What `PersonalData` can find."""
 
     EMAIL = "email"

@@ -11,7 +11,7 @@ from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, Rem
 from sayso.core.json import JsonObject, as_text, plain
 from sayso.core.operation import Arguments, Invocation, Operation, blanked
 from sayso.core.settings import Credential, Reveal
-from sayso.core.threads import at_home, call_any
+from sayso.core.threads import call_any, run_on_background_loop
 from sayso.core.values import Result, seconds
 from sayso.sources.connection import QUOTED, Connection, Dialer, sentence, unavailable
 from sayso.sources.link import Definition, Gone, Link
@@ -77,13 +77,13 @@ class RemoteSource(ABC):
         except ConfigError as error:
             raise SourceError(unavailable(self.name, error)) from None
         if self._listing.current(or_in_call=True) is None:
-            await at_home(self._listing.ready())
+            await run_on_background_loop(self._listing.ready())
         return self._operations
 
     async def aclose(self) -> None:
         """Ends connections and child processes. A later `operations` opens them again."""
         if self._listing.started:
-            await at_home(self._pool.close())
+            await run_on_background_loop(self._pool.close())
 
     async def _import_code(self) -> None:
         if self._code:
@@ -112,7 +112,7 @@ class RemoteSource(ABC):
             hints=hints,
             parse=parse,
             unusable=unusable,
-            run=lambda invocation: at_home(self._run(tool, digest, invocation)),
+            run=lambda invocation: run_on_background_loop(self._run(tool, digest, invocation)),
             remote=True,
             allow_repeats=self._allow_repeats,
             certain_errors=self._certain_errors,

@@ -10,11 +10,11 @@ from typing import Any
 
 from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store import migrations
-from sayso.store.driver import Driver, Sql
+from sayso.store.audit.verify import Report, verify
+from sayso.store.backends.driver import Driver, Transaction
+from sayso.store.backends.locations import driver_for
 from sayso.store.keys import Key, key_file
-from sayso.store.locations import driver_for
 from sayso.store.store import Store
-from sayso.store.verify import Report, verify
 
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 500, 1 << 20
 
@@ -51,49 +51,49 @@ def copy(source: str | Path, target: str) -> Copied:
     return Copied(old.location, new.location, rows, report, file)
 
 
-def _key_of(store: Store, sql: Sql) -> tuple[Key, str | None]:
+def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
     """The store's key, and its file unless it comes from SAYSO_KEY."""
-    fingerprint, given = migrations.read_meta(sql, "key"), Key.from_environment()
-    file = key_file(migrations.read_meta(sql, "id"), fingerprint)
+    fingerprint, given = migrations.read_meta(tx, "key"), Key.from_environment()
+    file = key_file(migrations.read_meta(tx, "id"), fingerprint)
     if given and given.fingerprint != fingerprint and file.exists():
         raise ConfigError(f"The copy keeps the store's key, which is in {file}. SAYSO_KEY holds another: unset it.")
-    return store.key(sql), None if given else str(file)
+    return store.key(tx), None if given else str(file)
 
 
 @contextmanager
-def _alone(path: str) -> Iterator[Sql]:
+def _alone(path: str) -> Iterator[Transaction]:
     """In WAL mode every open connection holds a lock, so this one is had only when there is no other, idle or not."""
-    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None)) as sql:
+    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None)) as tx:
         try:
-            sql.execute("PRAGMA locking_mode = EXCLUSIVE")
-            sql.execute("BEGIN EXCLUSIVE")
+            tx.execute("PRAGMA locking_mode = EXCLUSIVE")
+            tx.execute("BEGIN EXCLUSIVE")
         except sqlite3.OperationalError:
             raise Conflict(f"The store {path} is in use. Stop the server and all else that has it open.") from None
-        yield sql
+        yield tx
 
 
-def _transfer(reading: Sql, driver: Driver) -> dict[str, int]:
+def _transfer(reading: Transaction, driver: Driver) -> dict[str, int]:
     """Without a Store, which would give the database an identity and a key of its own."""
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'meta'"
     counts = {table: _count(reading, table) for (table,) in reading.execute(query).fetchall()}
-    with closing(driver.connect()) as sql:
-        driver.prepare(sql)
-        driver.begin_writing(sql)
-        migrations.migrate(driver, sql)
-        if any(sql.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in counts):
+    with closing(driver.connect()) as tx:
+        driver.prepare(tx)
+        driver.begin_writing(tx)
+        migrations.migrate(driver, tx)
+        if any(tx.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in counts):
             raise Conflict(f"{driver.location} holds a store already, and was left as it is. Give an empty database.")
         for name, value in reading.execute("SELECT name, value FROM meta"):
-            migrations.write_meta(sql, name, value)
+            migrations.write_meta(tx, name, value)
         for table, count in counts.items():
-            if sum(_insert(sql, table, rows) for rows in _batches(reading.execute(f"SELECT * FROM {table}"))) != count:
+            if sum(_insert(tx, table, rows) for rows in _batches(reading.execute(f"SELECT * FROM {table}"))) != count:
                 raise StoreError(f"Nothing was copied: {driver.location} did not take every row of {table}.")
-            sql.execute(f"ANALYZE {table}")
-        sql.execute("COMMIT")
+            tx.execute(f"ANALYZE {table}")
+        tx.execute("COMMIT")
     return counts
 
 
-def _count(sql: Sql, table: str) -> int:
-    return int(sql.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+def _count(tx: Transaction, table: str) -> int:
+    return int(tx.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
 
 
 def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
@@ -108,6 +108,6 @@ def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
         yield batch
 
 
-def _insert(sql: Sql, table: str, rows: list[Sequence[Any]]) -> int:
+def _insert(tx: Transaction, table: str, rows: list[Sequence[Any]]) -> int:
     marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
-    return sql.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in rows for value in row]).rowcount
+    return tx.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in rows for value in row]).rowcount

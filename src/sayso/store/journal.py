@@ -7,17 +7,17 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.core.errors import Conflict
-from sayso.core.events import Asked, CancelRequested, Ended, Event, Marked, Started
+from sayso.core.events import CancelRequested, Ended, Event, Started, Tainted, WaitStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import Severity, Share, now
-from sayso.store import conversations, counters, retries, turns, worklog, writes
-from sayso.store.counters import Exceeded
-from sayso.store.driver import Sql
-from sayso.store.entries import encode, new_salt
-from sayso.store.holders import held
-from sayso.store.recount import changed_nothing
-from sayso.store.writes import Write
+from sayso.core.values import Reservation, Severity, now
+from sayso.store.audit.entries import encode, new_salt
+from sayso.store.backends.driver import Transaction
+from sayso.store.leases import held
+from sayso.store.repositories import conversations, counters, retries, turns, worklog, writes
+from sayso.store.repositories.counters import Exceeded
+from sayso.store.repositories.recount import changed_nothing
+from sayso.store.repositories.writes import Write
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -30,8 +30,8 @@ class Proposal:
     event: Event
     data: str
     tentative: bool = False
-    shares: Sequence[Share] = ()
-    holds: Callable[[Sql, str], bool] | None = None
+    reservations: Sequence[Reservation] = ()
+    holds: Callable[[Transaction, str], bool] | None = None
     """Asked in the transaction, with the configuration's revision: is all still true that the event was decided on?"""
     write: Write | None = None
     """For the start of a write, what to record of it."""
@@ -54,7 +54,7 @@ class Journal:
         state: RunState,
         seq: int,
         holder: str | None,
-        create: Callable[[Sql], None] | None = None,
+        create: Callable[[Transaction], None] | None = None,
     ) -> None:
         self.store, self.state, self.seq, self.holder = store, state, seq, holder
         self.on_stored: Callable[[Event], None] | None = None
@@ -83,13 +83,13 @@ class Journal:
     async def propose(
         self,
         event: Event,
-        shares: Sequence[Share] = (),
-        holds: Callable[[Sql, str], bool] | None = None,
+        reservations: Sequence[Reservation] = (),
+        holds: Callable[[Transaction, str], bool] | None = None,
         write: Write | None = None,
     ) -> Proposal:
         """Commits an event, unless its call has moved on, it no longer `holds`, or a limit has no room for it."""
         proposal = self._prepare(event)
-        proposal.tentative, proposal.shares, proposal.holds, proposal.write = True, shares, holds, write
+        proposal.tentative, proposal.reservations, proposal.holds, proposal.write = True, reservations, holds, write
         proposal.follows = self._status_of(event)
         self._staged.append(proposal)
         try:
@@ -139,74 +139,74 @@ class Journal:
                 del self.store.owned[self.state.id]
 
     def _write(
-        self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, sql: Sql
+        self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, tx: Transaction
     ) -> tuple[int, list[Event], str]:
         run = self.state.id
         if self._create:
-            self._create(sql)
-        head = worklog.head_of(sql, run)
+            self._create(tx)
+        head = worklog.head_of(tx, run)
         if self.holder and head.holder != self.holder:
             raise Conflict(f"Another process has taken over the run {run}.")
-        news = [entry.event for entry in worklog.entries(sql, run, self.seq)] if head.seq > self.seq else []
+        news = [entry.event for entry in worklog.entries(tx, run, self.seq)] if head.seq > self.seq else []
         unseen = list(news)  # what the state that the staged events were checked against does not hold
         for proposal in staged:
             event = proposal.event
             if not proposal.tentative and event.call and any(other.call == event.call for other in news):
                 raise Conflict(f"Someone else has just decided the call {event.call}. Resume the run {run}.")
-            proposal.taken = not proposal.tentative or self._admits(sql, proposal, unseen, head.revision or "")
+            proposal.taken = not proposal.tentative or self._admits(tx, proposal, unseen, head.revision or "")
             if proposal.tentative and proposal.taken:
                 unseen.append(event)
             if proposal.taken:
-                self._keep_records(sql, proposal)
+                self._keep_records(tx, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
-        seq = worklog.append(sql, run, head, events) if events else head.seq
+        seq = worklog.append(tx, run, head, events) if events else head.seq
         for event, _ in events:
             if event.call and changed_nothing(event):
-                counters.give_back(sql, event.call, self.state.calls[event.call].idempotency_key)
+                counters.give_back(tx, event.call, self.state.calls[event.call].idempotency_key)
         if released:
-            worklog.release(sql, run, self.holder, released.ended)
+            worklog.release(tx, run, self.holder, released.ended)
         if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
-            worklog.make_due(sql, run, now() + retry_ms)
+            worklog.make_due(tx, run, now() + retry_ms)
         if released and self.state.start.conversation is not None:
-            turns.wake_next(sql, self.state.conversation_id or "")
-        self.store.touch(sql, run, self.state.start.root)
+            turns.wake_next(tx, self.state.conversation_id or "")
+        self.store.touch(tx, run, self.state.start.root)
         if events:
             self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))
         return seq, news, head.revision or ""
 
-    def _admits(self, sql: Sql, proposal: Proposal, news: list[Event], revision: str) -> bool:
+    def _admits(self, tx: Transaction, proposal: Proposal, news: list[Event], revision: str) -> bool:
         event = proposal.event
         if event.call and any(other.call == event.call for other in news):
             return False
         if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):
             return False
-        if proposal.holds and not proposal.holds(sql, revision):
+        if proposal.holds and not proposal.holds(tx, revision):
             return False
-        if proposal.shares:
+        if proposal.reservations:
             key = event.idempotency_key if isinstance(event, Started) else None
-            proposal.exceeded = counters.reserve(sql, event.call, proposal.shares, key=key)
+            proposal.exceeded = counters.reserve(tx, event.call, proposal.reservations, key=key)
         return proposal.exceeded is None
 
-    def _keep_records(self, sql: Sql, proposal: Proposal) -> None:
+    def _keep_records(self, tx: Transaction, proposal: Proposal) -> None:
         """Updates what later runs must know: the record of writes, and what the conversation has read."""
         event, state = proposal.event, self.state
         if isinstance(event, Started):
             if proposal.write:
-                writes.begin(sql, proposal.write, event.idempotency_key or event.call)
+                writes.begin(tx, proposal.write, event.idempotency_key or event.call)
             if event.idempotency_key:
-                retries.add_under_key(sql, event.call, event.idempotency_key)
+                retries.add_under_key(tx, event.call, event.idempotency_key)
         elif isinstance(event, Ended) and event.repeats and (model_turn := state.model_turn):
-            writes.note_refusal(sql, event.repeats, model_turn.reply)
+            writes.note_refusal(tx, event.repeats, model_turn.reply)
         elif call := state.calls.get(event.call):
             # After a restore, a call can be lost although no start is on record.
             is_write = call.started.severity is not Severity.READ_ONLY if call.started else call.was_lost
             if is_write:
-                writes.follow(sql, call, event)
-        if isinstance(event, Asked):
-            retries.add(sql, event.call, event.retries)
-        is_new = isinstance(event, Ended) or (isinstance(event, Marked) and not event.inherited)
+                writes.follow(tx, call, event)
+        if isinstance(event, WaitStarted):
+            retries.add(tx, event.call, event.retries)
+        is_new = isinstance(event, Ended) or (isinstance(event, Tainted) and not event.inherited)
         if is_new and (untrusted := getattr(event, "untrusted", None)) and state.conversation_id:
-            conversations.note_seen(sql, state.conversation_id, conversations.Seen(untrusted))
+            conversations.note_seen(tx, state.conversation_id, conversations.Seen(untrusted))
 
     def _take_in(self, staged: list[Proposal], seq: int, news: list[Event]) -> None:
         self.seq, self._create = seq, None

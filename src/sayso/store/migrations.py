@@ -3,8 +3,8 @@
 import re
 
 from sayso.core.errors import StoreError
-from sayso.store import period_totals
-from sayso.store.driver import Driver, Sql
+from sayso.store.backends.driver import Driver, Transaction
+from sayso.store.repositories import period_totals
 
 MIGRATIONS = [
     """
@@ -104,20 +104,20 @@ MIGRATIONS = [
 ]
 
 
-def read_meta(sql: Sql, name: str) -> str:
+def read_meta(tx: Transaction, name: str) -> str:
     """One of the store's own facts, or "" if it has none by that name."""
-    rows = sql.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
+    rows = tx.execute("SELECT value FROM meta WHERE name = ?", (name,)).fetchall()
     return str(rows[0][0]) if rows else ""
 
 
-def write_meta(sql: Sql, name: str, value: str) -> None:
-    sql.execute("INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value))
+def write_meta(tx: Transaction, name: str, value: str) -> None:
+    tx.execute("INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value))
 
 
-def format_of(driver: Driver, sql: Sql) -> int:
+def format_of(driver: Driver, tx: Transaction) -> int:
     """How many migrations the store has had. One from a newer Sayso is refused before anything is written."""
-    version = int(read_meta(sql, "format") or 0) if driver.has_table(sql, "meta") else 0
-    if version == 0 and any(driver.has_table(sql, name) for name in re.findall(r"TABLE (\w+)", MIGRATIONS[0])):
+    version = int(read_meta(tx, "format") or 0) if driver.has_table(tx, "meta") else 0
+    if version == 0 and any(driver.has_table(tx, name) for name in re.findall(r"TABLE (\w+)", MIGRATIONS[0])):
         raise StoreError(f"The database {driver.location} holds another program's tables. Give Sayso one of its own.")
     if version > len(MIGRATIONS):
         raise StoreError(
@@ -127,17 +127,17 @@ def format_of(driver: Driver, sql: Sql) -> int:
     return version
 
 
-def migrate(driver: Driver, sql: Sql) -> None:
+def migrate(driver: Driver, tx: Transaction) -> None:
     """Brings the tables up to date, inside a writing transaction."""
-    found = format_of(driver, sql)
+    found = format_of(driver, tx)
     for migration in MIGRATIONS[found:]:
         for statement in migration.format_map({"clustered": "", **driver.column_types}).split(";"):
-            sql.execute(statement)
+            tx.execute(statement)
     if found == 1:
-        period_totals.fill(sql)
+        period_totals.fill(tx)
         from sayso.store import upgrade_conversations  # it builds on modules that import this one
 
-        upgrade_conversations.fill(sql)
+        upgrade_conversations.fill(tx)
     if found < 2:
-        sql.execute("ALTER TABLE runs DROP COLUMN marked")  # only now that the upgrade has read it
-    write_meta(sql, "format", str(len(MIGRATIONS)))
+        tx.execute("ALTER TABLE runs DROP COLUMN marked")  # only now that the upgrade has read it
+    write_meta(tx, "format", str(len(MIGRATIONS)))

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from sayso.core.errors import SaysoError
-from sayso.store import holders
+from sayso.store import leases
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -34,7 +34,7 @@ def _after_fork(in_child: bool) -> None:
         (store := _forking.pop()).db.after_fork(in_child=in_child)
         if in_child:
             store.owned.clear()
-            holders.held.clear()
+            leases.held.clear()
     _one_fork.release()
 
 

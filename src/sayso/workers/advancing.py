@@ -12,9 +12,9 @@ from sayso.core.results import TextUpdate
 from sayso.core.threads import cut_off_writes
 from sayso.core.values import now
 from sayso.project import Project
-from sayso.runtime.owning import RETRY_MS
-from sayso.store import worklog
-from sayso.store.driver import Sql
+from sayso.runtime.lifecycle import RETRY_MS
+from sayso.store import Transaction
+from sayso.store.repositories import worklog
 
 STALLED = "stalled"
 """The topic of the note that says why a run cannot be advanced."""
@@ -61,7 +61,7 @@ class Advancer:
         reason = self._store.secrets.scrub(str(error) if isinstance(error, SaysoError) else repr(error))
         wait_ms, is_new = STORE_RETRY_MS if isinstance(error, StoreError) else RETRY_MS, True
         try:
-            await self._store.db.awrite(partial(_rest, run=run_id, wait_ms=wait_ms))
+            await self._store.awrite(partial(_rest, run=run_id, wait_ms=wait_ms))
         except StoreError:
             await asyncio.sleep(1)  # the run is still due, and would be taken up again at once
         except SaysoError:
@@ -95,8 +95,8 @@ class Advancer:
             self._store.draining = False
 
 
-def _rest(sql: Sql, run: str, wait_ms: int) -> None:
+def _rest(tx: Transaction, run: str, wait_ms: int) -> None:
     """Takes the run from a dead owner too. It needs neither the key nor the run's events, which may be the trouble."""
-    worklog.claim(sql, run, "resting")
-    worklog.release(sql, run, "resting", ended=False)
-    worklog.make_due(sql, run, now() + wait_ms)
+    worklog.claim(tx, run, "resting")
+    worklog.release(tx, run, "resting", ended=False)
+    worklog.make_due(tx, run, now() + wait_ms)

@@ -5,21 +5,22 @@ from contextlib import asynccontextmanager
 from functools import partial
 
 from sayso.project import Project
-from sayso.runtime import decisions
-from sayso.store import Store, worklog
+from sayso.runtime import approvals
+from sayso.store import Store
+from sayso.store.repositories import worklog
 from sayso.workers.advancing import Advancer
-from sayso.workers.chores import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
+from sayso.workers.periodic import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
 
 
 @asynccontextmanager
 async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIterator[None]:
     """Advances the store's due runs beside the body."""
     store = project.runtime.store
-    advancer = Advancer(project, concurrency, store.news.say)
+    advancer = Advancer(project, concurrency, store.notifier.say)
     try:
         async with running(
             every(1, partial(_dispatch, store, advancer, concurrency)),
-            every(EXPIRE_EVERY, partial(decisions.expire, store)),
+            every(EXPIRE_EVERY, partial(approvals.expire, store)),
             every(MAINTAIN_EVERY, project.runtime.amaintain),
         ):
             yield
@@ -28,11 +29,11 @@ async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIt
 
 
 async def _dispatch(store: Store, advancer: Advancer, concurrency: int) -> None:
-    with store.news.watch() as watch:
+    with store.notifier.watch() as watch:
         while True:
             if free := concurrency - len(advancer.tasks):
                 taken = set(advancer.tasks.values())  # each is listed as due until its task has claimed it
-                due = await store.db.aread(partial(worklog.due, limit=concurrency))
+                due = await store.aread(partial(worklog.due, limit=concurrency))
                 for run_id in [run_id for run_id in due if run_id not in taken][:free]:
                     advancer.start(run_id).add_done_callback(lambda _: watch.wake())
             await watch.wait()

@@ -7,9 +7,9 @@ a process that decides needs to know nothing of the queue. A job is only a hint:
 from collections.abc import Sequence
 
 from sayso.core.errors import extra
-from sayso.store import Store, worklog
-from sayso.store.driver import Sql
+from sayso.store import Store, Transaction
 from sayso.store.migrations import read_meta, write_meta
+from sayso.store.repositories import worklog
 
 QUEUE = "sayso"
 ADVANCE = "sayso.advance"
@@ -40,39 +40,39 @@ CREATE OR REPLACE TRIGGER sayso_queue_due AFTER UPDATE OF due, holder ON runs
 
 def install(store: Store) -> None:
     """Adds the queue to the store's database, unless it is there. Of processes that start together, one does it."""
-    if store.db.read(_is_installed):
+    if store.read(_is_installed):
         return
     with extra("postgres"):
         from procrastinate.schema import SchemaManager  # slow to import, so not under the writers' lock
 
-    def apply(sql: Sql) -> None:
-        if not store.db.driver.has_table(sql, "procrastinate_jobs"):
-            sql.execute(SchemaManager.get_schema())
-        if not _is_installed(sql):
-            sql.execute(_TRIGGER)
-            write_meta(sql, "queue", _VERSION)
+    def apply(tx: Transaction) -> None:
+        if not store.db.driver.has_table(tx, "procrastinate_jobs"):
+            tx.execute(SchemaManager.get_schema())
+        if not _is_installed(tx):
+            tx.execute(_TRIGGER)
+            write_meta(tx, "queue", _VERSION)
 
-    store.db.write(apply)
-
-
-def _is_installed(sql: Sql) -> bool:
-    return read_meta(sql, "queue") == _VERSION
+    store.write(apply)
 
 
-def without_job(sql: Sql) -> list[str]:
+def _is_installed(tx: Transaction) -> bool:
+    return read_meta(tx, "queue") == _VERSION
+
+
+def without_job(tx: Transaction) -> list[str]:
     """Runs that can go on, and have neither an owner nor a job that waits."""
-    if not (due := worklog.due(sql, _SWEPT_AT_ONCE)):
+    if not (due := worklog.due(tx, _SWEPT_AT_ONCE)):
         return []
     query = "SELECT queueing_lock FROM procrastinate_jobs WHERE status = 'todo' AND queueing_lock = ANY (?)"
-    queued = {run for (run,) in sql.execute(query, (due,))}
+    queued = {run for (run,) in tx.execute(query, (due,))}
     return [run for run in due if run not in queued]
 
 
-def requeue(sql: Sql, runs: Sequence[str]) -> None:
+def requeue(tx: Transaction, runs: Sequence[str]) -> None:
     """Queues runs ahead of the others: they have had their wait."""
-    sql.executemany("SELECT sayso_queue(?, 0, 1)", [(run,) for run in runs])
+    tx.executemany("SELECT sayso_queue(?, 0, 1)", [(run,) for run in runs])
 
 
-def workers_alive(sql: Sql) -> int:
+def workers_alive(tx: Transaction) -> int:
     query = f"SELECT count(*) FROM procrastinate_workers WHERE last_heartbeat > now() - interval '{SILENT_AFTER}s'"
-    return int(sql.execute(query).fetchone()[0])
+    return int(tx.execute(query).fetchone()[0])

@@ -23,11 +23,11 @@ class Background:
 
     def on_text(self, run_id: str, callback: Callable[[str], object]) -> AbstractContextManager[None]:
         """Passes on the model's text as it is written, on this event loop. The stored reply stays the truth."""
-        return self.store.news.hear(run_id, callback)
+        return self.store.notifier.hear(run_id, callback)
 
     async def workers_alive(self) -> int | None:
         """How many workers have lately shown a sign of life. None on SQLite, which needs none."""
-        return None if self.store.db.driver.embedded else await self.store.db.aread(jobs.workers_alive)
+        return None if self.store.db.driver.embedded else await self.store.aread(jobs.workers_alive)
 
 
 async def _open(project: Project, concurrency: int, grace: float) -> Store:
@@ -35,7 +35,7 @@ async def _open(project: Project, concurrency: int, grace: float) -> Store:
     if concurrency < 1 or not grace >= 0:
         raise ConfigError(f"The concurrency must be 1 or more and the grace 0 or more, not {concurrency} and {grace}.")
     store = project.runtime.store
-    await store.db.aread(store.key)
+    await store.aread(store.key)
     if not store.db.driver.embedded:
         await asyncio.to_thread(jobs.install, store)
     return store
@@ -53,7 +53,7 @@ async def background(
         async with embedded.advancing(project, concurrency, grace):
             yield Background(store)
     else:
-        store.news.listen()
+        store.notifier.listen()
         yield Background(store)
 
 

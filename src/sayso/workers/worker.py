@@ -14,12 +14,12 @@ from psycopg_pool import AsyncConnectionPool
 
 from sayso.core.errors import StoreError
 from sayso.project import Project
-from sayso.runtime import decisions
+from sayso.runtime import approvals
 from sayso.store import Store
-from sayso.store.postgres import Postgres
+from sayso.store.backends.postgres import Postgres
 from sayso.workers import jobs
 from sayso.workers.advancing import Advancer
-from sayso.workers.chores import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
+from sayso.workers.periodic import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
 
 SWEEP_EVERY = 1
 POLL_EVERY = 0.5
@@ -39,7 +39,7 @@ async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIt
             async with running(
                 every(0.5, partial(_take_jobs, project, advancer, concurrency)),
                 every(SWEEP_EVERY, partial(_sweep, store, set())),
-                every(EXPIRE_EVERY, partial(decisions.expire, store)),
+                every(EXPIRE_EVERY, partial(approvals.expire, store)),
             ):
                 try:
                     yield
@@ -103,12 +103,12 @@ async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
 
 async def _sweep(store: Store, suspects: set[str]) -> None:
     """Queues the runs whose worker or job was lost. One that is seen just once may be about to be claimed."""
-    found = await store.db.aread(jobs.without_job)
+    found = await store.aread(jobs.without_job)
     lost = [run for run in found if run in suspects]
     suspects.clear()
     suspects.update(set(found).difference(lost))
     if lost:
-        await store.db.awrite(partial(jobs.requeue, runs=lost))
+        await store.awrite(partial(jobs.requeue, runs=lost))
 
 
 class _Relay:
@@ -128,4 +128,4 @@ class _Relay:
             self._filled.clear()
             texts, self._texts = self._texts, {}
             with suppress(StoreError):  # the stored reply has the whole text
-                await self._store.db.aread(partial(self._store.news.broadcast, texts=texts))
+                await self._store.aread(partial(self._store.notifier.broadcast, texts=texts))

@@ -3,14 +3,14 @@ from contextlib import ExitStack
 import pytest
 
 from sayso import load
-from sayso.server.gateway import desk
+from sayso.server.gateway import dispatcher
 from tests.server.gateway.kit import make_project
 from tests.server.live import serving
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(desk, "WAIT_SECONDS", 0)
+    monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 0)
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def gateway_before_fixtures(folder):
         (folder / "sayso.toml").write_text(PROJECT.format(url=fixtures.url))
         with load(folder) as project:
             app = create_app(project)
-            token = app.site.accounts.create_token("suite", agent="suite", by="test")[1]
+            token = app.app_state.accounts.create_token("suite", agent="suite", by="test")[1]
 
             async def with_token(scope, receive, send):
                 headers = [*scope.get("headers", ()), (b"authorization", f"Bearer {token}".encode())]

@@ -12,7 +12,7 @@ ASK = '[[rules]]\nsource = "shop"\noperation = "add_note"\nrequires_approval = t
 SEND = """
 import asyncio, os, signal, sys
 from sayso import load
-from sayso.runtime.scope import Scope
+from sayso.runtime.pipeline.run_context import Scope
 from sayso.server.gateway import desk, matching
 
 async def send():

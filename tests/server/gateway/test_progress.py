@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sayso import load
 from sayso.core.progress import progress_listener
 from sayso.runtime import tracing
-from sayso.server.gateway import desk, progress
+from sayso.server.gateway import dispatcher, progress
 from tests.server.gateway import upstream
 from tests.server.gateway.kit import ERAS, SAYSO, connected, ledger, make_project, said, status, until
 from tests.sources.servers.loopback import Served
@@ -72,7 +72,7 @@ async def test_each_request_gets_its_sources_numbers_and_none_of_its_words(
 @pytest.mark.parametrize("mode", ERAS)
 async def test_heartbeats_come_while_a_call_runs_and_while_it_waits(live, token, monkeypatch, mode):
     monkeypatch.setattr(progress, "HEARTBEAT_SECONDS", 0.01)
-    monkeypatch.setattr(desk, "WAIT_SECONDS", 30)
+    monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 30)
     runtime = live.project.runtime
     async with connected(live, token, mode=mode) as client:
         running, heard = following(client, "ship", {"order": "A1"})

@@ -24,7 +24,9 @@ def project(tmp_path):
 
 def command(project):
     """Without its wait, so that a pending call is answered at once."""
-    impatient = "from sayso.server.gateway import desk, stdio; desk.WAIT_SECONDS = 0; stdio.RELIST_SECONDS = 0.1; "
+    impatient = (
+        "from sayso.server.gateway import dispatcher, stdio; dispatcher.WAIT_SECONDS = 0; stdio.RELIST_SECONDS = 0.1; "
+    )
     return [*SAYSO[:2], impatient + SAYSO[2], "mcp", "support", "--project", str(project.folder), "--user", "u1"]
 
 

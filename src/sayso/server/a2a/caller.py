@@ -15,10 +15,10 @@ from sayso.core.results import Run
 from sayso.core.state import RunState
 from sayso.core.values import seconds
 from sayso.server.a2a import tasks
-from sayso.server.accounts import Accounts, Token
-from sayso.store import Store, worklog
-from sayso.store.activity import last_updates
-from sayso.store.driver import Sql
+from sayso.services.accounts import Accounts, Token
+from sayso.store import Store, Transaction
+from sayso.store.repositories import worklog
+from sayso.store.repositories.activity import last_updates
 from sayso.workers import Background
 
 Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
@@ -64,11 +64,11 @@ class Caller:
     async def listing(self, context_id: str) -> list[tuple[int, str]]:
         """Its tasks, or those in a context, each as the time of its status and its id. The last updated is first."""
 
-        def read(sql: Sql) -> list[tuple[int, str]]:
-            listed, context = self._store.read_records(sql, kind=self._index), fingerprint(context_id)
-            return last_updates(sql, [run for run in listed if not context_id or listed[run] == context])
+        def read(tx: Transaction) -> list[tuple[int, str]]:
+            listed, context = self._store.read_records(tx, kind=self._index), fingerprint(context_id)
+            return last_updates(tx, [run for run in listed if not context_id or listed[run] == context])
 
-        return sorted(await self._store.db.aread(read), reverse=True)
+        return sorted(await self._store.aread(read), reverse=True)
 
     async def send(self, message: types.Message) -> str:
         """Starts a task or answers its question, and returns its id. A message that is sent again counts once."""
@@ -89,7 +89,7 @@ class Caller:
         if message.context_id not in ("", run.conversation or run.id):
             raise InvalidParamsError(f"The task {run.id} is in another context.")
         name, runtime = fingerprint(run.id, message.message_id), self.agent.runtime
-        if await self._store.db.aread(partial(self._store.read_records, kind=ANSWERED, name=name)):
+        if await self._store.aread(partial(self._store.read_records, kind=ANSWERED, name=name)):
             return
         if run.status.ended:
             raise UnsupportedOperationError(f"The task {run.id} has ended. Send a new message in its context.")
@@ -102,7 +102,7 @@ class Caller:
         # Clients send a message to take up a task after authorization. It decides nothing, and the model never sees it.
 
     async def _note(self, kind: str, name: str, value: object, keep_for: float | None) -> None:
-        await self._store.db.awrite(lambda sql: self._store.write_record(sql, kind, name, value, keep_for))
+        await self._store.awrite(lambda tx: self._store.write_record(tx, kind, name, value, keep_for))
 
     async def cancel(self, task_id: str) -> types.Task:
         """Stops one of its tasks."""
@@ -116,7 +116,7 @@ class Caller:
         """The task, then its model's text and its changes, until it ends or, by default, waits for a person."""
         chunks: list[str] = []
         streamed, seen = "", 0
-        with self._store.news.watch(task_id) as watch:
+        with self._store.notifier.watch(task_id) as watch:
 
             def hear(chunk: str) -> None:
                 chunks.append(chunk)
@@ -138,12 +138,12 @@ class Caller:
 
     async def head(self, task_id: str) -> int:
         """How many events the run has. A request can wait for days, so it must not outlast its token."""
-        return await self._store.db.aread(partial(self._head, task_id))
+        return await self._store.aread(partial(self._head, task_id))
 
-    def _head(self, task_id: str, sql: Sql) -> int:
-        if not Accounts(self._store).is_live(sql, self.token):
+    def _head(self, task_id: str, tx: Transaction) -> int:
+        if not Accounts(self._store).is_live(tx, self.token):
             raise TaskNotFoundError("The token has been revoked, or has expired.")
-        return worklog.head_of(sql, task_id).seq
+        return worklog.head_of(tx, task_id).seq
 
 
 def _changes(task: types.Task, before: types.TaskStatus, streamed: str) -> Iterator[Update]:

@@ -21,8 +21,8 @@ from sayso.project import Project
 from sayso.server.a2a.caller import Caller
 from sayso.server.a2a.card import card_of
 from sayso.server.a2a.handler import Handler
-from sayso.server.accounts import Token
 from sayso.server.config import ServerConfig
+from sayso.services.accounts import Token
 from sayso.workers import Background
 
 CARD_SECONDS = 300

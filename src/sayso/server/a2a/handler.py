@@ -53,7 +53,7 @@ class Handler(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
         with self._errors():
             task_id = await self._send(params)
-            with self._caller.agent.runtime.store.news.watch(task_id) as watch:
+            with self._caller.agent.runtime.store.notifier.watch(task_id) as watch:
                 seen, task = await self._caller.head(task_id), await self._caller.task(task_id)
                 while task.status.state in tasks.BUSY:
                     if params.configuration.return_immediately or await self._request.is_disconnected():

@@ -12,13 +12,13 @@ from sayso.core.secrets import require_unmasked
 from sayso.core.values import Tier
 from sayso.runtime.profile import by_wire_name
 from sayso.runtime.settings import Setting, describe
-from sayso.server.api.basics import Admin, Body, Client, TheSite, Version, api_router
+from sayso.server.api.basics import Admin, Body, Client, CurrentAppState, Version, api_router
 from sayso.server.api.settings import description_for
 from sayso.server.api.tools import Outlook, ToolView
+from sayso.server.app_state import AppState
 from sayso.server.confinement import check_model
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
-from sayso.store.versions import ABSENT, version_of
+from sayso.services.principal import Principal
+from sayso.store.repositories.versions import ABSENT, version_of
 
 router = api_router("agents")
 
@@ -75,104 +75,108 @@ class AgentTool:
     """As they stand for this agent."""
 
 
-def _version(site: Site, name: str) -> str:
-    return site.store.db.read(partial(version_of, kind="agent", names=[name]))
+def _version(app_state: AppState, name: str) -> str:
+    return app_state.store.read(partial(version_of, kind="agent", names=[name]))
 
 
-def _view(site: Site, visitor: Visitor, name: str) -> AgentView:
-    version = None if name in site.project.agents.declared else _version(site, name)
-    agent = site.agent(name)
+def _view(app_state: AppState, principal: Principal, name: str) -> AgentView:
+    version = None if name in app_state.project.agents.declared else _version(app_state, name)
+    agent = app_state.agent(name)
     return AgentView(
         name=name,
-        declared=name in site.project.agents.declared,
+        declared=name in app_state.project.agents.declared,
         model=agent.model if isinstance(agent.model, str | None) else agent.model.name,
         description=agent.description,
-        instructions=site.store.secrets.scrub(agent.instructions) if visitor.admin else None,
+        instructions=app_state.store.secrets.scrub(agent.instructions) if principal.admin else None,
         role=Tier(agent.role),
         tier_ceiling=Tier(agent.tier_ceiling) if agent.tier_ceiling else None,
-        owner=agent.owner if visitor.admin else None,
+        owner=agent.owner if principal.admin else None,
         max_steps=agent.max_steps,
         version=version,
     )
 
 
 @router.get("/agents")
-def list_agents(site: TheSite, visitor: Client) -> list[AgentView]:
+def list_agents(app_state: CurrentAppState, principal: Client) -> list[AgentView]:
     """The agents that are open to the caller."""
     views = []
-    for name in filter(visitor.may_use, sorted(site.project.agents)):
+    for name in filter(principal.may_use, sorted(app_state.project.agents)):
         try:
-            views.append(_view(site, visitor, name))
+            views.append(_view(app_state, principal, name))
         except ConfigError as error:  # a stored agent can outlive a source or a plugin, and must not hide the others
-            views.append(AgentView(name=name, declared=False, description=str(error) if visitor.admin else ""))
+            views.append(AgentView(name=name, declared=False, description=str(error) if principal.admin else ""))
     return views
 
 
 @router.get("/agents/{agent}")
-def get_agent(site: TheSite, visitor: Client, agent: str) -> AgentView:
+def get_agent(app_state: CurrentAppState, principal: Client, agent: str) -> AgentView:
     """One agent."""
-    visitor.require_agent(agent)
-    return _view(site, visitor, agent)
+    principal.require_agent(agent)
+    return _view(app_state, principal, agent)
 
 
-def _save(site: Site, visitor: Visitor, name: str, values: JsonObject, version: str | None) -> AgentView:
+def _save(app_state: AppState, principal: Principal, name: str, values: JsonObject, version: str | None) -> AgentView:
     """Stores these values over the agent's others."""
-    version = version or _version(site, name)  # so that nothing is lost between this read and the write
-    stored = site.project.agents.stored.get(name, {})
+    version = version or _version(app_state, name)  # so that nothing is lost between this read and the write
+    stored = app_state.project.agents.stored.get(name, {})
     for key, value in values.items():
-        if site.store.secrets.scrub(stored.get(key)) != stored.get(key):
+        if app_state.store.secrets.scrub(stored.get(key)) != stored.get(key):
             require_unmasked(f"The text of {key!r}", value)
     table = stored | plain(values)
     table["model"] = (table.get("model") or "").strip() or None
-    check_model(site.project, table["model"], stored)
+    check_model(app_state.project, table["model"], stored)
     table = {key: value for key, value in table.items() if value is not None}
-    site.project.agents.save(name, table, by=visitor.name, version=version)
-    return _view(site, visitor, name)
+    app_state.project.agents.save(name, table, by=principal.name, version=version)
+    return _view(app_state, principal, name)
 
 
-def _require_agent(site: Site, name: str) -> None:
-    if name not in site.project.agents:
-        site.project.agents[name]  # which raises, with the nearest name
+def _require_agent(app_state: AppState, name: str) -> None:
+    if name not in app_state.project.agents:
+        app_state.project.agents[name]  # which raises, with the nearest name
 
 
 @router.post("/agents", status_code=201)
-def create_agent(site: TheSite, visitor: Admin, body: NewAgent) -> AgentView:
+def create_agent(app_state: CurrentAppState, principal: Admin, body: NewAgent) -> AgentView:
     """Stores a new agent. It has no tools until some are switched on."""
-    if (name := body.name.strip()) in site.project.agents:
+    if (name := body.name.strip()) in app_state.project.agents:
         raise Conflict(f"There is an agent {name!r} already.")
-    return _save(site, visitor, name, body.model_dump(exclude={"name"}), ABSENT)
+    return _save(app_state, principal, name, body.model_dump(exclude={"name"}), ABSENT)
 
 
 @router.patch("/agents/{agent}")
-def change_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields, version: Version) -> AgentView:
+def change_agent(
+    app_state: CurrentAppState, principal: Admin, agent: str, body: AgentFields, version: Version
+) -> AgentView:
     """Changes the fields that are given of a stored agent. One from `sayso.toml` gets 409."""
-    _require_agent(site, agent)
-    return _save(site, visitor, agent, body.model_dump(exclude_unset=True), version)
+    _require_agent(app_state, agent)
+    return _save(app_state, principal, agent, body.model_dump(exclude_unset=True), version)
 
 
 @router.put("/agents/{agent}")
-def replace_agent(site: TheSite, visitor: Admin, agent: str, body: AgentFields, version: Version) -> AgentView:
+def replace_agent(
+    app_state: CurrentAppState, principal: Admin, agent: str, body: AgentFields, version: Version
+) -> AgentView:
     """Replaces a stored agent's fields: those that are left out get their defaults."""
-    _require_agent(site, agent)
-    return _save(site, visitor, agent, body.model_dump(), version)
+    _require_agent(app_state, agent)
+    return _save(app_state, principal, agent, body.model_dump(), version)
 
 
 @router.delete("/agents/{agent}", status_code=204)
-def remove_agent(site: TheSite, visitor: Admin, agent: str, version: Version) -> None:
+def remove_agent(app_state: CurrentAppState, principal: Admin, agent: str, version: Version) -> None:
     """Removes a stored agent with its switches, settings, tokens and conversations, and cancels its open runs."""
-    site.project.agents.remove(agent, by=visitor.name, version=version)
+    app_state.project.agents.remove(agent, by=principal.name, version=version)
 
 
-async def _declared_tools(site: Site, agent: str) -> set[str]:
-    profile = (await site.aagent(agent)).profile
-    return set((await site.runtime.catalog.toolbox(replace(profile, name=None))).tools)  # no name, so no switches
+async def _declared_tools(app_state: AppState, agent: str) -> set[str]:
+    profile = (await app_state.aagent(agent)).profile
+    return set((await app_state.runtime.catalog.toolbox(replace(profile, name=None))).tools)  # no name, so no switches
 
 
 @router.get("/agents/{agent}/tools")
-async def agent_tools(site: TheSite, visitor: Admin, agent: str) -> list[AgentTool]:
+async def agent_tools(app_state: CurrentAppState, principal: Admin, agent: str) -> list[AgentTool]:
     """Every tool of the project: whether the agent has it, and what policy says at the agent's role."""
-    declared, everything = await _declared_tools(site, agent), await site.runtime.admin.atools()
-    config, profile = everything.config, (await site.aagent(agent)).profile
+    declared, everything = await _declared_tools(app_state, agent), await app_state.runtime.admin.atools()
+    config, profile = everything.config, (await app_state.aagent(agent)).profile
     switches = config.switches.get(agent, {})
     return [
         AgentTool(
@@ -187,12 +191,12 @@ async def agent_tools(site: TheSite, visitor: Admin, agent: str) -> list[AgentTo
 
 
 @router.put("/agents/{agent}/tools/{tool:path}", status_code=204)
-async def switch_tool(site: TheSite, visitor: Admin, agent: str, tool: str, body: Switch) -> None:
+async def switch_tool(app_state: CurrentAppState, principal: Admin, agent: str, tool: str, body: Switch) -> None:
     """Turns a tool on or off for an agent. Set back to what `sayso.toml` says, it follows the file again."""
-    declared, operation = await _declared_tools(site, agent), await site.runtime.catalog.operation(tool)
+    declared, operation = await _declared_tools(app_state, agent), await app_state.runtime.catalog.operation(tool)
     if body.on:
-        toolbox = await site.runtime.catalog.toolbox((await site.aagent(agent)).profile)
+        toolbox = await app_state.runtime.catalog.toolbox((await app_state.aagent(agent)).profile)
         switches = {**toolbox.config.switches.get(agent, {}), operation.full_name: False}
         by_wire_name([*(each.operation for name, each in toolbox.tools.items() if switches.get(name, True)), operation])
     override = None if body.on == (operation.full_name in declared) else body.on
-    await site.runtime.admin.aswitch(agent, operation.full_name, override, by=visitor.name)
+    await app_state.runtime.admin.aswitch(agent, operation.full_name, override, by=principal.name)

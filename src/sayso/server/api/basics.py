@@ -15,12 +15,12 @@ from pydantic import BaseModel, ConfigDict
 from sayso.core.errors import Forbidden
 from sayso.core.json import Json, loads
 from sayso.server import idempotency
+from sayso.server.app_state import AppState
 from sayso.server.sessions import NotSignedIn
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
-from sayso.store import versions
-from sayso.store.driver import Sql
-from sayso.store.listings import Filter
+from sayso.services.principal import Principal
+from sayso.store import Transaction
+from sayso.store.repositories import versions
+from sayso.store.repositories.listings import Filter
 
 T = TypeVar("T")
 MOST_SCANNED = 400
@@ -109,44 +109,44 @@ def api_router(tag: str) -> APIRouter:
     )
 
 
-async def _site(request: Request) -> Site:
-    site: Site = request.app.state.site
-    return site
+async def _app_state(request: Request) -> AppState:
+    app_state: AppState = request.app.state.app_state
+    return app_state
 
 
-async def _visitor(request: Request) -> Visitor:
-    visitor: Visitor | None = request.scope.get("sayso.visitor")
-    if visitor is None:
+async def _visitor(request: Request) -> Principal:
+    principal: Principal | None = request.scope.get("sayso.visitor")
+    if principal is None:
         raise NotSignedIn("Sign in first.")
-    return visitor
+    return principal
 
 
-TheSite = Annotated[Site, Depends(_site)]
-Anyone = Annotated[Visitor, Depends(_visitor)]
+CurrentAppState = Annotated[AppState, Depends(_app_state)]
+Anyone = Annotated[Principal, Depends(_visitor)]
 
 
-async def _client(visitor: Anyone) -> Visitor:
-    if not (visitor.user or visitor.agent_token):
+async def _client(principal: Anyone) -> Principal:
+    if not (principal.user or principal.agent_token):
         raise Forbidden("This token only reads the metrics.")
-    return visitor
+    return principal
 
 
-async def _person(visitor: Anyone) -> Visitor:
-    if visitor.user is None:
+async def _person(principal: Anyone) -> Principal:
+    if principal.user is None:
         raise Forbidden("This needs a user. An agent's token only starts and reads its own runs.")
-    return visitor
+    return principal
 
 
-async def _admin(visitor: Anyone) -> Visitor:
-    if not visitor.admin:
+async def _admin(principal: Anyone) -> Principal:
+    if not principal.admin:
         raise Forbidden("Only an admin may do this.")
-    return visitor
+    return principal
 
 
-Client = Annotated[Visitor, Depends(_client)]
+Client = Annotated[Principal, Depends(_client)]
 """A user or an agent's token."""
-Person = Annotated[Visitor, Depends(_person)]
-Admin = Annotated[Visitor, Depends(_admin)]
+Person = Annotated[Principal, Depends(_person)]
+Admin = Annotated[Principal, Depends(_admin)]
 Before = Annotated[str | None, Query(max_length=64, description="The `next` of the page before.")]
 Limit = Annotated[int, Query(ge=1, le=200)]
 Name = Annotated[str | None, Query(max_length=300)]
@@ -182,20 +182,23 @@ Wanted = Annotated[Filter, Depends(wanted_by)]
 
 
 async def paged(
-    site: Site, find: Callable[[Sql, Filter], list[str]], wanted: Filter, show: Callable[[str], T | None]
+    app_state: AppState,
+    find: Callable[[Transaction, Filter], list[str]],
+    wanted: Filter,
+    show: Callable[[str], T | None],
 ) -> Page[T]:
     """A page of what `find` lists, without those that `show` gives None for."""
 
     def fill() -> Page[T]:
         most, items, last = max(MOST_SCANNED, wanted.limit), list[T](), None
-        found = site.store.db.read(lambda sql: find(sql, replace(wanted, limit=wanted.limit + 1)))
+        found = app_state.store.read(lambda tx: find(tx, replace(wanted, limit=wanted.limit + 1)))
         for number, each in enumerate(found):
             if len(items) == wanted.limit or number == most:
                 return Page(items, last)
             if (item := show(last := each)) is not None:
                 items.append(item)
             if number == wanted.limit:
-                found += site.store.db.read(lambda sql: find(sql, replace(wanted, before=each, limit=most)))  # noqa: B023
+                found += app_state.store.read(lambda tx: find(tx, replace(wanted, before=each, limit=most)))  # noqa: B023
         return Page(items, None)
 
     return await asyncio.to_thread(fill)

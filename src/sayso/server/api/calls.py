@@ -14,12 +14,24 @@ from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import Wait
 from sayso.core.values import run_id_of
-from sayso.server.api.basics import Before, Body, Client, Limit, Name, Page, Person, TheSite, Wanted, api_router, paged
+from sayso.server.api.basics import (
+    Before,
+    Body,
+    Client,
+    CurrentAppState,
+    Limit,
+    Name,
+    Page,
+    Person,
+    Wanted,
+    api_router,
+    paged,
+)
 from sayso.server.api.runs import is_readable, within_reach
+from sayso.server.app_state import AppState
 from sayso.server.inbox import Inbox, Waiting, decided_by, find_call, no_such_call, remember_decision, waiting_for
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
-from sayso.store import listings
+from sayso.services.principal import Principal
+from sayso.store.repositories import listings
 
 router = api_router("calls")
 
@@ -58,8 +70,8 @@ class WaitingPage(Page[Waiting]):
 
 @router.get("/approvals")
 async def inbox(
-    site: TheSite,
-    visitor: Person,
+    app_state: CurrentAppState,
+    principal: Person,
     before: Before = None,
     limit: Limit = 50,
     agent: Name = None,
@@ -69,64 +81,66 @@ async def inbox(
     """What waits for the caller: approvals, questions, external results and unknown outcomes."""
 
     def read() -> WaitingPage:
-        matching, state_of = Inbox.of(site, visitor).matching(agent, tool), cache(site.waiting.read_run)
+        matching, state_of = Inbox.of(app_state, principal).matching(agent, tool), cache(app_state.waiting.read_run)
         if order == "oldest":
             rest = [each for each in matching if not before or each.position > before]
         else:
             rest = [each for each in reversed(matching) if not before or each.position < before]
-        items = [item for each in rest[:limit] if (item := waiting_for(visitor, state_of(each.run.id), each.call.id))]
+        items = [item for each in rest[:limit] if (item := waiting_for(principal, state_of(each.run.id), each.call.id))]
         return WaitingPage(items, rest[limit - 1].position if len(rest) > limit else None, len(matching))
 
     return await asyncio.to_thread(read)
 
 
 @router.get("/approvals/decided")
-def list_decided(site: TheSite, visitor: Person) -> list[Call]:
+def list_decided(app_state: CurrentAppState, principal: Person) -> list[Call]:
     """The last 25 calls that the caller decided through a server, latest first, as they stand now."""
-    return decided_by(site, visitor)
+    return decided_by(app_state, principal)
 
 
 @router.get("/calls")
-async def list_calls(site: TheSite, visitor: Client, wanted: Wanted) -> Page[Call]:
+async def list_calls(app_state: CurrentAppState, principal: Client, wanted: Wanted) -> Page[Call]:
     """The calls in the runs that the caller may read."""
 
     @cache
     def state_of(run_id: str) -> RunState | None:
-        return site.store.state(run_id) if is_readable(site, visitor, run_id) else None
+        return app_state.store.state(run_id) if is_readable(app_state, principal, run_id) else None
 
     def show(call_id: str) -> Call | None:
         state = state_of(run_id_of(call_id))
-        return visitor.call(state.calls[call_id].view(state.start.caller)) if state else None
+        return principal.call(state.calls[call_id].view(state.start.caller)) if state else None
 
-    return await paged(site, listings.calls, within_reach(visitor, wanted), show)
+    return await paged(app_state, listings.calls, within_reach(principal, wanted), show)
 
 
 @router.get("/calls/{call_id}")
-def get_call(site: TheSite, visitor: Client, call_id: str) -> Call:
+def get_call(app_state: CurrentAppState, principal: Client, call_id: str) -> Call:
     """One of the caller's calls, or one that waits for them."""
-    state, call = find_call(site, call_id)
-    if not (visitor.may_read(state) or visitor.awaited_by(state, call)):
+    state, call = find_call(app_state, call_id)
+    if not (principal.may_read(state) or principal.awaited_by(state, call)):
         raise no_such_call(call_id)
-    return visitor.call(call.view(state.start.caller))
+    return principal.call(call.view(state.start.caller))
 
 
-async def _require_decider(site: Site, visitor: Visitor, call_id: str, *, settling: bool = False) -> CallState:
+async def _require_decider(
+    app_state: AppState, principal: Principal, call_id: str, *, settling: bool = False
+) -> CallState:
     """A call that is neither the visitor's nor of an agent that is open to them is as absent as any other id."""
 
     def check() -> CallState:
-        state, call = find_call(site, call_id)
-        if visitor.may_settle(state, call) if settling else visitor.may_decide(state, call):
+        state, call = find_call(app_state, call_id)
+        if principal.may_settle(state, call) if settling else principal.may_decide(state, call):
             return call
-        if visitor.has_agent_of(state):
-            raise Forbidden(f"The tier {visitor.tier} may not {'settle' if settling else 'decide on'} this call.")
-        if not visitor.owns(state):
+        if principal.has_agent_of(state):
+            raise Forbidden(f"The tier {principal.tier} may not {'settle' if settling else 'decide on'} this call.")
+        if not principal.owns(state):
             raise no_such_call(call_id)
-        if visitor.user:
+        if principal.user:
             raise Forbidden("Only those to whom this call's agent is open may decide on it.")
         raise Forbidden("An agent's token only answers questions. It cannot decide on this call.")
 
     call = await asyncio.to_thread(check)
-    await remember_decision(site, visitor, call_id)
+    await remember_decision(app_state, principal, call_id)
     return call
 
 
@@ -138,36 +152,40 @@ def _checked_version(call: CallState, body: Decision) -> int:
 
 
 @router.post("/calls/{call_id}/approve")
-async def approve(site: TheSite, visitor: Person, call_id: str, body: Approval | None = None) -> Call:
+async def approve(app_state: CurrentAppState, principal: Person, call_id: str, body: Approval | None = None) -> Call:
     """Approves a call. One that could not run now gets 403 and stays pending. A second decision gets 409."""
-    call, body = await _require_decider(site, visitor, call_id), body or Approval()
-    tier, version = visitor.deciding_tier, _checked_version(call, body)
-    return visitor.call(
-        await site.runtime.aapprove(call_id, by=visitor.name, arguments=body.arguments, tier=tier, version=version)
+    call, body = await _require_decider(app_state, principal, call_id), body or Approval()
+    tier, version = principal.deciding_tier, _checked_version(call, body)
+    return principal.call(
+        await app_state.runtime.aapprove(
+            call_id, by=principal.name, arguments=body.arguments, tier=tier, version=version
+        )
     )
 
 
 @router.post("/calls/{call_id}/reject")
-async def reject(site: TheSite, visitor: Person, call_id: str, body: Rejection | None = None) -> Call:
+async def reject(app_state: CurrentAppState, principal: Person, call_id: str, body: Rejection | None = None) -> Call:
     """Refuses a call, or declines to answer a question."""
-    call, body = await _require_decider(site, visitor, call_id), body or Rejection()
-    tier = None if call.waits_for is Wait.QUESTION else visitor.deciding_tier
+    call, body = await _require_decider(app_state, principal, call_id), body or Rejection()
+    tier = None if call.waits_for is Wait.QUESTION else principal.deciding_tier
     reason, version = body.reason.strip(), _checked_version(call, body)
-    return visitor.call(await site.runtime.areject(call_id, by=visitor.name, reason=reason, tier=tier, version=version))
+    return principal.call(
+        await app_state.runtime.areject(call_id, by=principal.name, reason=reason, tier=tier, version=version)
+    )
 
 
 @router.post("/calls/{call_id}/submit")
-async def submit(site: TheSite, visitor: Client, call_id: str, body: Submission) -> Call:
+async def submit(app_state: CurrentAppState, principal: Client, call_id: str, body: Submission) -> Call:
     """Answers a question, or gives an external tool's result."""
-    version = _checked_version(await _require_decider(site, visitor, call_id), body)
-    return visitor.call(await site.runtime.asubmit(call_id, body.result, by=visitor.name, version=version))
+    version = _checked_version(await _require_decider(app_state, principal, call_id), body)
+    return principal.call(await app_state.runtime.asubmit(call_id, body.result, by=principal.name, version=version))
 
 
 @router.post("/calls/{call_id}/resolve")
-async def resolve(site: TheSite, visitor: Person, call_id: str, body: Resolution) -> Call:
+async def resolve(app_state: CurrentAppState, principal: Person, call_id: str, body: Resolution) -> Call:
     """Settles an unknown outcome. A call that did not happen runs again."""
     # Whatever its status: a call that a crash left running is about to be unknown.
-    await _require_decider(site, visitor, call_id, settling=True)
-    return visitor.call(
-        await site.runtime.aresolve(call_id, happened=body.happened, by=visitor.name, version=body.version)
+    await _require_decider(app_state, principal, call_id, settling=True)
+    return principal.call(
+        await app_state.runtime.aresolve(call_id, happened=body.happened, by=principal.name, version=body.version)
     )

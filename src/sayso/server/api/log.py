@@ -17,12 +17,13 @@ from sayso.core.events import Changed
 from sayso.core.json import Json, as_text
 from sayso.core.values import moment
 from sayso.runtime.restores import Acknowledgement
-from sayso.server.api.basics import Admin, Before, Body, Limit, Page, TheSite, Wanted, api_router, paged
+from sayso.server.api.basics import Admin, Before, Body, CurrentAppState, Limit, Page, Wanted, api_router, paged
 from sayso.server.api.calls import list_calls
 from sayso.server.verification import Verification
-from sayso.store import Store, listings
-from sayso.store.export import export
-from sayso.store.listings import Filter
+from sayso.store import Store
+from sayso.store.audit.export import export
+from sayso.store.repositories import listings
+from sayso.store.repositories.listings import Filter
 
 router = api_router("worklog")
 COLUMNS = (
@@ -49,14 +50,16 @@ class ChangeView:
 
 
 @router.get("/log/changes")
-async def list_changes(site: TheSite, visitor: Admin, before: Before = None, limit: Limit = 50) -> Page[ChangeView]:
+async def list_changes(
+    app_state: CurrentAppState, principal: Admin, before: Before = None, limit: Limit = 50
+) -> Page[ChangeView]:
     """Changes to rules, settings, secrets, agents, users and tokens. Those made together stay on one page."""
 
     def show(run_id: str) -> list[ChangeView]:
-        if (state := site.store.state(run_id)).damaged:
+        if (state := app_state.store.state(run_id)).damaged:
             at = moment(state.start.at)
             return [ChangeView(run_id=run_id, at=at, what="", name="", by="", value=None, removed=False, damaged=True)]
-        events = (entry.event for entry in site.store.events(run_id))
+        events = (entry.event for entry in app_state.store.events(run_id))
         return [
             ChangeView(
                 run_id=run_id, at=moment(e.at), what=e.what, name=e.name, by=e.by, value=e.value, removed=e.removed
@@ -65,20 +68,20 @@ async def list_changes(site: TheSite, visitor: Admin, before: Before = None, lim
             if isinstance(e, Changed)
         ]
 
-    page = await paged(site, listings.runs, Filter(changes=True, before=before or None, limit=limit), show)
+    page = await paged(app_state, listings.runs, Filter(changes=True, before=before or None, limit=limit), show)
     return Page([change for together in page.items for change in together], page.next)
 
 
 @router.get("/log/verification")
-async def get_verification(site: TheSite, visitor: Admin) -> Verification:
+async def get_verification(app_state: CurrentAppState, principal: Admin) -> Verification:
     """The latest check of the worklog."""
-    return await site.verifier.latest()
+    return await app_state.verifier.latest()
 
 
 @router.post("/log/verification")
-async def verify_log(site: TheSite, visitor: Admin) -> Verification:
+async def verify_log(app_state: CurrentAppState, principal: Admin) -> Verification:
     """Checks the whole worklog. If that takes over two seconds, the answer says `running`: ask again with GET."""
-    return await site.verifier.start()
+    return await app_state.verifier.start()
 
 
 @dataclass(frozen=True)
@@ -95,15 +98,15 @@ class Acknowledge(Body):
 
 
 @router.get("/log/restore")
-async def get_restore(site: TheSite, visitor: Admin) -> Restore:
+async def get_restore(app_state: CurrentAppState, principal: Admin) -> Restore:
     """Whether the store was restored, emptied or made anew, and nobody has acknowledged that yet."""
-    return Restore(await asyncio.to_thread(site.store.loss))
+    return Restore(await asyncio.to_thread(app_state.store.loss))
 
 
 @router.post("/log/restore/acknowledge")
-async def acknowledge_restore(site: TheSite, visitor: Admin, body: Acknowledge) -> Acknowledgement:
+async def acknowledge_restore(app_state: CurrentAppState, principal: Admin, body: Acknowledge) -> Acknowledgement:
     """Accepts the loss, on record, so that runs and calls can start again."""
-    return await site.runtime.admin.aacknowledge_restore(keep_open_runs=body.keep_open_runs, by=visitor.name)
+    return await app_state.runtime.admin.aacknowledge_restore(keep_open_runs=body.keep_open_runs, by=principal.name)
 
 
 def _download(content: Iterator[bytes] | AsyncIterator[str], media_type: str, name: str) -> Response:
@@ -129,9 +132,9 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
 
 
 @router.get("/log/export.jsonl", response_class=Response, responses={200: {"content": {"application/x-ndjson": {}}}})
-async def export_log(site: TheSite, visitor: Admin) -> Response:
+async def export_log(app_state: CurrentAppState, principal: Admin) -> Response:
     """Every event, ending in a signed seal that `sayso log verify FILE` checks."""
-    file = await asyncio.to_thread(_exported, site.store)
+    file = await asyncio.to_thread(_exported, app_state.store)
     return _download(_chunks(file), "application/x-ndjson", "worklog.jsonl")
 
 
@@ -144,10 +147,10 @@ def cell(value: Json) -> str:
 
 
 @router.get("/log/export.csv", response_class=Response, responses={200: {"content": {"text/csv": {}}}})
-async def export_calls(site: TheSite, visitor: Admin, wanted: Wanted) -> Response:
+async def export_calls(app_state: CurrentAppState, principal: Admin, wanted: Wanted) -> Response:
     """All the calls that match, a row each, for a spreadsheet. Times are in UTC."""
     wanted = replace(wanted, limit=200)
-    first = await list_calls(site, visitor, wanted)
+    first = await list_calls(app_state, principal, wanted)
 
     async def rows() -> AsyncIterator[str]:
         page = first
@@ -158,6 +161,6 @@ async def export_calls(site: TheSite, visitor: Admin, wanted: Wanted) -> Respons
             yield text.getvalue()
             if page.next is None:
                 return
-            page = await list_calls(site, visitor, replace(wanted, before=page.next))
+            page = await list_calls(app_state, principal, replace(wanted, before=page.next))
 
     return _download(rows(), "text/csv", "calls.csv")

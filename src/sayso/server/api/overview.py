@@ -8,10 +8,10 @@ from typing import Literal
 
 from sayso.core.status import CallStatus
 from sayso.core.values import moment, now
-from sayso.server.api.basics import Admin, TheSite, api_router
-from sayso.store import period_totals
-from sayso.store.countable import HOUR_MS, TOKENS
-from sayso.store.period_totals import RAN, Latencies, Totals
+from sayso.server.api.basics import Admin, CurrentAppState, api_router
+from sayso.store.repositories import period_totals
+from sayso.store.repositories.countable import HOUR_MS, TOKENS
+from sayso.store.repositories.period_totals import RAN, Latencies, Totals
 
 router = api_router("overview")
 Period = Literal["24h", "7d", "30d"]
@@ -75,15 +75,15 @@ class Overview:
 
 
 @router.get("/overview")
-async def get_overview(site: TheSite, visitor: Admin, period: Period = "24h") -> Overview:
+async def get_overview(app_state: CurrentAppState, principal: Admin, period: Period = "24h") -> Overview:
     """Calls by status and tokens over time, and each tool's latency and error rate."""
     count, hours = _SPANS[period]
     width = hours * HOUR_MS
     first = now() // width - count + 1
 
     def read() -> Totals:
-        with site.store.db.snapshot() as sql:
-            return period_totals.read(sql, hours, first, count)
+        with app_state.store.snapshot() as tx:
+            return period_totals.read(tx, hours, first, count)
 
     totals = await asyncio.to_thread(read)
     by_bucket, by_tool = [Counter[str]() for _ in range(count)], defaultdict[str, Counter[str]](Counter)
@@ -109,5 +109,5 @@ async def get_overview(site: TheSite, visitor: Admin, period: Period = "24h") ->
         calls=dict(sum(by_bucket, Counter[str]())),
         tokens={name: sum(bucket.tokens[name] for bucket in buckets) for name in TOKENS},
         tools=sorted(tools, key=lambda tool: (-tool.calls, tool.tool)),
-        workers_alive=await site.background.workers_alive(),
+        workers_alive=await app_state.background.workers_alive(),
     )

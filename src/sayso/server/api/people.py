@@ -9,14 +9,14 @@ from pydantic import Field, StrictBool
 
 from sayso.core.errors import Forbidden
 from sayso.core.values import Tier
-from sayso.server.accounts import Token, User, user_name
-from sayso.server.api.basics import Admin, Anyone, Body, Person, TheSite, Version, api_router
+from sayso.server.api.basics import Admin, Anyone, Body, CurrentAppState, Person, Version, api_router
+from sayso.server.app_state import AppState
 from sayso.server.cookies import address_of, set_cookie
-from sayso.server.gateway.marks import reset_mark, untrusted_mark
+from sayso.server.gateway.taint import reset_mark, untrusted_mark
 from sayso.server.idempotency import never_replay
 from sayso.server.sessions import NotSignedIn
-from sayso.server.site import Site
-from sayso.store.versions import ABSENT, version_of, versions_of
+from sayso.services.accounts import Token, User, user_name
+from sayso.store.repositories.versions import ABSENT, version_of, versions_of
 
 router = api_router("access")
 
@@ -83,95 +83,102 @@ class IssuedToken(Token):
     token: str
 
 
-def _require_agents(site: Site, *names: str | None) -> None:
+def _require_agents(app_state: AppState, *names: str | None) -> None:
     for name in filter(None, names):
-        site.project.agents.require_known(name)
+        app_state.project.agents.require_known(name)
 
 
 @router.get("/me")
-async def whoami(visitor: Anyone) -> Identity:
+async def whoami(principal: Anyone) -> Identity:
     """Who the caller is."""
-    return Identity(visitor.user, visitor.token)
+    return Identity(principal.user, principal.token)
 
 
 @router.put("/me/password", status_code=204)
-def change_password(site: TheSite, visitor: Person, body: PasswordChange, request: Request, response: Response) -> None:
+def change_password(
+    app_state: CurrentAppState, principal: Person, body: PasswordChange, request: Request, response: Response
+) -> None:
     """Changes the caller's password, and ends their other sessions."""
     try:
-        site.sessions.check_password(visitor.name, body.current, address_of(request))
+        app_state.sessions.check_password(principal.name, body.current, address_of(request))
     except NotSignedIn:
         raise Forbidden("The current password is wrong.") from None
-    site.accounts.change_user(visitor.name, password=body.new, by=visitor.name)
-    if visitor.token is None:
-        set_cookie(request, response, site.sessions.sign_in(visitor.name, body.new, address_of(request)))
+    app_state.accounts.change_user(principal.name, password=body.new, by=principal.name)
+    if principal.token is None:
+        set_cookie(request, response, app_state.sessions.sign_in(principal.name, body.new, address_of(request)))
 
 
 @router.delete("/me/session", status_code=204)
-def sign_out(site: TheSite, visitor: Person, request: Request, response: Response) -> None:
+def sign_out(app_state: CurrentAppState, principal: Person, request: Request, response: Response) -> None:
     """Ends the browser's session."""
-    site.sessions.sign_out(visitor.credentials.cookie)
+    app_state.sessions.sign_out(principal.credentials.cookie)
     set_cookie(request, response, None)
 
 
 @router.get("/users")
-def list_users(site: TheSite, visitor: Admin) -> list[UserView]:
+def list_users(app_state: CurrentAppState, principal: Admin) -> list[UserView]:
     """Every user."""
-    versions = site.store.db.read(partial(versions_of, kind="user"))
-    return [UserView(**vars(user), version=versions.get(user.name, ABSENT)) for user in site.accounts.users()]
+    versions = app_state.store.read(partial(versions_of, kind="user"))
+    return [UserView(**vars(user), version=versions.get(user.name, ABSENT)) for user in app_state.accounts.users()]
 
 
 @router.get("/users/{name}")
-def get_user(site: TheSite, visitor: Admin, name: str) -> UserView:
+def get_user(app_state: CurrentAppState, principal: Admin, name: str) -> UserView:
     """One user."""
-    version = site.store.db.read(partial(version_of, kind="user", names=[user_name(name)]))
-    return UserView(**vars(site.accounts.user(name)), version=version)
+    version = app_state.store.read(partial(version_of, kind="user", names=[user_name(name)]))
+    return UserView(**vars(app_state.accounts.user(name)), version=version)
 
 
 @router.post("/users", status_code=201)
-def add_user(site: TheSite, visitor: Admin, body: NewUser) -> UserView:
+def add_user(app_state: CurrentAppState, principal: Admin, body: NewUser) -> UserView:
     """Adds a user."""
-    _require_agents(site, *body.agents)
-    site.accounts.add_user(User(**body.model_dump(exclude={"password"})), body.password, by=visitor.name)
-    return get_user(site, visitor, body.name)
+    _require_agents(app_state, *body.agents)
+    app_state.accounts.add_user(User(**body.model_dump(exclude={"password"})), body.password, by=principal.name)
+    return get_user(app_state, principal, body.name)
 
 
 @router.patch("/users/{name}")
-def change_user(site: TheSite, visitor: Admin, name: str, body: UserChange, version: Version) -> UserView:
+def change_user(
+    app_state: CurrentAppState, principal: Admin, name: str, body: UserChange, version: Version
+) -> UserView:
     """Changes a user. The only admin stays one."""
-    _require_agents(site, *body.agents or ())
-    site.accounts.change_user(name, by=visitor.name, version=version, **body.model_dump())
-    return get_user(site, visitor, name)
+    _require_agents(app_state, *body.agents or ())
+    app_state.accounts.change_user(name, by=principal.name, version=version, **body.model_dump())
+    return get_user(app_state, principal, name)
 
 
 @router.delete("/users/{name}", status_code=204)
-def remove_user(site: TheSite, visitor: Admin, name: str, version: Version) -> None:
+def remove_user(app_state: CurrentAppState, principal: Admin, name: str, version: Version) -> None:
     """Removes a user, with their sessions and tokens, and cancels their open runs."""
-    site.accounts.remove_user(name, by=visitor.name, version=version)
+    app_state.accounts.remove_user(name, by=principal.name, version=version)
 
 
 @router.get("/tokens")
-def list_tokens(site: TheSite, visitor: Admin) -> list[TokenView]:
+def list_tokens(app_state: CurrentAppState, principal: Admin) -> list[TokenView]:
     """Every token that has not been revoked."""
-    return [TokenView(**vars(each), untrusted=untrusted_mark(site.store, each.id)) for each in site.accounts.tokens()]
+    return [
+        TokenView(**vars(each), untrusted=untrusted_mark(app_state.store, each.id))
+        for each in app_state.accounts.tokens()
+    ]
 
 
 @router.post("/tokens", status_code=201)
-def create_token(site: TheSite, visitor: Admin, body: NewToken, request: Request) -> IssuedToken:
+def create_token(app_state: CurrentAppState, principal: Admin, body: NewToken, request: Request) -> IssuedToken:
     """Makes a token."""
-    if body.agent and body.agent not in site.project.agents:
-        raise site.project.agents.not_found(body.agent)
-    token, bearer = site.accounts.create_token(by=visitor.name, **body.model_dump())
+    if body.agent and body.agent not in app_state.project.agents:
+        raise app_state.project.agents.not_found(body.agent)
+    token, bearer = app_state.accounts.create_token(by=principal.name, **body.model_dump())
     never_replay(request, f"The token {token.name!r} was made, and is never shown again. Revoke it and make another.")
     return IssuedToken(**vars(token), token=bearer)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
-def revoke_token(site: TheSite, visitor: Admin, token_id: str) -> None:
+def revoke_token(app_state: CurrentAppState, principal: Admin, token_id: str) -> None:
     """Ends a token at once, in every process."""
-    site.accounts.revoke_token(token_id, by=visitor.name)
+    app_state.accounts.revoke_token(token_id, by=principal.name)
 
 
 @router.delete("/tokens/{token_id}/mark", status_code=204)
-def reset_token(site: TheSite, visitor: Admin, token_id: str) -> None:
+def reset_token(app_state: CurrentAppState, principal: Admin, token_id: str) -> None:
     """Takes the untrusted mark off a gateway token."""
-    reset_mark(site.store, site.accounts.token(token_id).id, visitor.name)
+    reset_mark(app_state.store, app_state.accounts.token(token_id).id, principal.name)

@@ -16,9 +16,9 @@ from sayso.core.operation import Operation
 from sayso.policy import Policy, Rule
 from sayso.runtime.config import STORED
 from sayso.runtime.replay import Effect, Shift, areplay
-from sayso.server.api.basics import Admin, Body, Name, TheSite, Version, api_router
-from sayso.server.site import Site
-from sayso.store.versions import ABSENT, versions_of
+from sayso.server.api.basics import Admin, Body, CurrentAppState, Name, Version, api_router
+from sayso.server.app_state import AppState
+from sayso.store.repositories.versions import ABSENT, versions_of
 
 router = api_router("policy")
 MOST_SHIFTS = 100
@@ -96,8 +96,8 @@ class ReplayView:
     unmatched: list[str]
 
 
-def _require_usable(site: Site, rule: Rule) -> None:
-    if rule.source not in (names := site.runtime.catalog.names):
+def _require_usable(app_state: AppState, rule: Rule) -> None:
+    if rule.source not in (names := app_state.runtime.catalog.names):
         raise ConfigError(f"There is no source {rule.source[:100]!r}.{nearest(rule.source, names)}")
     if len(rule.operation) > 300 or not rule.operation.isprintable():
         raise ConfigError("A rule's operation is one line of up to 300 characters.")
@@ -109,21 +109,21 @@ def _fault_of(rule: Rule, operations: list[Operation]) -> str | None:
     return next((fault.reason for fault in faults if fault), None)
 
 
-def _shift_view(site: Site, shift: Shift) -> ShiftView:
-    call = site.store.call(shift.call)
+def _shift_view(app_state: AppState, shift: Shift) -> ShiftView:
+    call = app_state.store.call(shift.call)
     summary = call.summary or plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})
     return ShiftView(**asdict(shift), summary=summary, user=call.user, requested_at=call.requested_at)
 
 
 @router.get("/policy")
-async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
+async def get_policy(app_state: CurrentAppState, principal: Admin) -> PolicyView:
     """The rules of `sayso.toml` and of the store. `/tools` has what they come to for each tier."""
-    versions = await site.store.db.aread(partial(versions_of, kind="rule"))
-    toolbox = await site.runtime.admin.atools()
+    versions = await app_state.store.aread(partial(versions_of, kind="rule"))
+    toolbox = await app_state.runtime.admin.atools()
     written: list[tuple[str | None, Rule]] = [
         (None, each) for each in toolbox.config.policy.rules if each.origin != STORED
     ]
-    written += (await site.runtime.admin.astored_rules()).items()
+    written += (await app_state.runtime.admin.astored_rules()).items()
     patterns = ({(rule.label, rule.match) for rule in tool.ruling.matching} for tool in toolbox.tools.values())
     matches = Counter(chain.from_iterable(patterns))
     denied = [tool.operation for tool in toolbox.tools.values() if tool.ruling.fault]
@@ -145,50 +145,55 @@ async def get_policy(site: TheSite, visitor: Admin) -> PolicyView:
 
 
 @router.post("/policy/rules", status_code=201)
-async def add_rule(site: TheSite, visitor: Admin, rule: RuleBody) -> RuleId:
+async def add_rule(app_state: CurrentAppState, principal: Admin, rule: RuleBody) -> RuleId:
     """Stores one more rule. The other rules for the same tools stay, and all of them hold."""
-    _require_usable(site, rule)
+    _require_usable(app_state, rule)
     if not rule.model_dump(exclude_defaults=True, exclude={"source", "operation", "match"}):
         raise ConfigError("This rule says nothing, so it was not saved. Give it a severity, a condition or a limit.")
-    return RuleId(await site.runtime.admin.aadd_rule(rule, by=visitor.name))
+    return RuleId(await app_state.runtime.admin.aadd_rule(rule, by=principal.name))
 
 
 @router.put("/policy/rules", status_code=204)
-async def set_rule(site: TheSite, visitor: Admin, rule: RuleBody, version: Version, id: Name = None) -> None:
+async def set_rule(
+    app_state: CurrentAppState, principal: Admin, rule: RuleBody, version: Version, id: Name = None
+) -> None:
     """Stores a rule in place of the one with this `id`, or else of the only one with the same source and pattern."""
-    _require_usable(site, rule)
-    await site.runtime.admin.aset_rule(rule, by=visitor.name, rule_id=id or None, version=version)
+    _require_usable(app_state, rule)
+    await app_state.runtime.admin.aset_rule(rule, by=principal.name, rule_id=id or None, version=version)
 
 
 @router.delete("/policy/rules/{rule:path}", status_code=204)
-async def unset_rule(site: TheSite, visitor: Admin, rule: str, version: Version) -> None:
+async def unset_rule(app_state: CurrentAppState, principal: Admin, rule: str, version: Version) -> None:
     """Removes a stored rule: by its id, or by its label `source.operation` if no other stored rule has that."""
-    known = (await site.runtime.admin.astored_rules()).get(rule)
+    known = (await app_state.runtime.admin.astored_rules()).get(rule)
     source, _, operation = (known.label if known else rule).partition(".")
     rule_id = rule if known else None
-    await site.runtime.admin.aunset_rule(source, operation, by=visitor.name, rule_id=rule_id, version=version)
+    await app_state.runtime.admin.aunset_rule(source, operation, by=principal.name, rule_id=rule_id, version=version)
 
 
 @router.post("/policy/replay")
-async def replay_policy(site: TheSite, visitor: Admin, body: Proposal) -> ReplayView:
+async def replay_policy(app_state: CurrentAppState, principal: Admin, body: Proposal) -> ReplayView:
     """Judges every recorded call with the change and without it, and lists the differences. Nothing is stored."""
     for rule in (*body.set, *body.add):
-        _require_usable(site, rule)
+        _require_usable(app_state, rule)
     gone = {*body.unset, *(rule.label for rule in body.set)}
-    rules, stored = (await site.runtime.catalog.config()).policy.rules, await site.runtime.admin.astored_rules()
+    rules, stored = (
+        (await app_state.runtime.catalog.config()).policy.rules,
+        await app_state.runtime.admin.astored_rules(),
+    )
     names = {*stored, *(rule.label for rule in stored.values())}
     if unknown := next((name for name in body.unset if name not in names), None):
         raise NotFound(f"No rule is stored as {unknown[:300]!r}.{nearest(unknown[:300], names)}")
     kept = [rule for rule in rules if rule.origin != STORED]
     # An id can be the label too, and then it names only its own rule.
     kept += [rule for key, rule in stored.items() if key not in gone and rule.label not in gone - stored.keys()]
-    found = await areplay(site.runtime, [*kept, *body.set, *body.add], baseline=rules)
+    found = await areplay(app_state.runtime, [*kept, *body.set, *body.add], baseline=rules)
     latest = found.changes[: -MOST_SHIFTS - 1 : -1]
     return ReplayView(
         summary=found.summary,
         calls=found.calls,
         counts=found.counts,
-        changes=await asyncio.to_thread(lambda: [_shift_view(site, shift) for shift in latest]),
+        changes=await asyncio.to_thread(lambda: [_shift_view(app_state, shift) for shift in latest]),
         skipped=found.skipped,
         unmatched=found.unmatched,
     )

@@ -18,14 +18,14 @@ from sayso.core.state import RunState
 from sayso.core.status import RunStatus
 from sayso.core.values import Usage
 from sayso.server import streams
-from sayso.server.accounts import label
-from sayso.server.api.basics import Body, Client, IdempotencyKey, Name, Page, TheSite, Wanted, api_router, paged
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
-from sayso.store import listings
-from sayso.store.damage import salvage
-from sayso.store.entries import COLUMNS, Entry
-from sayso.store.listings import Filter
+from sayso.server.api.basics import Body, Client, CurrentAppState, IdempotencyKey, Name, Page, Wanted, api_router, paged
+from sayso.server.app_state import AppState
+from sayso.services.accounts import label
+from sayso.services.principal import Principal
+from sayso.store.audit.entries import COLUMNS, Entry
+from sayso.store.repositories import listings
+from sayso.store.repositories.damage import salvage
+from sayso.store.repositories.listings import Filter
 from sayso.workers.advancing import STALLED
 
 router = api_router("runs")
@@ -67,132 +67,143 @@ class RunView:
     """Why no worker can advance it just now."""
 
 
-def view_of(site: Site, visitor: Visitor, state: RunState) -> RunView:
+def view_of(app_state: AppState, principal: Principal, state: RunState) -> RunView:
     """The run as the visitor may see it. It reads the store for the runs that this one started."""
-    run = site.store.view(state)
+    run = app_state.store.view(state)
     values = {each.name: getattr(run, each.name, None) for each in fields(RunView) if each.name != "output"}
-    values |= {name: [visitor.call(call) for call in getattr(run, name)] for name in ("calls", "pending", "unknown")}
+    values |= {name: [principal.call(call) for call in getattr(run, name)] for name in ("calls", "pending", "unknown")}
     values |= {"assessment": state.notes.get("assessment"), "stalled": None}
-    if run.error and not visitor.admin:
+    if run.error and not principal.admin:
         values["error"] = run.public_error
         if isinstance(found := values["assessment"], dict) and "reasons" in found:  # a failed one quotes the error
             reasons = [why.replace(run.error, run.public_error or "") for why in found["reasons"]]
             values["assessment"] = found | {"reasons": reasons}
-    if not run.status.ended and STALLED in state.notes and site.store.events(state.id)[-1].type == "noted":
-        values["stalled"] = state.notes[STALLED] if visitor.admin else "An admin can see why in the worklog."
+    if not run.status.ended and STALLED in state.notes and app_state.store.events(state.id)[-1].type == "noted":
+        values["stalled"] = state.notes[STALLED] if principal.admin else "An admin can see why in the worklog."
     return RunView(output=run.answer, **values)  # type: ignore[arg-type]
 
 
-def is_readable(site: Site, visitor: Visitor, run_id: str) -> bool:
+def is_readable(app_state: AppState, principal: Principal, run_id: str) -> bool:
     """Its first event says whose a run is. One that has lost that event is for admins."""
     query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND seq = 1"
-    first = site.store.db.read(lambda sql: sql.execute(query, (run_id,)).fetchall())
+    first = app_state.store.read(lambda tx: tx.execute(query, (run_id,)).fetchall())
     if first:
-        return visitor.may_read(salvage(run_id, [Entry._make(first[0])]))
+        return principal.may_read(salvage(run_id, [Entry._make(first[0])]))
     listed = "SELECT 1 FROM runs WHERE id = ?"
-    return visitor.admin and bool(site.store.db.read(lambda sql: sql.execute(listed, (run_id,)).fetchall()))
+    return principal.admin and bool(app_state.store.read(lambda tx: tx.execute(listed, (run_id,)).fetchall()))
 
 
-def require_readable(site: Site, visitor: Visitor, run_id: str) -> None:
+def require_readable(app_state: AppState, principal: Principal, run_id: str) -> None:
     """A run that is not the visitor's is as absent as one that does not exist."""
-    if not is_readable(site, visitor, run_id):
+    if not is_readable(app_state, principal, run_id):
         raise NotFound(f"There is no run {run_id[:64]!r}, or it is not yours.")
 
 
-def _user_of(visitor: Visitor, named: str | None) -> str | None:
+def _user_of(principal: Principal, named: str | None) -> str | None:
     """Limits count by user, so a caller who could name any user at will would have none."""
-    token = visitor.agent_token
+    token = principal.agent_token
     if token and token.any_user:
         return None if named is None else label("A user's name", named)
-    own = token.user if token else visitor.name
+    own = token.user if token else principal.name
     if named is not None and named != own:
         raise Forbidden("Only a token that was made with --any-user may say which user a run is for.")
     return own
 
 
-def _options(visitor: Visitor, body: NewRun) -> RunOptions:
-    token = visitor.agent_token
-    if not (token or visitor.admin) and (body.subject, body.state, body.tool_choice) != (None, None, None):
+def _options(principal: Principal, body: NewRun) -> RunOptions:
+    token = principal.agent_token
+    if not (token or principal.admin) and (body.subject, body.state, body.tool_choice) != (None, None, None):
         raise Forbidden("Tools trust a run's subject and state, so only an agent's token or an admin may steer a run.")
     return RunOptions(
-        user=_user_of(visitor, body.user),
+        user=_user_of(principal, body.user),
         conversation=body.conversation,
         subject=body.subject,
         state=body.state,
         tool_choice=body.tool_choice,
-        by=visitor.name if token else None,
+        by=principal.name if token else None,
         token=token.id if token else None,
     )
 
 
-async def _opened(visitor: Client, agent: str) -> None:
-    visitor.require_agent(agent)
+async def _opened(principal: Client, agent: str) -> None:
+    principal.require_agent(agent)
 
 
 @router.post("/agents/{agent}/runs", status_code=202, dependencies=[Depends(_opened)])
 async def start_run(
-    site: TheSite, visitor: Client, agent: str, body: NewRun, response: Response, idempotency_key: IdempotencyKey = None
+    app_state: CurrentAppState,
+    principal: Client,
+    agent: str,
+    body: NewRun,
+    response: Response,
+    idempotency_key: IdempotencyKey = None,
 ) -> RunView:
     """Queues a run. It goes on in the background, also after a decision or a restart."""
-    chosen, options = await site.aagent(agent), _options(visitor, body)
+    chosen, options = await app_state.aagent(agent), _options(principal, body)
     run = await chosen.astart(body.prompt, key=idempotency_key, **options)
     response.headers["Location"] = f"/api/v1/runs/{run.id}"
-    return await get_run(site, visitor, run.id)
+    return await get_run(app_state, principal, run.id)
 
 
-def within_reach(visitor: Visitor, wanted: Filter) -> Filter:
+def within_reach(principal: Principal, wanted: Filter) -> Filter:
     """The filter, narrowed so that the indexes skip most of what the visitor may not see."""
-    if token := visitor.agent_token:
-        visitor.require_agent(wanted.agent or token.agent or "")
+    if token := principal.agent_token:
+        principal.require_agent(wanted.agent or token.agent or "")
         wanted = replace(wanted, agent=token.agent, present_agent=True)
-    own = None if visitor.admin else token.user if token else visitor.name
+    own = None if principal.admin else token.user if token else principal.name
     if own and wanted.user not in (None, own):
         raise Forbidden("Only an admin may list another user's runs.")
     return replace(wanted, user=own or wanted.user, present_user=bool(own))
 
 
 @router.get("/runs")
-async def list_runs(site: TheSite, visitor: Client, wanted: Wanted, conversation: Name = None) -> Page[RunView]:
+async def list_runs(
+    app_state: CurrentAppState, principal: Client, wanted: Wanted, conversation: Name = None
+) -> Page[RunView]:
     """The runs that the caller may read. With an `agent`, `conversation` gives one of the caller's own."""
-    wanted = within_reach(visitor, wanted)
+    wanted = within_reach(principal, wanted)
     if conversation:
-        token = visitor.agent_token
-        visitor.require_agent(wanted.agent or "")
-        user = wanted.user if token else wanted.user or visitor.name
-        caller = (await site.aagent(wanted.agent or "")).profile.caller(user, token.id if token else None)
+        token = principal.agent_token
+        principal.require_agent(wanted.agent or "")
+        user = wanted.user if token else wanted.user or principal.name
+        caller = (await app_state.aagent(wanted.agent or "")).profile.caller(user, token.id if token else None)
         thread = Conversation.of_agent(caller, conversation).id
         wanted = replace(wanted, thread=thread, agent=None, user=None, present_agent=True, present_user=True)
 
     def show(run_id: str) -> RunView | None:
-        return view_of(site, visitor, site.store.state(run_id)) if is_readable(site, visitor, run_id) else None
+        return (
+            view_of(app_state, principal, app_state.store.state(run_id))
+            if is_readable(app_state, principal, run_id)
+            else None
+        )
 
-    return await paged(site, listings.runs, wanted, show)
+    return await paged(app_state, listings.runs, wanted, show)
 
 
 @router.get("/runs/{run_id}")
-async def get_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
+async def get_run(app_state: CurrentAppState, principal: Client, run_id: str) -> RunView:
     """A run as it stands."""
 
     def read() -> RunView:
-        require_readable(site, visitor, run_id)
-        return view_of(site, visitor, site.store.state(run_id))
+        require_readable(app_state, principal, run_id)
+        return view_of(app_state, principal, app_state.store.state(run_id))
 
     return await asyncio.to_thread(read)
 
 
 @router.post("/runs/{run_id}/cancel")
-async def cancel_run(site: TheSite, visitor: Client, run_id: str) -> RunView:
+async def cancel_run(app_state: CurrentAppState, principal: Client, run_id: str) -> RunView:
     """Stops a run, whichever process has it."""
-    await asyncio.to_thread(require_readable, site, visitor, run_id)
-    await site.runtime.acancel(run_id, by=visitor.name)
-    return await get_run(site, visitor, run_id)
+    await asyncio.to_thread(require_readable, app_state, principal, run_id)
+    await app_state.runtime.acancel(run_id, by=principal.name)
+    return await get_run(app_state, principal, run_id)
 
 
 @router.get("/runs/{run_id}/log")
-async def run_log(site: TheSite, visitor: Client, run_id: str) -> list[JsonObject]:
+async def run_log(app_state: CurrentAppState, principal: Client, run_id: str) -> list[JsonObject]:
     """A run's events so far."""
-    await asyncio.to_thread(require_readable, site, visitor, run_id)
-    return await asyncio.to_thread(lambda: [visitor.event(entry) for entry in site.store.events(run_id)])
+    await asyncio.to_thread(require_readable, app_state, principal, run_id)
+    return await asyncio.to_thread(lambda: [principal.event(entry) for entry in app_state.store.events(run_id)])
 
 
 @router.get(
@@ -201,11 +212,14 @@ async def run_log(site: TheSite, visitor: Client, run_id: str) -> list[JsonObjec
     responses={200: {"content": {"text/event-stream": {}}}, 204: {"description": "Nothing more will come"}},
 )
 async def follow_run(
-    site: TheSite, visitor: Client, run_id: str, last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0
+    app_state: CurrentAppState,
+    principal: Client,
+    run_id: str,
+    last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
 ) -> Response:
     """A run's events as they happen, until it ends. Each has its number as `id`, but for live `text`."""
-    await asyncio.to_thread(require_readable, site, visitor, run_id)
-    if await streams.is_over(site, run_id, last_event_id):
+    await asyncio.to_thread(require_readable, app_state, principal, run_id)
+    if await streams.is_over(app_state, run_id, last_event_id):
         return Response(status_code=204)
-    events = streams.follow(site, visitor, run_id, last_event_id)
+    events = streams.follow(app_state, principal, run_id, last_event_id)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

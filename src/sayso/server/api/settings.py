@@ -13,11 +13,11 @@ from sayso.runtime import settings
 from sayso.runtime.config import Config
 from sayso.runtime.references import Level, overrides, secret_uses
 from sayso.runtime.settings import Setting
-from sayso.server.api.basics import Admin, Body, Name, TheSite, Version, api_router
+from sayso.server.api.basics import Admin, Body, CurrentAppState, Name, Version, api_router
+from sayso.server.app_state import AppState
 from sayso.server.confinement import SettingsGuard
-from sayso.server.site import Site
 from sayso.store import Change
-from sayso.store.versions import Expected, version_of, versions_of
+from sayso.store.repositories.versions import Expected, version_of, versions_of
 
 router = api_router("settings")
 
@@ -65,26 +65,26 @@ def _expected(operation: Operation, owner: str | None, agent: str | None, versio
     return Expected("setting", names, version, f"The settings of {operation.full_name}")
 
 
-async def _guard(site: Site, tool: str, owner: str | None, agent: str | None) -> SettingsGuard:
+async def _guard(app_state: AppState, tool: str, owner: str | None, agent: str | None) -> SettingsGuard:
     if agent:
-        own = (await site.aagent(agent)).owner
+        own = (await app_state.aagent(agent)).owner
         if owner and owner != own:
             raise ConfigError(f"The agent {agent!r} does not belong to {owner!r}. Name the one or the other.")
-    operation = await site.runtime.catalog.operation(tool)
-    neighbours = [each for each in site.runtime.catalog.operations.values() if each.source == operation.source]
-    return SettingsGuard(await site.runtime.catalog.config(), operation, neighbours, owner or None, agent or None)
+    operation = await app_state.runtime.catalog.operation(tool)
+    neighbours = [each for each in app_state.runtime.catalog.operations.values() if each.source == operation.source]
+    return SettingsGuard(await app_state.runtime.catalog.config(), operation, neighbours, owner or None, agent or None)
 
 
 @router.get("/tools/{tool:path}/settings")
 async def get_settings(
-    site: TheSite, visitor: Admin, tool: str, owner: Name = None, agent: Name = None
+    app_state: CurrentAppState, principal: Admin, tool: str, owner: Name = None, agent: Name = None
 ) -> list[SettingView]:
     """A tool's settings for everyone, an owner or an agent, each with the level that gives its value."""
-    names = _expected(await site.runtime.catalog.operation(tool), owner, agent, None).names
-    version = await site.store.db.aread(partial(version_of, kind="setting", names=names))
-    guard = await _guard(site, tool, owner, agent)
-    owner = (await site.aagent(agent)).owner if agent else guard.owner
-    level, declared = Level(guard.owner, guard.agent), site.project.agents.declared
+    names = _expected(await app_state.runtime.catalog.operation(tool), owner, agent, None).names
+    version = await app_state.store.aread(partial(version_of, kind="setting", names=names))
+    guard = await _guard(app_state, tool, owner, agent)
+    owner = (await app_state.aagent(agent)).owner if agent else guard.owner
+    level, declared = Level(guard.owner, guard.agent), app_state.project.agents.declared
     return [
         SettingView(
             **vars(each),
@@ -119,54 +119,68 @@ def _removal(guard: SettingsGuard, key: str) -> Change:
 
 @router.patch("/tools/{tool:path}/settings")
 async def set_settings(
-    site: TheSite, visitor: Admin, tool: str, body: NewValues, version: Version, owner: Name = None, agent: Name = None
+    app_state: CurrentAppState,
+    principal: Admin,
+    tool: str,
+    body: NewValues,
+    version: Version,
+    owner: Name = None,
+    agent: Name = None,
 ) -> list[SettingView]:
     """Validates and stores values at one level. They hold from the next call."""
-    guard = await _guard(site, tool, owner, agent)
+    guard = await _guard(app_state, tool, owner, agent)
     removed = [key for key, value in body.values.items() if value is None and not _takes_none(guard, key)]
     assigned = {key: value for key, value in body.values.items() if key not in removed}
     guard.check_set(assigned)  # a secret that is removed does not count as entered again
     if changes := [_assignment(guard, *each) for each in assigned.items()] + [_removal(guard, key) for key in removed]:
         expected = _expected(guard.operation, owner, agent, version)
-        await site.runtime.admin.achange(*changes, by=visitor.name, expected=expected)
-    return await get_settings(site, visitor, tool, owner, agent)
+        await app_state.runtime.admin.achange(*changes, by=principal.name, expected=expected)
+    return await get_settings(app_state, principal, tool, owner, agent)
 
 
 @router.delete("/tools/{tool:path}/settings/{key}", status_code=204)
 async def unset_setting(
-    site: TheSite, visitor: Admin, tool: str, key: str, version: Version, owner: Name = None, agent: Name = None
+    app_state: CurrentAppState,
+    principal: Admin,
+    tool: str,
+    key: str,
+    version: Version,
+    owner: Name = None,
+    agent: Name = None,
 ) -> None:
     """Removes a value from one level."""
-    guard = await _guard(site, tool, owner, agent)
+    guard = await _guard(app_state, tool, owner, agent)
     guard.check_unset(key)
     expected = _expected(guard.operation, owner, agent, version)
-    await site.runtime.admin.aunset_setting(
-        tool, key, owner=guard.owner, agent=guard.agent, by=visitor.name, expected=expected
+    await app_state.runtime.admin.aunset_setting(
+        tool, key, owner=guard.owner, agent=guard.agent, by=principal.name, expected=expected
     )
 
 
 @router.get("/secrets")
-async def list_secrets(site: TheSite, visitor: Admin) -> list[str]:
+async def list_secrets(app_state: CurrentAppState, principal: Admin) -> list[str]:
     """The names of the secrets."""
-    return await site.runtime.admin.asecret_names()
+    return await app_state.runtime.admin.asecret_names()
 
 
 @router.get("/secret-status")
-async def secret_status(site: TheSite, visitor: Admin) -> list[SecretStatus]:
+async def secret_status(app_state: CurrentAppState, principal: Admin) -> list[SecretStatus]:
     """Each secret that is stored or needed, the missing ones first."""
-    versions = await site.store.db.aread(partial(versions_of, kind="secret"))
-    uses = secret_uses(site.project.tables, await site.runtime.catalog.config())
+    versions = await app_state.store.aread(partial(versions_of, kind="secret"))
+    uses = secret_uses(app_state.project.tables, await app_state.runtime.catalog.config())
     found = [SecretStatus(name, versions.get(name), uses.get(name, [])) for name in {*versions, *uses}]
     return sorted(found, key=lambda each: (each.version is not None, each.name))
 
 
 @router.put("/secrets/{name}", status_code=204)
-async def set_secret(site: TheSite, visitor: Admin, name: str, body: SecretValue, version: Version) -> None:
+async def set_secret(
+    app_state: CurrentAppState, principal: Admin, name: str, body: SecretValue, version: Version
+) -> None:
     """Stores a secret that `sayso.toml` or a setting refers to. With `If-None-Match: *`, only a new one."""
-    await site.runtime.admin.aset_secret(name, body.value, by=visitor.name, version=version)
+    await app_state.runtime.admin.aset_secret(name, body.value, by=principal.name, version=version)
 
 
 @router.delete("/secrets/{name}", status_code=204)
-async def unset_secret(site: TheSite, visitor: Admin, name: str, version: Version) -> None:
+async def unset_secret(app_state: CurrentAppState, principal: Admin, name: str, version: Version) -> None:
     """Removes a secret."""
-    await site.runtime.admin.aunset_secret(name, by=visitor.name, version=version)
+    await app_state.runtime.admin.aunset_secret(name, by=principal.name, version=version)

@@ -12,9 +12,9 @@ from sayso.project import classifying
 from sayso.project.checks import suggested_severity
 from sayso.runtime.admin import PinReview
 from sayso.runtime.listing_wait import NO_ANSWER_YET, waiting_at_most
-from sayso.runtime.toolbox import Governed
+from sayso.runtime.toolbox import ResolvedTool
 from sayso.server import trials
-from sayso.server.api.basics import Admin, Body, IdempotencyKey, Person, TheSite, api_router
+from sayso.server.api.basics import Admin, Body, CurrentAppState, IdempotencyKey, Person, api_router
 
 router = api_router("tools")
 
@@ -44,7 +44,7 @@ class Outlook:
     reason: str
 
     @classmethod
-    def of(cls, tool: Governed, tiers: Sequence[Tier]) -> "Outlook":
+    def of(cls, tool: ResolvedTool, tiers: Sequence[Tier]) -> "Outlook":
         verdict = tool.authorize(tiers)
         if verdict.effect == "allow" and tool.ruling.requires_approval:
             return cls("ask", verdict.rule, f"{verdict.reason} Each call needs approval.")
@@ -79,7 +79,7 @@ class ToolView:
     has_settings: bool
 
     @classmethod
-    def of(cls, tool: Governed) -> "ToolView":
+    def of(cls, tool: ResolvedTool) -> "ToolView":
         operation, ruling = tool.operation, tool.ruling
         restrictions = [f"Denied when {rule.deny_when}" for rule in ruling.matching if rule.deny_when]
         restrictions += [f"Needs approval when {rule.approve_when}" for rule in ruling.matching if rule.approve_when]
@@ -123,53 +123,59 @@ class SourceView:
 
 
 @router.get("/tools")
-async def list_tools(site: TheSite, visitor: Person) -> list[ToolView]:
+async def list_tools(app_state: CurrentAppState, principal: Person) -> list[ToolView]:
     """Every tool for an admin. For others, those that they may call through an agent that is open to them."""
-    if visitor.admin:
-        tools = list((await site.runtime.admin.atools()).tools.values())
+    if principal.admin:
+        tools = list((await app_state.runtime.admin.atools()).tools.values())
     else:
-        by_agent = await trials.tools_by_agent(site, visitor)
+        by_agent = await trials.tools_by_agent(app_state, principal)
         tools = list({tool.operation.full_name: tool for own in by_agent.values() for tool in own}.values())
     return sorted(map(ToolView.of, tools), key=lambda tool: (tool.source, tool.operation))
 
 
 @router.post("/tools/{tool:path}/calls")
 async def try_tool(
-    site: TheSite, visitor: Person, tool: str, body: Trial, idempotency_key: IdempotencyKey = None
+    app_state: CurrentAppState, principal: Person, tool: str, body: Trial, idempotency_key: IdempotencyKey = None
 ) -> Call:
     """Calls a tool for real, at the caller's tier. A refusal is its status; a gated call goes on once decided."""
     if not 0 < len(tool) <= 300:
         raise NotFound("A tool's name has 1 to 300 characters.")
-    agent = await trials.agent_for(site, visitor, tool, body.agent)
-    call = await site.runtime.acall(
-        tool, body.arguments, agent=agent, role=visitor.tier, user=visitor.name, key=idempotency_key, background=True
+    agent = await trials.agent_for(app_state, principal, tool, body.agent)
+    call = await app_state.runtime.acall(
+        tool,
+        body.arguments,
+        agent=agent,
+        role=principal.tier,
+        user=principal.name,
+        key=idempotency_key,
+        background=True,
     )
-    return visitor.call(call)
+    return principal.call(call)
 
 
 @router.get("/tools/{tool:path}")
-async def get_tool(site: TheSite, visitor: Person, tool: str) -> ToolView:
+async def get_tool(app_state: CurrentAppState, principal: Person, tool: str) -> ToolView:
     """One tool, by `source.operation`."""
-    if (source := tool.partition(".")[0]) in site.runtime.catalog.names:
+    if (source := tool.partition(".")[0]) in app_state.runtime.catalog.names:
         with waiting_at_most(None):  # a page does without other sources, but not without this one
-            await site.runtime.admin.atools(source)
-    for each in await list_tools(site, visitor):
+            await app_state.runtime.admin.atools(source)
+    for each in await list_tools(app_state, principal):
         if each.name == tool:
             return each
     raise NotFound(f"There is no tool {tool[:100]!r} here. Its source may be down, or your tier may not call it.")
 
 
 @router.get("/sources")
-async def list_sources(site: TheSite, visitor: Admin) -> list[SourceView]:
+async def list_sources(app_state: CurrentAppState, principal: Admin) -> list[SourceView]:
     """The sources and their health. Only `sayso.toml` adds one."""
-    toolbox = await site.runtime.admin.atools()
-    by_source: dict[str, list[Governed]] = {name: [] for name in sorted(site.runtime.catalog.names)}
+    toolbox = await app_state.runtime.admin.atools()
+    by_source: dict[str, list[ResolvedTool]] = {name: [] for name in sorted(app_state.runtime.catalog.names)}
     for tool in toolbox.tools.values():
         by_source[tool.operation.source].append(tool)
     return [
         SourceView(
             name=name,
-            kind=site.project.kinds.get(name, "python"),
+            kind=app_state.project.kinds.get(name, "python"),
             down=toolbox.down.get(name),
             connecting=toolbox.down.get(name) == NO_ANSWER_YET,
             tools=len(tools),
@@ -182,18 +188,18 @@ async def list_sources(site: TheSite, visitor: Admin) -> list[SourceView]:
 
 
 @router.get("/sources/{source}/changes")
-async def review_source(site: TheSite, visitor: Admin, source: str) -> PinReview:
+async def review_source(app_state: CurrentAppState, principal: Admin, source: str) -> PinReview:
     """How a remote source's tools differ from those that were accepted."""
-    return await site.runtime.admin.areview(source)
+    return await app_state.runtime.admin.areview(source)
 
 
 @router.post("/sources/{source}/accept", status_code=204)
-async def accept_source(site: TheSite, visitor: Admin, source: str, body: Acceptance) -> None:
+async def accept_source(app_state: CurrentAppState, principal: Admin, source: str, body: Acceptance) -> None:
     """Accepts a source's tools as a review showed them."""
-    await site.runtime.admin.aaccept(source, body.digest or "none", by=visitor.name)
+    await app_state.runtime.admin.aaccept(source, body.digest or "none", by=principal.name)
 
 
 @router.post("/sources/{source}/classify", status_code=204)
-async def classify_tools(site: TheSite, visitor: Admin, source: str, body: Classification) -> None:
+async def classify_tools(app_state: CurrentAppState, principal: Admin, source: str, body: Classification) -> None:
     """Gives unclassified tools an exact rule each. If one is held or has a severity by now, none gets one."""
-    await classifying.classify(site.runtime, source, body.severities, by=visitor.name)
+    await classifying.classify(app_state.runtime, source, body.severities, by=principal.name)

@@ -22,13 +22,13 @@ from sayso.project import Project
 from sayso.runtime import tracing
 from sayso.runtime.toolbox import Toolbox
 from sayso.server.gateway import questions, shortcut
-from sayso.server.gateway.desk import Request
-from sayso.server.gateway.matching import Client
+from sayso.server.gateway.deduplication import Client
+from sayso.server.gateway.dispatcher import Request
 from sayso.server.gateway.progress_stream import ProgressResponse, progress_token
 from sayso.server.gateway.service import Context, Service
 
 if TYPE_CHECKING:
-    from sayso.server.accounts import Token
+    from sayso.services.accounts import Token
 
 _CLIENT = "sayso.client"
 _toolbox: ContextVar[Toolbox | None] = ContextVar("toolbox", default=None)
@@ -48,7 +48,7 @@ class Gateway(Service):
         """The tasks that wait for a client to leave, each with its token and request id."""
 
     async def __aenter__(self) -> Self:
-        self._stack.push_async_callback(self.desk.aclose)
+        self._stack.push_async_callback(self.dispatcher.aclose)
         await self._stack.enter_async_context(self._sessions.run())
         return self
 

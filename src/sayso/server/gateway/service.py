@@ -17,8 +17,8 @@ from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.runtime import Runtime, tracing
 from sayso.server.gateway import questions, wire
-from sayso.server.gateway.desk import Desk, Request
-from sayso.server.gateway.matching import Client
+from sayso.server.gateway.deduplication import Client
+from sayso.server.gateway.dispatcher import CallDispatcher, Request
 
 Context: TypeAlias = ServerRequestContext[Any, Any]
 Ask: TypeAlias = Callable[[Call], Awaitable[object]]
@@ -36,7 +36,7 @@ class Service(ABC):
     """Lists and calls. A transport says whose request it is. `options` are the SDK server's."""
 
     def __init__(self, runtime: Runtime, **options: Any) -> None:
-        self.runtime, self.desk = runtime, Desk(runtime)
+        self.runtime, self.dispatcher = runtime, CallDispatcher(runtime)
         self.server: Server[Any] = Server("sayso", version=version("sayso"), instructions=INSTRUCTIONS, **options)
         self.server.add_request_handler("tools/list", types.PaginatedRequestParams, self._list_tools)
         self.server.add_request_handler("tools/call", types.CallToolRequestParams, self._call_tool)
@@ -56,7 +56,7 @@ class Service(ABC):
 
     async def tools(self, client: Client, version: str) -> list[JsonObject]:
         """The client's list of tools, for its version of the protocol."""
-        return [wire.tool(spec, governed, version) for spec, governed in await self.desk.tools(client)]
+        return [wire.tool(spec, governed, version) for spec, governed in await self.dispatcher.tools(client)]
 
     async def _list_tools(self, ctx: Context, params: types.PaginatedRequestParams) -> JsonObject:
         try:
@@ -68,7 +68,7 @@ class Service(ABC):
     async def answer(self, request: Request, version: str, ask: Ask | None = None) -> JsonObject:
         """The result of a call. `ask` gives the user's reply to a question, or None if there is none yet."""
         try:
-            while question := (outcome := await self.desk.call(request)).question:
+            while question := (outcome := await self.dispatcher.call(request)).question:
                 reply = ask and await ask(question)
                 if reply is None and version in MODERN_PROTOCOL_VERSIONS:
                     return questions.input_required(question)

@@ -15,7 +15,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from sayso.core.errors import SaysoError
 from sayso.core.json import JsonObject
-from sayso.server.gateway.matching import Client
+from sayso.server.gateway.deduplication import Client
 from sayso.server.gateway.progress import ProgressSender
 from sayso.server.gateway.service import Context, Service
 
@@ -33,7 +33,7 @@ async def serve(client: Client, output: BinaryIO) -> None:
             await service.server.run(reading, writing, options)
     finally:
         announcing.cancel()
-        await service.desk.aclose()
+        await service.dispatcher.aclose()
         lines.detach()
 
 

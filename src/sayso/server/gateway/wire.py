@@ -8,10 +8,10 @@ from sayso.core.messages import ToolSpec
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Severity
-from sayso.runtime.toolbox import Governed
+from sayso.runtime.toolbox import ResolvedTool
 from sayso.schema.adapt import shared_parameters
 from sayso.schema.dialects import DIALECT
-from sayso.server.gateway.desk import Outcome
+from sayso.server.gateway.dispatcher import Outcome
 
 FIRST_WITH_ROOT_UNIONS = "2026-07-28"
 """From this version on, the specification and its conformance suite have a server keep them."""
@@ -27,7 +27,7 @@ _AWAITED = {
 _COLLECT = "call the tool again with exactly the same arguments. That goes on with this call, and never repeats it."
 
 
-def tool(spec: ToolSpec, governed: Governed | None, version: str) -> JsonObject:
+def tool(spec: ToolSpec, governed: ResolvedTool | None, version: str) -> JsonObject:
     """A tool's entry in the list. Its hints are what policy says, never what its own server claims."""
     severity = governed.ruling.severity if governed else Severity.READ_ONLY
     hints = {

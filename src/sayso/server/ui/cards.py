@@ -8,9 +8,9 @@ from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision, Wait
 from sayso.core.values import run_id_of
+from sayso.server.app_state import AppState
 from sayso.server.inbox import Waiting, find_call, may_follow, no_such_call, waiting_for
-from sayso.server.site import Site
-from sayso.server.visitors import Visitor
+from sayso.services.principal import Principal
 
 ATTEMPTS_SHOWN = 5
 
@@ -24,14 +24,14 @@ class Attempt:
     can_settle: bool
 
     @classmethod
-    def of(cls, site: Site, visitor: Visitor, call_id: str) -> "Attempt":
+    def of(cls, app_state: AppState, principal: Principal, call_id: str) -> "Attempt":
         """An equal call may be another agent's. Then its arguments and status are shown, and no more."""
-        seq = seqs_of(site, run_id_of(call_id)).get(run_id_of(call_id), 0)
-        state, call = find_call(site, call_id)
-        view = visitor.call(call.view(state.start.caller))
-        if not (visitor.may_read(state) or visitor.has_agent_of(state)):
+        seq = seqs_of(app_state, run_id_of(call_id)).get(run_id_of(call_id), 0)
+        state, call = find_call(app_state, call_id)
+        view = principal.call(call.view(state.start.caller))
+        if not (principal.may_read(state) or principal.has_agent_of(state)):
             view = replace(view, content=None, agent=None)
-        return cls(view, seq, visitor.awaited_by(state, call))
+        return cls(view, seq, principal.awaited_by(state, call))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,20 +57,20 @@ class Card:
     """It has moved on to another wait for the visitor."""
 
     @classmethod
-    def of(cls, site: Site, visitor: Visitor, state: RunState, call: CallState, seq: int) -> "Card":
+    def of(cls, app_state: AppState, principal: Principal, state: RunState, call: CallState, seq: int) -> "Card":
         decisions = (each for each in (call.decided, call.approval) if each and each.decision is not Decision.RETRIED)
         before = (each for each in state.open_calls if each.number < call.number)
         earlier = call.request.earlier if call.request and call.waits_for is Wait.APPROVAL else ()
         return cls(
-            call=visitor.call(call.view(state.start.caller)),
-            title=_title(visitor, state, call),
-            waiting=waiting_for(visitor, state, call.id),
+            call=principal.call(call.view(state.start.caller)),
+            title=_title(principal, state, call),
+            waiting=waiting_for(principal, state, call.id),
             decision=next(decisions, None),
             run=state,
             seq=seq,
-            attempts=[Attempt.of(site, visitor, each) for each in earlier[-ATTEMPTS_SHOWN:]],
+            attempts=[Attempt.of(app_state, principal, each) for each in earlier[-ATTEMPTS_SHOWN:]],
             more_attempts=len(earlier[:-ATTEMPTS_SHOWN]),
-            is_readable=visitor.may_read(state),
+            is_readable=principal.may_read(state),
             is_held_up=any(each.status in (CallStatus.PENDING, CallStatus.UNKNOWN) for each in before),
         )
 
@@ -91,24 +91,26 @@ class Card:
         return replace(self, waiting=None, waits_again=not is_anothers)
 
 
-def seqs_of(site: Site, *run_ids: str) -> dict[str, int]:
+def seqs_of(app_state: AppState, *run_ids: str) -> dict[str, int]:
     """The number of each run's last event. Read it before the run, so that a page never misses a change."""
     query = f"SELECT id, seq FROM runs WHERE id IN ({', '.join('?' * len(run_ids))})"
-    return dict(site.store.db.read(lambda sql: sql.execute(query, run_ids).fetchall())) if run_ids else {}
+    return dict(app_state.store.read(lambda tx: tx.execute(query, run_ids).fetchall())) if run_ids else {}
 
 
-def read_card(site: Site, visitor: Visitor, call_id: str) -> Card:
+def read_card(app_state: AppState, principal: Principal, call_id: str) -> Card:
     """Raises NotFound unless the visitor may follow the call."""
-    seqs = seqs_of(site, run_id_of(call_id))
-    state, call = find_call(site, call_id)
-    if not may_follow(visitor, state, call):
+    seqs = seqs_of(app_state, run_id_of(call_id))
+    state, call = find_call(app_state, call_id)
+    if not may_follow(principal, state, call):
         raise no_such_call(call_id)
-    return Card.of(site, visitor, state, call, seqs.get(state.id, 0))
+    return Card.of(app_state, principal, state, call, seqs.get(state.id, 0))
 
 
-def _title(visitor: Visitor, state: RunState, call: CallState) -> str:
+def _title(principal: Principal, state: RunState, call: CallState) -> str:
     """A tool's question names the card only for whoever it was put to, and only while the outcome is not in doubt."""
     is_question = call.asked is not None and call.asked.waits_for is Wait.QUESTION
-    if call.summary and not (is_question and (call.was_lost or call.uncertain or not visitor.may_decide(state, call))):
+    if call.summary and not (
+        is_question and (call.was_lost or call.uncertain or not principal.may_decide(state, call))
+    ):
         return call.summary
     return plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})

@@ -8,13 +8,13 @@ from fastapi import Response
 from fastapi.responses import RedirectResponse
 
 from sayso.server.api.basics import Before, Name
+from sayso.server.app_state import AppState
 from sayso.server.inbox import Inbox, decided_by
-from sayso.server.site import Site
 from sayso.server.ui.cards import Card, read_card
 from sayso.server.ui.history import History, history_of
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.server.visitors import Visitor
 from sayso.server.waiting import WaitingCall
+from sayso.services.principal import Principal
 
 router = page_router()
 PAGE_SIZE = 25
@@ -46,11 +46,13 @@ class InboxTotals:
         return f"{path}?{query}" if query else path
 
 
-def _card(site: Site, visitor: Visitor, call_id: str, version: int | None = None) -> tuple[Card, History | None]:
+def _card(
+    app_state: AppState, principal: Principal, call_id: str, version: int | None = None
+) -> tuple[Card, History | None]:
     """With a `version`, a later wait has no buttons here: it is an arrival like any other."""
-    card = read_card(site, visitor, call_id)
+    card = read_card(app_state, principal, call_id)
     if card.waiting and version in (None, card.call.version):
-        return card, history_of(site, visitor, card)
+        return card, history_of(app_state, principal, card)
     return card.closed(), None
 
 
@@ -59,8 +61,8 @@ async def approvals_page(
     screen: TheScreen, agent: Name = None, tool: Name = None, after: Before = None, call: Before = None
 ) -> Response:
     """The page after a cursor, or the one that holds `call`. A `call` that waits no more is shown first."""
-    site, visitor = screen.site, screen.visitor
-    waiting = await to_thread(Inbox.of, site, visitor)
+    app_state, principal = screen.app_state, screen.principal
+    waiting = await to_thread(Inbox.of, app_state, principal)
     matching, totals = waiting.matching(agent, tool), InboxTotals.of(waiting, agent, tool)
     ids = [each.call.id for each in matching]
     first = sum(each.position <= (after or "") for each in matching)
@@ -74,7 +76,7 @@ async def approvals_page(
         "approvals",
         inbox=waiting,
         totals=totals,
-        cards=await to_thread(lambda: [_card(site, visitor, call_id) for call_id in shown]),
+        cards=await to_thread(lambda: [_card(app_state, principal, call_id) for call_id in shown]),
         first=first,
         next=matching[first + PAGE_SIZE - 1].position if len(ids) > first + PAGE_SIZE else None,
     )
@@ -82,18 +84,20 @@ async def approvals_page(
 
 @router.get("/approvals/totals")
 async def totals_part(screen: TheScreen, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
-    waiting = await to_thread(Inbox.of, screen.site, screen.visitor)
+    waiting = await to_thread(Inbox.of, screen.app_state, screen.principal)
     return await screen.part("approval_part", totals=InboxTotals.of(waiting, agent, tool, seen))
 
 
 @router.get("/approvals/decided")
 async def decided_page(screen: TheScreen) -> Response:
-    site, visitor = screen.site, screen.visitor
-    cards = await to_thread(lambda: [read_card(site, visitor, call.id).closed() for call in decided_by(site, visitor)])
+    app_state, principal = screen.app_state, screen.principal
+    cards = await to_thread(
+        lambda: [read_card(app_state, principal, call.id).closed() for call in decided_by(app_state, principal)]
+    )
     return await screen.page("decided", cards=cards)
 
 
 @router.get("/approvals/{call_id}/card")
 async def card_part(screen: TheScreen, call_id: str, version: int = 0) -> Response:
-    card, history = await to_thread(_card, screen.site, screen.visitor, call_id, version)
+    card, history = await to_thread(_card, screen.app_state, screen.principal, call_id, version)
     return await screen.page("approval_part", card=card, history=history)

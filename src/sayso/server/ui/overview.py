@@ -7,18 +7,20 @@ from sayso.core.values import Tier
 from sayso.server.api import calls, overview
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.store.period_totals import RAN
+from sayso.store.repositories.period_totals import RAN
 
 router = page_router()
 
 
 @router.get("/")
 async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> Response:
-    if not screen.visitor.admin:
-        waiting = await calls.inbox(screen.site, screen.visitor, limit=1)
-        return RedirectResponse("/approvals" if waiting.total or screen.visitor.tier != Tier.READER else "/agents", 303)
-    found = await overview.get_overview(screen.site, screen.visitor, period)
-    waiting = await calls.inbox(screen.site, screen.visitor, limit=5, order="oldest")
-    verification = await screen.site.verifier.latest()
+    if not screen.principal.admin:
+        waiting = await calls.inbox(screen.app_state, screen.principal, limit=1)
+        return RedirectResponse(
+            "/approvals" if waiting.total or screen.principal.tier != Tier.READER else "/agents", 303
+        )
+    found = await overview.get_overview(screen.app_state, screen.principal, period)
+    waiting = await calls.inbox(screen.app_state, screen.principal, limit=5, order="oldest")
+    verification = await screen.app_state.verifier.latest()
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
     return await screen.page("overview", overview=found, waiting=waiting, verification=verification, RAN=RAN, **drawn)

@@ -13,13 +13,13 @@ from starlette.exceptions import HTTPException
 
 from sayso.core.values import Severity, Tier, run_id_of
 from sayso.runtime.listing_wait import waiting_at_most
-from sayso.server.api.basics import Person, Route, TheSite
+from sayso.server.api.basics import CurrentAppState, Person, Route
+from sayso.server.app_state import AppState
 from sayso.server.inbox import Inbox
 from sayso.server.sessions import csrf_of
-from sayso.server.site import Site
 from sayso.server.ui import fields, links, words
 from sayso.server.ui.markdown import markdown
-from sayso.server.visitors import Visitor
+from sayso.services.principal import Principal
 
 SOURCE_WAIT = 2.0
 
@@ -43,7 +43,7 @@ def page_router() -> APIRouter:
 
 def html(request: Request, template: str, status: int = 200, **values: object) -> Response:
     """A template's text as an answer."""
-    visitor: Visitor | None = request.scope.get("sayso.visitor")
+    principal: Principal | None = request.scope.get("sayso.visitor")
 
     def link(**changes: object) -> str:
         """This page's address with other parameters."""
@@ -51,10 +51,10 @@ def html(request: Request, template: str, status: int = 200, **values: object) -
         return f"?{urlencode(query)}"
 
     frame = {
-        "me": visitor and visitor.user,
-        "csrf": csrf_of(visitor.credentials.cookie) if visitor and not visitor.token else "",
+        "me": principal and principal.user,
+        "csrf": csrf_of(principal.credentials.cookie) if principal and not principal.token else "",
         "theme": theme if (theme := request.cookies.get("sayso_theme")) in ("light", "dark") else None,
-        "project": request.app.state.site.project.folder.name,
+        "project": request.app.state.app_state.project.folder.name,
         "query": request.query_params,
         "link": link,
         "badge": "",
@@ -69,13 +69,16 @@ class Screen:
     """A signed-in user's request for a page."""
 
     request: Request
-    site: Site
-    visitor: Visitor
+    app_state: AppState
+    principal: Principal
 
     async def page(self, template: str, **values: object) -> Response:
-        waiting = await asyncio.to_thread(Inbox.of, self.site, self.visitor)
+        waiting = await asyncio.to_thread(Inbox.of, self.app_state, self.principal)
         badge = f"{len(waiting.calls):,}" if waiting.calls else ""
-        workers, loss = await self.site.background.workers_alive(), await asyncio.to_thread(self.site.store.loss)
+        workers, loss = (
+            await self.app_state.background.workers_alive(),
+            await asyncio.to_thread(self.app_state.store.loss),
+        )
         return await self.part(template, badge=badge, workers=workers, loss=loss, **values)
 
     async def part(self, template: str, **values: object) -> Response:
@@ -83,10 +86,10 @@ class Screen:
         return await asyncio.to_thread(lambda: html(self.request, template, 200, **values))
 
 
-async def _screen(request: Request, site: TheSite, visitor: Person) -> AsyncIterator[Screen]:
+async def _screen(request: Request, app_state: CurrentAppState, principal: Person) -> AsyncIterator[Screen]:
     """No page waits long for a source. It is shown without that source's tools, and says so."""
     with waiting_at_most(SOURCE_WAIT if request.method == "GET" else None):
-        yield Screen(request, site, visitor)
+        yield Screen(request, app_state, principal)
 
 
 TheScreen = Annotated[Screen, Depends(_screen)]

@@ -8,7 +8,7 @@ from fastapi import Form, Request, Response
 from fastapi.responses import RedirectResponse
 
 from sayso.core.errors import ConfigError, Conflict
-from sayso.server.api.basics import TheSite
+from sayso.server.api.basics import CurrentAppState
 from sayso.server.cookies import address_of, set_cookie
 from sayso.server.refusals import refusal_for
 from sayso.server.sessions import NotSignedIn, Throttled
@@ -37,25 +37,29 @@ def _enter(request: Request, open_session: Callable[[], str], then: str, templat
 
 
 @router.get("/sign-in")
-def sign_in_page(request: Request, site: TheSite, next: str = "/") -> Response:
-    return html(request, "sign_in", problem=None, name="", next=next, has_admin=site.sessions.has_admin())
+def sign_in_page(request: Request, app_state: CurrentAppState, next: str = "/") -> Response:
+    return html(request, "sign_in", problem=None, name="", next=next, has_admin=app_state.sessions.has_admin())
 
 
 @router.post("/sign-in")
-def sign_in(request: Request, site: TheSite, name: Typed = "", password: Typed = "", next: Typed = "/") -> Response:
-    values = {"name": name[:200], "next": next, "has_admin": site.sessions.has_admin()}
+def sign_in(
+    request: Request, app_state: CurrentAppState, name: Typed = "", password: Typed = "", next: Typed = "/"
+) -> Response:
+    values = {"name": name[:200], "next": next, "has_admin": app_state.sessions.has_admin()}
     return _enter(
-        request, lambda: site.sessions.sign_in(name, password, address_of(request)), next, "sign_in", **values
+        request, lambda: app_state.sessions.sign_in(name, password, address_of(request)), next, "sign_in", **values
     )
 
 
 @router.get("/setup")
-def setup_page(request: Request, site: TheSite, code: str = "") -> Response:
-    site.sessions.require_code(code)
+def setup_page(request: Request, app_state: CurrentAppState, code: str = "") -> Response:
+    app_state.sessions.require_code(code)
     return html(request, "setup", problem=None, name="", code=code)
 
 
 @router.post("/setup")
-def setup(request: Request, site: TheSite, code: Typed = "", name: Typed = "", password: Typed = "") -> Response:
+def setup(
+    request: Request, app_state: CurrentAppState, code: Typed = "", name: Typed = "", password: Typed = ""
+) -> Response:
     values = {"name": name[:200], "code": code}
-    return _enter(request, lambda: site.sessions.create_first_admin(code, name, password), "/", "setup", **values)
+    return _enter(request, lambda: app_state.sessions.create_first_admin(code, name, password), "/", "setup", **values)

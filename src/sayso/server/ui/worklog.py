@@ -16,7 +16,7 @@ from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.ui.story import story_of
 from sayso.server.verification import run_named_in
-from sayso.store.listings import UNCERTAIN_FILTER
+from sayso.store.repositories.listings import UNCERTAIN_FILTER
 
 router = page_router()
 Instant = Annotated[str, Query(max_length=40)]
@@ -24,7 +24,7 @@ Instant = Annotated[str, Query(max_length=40)]
 
 @router.get("/runs/{run_id}")
 async def run_page(screen: TheScreen, run_id: str) -> Response:
-    story, verifier = await to_thread(story_of, screen.site, screen.visitor, run_id), screen.site.verifier
+    story, verifier = await to_thread(story_of, screen.app_state, screen.principal, run_id), screen.app_state.verifier
     faults = (await to_thread(verifier.check_runs, [run_id]))[run_id]
     return await screen.page("run", story=story, faults=faults, problems=(await verifier.latest()).problems_of(run_id))
 
@@ -57,20 +57,20 @@ async def worklog_page(
     until: Instant = "",
     before: Before = None,
 ) -> Response:
-    site, visitor = screen.site, screen.visitor
+    app_state, principal = screen.app_state, screen.principal
     wanted = await wanted_by(agent, user, tool, status, _instant(since), _instant(until), before, search=search)
-    if show == "changes" and not visitor.admin:
+    if show == "changes" and not principal.admin:
         raise Forbidden("Only an admin may see the changes.")
     listings: dict[str, Callable[[], Awaitable[Page[Any]]]] = {
-        "calls": partial(calls.list_calls, site, visitor, wanted),
-        "runs": partial(runs.list_runs, site, visitor, wanted),
-        "changes": partial(log.list_changes, site, visitor, before),
+        "calls": partial(calls.list_calls, app_state, principal, wanted),
+        "runs": partial(runs.list_runs, app_state, principal, wanted),
+        "changes": partial(log.list_changes, app_state, principal, before),
     }
     listing = await listings[show]()
     if damaged := {each.id if show == "runs" else each.run_id for each in listing.items if each.damaged}:
-        await to_thread(site.verifier.check_runs, damaged)
-    verification = await site.verifier.latest()
-    is_run = bool(wanted.search) and await to_thread(runs.is_readable, site, visitor, str(wanted.search))
+        await to_thread(app_state.verifier.check_runs, damaged)
+    verification = await app_state.verifier.latest()
+    is_run = bool(wanted.search) and await to_thread(runs.is_readable, app_state, principal, str(wanted.search))
     return await screen.page(
         "worklog",
         show=show,
@@ -78,8 +78,8 @@ async def worklog_page(
         listing=listing,
         searched_run=wanted.search if is_run else None,
         damaged=damaged | set(map(run_named_in, verification.report.problems if verification.report else ())),
-        agents=await to_thread(agents.list_agents, site, visitor),
-        tools=sorted(site.runtime.catalog.operations) if visitor.admin else [],
-        verification=verification if visitor.admin else None,
+        agents=await to_thread(agents.list_agents, app_state, principal),
+        tools=sorted(app_state.runtime.catalog.operations) if principal.admin else [],
+        verification=verification if principal.admin else None,
         statuses=_status_choices(show, wanted.status),
     )

@@ -1,0 +1,178 @@
+"""A run's time with one owner: however the work ends, the run is left in a state that can go on."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from sayso.core.calls import CallState
+from sayso.core.errors import Conflict, DamagedRun, NotFound, StoreError
+from sayso.core.events import CancelRequested, Ended, Event, RunStatusChanged, Tainted
+from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.threads import wait_despite_cancellation
+from sayso.core.values import require_text
+from sayso.runtime.pipeline.gates import approval_has_expired
+from sayso.runtime.pipeline.run_context import Drained, RunContext
+from sayso.runtime.recovery import decided, lost, recover, require_tools
+from sayso.store import Journal, Store
+
+RETRY_MS = 30_000
+"""How long a background run rests after it could not be advanced, as when a key is missing or a source is down."""
+
+
+async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
+    """Does the work on the run, then gives the run up.
+
+    Cancelling the task cancels the run, unless it is a background run: that is left for another worker.
+    """
+    try:
+        await _work_and_release(journal, work)
+    except StoreError as error:
+        if not (begun := [call.tool for call in journal.state.calls.values() if call.may_have_acted]):
+            raise
+        tools, run = ", ".join(dict.fromkeys(begun)), journal.state.id
+        raise StoreError(f"{error}. {tools} had been started: resume the run {run}, and do not call again.") from error
+
+
+async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
+    state, retry_ms = journal.state, 0
+    try:
+        if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
+            await _to_its_end(_wind_up(journal))
+    except Drained as drained:
+        retry_ms = drained.retry_ms
+        if state.start.root:
+            raise
+    except Exception:
+        retry_ms = RETRY_MS
+        raise
+    except BaseException:
+        if state.start.background:
+            retry_ms = 1
+        else:
+            await _to_its_end(_wind_up(journal))
+        raise
+    finally:
+        await journal.commit(release=True, retry_ms=retry_ms)
+
+
+async def _to_its_end(work: Awaitable[None]) -> None:
+    """Some frameworks cancel a task again at each of its waits. That is passed on once the work is done."""
+    task = asyncio.ensure_future(work)
+    cancellation = await wait_despite_cancellation(task)
+    task.result()
+    if cancellation:
+        raise cancellation
+
+
+async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]]) -> bool:
+    """False if someone asked for the run to stop before the work was done."""
+    loop, context = asyncio.get_running_loop(), asyncio.timeout(None)
+
+    def stop() -> None:
+        if journal.on_cancel and context.when() is None:
+            context.reschedule(0)
+
+    try:
+        async with context:
+            journal.on_cancel = lambda: loop.call_soon_threadsafe(stop)
+            await work()
+    except TimeoutError:
+        if not context.expired():
+            raise
+    finally:
+        journal.on_cancel = None
+    return not context.expired()
+
+
+async def take_up(context: RunContext) -> bool:
+    """Readies a run that was claimed. False if it has nothing to do yet."""
+    toolbox = await context.toolbox()
+    require_tools(context, toolbox)
+    if context.state.stuck:
+        return False
+    for call in context.state.open_calls:
+        await approval_has_expired(context, call)  # if the clock is in doubt, it raises while the run is still paused
+    context.journal.add(RunStatusChanged(status=RunStatus.RUNNING))
+    await recover(context, toolbox)
+    return True
+
+
+async def _wind_up(journal: Journal) -> None:
+    """Gives every open call its result. A write that was handed out or cut off stays unknown."""
+    state = journal.state
+    if state.status.ended:
+        return
+    for child in state.children:
+        with suppress(NotFound):
+            inner = (await cancel(journal.store, child)).state
+            if inner.untrusted:
+                journal.add(Tainted(untrusted=inner.untrusted))
+    for call in state.open_calls:
+        while call.status is CallStatus.PENDING:
+            await journal.propose(_cut_short(call))
+        if call.status in (CallStatus.QUEUED, CallStatus.RUNNING):
+            journal.add(_cut_short(call))
+    journal.add(RunStatusChanged(status=RunStatus.CANCELLED))
+
+
+def _cut_short(call: CallState) -> Event:
+    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.CANCELLED)
+    if call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:  # no shield has seen that result
+        status = CallStatus.FAILED if call.answered.value["failed"] else CallStatus.OK
+        return ended.replace(status=status, content="The run was cancelled before this call's result was passed on.")
+    if call.may_have_acted:
+        return lost(call, "The run was cancelled after this call had begun")
+    if call.status is CallStatus.PENDING:
+        return decided(call, Decision.CANCELLED, CallStatus.CANCELLED)
+    if call.status is CallStatus.RUNNING:
+        acted = " What the agent had done by then stands." * bool(call.child)
+        return ended.replace(
+            status=CallStatus.FAILED, content=f"The run was cancelled before this call finished.{acted}"
+        )
+    return ended.replace(content="The run was cancelled before this call's turn, and it was not carried out.")
+
+
+async def mark_if_orphaned(store: Store, run_id: str) -> bool:
+    """Records the writes of a run whose owner has died as unknown, so that people see them. False if it had none."""
+    try:
+        journal = await store.claim(run_id)
+    except (Conflict, DamagedRun):
+        return False
+    cut = [call for call in journal.state.open_calls if call.status is CallStatus.RUNNING and not call.repeatable]
+
+    async def mark() -> None:
+        for call in cut:
+            journal.add(lost(call, "The call was interrupted"))
+        if cut and not journal.state.start.background:
+            journal.add(RunStatusChanged(status=RunStatus.PAUSED))
+
+    await own(journal, mark)
+    return bool(cut)
+
+
+async def claim_when_free(store: Store, run_id: str) -> Journal:
+    """Waits for the run's owner, if it has one, to give it up or die."""
+    with store.notifier.watch(run_id) as watch:
+        while True:
+            with suppress(Conflict):
+                return await store.claim(run_id)
+            await watch.wait()
+
+
+async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
+    """Stops a run, whichever process has it, and returns once it has ended. A failed one is no longer resumable."""
+    require_text("`by`", by, optional=True)
+    try:
+        outsider = await store.open(run_id)
+    except DamagedRun:
+        return await store.cancel_damaged(run_id, by)
+    if outsider.state.status.ended and not outsider.state.resumable:
+        return outsider
+    if not outsider.state.cancelling:
+        outsider.add(CancelRequested(by=by))
+        await outsider.commit()
+    if (owner := store.owned.get(run_id)) and (stop := owner.on_cancel):
+        stop()
+    journal = await claim_when_free(store, run_id)
+    await own(journal, lambda: _wind_up(journal))
+    return journal

@@ -1,0 +1,1 @@
+"""The stages that every call passes through. Start at `scheduler.py`."""

@@ -1,0 +1,137 @@
+"""One attempt at a write. Cancelling its run does not stop it, and if it outlives its timeout, that is known.
+
+Until an attempt has stopped, "it did not happen" could still become untrue. So while one runs on, its process keeps a
+short-lived record in the store, which every other process sees.
+"""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import partial
+from typing import Any
+
+from sayso.core.calls import CallState
+from sayso.core.errors import SaysoError
+from sayso.core.events import Noted
+from sayso.core.state import RunState
+from sayso.core.threads import home_loop, started_threads, wait_despite_cancellation, writes_under_way
+from sayso.core.values import run_id_of
+from sayso.store import Store, leases
+
+RECORD = "attempt"
+UNWIND_SECONDS = 1.0
+"""How long a tool that was cancelled at its timeout gets to finish."""
+LOOK_EVERY = 0.25
+LOOKS_PER_RENEWAL = 12
+
+_overdue: set["Attempt"] = set()
+_log = logging.getLogger("sayso")
+
+
+class Attempt:
+    """A write's code, in a task of its own, with the threads that Sayso started for it."""
+
+    def __init__(self, call_id: str, work: Coroutine[Any, Any, Any], group: object = None) -> None:
+        self.call_id, self.process = call_id, leases.this_process()
+        self._threads: list[Future[Any]] = []
+        context = copy_context()
+        context.run(started_threads.set, self._threads)
+        self.task = asyncio.create_task(_without_exit(work), context=context)
+        writes_under_way[self.task] = group
+        self.cancellation: asyncio.CancelledError | None = None
+        """A cancellation of the waiting task, to raise once the outcome is recorded."""
+        self.timed_out = False
+
+    async def wait(self, timeout: float, *, cancel_at_timeout: bool) -> None:
+        """Returns when the task has ended or the time is up."""
+        self.cancellation = await wait_despite_cancellation(self.task, timeout)
+        self.timed_out = not self.task.done()
+        if self.timed_out:
+            self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
+            if cancel_at_timeout and not _awaits_a_thread(self.task):
+                self.task.cancel()
+                self.cancellation = await wait_despite_cancellation(self.task, UNWIND_SECONDS) or self.cancellation
+
+    @property
+    def stopped(self) -> bool:
+        task_stopped = self.task.done() or self.task.get_loop().is_closed()
+        return task_stopped and all(thread.done() for thread in self._threads)
+
+    @property
+    def returned(self) -> bool:
+        """Whether the tool's code came to its end without an error."""
+        parts = self._threads if self._threads and self.task.cancelled() else [self.task]
+        return all(part.done() and not part.cancelled() and part.exception() is None for part in parts)
+
+    async def watch(self, store: Store) -> None:
+        """Lets every process know that the attempt runs on, until it stops."""
+        _overdue.add(self)
+        try:
+            await self._renew(store)
+        finally:
+            asyncio.run_coroutine_threadsafe(self._report_its_end(store), home_loop())
+
+    async def _renew(self, store: Store) -> None:
+        keep_for = leases.LEASE_MS / 1000
+        await store.awrite(lambda tx: store.write_record(tx, RECORD, self.call_id, self.process, keep_for))
+
+    async def _report_its_end(self, store: Store) -> None:
+        looks = 0
+        while self in _overdue:
+            await asyncio.sleep(LOOK_EVERY)
+            looks += 1
+            try:
+                if self.stopped:
+                    _overdue.discard(self)
+                    await self._note_its_end(store)
+                elif looks % LOOKS_PER_RENEWAL == 0:
+                    await self._renew(store)
+            except SaysoError as error:
+                _log.warning("The overdue attempt at %s cannot be recorded. %s", self.call_id, error)
+
+    async def _note_its_end(self, store: Store) -> None:
+        journal = await store.open(run_id_of(self.call_id))
+        await store.awrite(lambda tx: store.write_record(tx, RECORD, self.call_id, None))
+        if not journal.state.erased:
+            how = "returned without an error, so it has probably taken effect" if self.returned else "stopped"
+            journal.add(Noted(topic=_topic(self.call_id), value=f"After its timeout, the tool {how}."))
+            await journal.commit()
+
+
+async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
+    try:
+        return await work
+    except SystemExit as error:  # from a task of its own, it would end the event loop
+        raise RuntimeError("The tool tried to exit.") from error
+
+
+def _awaits_a_thread(task: asyncio.Task[object]) -> bool:
+    """To cancel `asyncio.to_thread` does not stop its thread. It only loses sight of it."""
+    step: object = task.get_coro()
+    while (code := getattr(step, "cr_code", None)) and code is not asyncio.to_thread.__code__:
+        step = getattr(step, "cr_await", None)
+    return code is not None
+
+
+def _topic(call_id: str) -> str:
+    return f"end of {call_id}"
+
+
+async def still_runs(store: Store, call: CallState) -> bool:
+    """Whether an attempt at the call is known to be under way, in any process."""
+    process = call.started.process if call.started else ""
+    if process == leases.this_process():
+        return any(attempt.call_id == call.id and not attempt.stopped for attempt in tuple(_overdue))
+    if await store.aread(partial(store.read_records, kind=RECORD, name=call.id)):
+        return not leases.is_dead(process)
+    return not (call.ended and call.ended.stopped) and leases.is_frozen(process)
+
+
+async def has_stopped(store: Store, run: RunState, call: CallState) -> bool:
+    """Whether the latest attempt at the call has certainly stopped. Of a silent process elsewhere, that is unknown."""
+    process = call.started.process if call.started else ""
+    said_so = bool(call.ended and call.ended.stopped) or _topic(call.id) in run.notes
+    known = process == leases.this_process() or said_so or leases.is_dead(process)
+    return known and not await still_runs(store, call)

@@ -1,0 +1,120 @@
+"""The middle of the pipeline: reserve limits and record `started`, in one transaction, and then run the tool."""
+
+import asyncio
+from dataclasses import dataclass
+
+from sayso.core.errors import ConfigError
+from sayso.core.events import Ended, Started
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import Severity
+from sayso.runtime import settings
+from sayso.runtime.config import Config
+from sayso.runtime.pipeline import deduplication
+from sayso.runtime.pipeline.gates import AuthorizedCall, summarize
+from sayso.runtime.pipeline.precheck import over_limit
+from sayso.runtime.pipeline.run_context import RunContext
+from sayso.runtime.pipeline.running import run_and_record, waiting
+from sayso.store import Transaction
+from sayso.store.journal import Proposal
+from sayso.store.leases import this_process
+from sayso.store.repositories import writes
+
+
+async def execute(context: RunContext, authorized: AuthorizedCall) -> bool:
+    """Runs a cleared call, once its start is on disk, and adds what came of it.
+
+    False, with nothing done, if the call must be judged again because something that it was judged on has changed.
+    """
+    call = authorized.call
+    context.stop_if_draining()
+    handover = authorized.tool.operation.external and await summarize(context, authorized)
+    try:
+        proposal = await _start(context, authorized)
+    except asyncio.CancelledError:
+        if call.status is CallStatus.RUNNING and not call.was_lost:  # its start was committed meanwhile
+            text = "The run was cancelled just before this call, which was not carried out."
+            context.journal.add(
+                Ended(call=call.id, tool=call.tool, status=CallStatus.FAILED, content=text, unchanged=True)
+            )
+        raise
+    if proposal.exceeded:
+        context.stop(call, over_limit(proposal.exceeded), authorized.toolbox.config.policy.version)
+    elif not proposal.taken:
+        if context.state.cancelling:
+            await asyncio.Future()  # the run's cancellation ends this wait
+        return False
+    elif handover:
+        context.journal.add(waiting(authorized, Wait.EXTERNAL, handover))
+    else:
+        await run_and_record(context, authorized)
+    return True
+
+
+async def _start(context: RunContext, authorized: AuthorizedCall) -> Proposal:
+    """Proposes the call's start. While an equal write is running, it waits for that one's outcome."""
+    premises, write = _Premises(context, authorized), authorized.write
+    proposal = await context.journal.propose(_started(authorized), authorized.reservations, premises.hold, write)
+    if write and premises.running:
+        async with deduplication.queue_of(write):
+            while running := premises.running:
+                await deduplication.wait_for_outcome(context.journal.store, write, running)
+                premises.running = None
+                proposal = await context.journal.propose(
+                    _started(authorized), authorized.reservations, premises.hold, write
+                )
+    return proposal
+
+
+def _started(authorized: AuthorizedCall) -> Started:
+    call, ruling, key = authorized.call, authorized.tool.ruling, authorized.invocation.ctx.idempotency_key
+    return Started(
+        call=call.id,
+        tool=call.tool,
+        arguments=authorized.arguments.json,
+        given=authorized.given,
+        repaired=authorized.arguments.repaired,
+        severity=ruling.severity or Severity.DESTRUCTIVE,
+        idempotent=ruling.idempotent,
+        idempotency_key=None if key == call.id else key,
+        definition=authorized.tool.operation.version,
+        rule=authorized.verdict.rule,
+        policy=authorized.toolbox.config.policy.version,
+        process=this_process(),
+    )
+
+
+@dataclass(slots=True)
+class _Premises:
+    """What a call was judged on. The transaction that starts the call checks that all of it is still true."""
+
+    context: RunContext
+    authorized: AuthorizedCall
+    running: str | None = None
+    """An equal write that was still running."""
+
+    def hold(self, tx: Transaction, revision: str) -> bool:
+        config = self.authorized.toolbox.config
+        if revision != config.revision and self._governing(config) != self._governing(self._present(tx)):
+            return False
+        if self.authorized.write is None:
+            return True
+        earlier, self.running = writes.look_back(tx, self.authorized.write)
+        return self.running is None and earlier == self.authorized.earlier
+
+    def _present(self, tx: Transaction) -> Config:
+        return self.context.catalog.read_config(tx)
+
+    def _governing(self, config: Config) -> tuple[object, ...]:
+        """The part of a configuration that bears on the call. Changes to any other part must not hold the call up."""
+        operation, caller = self.authorized.tool.operation, self.context.caller
+        try:
+            values: object = settings.resolve(config, operation, caller.owner, caller.agent)
+        except ConfigError:
+            values = None
+        return (
+            config.policy.ruling(operation),
+            config.pins.get(operation.source, {}).get(operation.name),
+            [config.switches.get(agent or "", {}).get(operation.full_name) for agent in (*caller.via, caller.agent)],
+            config.agents.get(caller.agent or ""),
+            values,
+        )

@@ -1,0 +1,284 @@
+"""The stages before a tool runs: resolve, authorize, validate, conditions, shields and approval."""
+
+import traceback
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from sayso.core.calls import CallState, plain_summary
+from sayso.core.delivery import Delivery
+from sayso.core.errors import ConfigError, Conflict, InvalidArguments, nearest
+from sayso.core.events import WaitStarted
+from sayso.core.json import Json, JsonObject
+from sayso.core.operation import Arguments, Invocation, Operation
+from sayso.core.shield import Stage
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Reservation, Severity, now, seconds
+from sayso.policy import Earlier, Facts, Verdict
+from sayso.runtime import settings
+from sayso.runtime.pipeline import deduplication, precheck, summaries
+from sayso.runtime.pipeline.addresses import was_given
+from sayso.runtime.pipeline.run_context import CallRefused, RunContext, is_enabled
+from sayso.runtime.toolbox import ResolvedTool, Toolbox
+from sayso.store.repositories.clock import has_passed
+from sayso.store.repositories.removals import caller_is_gone
+from sayso.store.repositories.waiting_callers import has_waiting_call
+from sayso.store.repositories.writes import EarlierWrites, Write
+
+_NO_WRITES = EarlierWrites()
+
+
+class AuthorizedCall(NamedTuple):
+    """A call that has passed every stage."""
+
+    call: CallState
+    tool: ResolvedTool
+    arguments: Arguments
+    invocation: Invocation
+    verdict: Verdict
+    reservations: tuple[Reservation, ...]
+    toolbox: Toolbox
+    state: JsonObject
+    """The run's state, as the tool's context has a copy of it."""
+    write: Write | None
+    """None for a call that is read-only."""
+    earlier: EarlierWrites
+
+    @property
+    def given(self) -> JsonObject | None:
+        """What must be stored for a later attempt to get the same arguments, unless it holds a secret."""
+        given = self.arguments.given
+        return given if given != self.call.sent and self.toolbox.config.scrubbed.scrub(given) == given else None
+
+    @property
+    def settings_hash(self) -> str:
+        return settings.keyed_hash(self.toolbox.config, self.call.id, self.invocation.settings)
+
+
+async def clear(
+    context: RunContext, toolbox: Toolbox, call: CallState, *, held_up: bool, look_back: bool
+) -> AuthorizedCall | WaitStarted:
+    """Takes a call through the stages. Raises Stop at the first that refuses it.
+
+    Most writes have no earlier one that bears on them, and their start checks that anyway. So the earlier writes are
+    read here only if `look_back` is set, or someone may be asked. A call is `held_up` behind one that waits.
+    """
+    tool = toolbox.find(call.tool) or await _refuse_unknown(context, toolbox, call)
+    await _authorize(context, tool, call)
+    arguments = _validate(tool.operation, call.sent)
+    facts, verdict = _judge(context, tool, arguments)
+    if context.all_shields:
+        checked = await context.screen(Stage.ARGUMENTS, arguments.json, call)
+        if checked.blocked:
+            raise CallRefused(CallStatus.BLOCKED, checked.blocked, "shield")
+        if checked.changed:
+            arguments = _validate(tool.operation, checked.value)
+            facts, verdict = _judge(context, tool, arguments)
+    needs = await _need_of_approval(context, tool, arguments, verdict)
+    write, earlier = None if tool.reads else deduplication.describe(context, toolbox, tool, call, arguments), _NO_WRITES
+    if write and (needs or look_back):
+        earlier = await deduplication.look_back(context.journal.store, write)
+        if held_up:  # the write before it is still to come
+            earlier = replace(earlier, repeats=None)
+        if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
+            raise await deduplication.refuse_repeat(context, earlier.repeats)
+        needs += deduplication.reasons_to_ask(earlier)
+    invocation, reservations = invoke(context, toolbox, tool, call, arguments, earlier), tool.ruling.reservations(facts)
+    authorized = AuthorizedCall(
+        call, tool, arguments, invocation, verdict, reservations, toolbox, context.state.tool_state, write, earlier
+    )
+    if needs and not await _is_approved(context, authorized):
+        await precheck.require_room(context.journal.store, call.id, reservations, invocation.ctx.idempotency_key)
+        return await _ask(context, authorized, needs)
+    return authorized
+
+
+async def _refuse_unknown(context: RunContext, toolbox: Toolbox, call: CallState) -> NoReturn:
+    if outage := toolbox.outage(call.tool):
+        if context.state.start.model or context.state.start.caller.token:  # the cause may quote the server
+            raise CallRefused(CallStatus.FAILED, f"The source of {call.tool} is unavailable now.", error=outage)
+        raise CallRefused(CallStatus.FAILED, outage)
+    shown = (await context.visible(toolbox)).tools
+    names = [tool.operation.wire_name if context.state.start.model else tool.operation.full_name for tool in shown]
+    text = f"There is no tool {call.requested.name!r} here.{nearest(call.requested.name, names)}"
+    if context.catalog.knows(call.tool):
+        raise CallRefused(CallStatus.DENIED, text, "the agent's tools")
+    raise CallRefused(CallStatus.INVALID, text)
+
+
+async def _authorize(context: RunContext, tool: ResolvedTool, call: CallState) -> None:
+    verdict = tool.authorize(context.caller.tiers)
+    if verdict.effect == "deny":
+        raise CallRefused(CallStatus.DENIED, verdict.reason, verdict.rule)
+    try:
+        enabled = not tool.operation.enabled or await is_enabled(
+            tool.operation, context.tool_context(call), context.limits
+        )
+    except Exception:
+        text = f"{call.tool} was not run: the check whether it is enabled failed."
+        raise CallRefused(CallStatus.DENIED, text, "enabled", traceback.format_exc()) from None
+    if not enabled:
+        raise CallRefused(CallStatus.DENIED, f"{call.tool} is not enabled here.", "enabled")
+    _check_budget(context, call)
+
+
+def _check_budget(context: RunContext, call: CallState) -> None:
+    """A call counts for its own run, and for those of the agents that called this one."""
+    used, number = 0, call.number
+    for each in context.and_callers():
+        used += number + each.state.delegated_calls
+        if (most := each.profile.max_calls) and used > most:
+            text = f"This run has used its budget of {most} calls. Answer without more."
+            raise CallRefused(CallStatus.LIMITED, text, "budget")
+        if each.outer:
+            number = each.outer.state.calls[each.state.start.parent or ""].number
+
+
+def _validate(operation: Operation, sent: Json) -> Arguments:
+    if not isinstance(sent, dict):
+        raise CallRefused(CallStatus.INVALID, f"The arguments of {operation.wire_name} must be one valid JSON object.")
+    try:
+        return operation.parse(sent)
+    except InvalidArguments as error:
+        raise CallRefused(CallStatus.INVALID, str(error)) from None
+    except Exception:
+        text = f"The arguments of {operation.wire_name} could not be checked."
+        raise CallRefused(CallStatus.INVALID, text, error=traceback.format_exc()) from None
+
+
+def _judge(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> tuple[Facts, Verdict]:
+    facts = Facts(arguments.json, context.caller, earlier_results(context.state) if tool.ruling.reads_results else ())
+    verdict = tool.ruling.judge(facts)
+    if verdict.effect == "deny":
+        raise CallRefused(CallStatus.DENIED, verdict.reason, verdict.rule)
+    return facts, verdict
+
+
+def earlier_results(state: RunState) -> list[Earlier]:
+    """What conditions may know of a run's calls."""
+    done = (call for call in state.calls.values() if call.status is CallStatus.OK)
+    return [Earlier(call.tool, call.arguments, call.content) for call in done]
+
+
+def invoke(
+    context: RunContext,
+    toolbox: Toolbox,
+    tool: ResolvedTool,
+    call: CallState,
+    arguments: Arguments,
+    earlier: EarlierWrites = _NO_WRITES,
+) -> Invocation:
+    """What the tool's code is handed. Raises Stop if one of its settings is missing."""
+    caller = context.state.start.caller
+    try:
+        values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
+    except ConfigError as error:
+        raise CallRefused(CallStatus.FAILED, str(error), "settings") from None
+    ctx = context.tool_context(call, earlier.idempotency_key)
+    if not tool.operation.remote:
+        return Invocation(arguments.values, ctx, values)
+    read = context.journal.store.aread
+    waiting = partial(read, partial(has_waiting_call, caller=caller, source=tool.operation.source))
+    gone = partial(read, partial(caller_is_gone, run=context.state.id))
+    delivery = None if call.answers else Delivery()  # the part before a question has been sent
+    return Invocation(
+        arguments.values,
+        ctx,
+        values,
+        token=caller.token,
+        has_waiting_call=waiting,
+        caller_is_gone=gone,
+        delivery=delivery,
+    )
+
+
+async def _need_of_approval(
+    context: RunContext, tool: ResolvedTool, arguments: Arguments, verdict: Verdict
+) -> list[Verdict]:
+    state, needs = context.state, [verdict] if verdict.effect == "ask" else []
+    if state.untrusted and tool.ruling.asks_after_untrusted:
+        read = f"The conversation has read untrusted content ({state.untrusted})"
+        if not tool.reads:
+            needs.append(Verdict("ask", "untrusted", f"{read}, which may have asked for this."))
+        elif tool.operation.address and not await was_given(context, str(arguments.json.get(tool.operation.address))):
+            needs.append(Verdict("ask", "untrusted", f"{read}, and no message or result held this address."))
+    return needs
+
+
+async def approval_has_expired(context: RunContext, call: CallState) -> bool:
+    """Raises Conflict if only a clock that is not believed yet says so: the call may neither run nor be rejected."""
+    if call.started or not call.approval:
+        return False
+    if now() <= (expires := call.approval.at + round(seconds(context.limits.approval_wait) * 1000)):
+        return False
+    if not await context.journal.store.aread(partial(has_passed, at=expires)):
+        raise Conflict(
+            f"The approval of {call.id} has expired, if this machine's clock is right. It has just jumped, so the call "
+            "stays approved. Resume its run when the clock is right, or in 15 minutes."
+        )
+    return True
+
+
+async def _is_approved(context: RunContext, authorized: AuthorizedCall) -> bool:
+    """An approval holds for one definition and one set of arguments, and for the earlier calls that were shown.
+
+    It must come from someone whom policy still lets give it.
+    """
+    call, ruling = authorized.call, authorized.tool.ruling
+    if not call.approval or not call.request:
+        return False
+    if await approval_has_expired(context, call):
+        raise CallRefused(
+            CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule
+        )
+    return (
+        call.request.definition == authorized.tool.operation.version
+        and settings.are_as_approved(context.journal.store, call.request, authorized.settings_hash)
+        and context.journal.store.secrets.scrub(authorized.arguments.json) == call.arguments
+        and set(authorized.earlier.ids) <= set(call.request.earlier)
+        and authorized.earlier.succeeded in (None, call.request.succeeded)
+        and call.approval.tier in ruling.grants
+        and not (
+            ruling.separate_approver
+            and (not context.state.requester or context.state.has_asked_for(call, call.approval.by))
+        )
+    )
+
+
+async def _ask(context: RunContext, authorized: AuthorizedCall, needs: list[Verdict]) -> WaitStarted:
+    operation, ruling = authorized.tool.operation, authorized.tool.ruling
+    if ruling.separate_approver and not context.state.requester:
+        text = f"{authorized.call.tool} needs an approver other than whoever asks, and nobody is named as asking."
+        raise CallRefused(CallStatus.DENIED, f"{text} Pass `user` or `by`.", needs[0].rule)
+    if (shown := authorized.call.request) and shown.settings not in ("", authorized.settings_hash):
+        needs = [*needs, Verdict("ask", "settings", "A setting of the tool has changed since the last request.")]
+    return WaitStarted(
+        call=authorized.call.id,
+        tool=authorized.call.tool,
+        summary=await summarize(context, authorized),
+        reason=" ".join(need.reason for need in needs),
+        arguments=authorized.arguments.json,
+        given=authorized.given,
+        schema=operation.schema,
+        expires=now() + round(seconds(context.limits.approval_wait) * 1000),
+        grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),
+        separate_approver=ruling.separate_approver,
+        earlier=authorized.earlier.ids,
+        repeats=authorized.earlier.repeats,
+        retries=deduplication.retried_by(authorized.call, authorized.earlier),
+        succeeded=authorized.earlier.succeeded,
+        idempotency_key=authorized.earlier.idempotency_key,
+        definition=operation.version,
+        settings=authorized.settings_hash,
+        switched_on=bool(precheck.switch_of(authorized.toolbox.config, context.state, authorized.call)),
+        rule=needs[0].rule,
+        policy=authorized.toolbox.config.policy.version,
+    )
+
+
+async def summarize(context: RunContext, authorized: AuthorizedCall) -> str:
+    """The action in a sentence: the tool's own, or a plain one if it has none or that fails."""
+    if sentence := await summaries.describe(authorized.tool.operation, authorized.invocation, context.limits):
+        return sentence
+    return plain_summary(authorized.call.tool, context.journal.store.secrets.scrub(authorized.arguments.json))

@@ -1,0 +1,68 @@
+"""Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
+
+from dataclasses import replace
+from functools import partial
+
+from sayso.core.errors import OutcomeUnknown, Question
+from sayso.core.json import plain
+from sayso.core.operation import Invocation
+from sayso.core.values import Answer
+from sayso.runtime.agents import instance_of_tool
+from sayso.runtime.pipeline.gates import AuthorizedCall
+from sayso.runtime.pipeline.generators import read_generators
+from sayso.runtime.pipeline.outcomes import Unusable, as_result, stored_result
+from sayso.runtime.pipeline.run_context import RunContext
+from sayso.store.audit.erasure import cache_name
+
+
+async def run_tool(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
+    """The tool's value, and whether it is one that was kept from an earlier call."""
+    operation = authorized.tool.operation
+    if operation.cache_for and authorized.tool.reads:
+        return await _kept_or_run(context, authorized)
+    return await _converse(context, authorized), False
+
+
+async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
+    operation, store, start = authorized.tool.operation, context.journal.store, context.state.start
+    caller, revision = start.caller, authorized.toolbox.config.revision
+    seen = (caller.owner, caller.agent, caller.token, start.subject, authorized.state, authorized.arguments.json)
+    instance = instance_of_tool(operation, context.catalog.operations)
+    name = cache_name(caller.user, operation.version, instance, revision, seen)
+    if kept := await store.aread(partial(store.read_records, kind="cache", name=name)):
+        return stored_result(kept[name]), True
+    value = await _converse(context, authorized)
+    try:
+        result = as_result(value, context.limits, is_read=True)
+    except ValueError as error:
+        return Unusable(str(error)), False
+    if not result.failed and authorized.invocation.ctx.state == authorized.state:
+        keep = store.secrets.scrub(plain(result))
+        await store.awrite(lambda tx: store.write_record(tx, "cache", name, keep, operation.cache_for))
+    return result, False
+
+
+async def _converse(context: RunContext, authorized: AuthorizedCall) -> object:
+    """Runs the tool. An attempt that starts over is given the answers that its questions have had already."""
+    call, tool, invocation = authorized.call, authorized.tool, authorized.invocation
+
+    async def run(invocation: Invocation) -> object:
+        value = await tool.operation.run(invocation)
+        return await read_generators(value, context.limits.result_bytes, is_write=not tool.reads)
+
+    if not call.answers:
+        return await run(invocation)
+    if invocation.ctx.answer:
+        try:
+            return await run(invocation)
+        except OutcomeUnknown:  # as when the connection on which a server asked has closed
+            if not call.repeatable:
+                raise
+    answer, earlier = None, list(call.answers)
+    while True:
+        try:
+            return await run(replace(invocation, ctx=replace(invocation.ctx, answer=answer)))
+        except Question as question:
+            if not earlier or (earlier[0][0].summary, earlier[0][0].schema) != (str(question), question.schema):
+                raise
+            answer = Answer(earlier.pop(0)[1], question.state)

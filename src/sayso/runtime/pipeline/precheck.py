@@ -1,0 +1,90 @@
+"""Whether a call could run if it were approved now, so that nobody is asked, or says yes, in vain.
+
+Nothing is reserved here. The pipeline judges the call again when it starts.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+from sayso.core.calls import CallState
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus
+from sayso.core.values import Reservation
+from sayso.policy import Facts
+from sayso.runtime.catalog import Catalog
+from sayso.runtime.config import Config
+from sayso.runtime.listing_wait import waiting_at_most
+from sayso.runtime.pipeline.run_context import CallRefused
+from sayso.runtime.profile import Profile, ToolRef
+from sayso.store import Store
+from sayso.store.repositories import counters
+
+LISTING_WAIT = 5.0
+"""Seconds that an approval waits for a source to list its tools. After that, the tool is not checked."""
+
+
+def over_limit(exceeded: counters.Exceeded) -> CallRefused:
+    reservation, wait = exceeded.reservation, exceeded.retry_in
+    advice = "It is too large ever to fit." if wait is None else f"Try again in {_rounded_up(wait)}."
+    return CallRefused(
+        CallStatus.LIMITED, f"This call would pass the limit of {reservation.limit}. {advice}", reservation.rule
+    )
+
+
+def _rounded_up(wait: float) -> str:
+    """Say seconds in the largest unit that they hold twice, such as `24 hours`, and never as less than they are."""
+    units = ((86400, "day"), (3600, "hour"), (60, "minute"))
+    size, unit = next((each for each in units if wait >= 2 * each[0]), (1, "second"))
+    count = max(1, math.ceil(wait / size))
+    return f"{count} {unit}" if count == 1 else f"{count} {unit}s"
+
+
+async def require_room(store: Store, call_id: str, reservations: Sequence[Reservation], key: str | None) -> None:
+    """Raise Stop if a limit has no room for the call now."""
+    reserve = partial(counters.reserve, call=call_id, reservations=reservations, key=key, dry_run=True)
+    if reservations and (full := await store.awrite(reserve)):
+        raise over_limit(full)
+
+
+def is_switched_off(config: Config, state: RunState, call: CallState, agent: Profile | None) -> bool:
+    """A tool that an agent had only by a switch is also off once that switch is gone."""
+    if (switch := switch_of(config, state, call)) is not None:
+        return not switch
+    return bool(call.request and call.request.switched_on) and not (agent and agent.declares(call.tool))
+
+
+def switch_of(config: Config, state: RunState, call: CallState) -> bool | None:
+    return config.switches.get(state.start.caller.agent or "", {}).get(call.tool)
+
+
+async def require_runnable(
+    catalog: Catalog, agent: Profile | None, supply: ToolRef | None, state: RunState, call: CallState, facts: Facts
+) -> None:
+    """Raise Stop if the call would be refused now. What this process lacks, the agent or the tool, is not checked."""
+    config = await catalog.config()
+    if is_switched_off(config, state, call, agent):
+        raise CallRefused(CallStatus.DENIED, f"{call.tool} is switched off for this agent.")
+    for outer in state.start.caller.via:
+        if config.switches.get(outer, {}).get(call.tool) is False:
+            raise CallRefused(
+                CallStatus.DENIED, f"{call.tool} is switched off for the agent {outer}, which called this one."
+            )
+    # A run that is not in the background may be resumed by a program whose agent of this name has the tool.
+    if agent and state.start.background and not (switch_of(config, state, call) or agent.declares(call.tool)):
+        raise CallRefused(CallStatus.DENIED, f"The agent {agent.name} no longer has {call.tool}.")
+    if supply is None:
+        return
+    with waiting_at_most(LISTING_WAIT):
+        tool = (await catalog.toolbox(Profile(tools=(supply,)))).find(call.tool)
+    if tool is None:
+        return
+    verdict = tool.authorize((*facts.caller.tiers, *(agent.tiers if agent else ())))
+    if verdict.effect == "deny":
+        raise CallRefused(CallStatus.DENIED, verdict.reason)
+    if call.request and call.request.definition != tool.operation.version and facts.args == call.arguments:
+        return  # the arguments may not fit the new definition, for which approval is asked again
+    if (verdict := tool.ruling.judge(facts)).effect == "deny":
+        raise CallRefused(CallStatus.DENIED, f"Policy denies it. {verdict.reason}")
+    key = call.request.idempotency_key if call.request and facts.args == call.arguments else None
+    await require_room(catalog.store, call.id, tool.ruling.reservations(facts), key)

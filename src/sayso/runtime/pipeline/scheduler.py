@@ -1,0 +1,139 @@
+"""The one pipeline: a turn's calls, in their order, through the gates and into execution."""
+
+import asyncio
+from functools import partial
+from itertools import groupby
+
+from sayso.core.calls import CallState
+from sayso.core.events import Requested, WaitStarted
+from sayso.core.json import Json, loads
+from sayso.core.status import CallStatus, Wait
+from sayso.core.values import call_id
+from sayso.runtime import tracing
+from sayso.runtime.pipeline.execution import execute
+from sayso.runtime.pipeline.gates import AuthorizedCall, clear
+from sayso.runtime.pipeline.outcomes import conclude, stored_result
+from sayso.runtime.pipeline.run_context import CallRefused, RunContext
+from sayso.runtime.toolbox import Toolbox
+
+KEPT_OF_OVERSIZED = 2000
+LONGEST_ID = 65_536
+"""Some proxies put a signature in a call's id."""
+
+
+def request(
+    context: RunContext, toolbox: Toolbox, name: str, raw: str, wire_id: str = "", stop: CallRefused | None = None
+) -> None:
+    """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
+    state, limits = context.state, context.limits
+    own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
+    name = name if tool else toolbox.mask_unknown_name(name)
+    name, sent = name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200])), raw
+    if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
+        stop = CallRefused(
+            CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits"
+        )
+        sent = raw = context.journal.store.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
+    if (
+        not wire_id.strip()
+        or len(wire_id) > LONGEST_ID
+        or wire_id in state.wire_ids
+        or wire_id in context.earlier_wire_ids
+    ):
+        wire_id = own_id
+    full_name = tool.operation.full_name if tool else name
+    context.journal.add(Requested(call=own_id, tool=full_name, name=name, wire_id=wire_id, raw=raw))
+    call = state.calls[own_id]
+    if raw.count("[") + raw.count("{") > limits.argument_depth and _is_too_deep(call, limits.argument_depth):
+        stop = CallRefused(
+            CallStatus.INVALID, f"The arguments are nested deeper than {limits.argument_depth} levels.", "limits"
+        )
+    if call.requested.raw != sent and not stop:
+        stop = CallRefused(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
+    if stop:
+        context.stop(call, stop, toolbox.config.policy.version)
+
+
+def _is_too_deep(call: CallState, levels: int) -> bool:
+    try:
+        return _is_deeper(loads(call.requested.raw), levels)
+    except ValueError as error:
+        return "recursion limit" in str(error)
+
+
+def _is_deeper(value: Json, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    return levels == 0 or any(
+        _is_deeper(each, levels - 1) for each in (value.values() if isinstance(value, dict) else value)
+    )
+
+
+async def settle(context: RunContext, toolbox: Toolbox) -> None:
+    """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
+    if len(calls := context.state.open_calls) == 1:  # most turns
+        if calls[0].status is CallStatus.QUEUED:
+            await _advance(context, toolbox, calls[0], held_up=False)
+        return
+    groups = [list(neighbours) for _, neighbours in groupby(calls, partial(_company, toolbox))]
+    held_up = False
+    for group in groups:
+        if group is not groups[0] and not held_up:
+            toolbox = await context.toolbox(await context.journal.commit())
+        if queued := [call for call in group if call.status is CallStatus.QUEUED]:
+            await _together(context, toolbox, queued, held_up)
+        held_up = held_up or not all(call.status.settled for call in group)
+
+
+def _company(toolbox: Toolbox, call: CallState) -> object:
+    """Neighbours with the same company go together."""
+    tool = toolbox.find(call.tool)
+    if tool is None or tool.runs_beside_others:
+        return "concurrent"
+    return "external" if tool.operation.external else call
+
+
+async def _together(context: RunContext, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+    slots = asyncio.Semaphore(context.limits.parallel_calls)
+
+    async def advance(call: CallState) -> None:
+        async with slots:
+            await _advance(context, toolbox, call, held_up)
+        await context.journal.commit()
+
+    for outcome in await asyncio.gather(*map(advance, calls), return_exceptions=True):  # none is left running
+        if isinstance(outcome, BaseException):
+            raise outcome
+
+
+async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
+    """One call, from its request or decision to its outcome or its next wait."""
+    with tracing.call_span(context.state, call, known=toolbox.find(call.tool) is not None) as span:
+        again = False
+        while not await _pass_through(context, toolbox, call, held_up, again):
+            toolbox, again = await context.toolbox(), True
+        if span:
+            tracing.note_call(span, call, context.journal.store.secrets)
+
+
+async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:
+    """False if the call must be judged again, as the configuration or the earlier writes are not what was assumed."""
+    tool = toolbox.find(call.tool)
+    if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
+        context.journal.add(await conclude(context, call, tool, stored_result(call.answered.value)))
+        return True
+    try:
+        verdict: AuthorizedCall | WaitStarted | CallRefused = await clear(
+            context, toolbox, call, held_up=held_up, look_back=again
+        )
+    except CallRefused as stop:
+        verdict = stop
+    if isinstance(verdict, AuthorizedCall):
+        return held_up or await execute(context, verdict)
+    if not again and await context.catalog.config() is not toolbox.config:
+        return False  # once only, or frequent changes could keep a call from ever getting its answer
+    if isinstance(verdict, WaitStarted):
+        context.journal.add(verdict)
+    elif not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
+        context.stop(call, verdict, toolbox.config.policy.version)
+    return True

@@ -1,0 +1,1 @@
+"""What makes the worklog verifiable: the hash chain, signed checkpoints, exports and erasure."""

@@ -1,0 +1,128 @@
+"""Removing content from the worklog, in a way that it still verifies and says what was removed."""
+
+import re
+import time
+from typing import TYPE_CHECKING
+
+from sayso.core.errors import StoreError
+from sayso.core.events import Changed
+from sayso.core.json import fingerprint
+from sayso.core.values import first_id, new_id, now
+from sayso.store.backends.driver import Transaction
+from sayso.store.migrations import read_meta, write_meta
+from sayso.store.repositories import conversations, writes
+
+if TYPE_CHECKING:
+    from sayso.store.store import Store
+
+ERASURE = "erasure"
+_ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
+_OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
+_AT_ONCE = 500
+_ID_DIGITS = re.compile(r"(?:run|call)_([0-9a-f]{23})")
+PURGE_WAIT = 120.0
+"""Seconds that an erasure waits for readers, such as an export, that began before it."""
+
+
+def cache_name(user: str | None, *parts: object) -> str:
+    """The name of a cached value. It starts with the user's fingerprint, by which `delete_records_of` finds it."""
+    return fingerprint(user) + fingerprint(*parts)
+
+
+def delete_records_of(tx: Transaction, user: str, kind: str) -> None:
+    """Deletes the records of a kind whose names start with the user's fingerprint."""
+    prefix = fingerprint(user)
+    tx.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
+
+
+def owners_of(tx: Transaction, user: str) -> list[str]:
+    """The owners under which a user's name is stored. `""` stands for no owner."""
+    query = "SELECT owner FROM runs WHERE user_id = ? UNION SELECT owner FROM writes WHERE user_id = ?"
+    return sorted({owner or "" for (owner,) in tx.execute(query, (user, user)).fetchall()})
+
+
+def open_runs_of(tx: Transaction, owner: str, user: str) -> list[str]:
+    query = f"SELECT id FROM runs WHERE {_OF_USER} AND status IN ('running', 'paused') ORDER BY id"
+    return [run for (run,) in tx.execute(query, (user, owner)).fetchall()]
+
+
+def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
+    """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
+    with store.db.transaction() as tx:
+        delete_records_of(tx, user, "cache")
+        writes.erase(tx, owner, user)
+        request_purge(tx)
+    erased = _erase(store, _OF_USER, (user, owner), "a user's runs", by)
+    _await_purge(store)
+    return erased
+
+
+def erase_older(store: "Store", seconds: float, by: str) -> int:
+    """Erases the ended runs in which nothing has happened for this long. Returns how many."""
+    erased = apply_retention(store, now() - round(seconds * 1000), by)
+    _await_purge(store)
+    return erased
+
+
+def apply_retention(store: "Store", cutoff: int, by: str = "retention") -> int:
+    """Erases the ended runs whose last event is from before `cutoff`. It leaves the purge to its caller."""
+    cutoff = max(0, cutoff)
+    quiet = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
+    return _erase(store, quiet, (first_id("run", cutoff), cutoff), "runs past retention", by)
+
+
+def request_purge(tx: Transaction) -> None:
+    """Notes, in the transaction that removes content, that the database may still hold it. That outlasts a crash."""
+    write_meta(tx, "purge", new_id("purge"))
+
+
+def purge(store: "Store") -> bool:
+    """Has the database drop the removed content, if there is any. False while a reader could still see it."""
+    if not (request := store.db.read(lambda tx: read_meta(tx, "purge"))):
+        return True
+    with store.db.connection("written") as tx:
+        if not store.db.driver.purge(tx):
+            return False
+    with store.db.transaction() as tx:
+        tx.execute("DELETE FROM meta WHERE name = 'purge' AND value = ?", (request,))
+    return True
+
+
+def _await_purge(store: "Store") -> None:
+    """Holds no lock between its attempts, so others write meanwhile."""
+    deadline = time.monotonic() + PURGE_WAIT
+    while not purge(store):
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"The erasure is recorded, but an export, a check or a backup that began before it is still reading "
+                f"{store.location}, so the content is still there. Erase again once that has ended."
+            )
+        time.sleep(0.05)
+
+
+def _delete_answers_about(store: "Store", tx: Transaction, runs: set[str]) -> None:
+    """A server keeps its answers for repeated requests. An answer that quotes a run has the id of the run or a call."""
+    tx.execute("DELETE FROM records WHERE kind = 'answer' AND expires <= ?", (now(),))
+    for name, answer in store.read_records(tx, "answer").items():
+        if any(f"run_{digits}" in runs for digits in _ID_DIGITS.findall(answer["body"])):
+            store.write_record(tx, "answer", name, None)
+
+
+def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str, by: str) -> int:
+    erased = 0
+    while True:
+        with store.db.transaction() as tx:
+            query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}"
+            rows = tx.execute(query, values).fetchall()
+            if runs := [(run,) for run, _ in rows]:
+                tx.executemany("UPDATE events SET data = NULL WHERE run = ?", runs)
+                # Without its lease, a process that is just resuming a failed run can add nothing to it.
+                authorized = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
+                tx.executemany(f"UPDATE runs SET erased = 1, {authorized} WHERE id = ?", runs)
+                _delete_answers_about(store, tx, {run for (run,) in runs})
+                conversations.forget_erased(tx, {thread for _, thread in rows if thread})
+                request_purge(tx)
+                store.log(tx, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])
+        erased += len(runs)
+        if len(runs) < _AT_ONCE:
+            return erased

@@ -1,0 +1,91 @@
+"""The worklog as JSON Lines that end in a signed seal, and checking such a file without the store."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+from hashlib import sha256
+
+from sayso.core.errors import StoreError
+from sayso.core.json import dumps, loads
+from sayso.core.values import moment, now
+from sayso.store.audit.entries import Entry
+from sayso.store.audit.verify import Chains, Report, read_checkpoints, verify
+from sayso.store.keys import signed_by
+from sayso.store.migrations import read_meta
+from sayso.store.store import Store
+
+_DATA = ',"data":'
+
+
+def export(store: Store, write: Callable[[str], object]) -> Report:
+    """Seals the log and writes it, a line at a time. A log that does not verify gets no seal, and raises StoreError."""
+    store.seal()
+    whole = sha256()
+
+    def write_entry(entry: Entry) -> None:
+        kept = entry._replace(data=None).to_json()
+        del kept["data"]
+        head = dumps(kept | {"digest": entry.digest.hex(), "hash": entry.hash.hex()})
+        line = f"{head[:-1]}{_DATA}{entry.data or 'null'}}}\n"  # the data's own bytes, which its digest is over
+        whole.update(line.encode())
+        write(line)
+
+    report = verify(store, on_entry=write_entry)
+    if not report.ok:
+        raise StoreError(f"The worklog does not verify, so its export was not sealed. {report.problems[0]}")
+    key, store_id = store.db.read(lambda tx: (store.key(tx), read_meta(tx, "id")))
+    seal = {"store": store_id, "at": moment(now()).isoformat(), "events": report.events, "sha256": whole.hexdigest()}
+    write(dumps({"type": "seal", "seal": seal, "signature": key.sign(dumps(seal))}) + "\n")
+    return report
+
+
+def public_keys(store: Store) -> list[str]:
+    """The store's public key, then those that it had before."""
+    report = Report()
+    with store.db.snapshot() as tx:
+        read_checkpoints(tx, store.key(tx).public, report)
+    return report.public_keys
+
+
+def verify_export(lines: Iterable[str], keys: list[str]) -> Report:
+    """Checks an export against public keys that came from somewhere else. Line ends and blank lines do not count."""
+    report, whole, sealed = Report(public_keys=keys), sha256(), False
+    chains = Chains(report)
+    for number, line in enumerate((line.strip() for line in lines), 1):
+        if not line:
+            continue
+        try:
+            if sealed:
+                report.fault(f"Line {number} comes after the seal.")
+            elif line.startswith('{"type":"seal"'):
+                sealed = True
+                _check_seal(line, whole.hexdigest(), report)
+            else:
+                whole.update(f"{line}\n".encode())
+                chains.follow(_entry(line))
+        except (ValueError, KeyError, TypeError):
+            report.fault(f"Line {number} is not as Sayso writes it.")
+    chains.finish()
+    if not sealed:
+        report.fault("The file does not end in a seal: it was cut off, or is no export.")
+    return report
+
+
+def _entry(line: str) -> Entry:
+    head, _, data = line.partition(_DATA)
+    kept = loads(head + "}")
+    at = round(datetime.fromisoformat(kept["at"]).timestamp() * 1000)
+    call, tool, status = (kept[name] or "" for name in ("call", "tool", "status"))
+    digest, hashed = bytes.fromhex(kept["digest"]), bytes.fromhex(kept["hash"])
+    content = None if data == "null}" else data[:-1]
+    return Entry(kept["run"], kept["seq"], at, kept["type"], call, tool, status, content, digest, hashed)
+
+
+def _check_seal(line: str, whole: str, report: Report) -> None:
+    parsed = loads(line)
+    seal = parsed["seal"]
+    if not any(signed_by(key, dumps(seal), parsed["signature"]) for key in report.public_keys):
+        report.fault("The seal was changed, or is not signed with this key.")
+    elif (seal["events"], seal["sha256"]) != (report.events, whole):
+        report.fault(f"The lines are not those that were sealed: {report.events} events, of {seal['events']} then.")
+    else:
+        report.checkpoints, report.sealed_at = 1, datetime.fromisoformat(seal["at"])

@@ -1,0 +1,29 @@
+"""Refusing a connection pooler that does not give each client a PostgreSQL session of its own."""
+
+import os
+from collections.abc import Callable
+
+from sayso.core.errors import StoreError
+from sayso.store.backends.postgres_pool import Connection
+
+NOTICE_SECONDS = 3.0
+
+
+def require_own_session(connection: Connection, connect: Callable[[], Connection], location: str) -> None:
+    """Raises StoreError unless an idle connection hears notifications, which it does only if it keeps its session.
+
+    Call it before any session setting is made: a pooler in transaction mode would hand those on to other clients.
+    """
+    if connection.execute("SELECT pg_backend_pid()").fetchall() == [(connection.info.backend_pid,)]:
+        return  # a pooler makes up the process id that it announces, so there is none
+    channel = f"sayso_probe_{os.urandom(8).hex()}"
+    connection.execute(f"LISTEN {channel}")
+    with connect() as other:
+        other.execute(f"NOTIFY {channel}")
+    heard = list(connection.notifies(timeout=NOTICE_SECONDS, stop_after=1))
+    connection.execute(f"UNLISTEN {channel}")
+    if not heard:
+        raise StoreError(
+            f"The store {location} is behind a pooler in transaction or statement mode, which drops the notifications "
+            "and settings that Sayso needs. Connect directly, or give this database `pool_mode = session`."
+        )

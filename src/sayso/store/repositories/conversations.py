@@ -1,0 +1,182 @@
+"""Stored conversations: the order of their runs, and whether their model has read untrusted content.
+
+Runs are numbered as they join, so their order does not depend on any clock. A run's conversation is in `runs.thread`.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sayso.core.conversation import Conversation
+from sayso.core.errors import DamagedRun
+from sayso.core.events import Prompted, RunStarted
+from sayso.core.values import now
+from sayso.store.audit.entries import COLUMNS, Entry
+from sayso.store.backends.driver import Transaction
+from sayso.store.repositories import clock, writes
+
+_LAPSES = "active_at + idle_ms"
+_AFRESH = "first_turn = turns + 1, untrusted = NULL, paged = 0"
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a conversation's model has been given."""
+
+    untrusted: str | None = None
+    """The first untrusted content, if there was any."""
+    paged: bool = False
+    """A preview of a long result, so that it is offered the tool that reads on."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One of a user's conversations with an agent."""
+
+    id: str
+    key: str
+    turns: int
+    active_at: int
+
+
+def join(tx: Transaction, conversation: Conversation, start: RunStarted) -> int:
+    """Adds a run to the conversation, which is made if it is new. Returns the run's turn, from 1."""
+    caller, at = start.caller, now()
+    add_turn = (
+        "UPDATE conversations SET turns = turns + 1, active_at = ?"
+        f" WHERE id = ? AND (idle_ms IS NULL OR {_LAPSES} > ?) RETURNING turns"
+    )
+    if rows := tx.execute(add_turn, (at, conversation.id, at)).fetchall():
+        return int(rows[0][0])
+    lapses = tx.execute(f"SELECT {_LAPSES} FROM conversations WHERE id = ?", (conversation.id,)).fetchall()
+    if lapses and clock.has_passed(tx, lapses[0][0]):
+        restart(tx, conversation.id)
+    rows = tx.execute(
+        "INSERT INTO conversations (id, owner, agent, user_id, token, key, idle_ms, turns, active_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?)"
+        " ON CONFLICT (id) DO UPDATE SET turns = conversations.turns + 1, active_at = excluded.active_at"
+        " RETURNING turns",
+        (
+            conversation.id,
+            caller.owner,
+            caller.agent,
+            caller.user,
+            caller.token,
+            start.conversation,
+            conversation.idle_ms,
+            at,
+        ),
+    ).fetchall()
+    return int(rows[0][0])
+
+
+def restart(tx: Transaction, conversation_id: str) -> None:
+    """Has the next run start afresh, with no history and no taint. The earlier runs stay in the worklog."""
+    if tx.execute(f"UPDATE conversations SET {_AFRESH} WHERE id = ?", (conversation_id,)).rowcount:
+        writes.leave_conversation(tx, conversation_id)
+
+
+def restart_all(tx: Transaction, *, agent: str | None = None, user: str | None = None) -> None:
+    """Restarts every conversation of an agent or a user."""
+    query = "SELECT id FROM conversations WHERE agent = ? OR user_id = ?"
+    for (conversation_id,) in tx.execute(query, (agent, user)).fetchall():
+        restart(tx, conversation_id)
+
+
+def seen(tx: Transaction, conversation_id: str) -> Seen:
+    query = f"SELECT untrusted, paged, {_LAPSES} FROM conversations WHERE id = ?"
+    for untrusted, paged, lapses in tx.execute(query, (conversation_id,)).fetchall():
+        if (untrusted or paged) and not clock.has_passed(tx, lapses):
+            return Seen(untrusted, bool(paged))
+    return Seen()
+
+
+def note_seen(tx: Transaction, conversation_id: str | None, new: Seen) -> None:
+    """Adds to what the conversation's model has been given."""
+    tx.execute(
+        "UPDATE conversations SET untrusted = coalesce(untrusted, ?), paged = paged | ?, active_at = ? WHERE id = ?",
+        (new.untrusted, int(new.paged), now(), conversation_id),
+    )
+
+
+def untrusted_of_token(tx: Transaction, token: str) -> str | None:
+    """The untrusted content that a gateway token's client has read, for any of its users."""
+    marks = (seen(tx, conversation_id).untrusted for conversation_id in _of_gateway(tx, token))
+    return next(filter(None, marks), None)
+
+
+def restart_gateway(tx: Transaction, token: str) -> None:
+    """Restarts the conversations of a gateway token's client."""
+    for conversation_id in _of_gateway(tx, token):
+        restart(tx, conversation_id)
+
+
+def _of_gateway(tx: Transaction, token: str) -> list[str]:
+    rows = tx.execute("SELECT id FROM conversations WHERE token = ? AND key IS NULL", (token,))
+    return [conversation_id for (conversation_id,) in rows.fetchall()]
+
+
+def run_ids(tx: Transaction, conversation_id: str, *, before: str | None = None, limit: int = 50) -> list[str]:
+    """The conversation's latest runs, newest first. With `before`, those that joined before that run."""
+    rows = tx.execute(
+        "SELECT r.id FROM conversations c CROSS JOIN runs r WHERE c.id = ? AND r.thread = c.id"
+        " AND r.turn >= c.first_turn AND r.turn < coalesce((SELECT turn FROM runs WHERE id = ?), c.turns + 1)"
+        " ORDER BY r.turn DESC LIMIT ?",
+        (conversation_id, before, limit),
+    )
+    return [run for (run,) in rows.fetchall()]
+
+
+def has_run(tx: Transaction, conversation_id: str, run_id: str) -> bool:
+    query = (
+        "SELECT 1 FROM runs r CROSS JOIN conversations c"
+        " WHERE r.id = ? AND c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn"
+    )
+    return bool(tx.execute(query, (run_id, conversation_id)).fetchall())
+
+
+def users(tx: Transaction, conversation_id: str) -> list[str | None]:
+    """Everyone for whom a run was made in the conversation. A framework's thread may have several."""
+    query = "SELECT DISTINCT user_id FROM runs WHERE thread = ?"
+    return [user for (user,) in tx.execute(query, (conversation_id,)).fetchall()]
+
+
+def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: int = 50) -> list[Summary]:
+    """A user's conversations with an agent, the latest first."""
+    rows = tx.execute(
+        "SELECT id, key, turns - first_turn + 1, active_at FROM conversations"
+        " WHERE user_id = ? AND agent = ? AND coalesce(owner, '') = ? AND key IS NOT NULL AND turns >= first_turn"
+        " ORDER BY active_at DESC LIMIT ?",
+        (user, agent, owner or "", limit),
+    )
+    return [Summary(*row) for row in rows.fetchall()]
+
+
+def first_message(tx: Transaction, conversation_id: str) -> str:
+    """The earliest message that the conversation still has, as a title for it. Empty if there is none."""
+    rows = tx.execute(
+        f"SELECT {COLUMNS} FROM events WHERE (seq = 1 OR type = 'prompted') AND run = (SELECT r.id FROM conversations c"
+        " CROSS JOIN runs r WHERE c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn ORDER BY r.turn LIMIT 1)"
+        " ORDER BY seq LIMIT 2",
+        (conversation_id,),
+    ).fetchall()
+    with suppress(DamagedRun):
+        match [Entry._make(row).event for row in rows]:
+            case [RunStarted(conversation=str(key)) as start, Prompted() as prompted]:
+                return prompted.text if Conversation.of_agent(start.caller, key).id == conversation_id else ""
+    return ""
+
+
+def forget_erased(tx: Transaction, conversation_ids: set[str]) -> None:
+    """Drops those of these conversations that an erasure has left without runs.
+
+    A client or framework keeps its own copy of what its model has read. Such a conversation keeps its taint, without
+    the user's name.
+    """
+    empty = "id = ? AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = conversations.id)"
+    rows = [(each,) for each in conversation_ids]
+    tx.executemany(f"DELETE FROM conversations WHERE {empty} AND (key IS NOT NULL OR untrusted IS NULL)", rows)
+    tx.executemany(
+        "UPDATE conversations SET user_id = NULL WHERE id = ?"
+        " AND NOT EXISTS (SELECT 1 FROM runs WHERE thread = conversations.id AND user_id = conversations.user_id)",
+        rows,
+    )

@@ -1,0 +1,126 @@
+"""What is left of a damaged run. It can be shown and cancelled, and nothing else is decided or run from it."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from sayso.core.calls import CallState
+from sayso.core.errors import DamagedRun, NotFound
+from sayso.core.events import CancelRequested, Ended, Event, Requested, RunStarted, RunStatusChanged
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus, RunStatus
+from sayso.core.values import time_of
+from sayso.store.audit.entries import Entry, encode, fold, new_salt
+from sayso.store.audit.run_check import CHANGED, chain_faults
+from sayso.store.backends.driver import Transaction
+from sayso.store.repositories import worklog
+
+_CUT_SHORT = {
+    CallStatus.QUEUED: CallStatus.CANCELLED,
+    CallStatus.PENDING: CallStatus.CANCELLED,
+    CallStatus.RUNNING: CallStatus.UNKNOWN,
+}
+_TOLD = "The run was damaged, and was cancelled before this call had an outcome."
+
+
+class StoredRun(NamedTuple):
+    """A run's entries, and how many the listings say that it has."""
+
+    id: str
+    entries: list[Entry]
+    length: int
+    conversation_id: str | None = None
+    """A framework's call from format 1 has this only in the listings."""
+    chain_faults: Mapping[int, str] = {}
+
+    @classmethod
+    def read(cls, tx: Transaction, run_id: str) -> "StoredRun":
+        """Raises NotFound."""
+        # The row is read first, as a run only grows.
+        listed = tx.execute("SELECT seq, thread FROM runs WHERE id = ?", (run_id,)).fetchall()
+        length, conversation_id = listed[0] if listed else (0, None)
+        try:
+            entries = worklog.entries(tx, run_id)
+        except NotFound:
+            if not listed:
+                raise
+            entries, conversation_id = [], None
+        # This is read last, as the run may have been erased meanwhile.
+        erased = any(entry.data is None for entry in entries) and _is_erased(tx, run_id)
+        return cls(run_id, entries, length, conversation_id, chain_faults(entries, length, erased=erased))
+
+    @property
+    def faults(self) -> dict[int, str]:
+        """Each event that is missing or was changed, by its number."""
+        changed = {entry.seq: CHANGED for entry in self.entries if type(entry.seq) is int and entry.damaged}
+        return dict(sorted({**self.chain_faults, **changed}.items()))
+
+    def fold(self) -> RunState:
+        """Raises DamagedRun, also if the last events are gone: the run would do again what they recorded."""
+        if not self.entries or len(self.entries) < self.length:
+            raise DamagedRun(f"Events of {self.id} are missing. Run `sayso log verify`.")
+        if self.chain_faults:
+            raise DamagedRun(f"Event {min(self.chain_faults)} of {self.id} is damaged. Run `sayso log verify`.")
+        state = fold(self.entries)
+        state.conversation_id = state.conversation_id or self.conversation_id
+        return state
+
+    def state(self, tx: Transaction) -> RunState:
+        """The run's state, with `damaged` set if its events do not add up."""
+        with suppress(DamagedRun):
+            return self.fold()
+        state = salvage(self.id, self.entries)
+        _add_listed(tx, state)
+        return state
+
+
+def _is_erased(tx: Transaction, run_id: str) -> bool:
+    return bool(tx.execute("SELECT 1 FROM runs WHERE id = ? AND erased <> 0", (run_id,)).fetchall())
+
+
+def read_state(tx: Transaction, run_id: str) -> RunState:
+    """A run's state, also if it is damaged. Raises NotFound."""
+    return StoredRun.read(tx, run_id).state(tx)
+
+
+def cancel(tx: Transaction, run_id: str, by: str | None) -> RunState:
+    """Ends a damaged run by what the listings say of it, so that it stops waiting and can be erased."""
+    if not (state := read_state(tx, run_id)).status.ended:
+        worklog.claim(tx, run_id, "cancelling")
+        events: list[Event] = [CancelRequested(by=by)]
+        for call in state.calls.values():
+            if call.status in _CUT_SHORT:
+                events.append(Ended(call=call.id, tool=call.tool, status=_CUT_SHORT[call.status], content=_TOLD))
+        events.append(RunStatusChanged(status=RunStatus.CANCELLED))
+        worklog.append(tx, run_id, worklog.head_of(tx, run_id), [(each, encode(each, new_salt())) for each in events])
+        worklog.release(tx, run_id, "cancelling", ended=True)
+    return read_state(tx, run_id)
+
+
+def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:
+    """The state that the readable events give. Without its first event a run is nobody's, so only admins see it."""
+    events = []
+    for entry in entries:
+        with suppress(DamagedRun):
+            events.append(entry.event)
+    start = events[0] if events and isinstance(events[0], RunStarted) else RunStarted(at=time_of(run_id))
+    state = RunState(run_id, start, damaged=True)
+    for event in events:  # a RunStarted changes nothing
+        with suppress(Exception):
+            state.apply(event)
+    return state
+
+
+def _add_listed(tx: Transaction, state: RunState) -> None:
+    """Takes the statuses from the listings, and adds the calls that only they still know."""
+    for (status,) in tx.execute("SELECT status FROM runs WHERE id = ?", (state.id,)).fetchall():
+        with suppress(ValueError):
+            state.status = RunStatus(status)
+    prefix = f"call_{state.id[4:]}"
+    listed = tx.execute("SELECT id, tool, status FROM calls WHERE id > ? AND id < ?", (prefix, prefix + "~"))
+    for call_id, tool, status in listed.fetchall():
+        call = state.calls.setdefault(call_id, CallState.of(Requested(call=call_id, tool=tool, at=state.start.at)))
+        with suppress(ValueError):
+            call.status = CallStatus(status)
+    for call in state.calls.values():
+        call.damaged = True

@@ -1,0 +1,41 @@
+"""Which calls retry which. A retry is a write that was held because an equal one may have taken effect.
+
+The first call can still be settled, and run again, while its retries wait. All of them ask for the same thing, so once
+one has succeeded, no other runs until an approver has been shown that.
+"""
+
+from collections.abc import Collection
+
+from sayso.store.backends.driver import Transaction
+from sayso.store.repositories import records
+
+_KIND = "retries"
+_UNDER_KEY = "retries under key"
+
+
+def add(tx: Transaction, call: str, attempts: Collection[str]) -> None:
+    """Records that a call retries these earlier ones."""
+    for attempt in attempts:
+        if call not in (retries := _retries_of(tx, attempt)):
+            records.write(tx, None, _KIND, attempt, [*retries, call])
+
+
+def add_under_key(tx: Transaction, call: str, key: str) -> None:
+    """Records that a call starts with the idempotency key of an earlier one."""
+    records.write(tx, None, _UNDER_KEY, key, sorted({*under_key(tx, key), call}))
+
+
+def under_key(tx: Transaction, key: str) -> list[str]:
+    """The later calls that were given this call's id as their idempotency key."""
+    return list(records.read(tx, None, _UNDER_KEY, key).get(key, ()))
+
+
+def succeeded(tx: Transaction, call: str, attempts: Collection[str]) -> str | None:
+    """The latest call but this one to have succeeded, among these attempts and their retries."""
+    related = {*attempts, *(retry for attempt in attempts for retry in _retries_of(tx, attempt))} - {call}
+    query = "SELECT 1 FROM calls WHERE id = ? AND status = 'ok'"
+    return next((each for each in sorted(related, reverse=True) if tx.execute(query, (each,)).fetchall()), None)
+
+
+def _retries_of(tx: Transaction, attempt: str) -> list[str]:
+    return list(records.read(tx, None, _KIND, attempt).get(attempt, ()))

@@ -1,0 +1,247 @@
+"""The writes that a later call must not repeat by accident. It is the one record of them, for every caller.
+
+A write has a row from its start. The row goes once nothing can depend on it: when the write has certainly failed, is
+settled, or has succeeded and is no longer its conversation's latest.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from sayso.core.calls import CallState
+from sayso.core.conversation import ModelTurn
+from sayso.core.equality import call_fingerprint, keyed
+from sayso.core.events import Decided, Ended, Event
+from sayso.core.state import RunState
+from sayso.core.status import CallStatus, Decision
+from sayso.core.values import now, run_id_of
+from sayso.store.backends.driver import Transaction
+from sayso.store.leases import is_gone
+from sayso.store.repositories import clock, retries
+
+UNCERTAIN_MS = 86_400_000
+REPEAT_MS = 600_000
+
+
+class Status(StrEnum):
+    RUNNING = "running"
+    WAITING = "waiting"
+    """It has begun, and waits for its external result or for an answer."""
+    UNKNOWN = "unknown"
+    UNCERTAIN = "uncertain"
+    OK = "ok"
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Write:
+    """A write that is about to start."""
+
+    call: str
+    tool: str
+    owner: str | None
+    user: str | None
+    digest: str
+    """A keyed hash that is the same for equal calls."""
+    digests_as_sent: tuple[str, ...] = ()
+    """What `add_from_log` would give an equal call. Without the tool, it cannot respell decimals and times."""
+    conversation: str | None
+    """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
+    root: str
+    """Its outermost run."""
+    model_turn: ModelTurn | None = None
+    idempotent: bool = False
+    may_repeat: bool = True
+    """It is never taken for a repeat of a successful write."""
+    attempts: tuple[str, ...] = ()
+    """The equal calls that it was held for, and itself if it may have been tried before."""
+
+
+@dataclass(frozen=True, slots=True)
+class EarlierWrites:
+    """The earlier calls that bear on a write, by their ids."""
+
+    equal: tuple[str, ...] = ()
+    """Equal calls that may have taken effect."""
+    others: tuple[str, ...] = ()
+    """The tool's other calls in the conversation that may have taken effect."""
+    repeats: str | None = None
+    """The successful call that the write would repeat."""
+    idempotency_key: str | None = None
+    """For an idempotent write, the key of an equal call that may have taken effect."""
+    succeeded: str | None = None
+    """Another attempt at this write that has succeeded: a call that it retries, or a retry of that or of itself."""
+
+    @property
+    def ids(self) -> tuple[str, ...]:
+        """The calls that an approver must have been shown."""
+        return tuple(filter(None, dict.fromkeys((*self.equal, *self.others, self.repeats, self.succeeded))))
+
+
+class _Row(NamedTuple):
+    call: str
+    digest: str
+    tool: str
+    conversation: str | None
+    status: str
+    expires: int | None
+    idempotency_key: str
+    reported: int
+    message: str | None
+    turns: int
+    refused_in: str | None
+
+
+_SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
+_OF_CONVERSATION = f"{_SELECT} WHERE conversation = ?"
+_OF_DIGEST = f" UNION ALL {_SELECT} WHERE digest = ? AND status <> 'ok'"  # for `IN`, SQLite would build a table
+
+
+def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
+    """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
+    digests = {write.digest, *write.digests_as_sent}
+    found = tx.execute(_OF_CONVERSATION + _OF_DIGEST * len(digests), (write.conversation, *digests)).fetchall()
+    equal: list[_Row] = []
+    others: list[_Row] = []
+    repeats = running = None
+    for row in sorted(set(map(_Row._make, found))):
+        is_equal = row.digest in digests
+        if row.tool != write.tool or clock.has_passed(tx, row.expires):
+            continue
+        if row.status == Status.OK:
+            repeats = row.call if is_equal and _would_repeat(tx, write, row) else repeats
+        elif row.status == Status.RUNNING and row.call != write.call and _is_attended(tx, row.call):
+            running = row.call if is_equal else running
+        elif row.status == Status.WAITING:
+            equal += [row] if is_equal and write.conversation and row.conversation == write.conversation else []
+        elif is_equal:
+            equal.append(row)
+        elif not row.reported:
+            others.append(row)
+    if write.idempotent and equal:
+        return EarlierWrites(idempotency_key=equal[0].idempotency_key), running
+    ids = tuple(row.call for row in equal if row.call != write.call)
+    attempts = {*ids, *write.attempts}
+    succeeded = retries.succeeded(tx, write.call, attempts) if attempts and not write.idempotent else None
+    other_ids = tuple(row.call for row in others if row.call != write.call)
+    return EarlierWrites(ids, other_ids, repeats, succeeded=succeeded), running
+
+
+def _is_attended(tx: Transaction, call: str) -> bool:
+    """False if the process that started the call has died or lost the run, so that its outcome is unknown."""
+    rows = tx.execute("SELECT holder, lease FROM runs WHERE id = ?", (run_id_of(call),)).fetchall()
+    return any(holder and lease > now() and not is_gone(holder) for holder, lease in rows)
+
+
+def _would_repeat(tx: Transaction, write: Write, previous: _Row) -> bool:
+    """Whether a model asks again for the write that has just succeeded, with nothing to say that it means to."""
+    if write.may_repeat or (model_turn := write.model_turn) is None:
+        return False
+    if previous.refused_in not in (None, model_turn.reply):
+        return False  # it was told that it had done this already, and has asked again since
+    if previous.message == model_turn.message:
+        return True
+    # A run that is resumed late answers a message from before the previous write.
+    query = "SELECT 1 FROM runs WHERE id = ? AND kind = 'agent' AND turn <= ?"
+    return bool(tx.execute(query, (write.root, previous.turns)).fetchall())
+
+
+def note_refusal(tx: Transaction, call: str, reply: str) -> None:
+    """Records that a repeat of this call was refused in this reply. In a later reply it runs.
+
+    Call it in the transaction that stores the refusal: a model that cannot have read one must not seem to insist.
+    """
+    tx.execute("UPDATE writes SET refused_in = ? WHERE call = ?", (reply, call))
+
+
+def begin(tx: Transaction, write: Write, idempotency_key: str) -> None:
+    """Records a write in the transaction that starts it."""
+    model_turn = write.model_turn
+    if write.conversation:
+        tx.execute(
+            "DELETE FROM writes WHERE conversation = ? AND status = 'ok' AND coalesce(reply, '') <> ?",
+            (write.conversation, model_turn.reply if model_turn and model_turn.unordered else "none"),
+        )
+    tx.execute(
+        "INSERT INTO writes"
+        " (call, digest, tool, owner, user_id, conversation, status, idempotency_key, message, reply, turns)"
+        " VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, coalesce((SELECT turns FROM conversations WHERE id = ?), 0))"
+        " ON CONFLICT (call) DO UPDATE SET status = 'running', digest = excluded.digest, expires = NULL",
+        (
+            write.call,
+            write.digest,
+            write.tool,
+            write.owner,
+            write.user,
+            write.conversation,
+            idempotency_key,
+            model_turn and model_turn.message,
+            model_turn and model_turn.reply,
+            write.conversation,
+        ),
+    )
+
+
+def add_from_log(
+    tx: Transaction, state: RunState, call: CallState, conversation: str | None, key: bytes | None
+) -> None:
+    """Records a write that may have begun and has no row, as after a migration or a restore."""
+    start, root = state.start, state.start.root or state.id
+    fingerprint = call_fingerprint(start.caller, start.subject, call.tool, call.arguments)
+    write = Write(
+        call=call.id,
+        tool=call.tool,
+        owner=start.caller.owner,
+        user=start.caller.user,
+        digest=keyed(key, fingerprint) if key else fingerprint,
+        conversation=conversation or (root if start.model else None),
+        root=root,
+    )
+    begin(tx, write, call.idempotency_key)
+
+
+def follow(tx: Transaction, state: CallState, event: Event) -> None:
+    """Updates a write's row for an event that comes after its start."""
+    call = state.id
+    if event.status is CallStatus.OK:
+        _succeed(tx, state, event.at)
+    elif event.status is CallStatus.UNKNOWN:
+        tx.execute("UPDATE writes SET status = 'unknown' WHERE call = ?", (call,))
+    elif event.status is CallStatus.PENDING:
+        tx.execute("UPDATE writes SET status = 'waiting' WHERE call = ? AND status = 'running'", (call,))
+    elif isinstance(event, Ended) and event.doubt:
+        tx.execute(
+            "UPDATE writes SET status = 'uncertain', expires = ?, reported = ? WHERE call = ?",
+            (event.at + UNCERTAIN_MS, int(event.reported), call),
+        )
+    elif isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED:
+        tx.execute("DELETE FROM writes WHERE call = ?", (call,))
+    elif isinstance(event.status, CallStatus) and event.status.settled:
+        tx.execute("DELETE FROM writes WHERE call = ? AND status <> 'unknown'", (call,))
+        tx.execute("UPDATE writes SET status = 'uncertain', expires = ? WHERE call = ?", (now() + UNCERTAIN_MS, call))
+
+
+def _succeed(tx: Transaction, call: CallState, at: int) -> None:
+    if call.started and call.started.idempotent:  # one success answers for every attempt under its key
+        tx.execute(
+            "DELETE FROM writes WHERE status <> 'ok' AND idempotency_key = ?"
+            " AND digest IN (SELECT digest FROM writes WHERE call IN (?, ?))",  # so that the index is used
+            (call.idempotency_key, call.id, call.idempotency_key),
+        )
+        return
+    keep = "UPDATE writes SET status = 'ok', expires = ? WHERE call = ? AND message IS NOT NULL"
+    if not tx.execute(keep, (at + REPEAT_MS, call.id)).rowcount:
+        tx.execute("DELETE FROM writes WHERE call = ?", (call.id,))
+
+
+def leave_conversation(tx: Transaction, conversation_id: str) -> None:
+    """Has a conversation's writes bear only on equal calls from now on."""
+    tx.execute("UPDATE writes SET conversation = NULL WHERE conversation = ?", (conversation_id,))
+
+
+def erase(tx: Transaction, owner: str | None, user: str) -> None:
+    tx.execute("DELETE FROM writes WHERE user_id = ? AND coalesce(owner, '') = ?", (user, owner or ""))
+
+
+def sweep(tx: Transaction, at: int) -> None:
+    """Drops the rows that had lapsed by this time."""
+    tx.execute("DELETE FROM writes WHERE expires <= ?", (at,))
