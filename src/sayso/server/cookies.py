@@ -3,8 +3,8 @@
 from starlette.requests import Request
 from starlette.responses import Response
 
+from sayso.server.credentials import COOKIE
 from sayso.server.sessions import SESSION_SECONDS
-from sayso.services.principal import COOKIE
 
 
 def address_of(request: Request) -> str:

@@ -16,7 +16,7 @@ from fastapi import Request, Response
 from sayso.core.errors import Conflict, StoreError
 from sayso.core.json import JsonObject, fingerprint, loads
 from sayso.core.values import now
-from sayso.services.principal import Principal
+from sayso.server.credentials import principal_of
 from sayso.store import Store, Transaction
 
 KEY_SECONDS = 7 * 86400
@@ -78,7 +78,7 @@ async def answer_once(
     request: Request, handler: Callable[[Request], Awaitable[Response]], *, starts_run: bool
 ) -> Response:
     """Answers a request, or repeats the answer that its caller got for this key, method and address."""
-    principal: Principal | None = request.scope.get("sayso.visitor")
+    principal = principal_of(request)
     if principal is None or not (sent_key := request.headers.get("idempotency-key")):
         return await handler(request)
     caller = principal.token.id if principal.token and not principal.user else principal.name

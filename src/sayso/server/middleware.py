@@ -5,18 +5,15 @@ from functools import lru_cache, partial
 from ipaddress import ip_address
 
 from starlette.exceptions import HTTPException
-from starlette.requests import cookie_parser
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sayso.core.errors import Forbidden, SaysoError
 from sayso.server.app_state import AppState
 from sayso.server.config import host_name
+from sayso.server.credentials import Credentials, Headers, bearer_in
 from sayso.server.endpoints import PROTOCOLS, Endpoints
 from sayso.server.refusals import as_json, refusal_for
 from sayso.server.sessions import NotSignedIn, csrf_of
-from sayso.services.principal import COOKIE, Credentials
-
-Headers = dict[bytes, bytes]
 
 NO_TOKEN = "This needs a live token, sent as `Authorization: Bearer TOKEN`. `sayso tokens create` makes one."
 _POLICY = (
@@ -87,7 +84,7 @@ class SecurityMiddleware:
         return receive
 
     async def _endpoint(self, protocol: str, agent: str, headers: Headers) -> ASGIApp:
-        token = await self.app_state.accounts.atoken(_bearer(headers) or "")
+        token = await self.app_state.accounts.atoken(bearer_in(headers) or "")
         if token is None:
             raise NotSignedIn(NO_TOKEN)
         if token.agent != agent:
@@ -96,9 +93,9 @@ class SecurityMiddleware:
         return partial(endpoint.handle, agent=await self.app_state.aagent(agent), token=token)
 
     async def _identify(self, scope: Scope, headers: Headers, required: bool) -> None:
-        cookie = cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, "")
-        credentials = Credentials(_bearer(headers), cookie)
-        principal = scope["sayso.visitor"] = await credentials.principal(self.app_state)
+        credentials = Credentials.from_headers(headers)
+        cookie = credentials.cookie
+        principal = scope["sayso.principal"] = await credentials.principal(self.app_state)
         if required and principal is None:
             raise NotSignedIn("You are signed out. Sign in again." if cookie and not credentials.bearer else NO_TOKEN)
         by_cookie = principal is not None and principal.token is None
@@ -116,12 +113,6 @@ def _is_ours(names: set[str], host: str) -> bool:
         return host_name(host) in names or bool(ip_address(host_name(host)))
     except ValueError:
         return False
-
-
-def _bearer(headers: Headers) -> str | None:
-    """Other schemes are left to a proxy in front."""
-    scheme, _, value = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
-    return value.strip() if scheme.lower() == "bearer" else None
 
 
 async def _receive_again(messages: list[Message], receive: Receive) -> Message:

@@ -8,6 +8,7 @@ from functools import partial
 from sayso.core.json import Json, dumps
 from sayso.core.status import RunStatus
 from sayso.server.app_state import AppState
+from sayso.server.credentials import Credentials
 from sayso.services.principal import Principal
 from sayso.store import Transaction
 from sayso.store.audit.entries import Entry
@@ -31,7 +32,9 @@ async def is_over(app_state: AppState, run_id: str, after: int) -> bool:
     return await app_state.store.aread(partial(_news, run_id=run_id, after=after)) == (True, [])
 
 
-async def follow(app_state: AppState, principal: Principal, run_id: str, after: int) -> AsyncIterator[str]:
+async def follow(
+    app_state: AppState, credentials: Credentials, principal: Principal, run_id: str, after: int
+) -> AsyncIterator[str]:
     """The events past `after`, and live text between them. It ends with the run, or with the visitor's access."""
     chunks: deque[str] = deque()
 
@@ -47,7 +50,7 @@ async def follow(app_state: AppState, principal: Principal, run_id: str, after: 
             while not ended and not app_state.closing:
                 ended, entries = await app_state.store.aread(partial(_news, run_id=run_id, after=after))
                 if entries or chunks or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
-                    if await principal.credentials.principal(app_state) != principal:
+                    if await credentials.principal(app_state) != principal:
                         return
                     text = "".join(chunks.popleft() for _ in range(len(chunks)))
                     yield _frames(principal, entries, text) or ": still here\n\n"

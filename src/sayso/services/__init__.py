@@ -1,1 +1,10 @@
-"""What a principal may see and do. The command line, API, UI, gateway and A2A endpoint all call these."""
+"""What a principal may see and do. The command line, API, UI, gateway and A2A endpoint all call these services.
+
+A service is a module of plain functions, called as `service.verb(project, principal, ...)`. Each function
+
+- checks the principal's rights itself, so that no interface can forget to;
+- raises Sayso's own errors: `Forbidden`, `Conflict`, and `NotFound`, also for what the principal may not know of;
+- returns frozen values, without the parts that the principal may not see.
+
+Functions block, unless they are `async`. Nothing here knows of HTTP or terminals, or imports an extra.
+"""

@@ -1,4 +1,4 @@
-"""Who is behind a request, and what they may see and decide."""
+"""The principal: who is behind a request or a command, and what they may see and decide."""
 
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,14 +11,12 @@ from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Caller, Tier, now
-from sayso.server.app_state import AppState
+from sayso.runtime.admin import system_user
 from sayso.services.accounts import Token, User
-from sayso.store import Store, Transaction
+from sayso.store import Store
 from sayso.store.audit.entries import Entry
 from sayso.store.repositories import removals
 from sayso.store.repositories.writes import UNCERTAIN_MS
-
-COOKIE = "sayso_session"
 
 _SHOWN = {
     "run_started": "conversation",
@@ -40,42 +38,27 @@ _SHOWN = {
 
 
 @dataclass(frozen=True)
-class Credentials:
-    """What a request came with. A bearer token goes before a cookie, even a wrong one."""
-
-    bearer: str | None = field(default=None, repr=False)
-    cookie: str = field(default="", repr=False)
-
-    async def principal(self, app_state: AppState) -> "Principal | None":
-        """Who they stand for now."""
-        if self.bearer is None and not self.cookie:
-            return None
-        return await app_state.store.aread(lambda tx: self._read(app_state, tx))
-
-    def _read(self, app_state: AppState, tx: Transaction) -> "Principal | None":
-        if self.bearer is None:
-            user = app_state.sessions.read_user(tx, self.cookie)
-            return Principal(self, app_state.store, user) if user else None
-        token = app_state.accounts.read_token(tx, self.bearer)
-        if token is None or token.scope != "user":
-            return Principal(self, app_state.store, token=token) if token else None
-        record = app_state.accounts.read_user(tx, name := token.user or "")
-        return Principal(self, app_state.store, User.of(name, record), token) if record else None
-
-
-@dataclass(frozen=True)
 class Principal:
-    """A user, signed in or through a token of their own; or with no `user`, an agent's or the metrics' token.
+    """A user (signed in, or through a token of their own), the person at the command line, or a token with no user.
 
-    Every rule about who sees or decides a run or a call is here. Those that take a run may read the store.
+    The rules about who sees or decides a run or a call are here. Those that take a run may read the store.
     """
 
-    credentials: Credentials
     store: Store = field(repr=False, compare=False)
     user: User | None = None
     token: Token | None = None
+    at_command_line: bool = False
+    """True for the person at the command line. Their `user` is no account, even if an account has the same name."""
     intact_runs: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
     """Runs that were just read and had no removed user or agent. It spares a long listing one query for each."""
+
+    @classmethod
+    def for_command_line(cls, store: Store, name: str | None = None) -> "Principal":
+        """Return the person at the command line, who can open the store and so is an admin.
+
+        The worklog records them as `name`, or else as the system's user.
+        """
+        return cls(store, User(name=name or system_user(), tier=Tier.OPERATOR, admin=True), at_command_line=True)
 
     @property
     def admin(self) -> bool:
@@ -98,6 +81,22 @@ class Principal:
     @property
     def agent_token(self) -> Token | None:
         return self.token if self.token and self.token.scope == "agent" else None
+
+    def require_admin(self) -> None:
+        """Raise Forbidden unless the principal is an admin."""
+        if not self.admin:
+            raise Forbidden("Only an admin may do this.")
+
+    def require_user(self) -> User:
+        """Return the principal's user. Raises Forbidden for an agent's or the metrics' token."""
+        if self.user is None:
+            raise Forbidden("This needs a user. An agent's token only starts and reads its own runs.")
+        return self.user
+
+    def require_user_or_agent(self) -> None:
+        """Raise Forbidden for the metrics' token, which has nothing to do with runs."""
+        if not (self.user or self.agent_token):
+            raise Forbidden("This token only reads the metrics.")
 
     def may_use(self, agent: str) -> bool:
         if self.user:

@@ -12,10 +12,10 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 
-from sayso.core.errors import Forbidden
 from sayso.core.json import Json, loads
 from sayso.server import idempotency
 from sayso.server.app_state import AppState
+from sayso.server.credentials import principal_of
 from sayso.server.sessions import NotSignedIn
 from sayso.services.principal import Principal
 from sayso.store import Transaction
@@ -114,32 +114,29 @@ async def _app_state(request: Request) -> AppState:
     return app_state
 
 
-async def _visitor(request: Request) -> Principal:
-    principal: Principal | None = request.scope.get("sayso.visitor")
+async def _principal(request: Request) -> Principal:
+    principal = principal_of(request)
     if principal is None:
         raise NotSignedIn("Sign in first.")
     return principal
 
 
 CurrentAppState = Annotated[AppState, Depends(_app_state)]
-Anyone = Annotated[Principal, Depends(_visitor)]
+Anyone = Annotated[Principal, Depends(_principal)]
 
 
 async def _client(principal: Anyone) -> Principal:
-    if not (principal.user or principal.agent_token):
-        raise Forbidden("This token only reads the metrics.")
+    principal.require_user_or_agent()
     return principal
 
 
 async def _person(principal: Anyone) -> Principal:
-    if principal.user is None:
-        raise Forbidden("This needs a user. An agent's token only starts and reads its own runs.")
+    principal.require_user()
     return principal
 
 
 async def _admin(principal: Anyone) -> Principal:
-    if not principal.admin:
-        raise Forbidden("Only an admin may do this.")
+    principal.require_admin()
     return principal
 
 

@@ -12,6 +12,7 @@ from sayso.core.values import Tier
 from sayso.server.api.basics import Admin, Anyone, Body, CurrentAppState, Person, Version, api_router
 from sayso.server.app_state import AppState
 from sayso.server.cookies import address_of, set_cookie
+from sayso.server.credentials import credentials_of
 from sayso.server.gateway.taint import reset_mark, untrusted_mark
 from sayso.server.idempotency import never_replay
 from sayso.server.sessions import NotSignedIn
@@ -111,7 +112,7 @@ def change_password(
 @router.delete("/me/session", status_code=204)
 def sign_out(app_state: CurrentAppState, principal: Person, request: Request, response: Response) -> None:
     """Ends the browser's session."""
-    app_state.sessions.sign_out(principal.credentials.cookie)
+    app_state.sessions.sign_out(credentials_of(request).cookie)
     set_cookie(request, response, None)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from typing import Annotated
 
-from fastapi import Depends, Header, Response
+from fastapi import Depends, Header, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import Field
 
@@ -20,6 +20,7 @@ from sayso.core.values import Usage
 from sayso.server import streams
 from sayso.server.api.basics import Body, Client, CurrentAppState, IdempotencyKey, Name, Page, Wanted, api_router, paged
 from sayso.server.app_state import AppState
+from sayso.server.credentials import credentials_of
 from sayso.services.accounts import label
 from sayso.services.principal import Principal
 from sayso.store.audit.entries import COLUMNS, Entry
@@ -214,6 +215,7 @@ async def run_log(app_state: CurrentAppState, principal: Client, run_id: str) ->
 async def follow_run(
     app_state: CurrentAppState,
     principal: Client,
+    request: Request,
     run_id: str,
     last_event_id: Annotated[int, Header(ge=0, lt=2**31)] = 0,
 ) -> Response:
@@ -221,5 +223,5 @@ async def follow_run(
     await asyncio.to_thread(require_readable, app_state, principal, run_id)
     if await streams.is_over(app_state, run_id, last_event_id):
         return Response(status_code=204)
-    events = streams.follow(app_state, principal, run_id, last_event_id)
+    events = streams.follow(app_state, credentials_of(request), principal, run_id, last_event_id)
     return StreamingResponse(events, media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})

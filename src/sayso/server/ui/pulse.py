@@ -4,10 +4,11 @@ from asyncio import to_thread
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 
 from sayso.server.api.basics import CurrentAppState, Person
 from sayso.server.app_state import AppState
+from sayso.server.credentials import credentials_of
 from sayso.server.inbox import Inbox, may_follow
 from sayso.server.sessions import csrf_of
 from sayso.server.ui.cards import seqs_of
@@ -45,10 +46,11 @@ def _stale(app_state: AppState, principal: Principal, shown: list[str]) -> list[
 async def pulse(
     app_state: CurrentAppState,
     principal: Person,
+    request: Request,
     run: Annotated[list[str], Query(max_length=MOST_RUNS)] = [],  # noqa: B006
 ) -> Pulse:
     def read() -> Pulse:
-        csrf = "" if principal.token else csrf_of(principal.credentials.cookie)
+        csrf = "" if principal.token else csrf_of(credentials_of(request).cookie)
         return Pulse(principal.name, csrf, len(Inbox.of(app_state, principal).calls), _stale(app_state, principal, run))
 
     return await to_thread(read)

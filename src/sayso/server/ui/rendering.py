@@ -15,6 +15,7 @@ from sayso.core.values import Severity, Tier, run_id_of
 from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import CurrentAppState, Person, Route
 from sayso.server.app_state import AppState
+from sayso.server.credentials import credentials_of, principal_of
 from sayso.server.inbox import Inbox
 from sayso.server.sessions import csrf_of
 from sayso.server.ui import fields, links, words
@@ -43,7 +44,7 @@ def page_router() -> APIRouter:
 
 def html(request: Request, template: str, status: int = 200, **values: object) -> Response:
     """A template's text as an answer."""
-    principal: Principal | None = request.scope.get("sayso.visitor")
+    principal = principal_of(request)
 
     def link(**changes: object) -> str:
         """This page's address with other parameters."""
@@ -52,7 +53,7 @@ def html(request: Request, template: str, status: int = 200, **values: object) -
 
     frame = {
         "me": principal and principal.user,
-        "csrf": csrf_of(principal.credentials.cookie) if principal and not principal.token else "",
+        "csrf": csrf_of(credentials_of(request).cookie) if principal and not principal.token else "",
         "theme": theme if (theme := request.cookies.get("sayso_theme")) in ("light", "dark") else None,
         "project": request.app.state.app_state.project.folder.name,
         "query": request.query_params,
