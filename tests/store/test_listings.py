@@ -1,5 +1,7 @@
 """Finding calls by a set of statuses, by id, and by part of a tool's name."""
 
+import inspect
+
 import pytest
 
 from sayso import ConfigError, tool
@@ -52,3 +54,10 @@ def test_a_search_finds_an_id_or_its_start(runtime, made):
         assert runtime.calls(search=typed) == [wanted]
         assert [run.id for run in runtime.runs(search=typed)] == [wanted.run_id]
     assert runtime.calls(search=wanted.id[:-1] + "2") == []
+
+
+@pytest.mark.parametrize("method", ["runs", "calls", "aruns", "acalls"])
+def test_the_filters_are_named_parameters(runtime, method):
+    parameters = inspect.signature(getattr(runtime, method)).parameters
+    assert {"owner", "agent", "user", "tool", "status", "since", "until", "before", "limit"} <= parameters.keys()
+    assert {each.kind for each in parameters.values()} == {inspect.Parameter.KEYWORD_ONLY}

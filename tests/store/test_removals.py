@@ -5,7 +5,7 @@ import pytest
 from sayso import Agent
 from sayso.runtime import removal
 from sayso.services.accounts import Accounts, User
-from sayso.store.repositories import removals
+from sayso.store.repositories import listings, removals
 from sayso.testing import ScriptedModel
 
 
@@ -28,7 +28,8 @@ def test_a_run_loses_only_the_party_that_was_removed(runtime, runs):
     assert [(each.agent, each.user) for each in callers] == [(None, "u2"), ("kept", None), ("kept", "u2")]
     assert store.db.read(removals.agents_with_runs) == ["kept"]
     assert store.db.read(lambda sql: [removals.was_removed(sql, "agent", n) for n in ("old", "kept")]) == [True, False]
-    assert [run.id for run in runtime.runs(present_user=True, present_agent=True)] == runs[2:]
+    present = listings.Filter(present_user=True, present_agent=True)
+    assert store.read(lambda tx: listings.runs(tx, present)) == runs[2:]
 
 
 def test_a_crash_just_after_a_users_removal_leaves_nothing_to_run(open_runtime, shop, monkeypatch):

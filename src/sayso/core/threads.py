@@ -114,6 +114,17 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     return twin
 
 
+def threaded(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Returns the async form of a blocking method: it has the same parameters, and runs the method on a thread."""
+
+    @functools.wraps(method)
+    async def on_thread(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, *args, **kwargs)
+
+    on_thread.__name__ = f"a{method.__name__}"
+    return on_thread
+
+
 async def call_any(function: Callable[[], Any], label: str = "") -> Any:
     """Calls a user's function: an async one here, a plain one on a thread. Bind arguments with `functools.partial`.
 
