@@ -8,7 +8,7 @@ import asyncio
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from sayso.core.errors import StoreError
 from sayso.store.audit.witness import Witness
 from sayso.store.backends.driver import Driver, Transaction
+from sayso.store.locks import Lock
 
 T = TypeVar("T")
 TICK = 1.0
@@ -157,7 +158,7 @@ class Database:
             tx.execute("ROLLBACK")
 
     @contextmanager
-    def transaction(self) -> Iterator[Transaction]:
+    def transaction(self, locks: Collection[Lock] | None = None) -> Iterator[Transaction]:
         """A writing transaction of its own, on this thread."""
         with self.connection("written") as tx:
             self._begin(tx)
@@ -173,13 +174,16 @@ class Database:
         tx.execute("COMMIT")
         self.witness.committed()
 
-    def write(self, work: Callable[[Transaction], T]) -> T:
-        """Does the work whole or not at all, and returns once it is on disk. It may be undone and done again."""
+    def write(self, work: Callable[[Transaction], T], locks: Collection[Lock] | None = None) -> T:
+        """Does the work whole or not at all, and returns once it is on disk. It may be undone and done again.
+
+        Without `locks`, no other writer runs beside it. `sayso.store.locks` says when to name some.
+        """
         future: Future[T] = Future()
         self._submit([_Job(work, future)])
         return future.result()
 
-    def awrite(self, work: Callable[[Transaction], T]) -> Written[T]:
+    def awrite(self, work: Callable[[Transaction], T], locks: Collection[Lock] | None = None) -> Written[T]:
         """The same, for an event loop."""
         loop = asyncio.get_running_loop()
         if (jobs := self._gathering.get(loop)) is None:
