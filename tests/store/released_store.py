@@ -18,8 +18,8 @@ from sayso import Agent, Context, OutcomeUnknown, Rule, Runtime, tool
 from sayso.core.threads import block
 from sayso.server.gateway import dispatcher
 from sayso.server.gateway.deduplication import Client
+from sayso.store import migrations
 from sayso.store.keys import Key
-from sayso.store.migrations import MIGRATIONS
 from sayso.testing import ScriptedModel, call
 from tests.integrations.drive import pydantic_ai
 
@@ -121,7 +121,7 @@ def make(location):
 
 
 if __name__ == "__main__":
-    assert len(MIGRATIONS) == 1, "This is not the first release's code."
+    assert len(migrations.MIGRATIONS) == 1, "This is not the first release's code."
     os.environ["SAYSO_KEY"] = KEY.text
     with tempfile.TemporaryDirectory() as folder:
         make(store := Path(folder, "store.db"))

@@ -14,10 +14,10 @@ from pydantic import SecretStr
 from sayso import Agent, Limits, Rule, Runtime, Settings, tool
 from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
-from sayso.store.migrations import MIGRATIONS
+from sayso.store.migrations import FORMATS
 from sayso.testing import ScriptedModel, call
 
-FORMATS = Path(__file__).parent / "formats"
+FIXTURES = Path(__file__).parent / "formats"
 KEY = Key(bytes(range(32)))
 CENTURY = "36500d"
 
@@ -62,10 +62,10 @@ def make(path):
         agent.run("Refund A17", user="u1", conversation="c")
 
 
-@pytest.mark.parametrize("number", range(1, len(MIGRATIONS) + 1))
+@pytest.mark.parametrize("number", range(1, len(FORMATS) + 1))
 def test_a_stored_run_is_finished(number, monkeypatch):
     monkeypatch.setenv("SAYSO_KEY", KEY.text)
-    Path("old.db").write_bytes(gzip.decompress((FORMATS / f"{number}.db.gz").read_bytes()))
+    Path("old.db").write_bytes(gzip.decompress((FIXTURES / f"{number}.db.gz").read_bytes()))
     runtime, agent = open_shop("old.db", call("find_order", order="A18"), "Done")
     with runtime:
         report = verify(runtime.store)
@@ -81,6 +81,6 @@ def test_a_stored_run_is_finished(number, monkeypatch):
 
 if __name__ == "__main__":
     os.environ["SAYSO_KEY"] = KEY.text
-    with tempfile.TemporaryDirectory() as folder, (FORMATS / f"{len(MIGRATIONS)}.db.gz").open("xb") as file:
+    with tempfile.TemporaryDirectory() as folder, (FIXTURES / f"{len(FORMATS)}.db.gz").open("xb") as file:
         make(store := Path(folder, "store.db"))
         file.write(gzip.compress(store.read_bytes(), mtime=0))

@@ -22,7 +22,7 @@ from sayso.store.repositories.countable import HOUR_MS
 from sayso.store.repositories.tool_names import counted_as
 from sayso.testing import call
 from tests.kit import scripted
-from tests.store.test_formats import FORMATS, KEY
+from tests.store.test_formats import FIXTURES, KEY
 
 
 @tool(severity="mutating-recoverable", timeout=0.01)
@@ -141,7 +141,7 @@ def test_filling_counts_what_is_not_sealed_once_and_keeps_the_tokens_of_erased_r
 
 def test_a_store_of_format_1_has_true_totals(monkeypatch):
     monkeypatch.setenv("SAYSO_KEY", KEY.text)
-    Path("old.db").write_bytes(gzip.decompress((FORMATS / "1.db.gz").read_bytes()))
+    Path("old.db").write_bytes(gzip.decompress((FIXTURES / "1.db.gz").read_bytes()))
     with Runtime("old.db") as runtime:
         found = totals(runtime)
         assert found.calls == listed(runtime, 24) and len(found.calls) == 2

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 
 from sayso import Runtime, tool
 from sayso.core.errors import ConfigError, StoreError
-from sayso.store import Store, migrations
+from sayso.store import Store
 from sayso.store.audit.verify import verify
 from sayso.store.backends.locations import driver_for
+from sayso.store.repositories import meta
 from tests.postgres import PASSWORD, free_port
 
 pytestmark = pytest.mark.slow
@@ -123,17 +124,17 @@ def test_without_a_key_nothing_is_created(url, cluster, monkeypatch):
 
 
 def test_a_newer_store_is_refused_untouched(store, url):
-    store.db.write(lambda sql: migrations.write_meta(sql, "format", "999"))
+    store.db.write(lambda sql: meta.write(sql, "format", "999"))
     with pytest.raises(StoreError, match="Upgrade Sayso"):
         Store(driver_for(url)).db.read(lambda sql: None)
-    assert store.db.read(lambda sql: migrations.read_meta(sql, "format")) == "999"
+    assert store.db.read(lambda sql: meta.read(sql, "format")) == "999"
 
 
 def test_stores_that_start_together_migrate_once_and_take_turns(url):
     together = threading.Barrier(6)
 
     def add_one(sql):
-        migrations.write_meta(sql, "count", str(int(migrations.read_meta(sql, "count") or 0) + 1))
+        meta.write(sql, "count", str(int(meta.read(sql, "count") or 0) + 1))
 
     def count(_):
         with closing(Store(driver_for(url))) as store:
@@ -141,7 +142,7 @@ def test_stores_that_start_together_migrate_once_and_take_turns(url):
             for _ in range(20):
                 store.db.write(add_one)
             together.wait()
-            return store.db.read(lambda sql: (migrations.read_meta(sql, "id"), migrations.read_meta(sql, "count")))
+            return store.db.read(lambda sql: (meta.read(sql, "id"), meta.read(sql, "count")))
 
     with ThreadPoolExecutor(6) as threads:
         ((_, total),) = set(threads.map(count, range(6)))
@@ -150,14 +151,14 @@ def test_stores_that_start_together_migrate_once_and_take_turns(url):
 
 def test_a_refused_job_is_undone_though_its_statements_were_held_back(store):
     def refused(sql):
-        migrations.write_meta(sql, "refused", "x")
+        meta.write(sql, "refused", "x")
         raise ConfigError("no")
 
     with pytest.raises(ConfigError):
         store.db.write(refused)
     with pytest.raises(StoreError, match="duplicate key"), store.db.transaction() as sql:
         sql.executemany("INSERT INTO meta VALUES (?, 'x')", [("refused",), ("refused",)])
-    assert store.db.read(lambda sql: migrations.read_meta(sql, "refused")) == ""
+    assert store.db.read(lambda sql: meta.read(sql, "refused")) == ""
 
 
 def test_connections_are_bounded_and_nested_reads_get_one(store):
@@ -175,21 +176,22 @@ def test_connections_are_bounded_and_nested_reads_get_one(store):
 def test_a_frozen_writer_loses_the_lock_and_its_write(store, url):
     program = """
 import os, signal, sys
-from sayso.store import Store, migrations
+from sayso.store import Store
+from sayso.store.repositories import meta
 from sayso.store.backends.locations import driver_for
 with Store(driver_for(sys.argv[1])).db.transaction() as sql:
-    migrations.write_meta(sql, "writer", "frozen")
-    migrations.read_meta(sql, "writer")
+    meta.write(sql, "writer", "frozen")
+    meta.read(sql, "writer")
     os.kill(os.getpid(), signal.SIGSTOP)
 """
     with subprocess.Popen([sys.executable, "-c", program, url], stderr=subprocess.PIPE, text=True) as frozen:
         try:
             os.waitpid(frozen.pid, os.WUNTRACED)
-            store.db.write(lambda sql: migrations.write_meta(sql, "writer", "living"))
+            store.db.write(lambda sql: meta.write(sql, "writer", "living"))
         finally:
             frozen.send_signal(signal.SIGCONT)
         assert "StoreError" in frozen.stderr.read()
-    assert store.db.read(lambda sql: migrations.read_meta(sql, "writer")) == "living"
+    assert store.db.read(lambda sql: meta.read(sql, "writer")) == "living"
 
 
 def test_a_call_keeps_its_outcome_through_a_restart(url, cluster):

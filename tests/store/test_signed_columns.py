@@ -12,7 +12,7 @@ from sayso.store.audit import signed_columns
 from sayso.store.audit.verify import verify
 from sayso.testing import call
 from tests.kit import scripted
-from tests.store.test_formats import FORMATS, KEY
+from tests.store.test_formats import FIXTURES, KEY
 
 
 def execute(runtime, statement, run=None):
@@ -154,7 +154,7 @@ def test_no_guess_at_an_erased_runs_conversation_can_be_tested():
 
 @pytest.mark.parametrize("opened_with_key", [True, False])
 def test_runs_of_format_1_are_covered(monkeypatch, opened_with_key):
-    Path("old.db").write_bytes(gzip.decompress((FORMATS / "1.db.gz").read_bytes()))
+    Path("old.db").write_bytes(gzip.decompress((FIXTURES / "1.db.gz").read_bytes()))
     if opened_with_key:
         monkeypatch.setenv("SAYSO_KEY", KEY.text)
     with Runtime("old.db") as runtime:

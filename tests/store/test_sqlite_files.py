@@ -13,7 +13,7 @@ import pytest
 from sayso import Runtime, StoreError
 from sayso.store.audit.verify import verify
 from sayso.store.backends import sqlite_files, sqlite_locks
-from sayso.store.migrations import read_meta, write_meta
+from sayso.store.repositories import meta
 
 STORE = "data/store.db"
 
@@ -42,7 +42,7 @@ def elsewhere(code):
     start = (
         "from sayso.store import Store; from sayso.store.backends import sqlite\n"
         "from sayso.store.backends.locations import driver_for\n"
-        f"from sayso.store.migrations import write_meta; sqlite.LOCK_WAIT = 0.2; store = Store(driver_for({STORE!r}))\n"
+        f"from sayso.store.repositories import meta; sqlite.LOCK_WAIT = 0.2; store = Store(driver_for({STORE!r}))\n"
     )
     return subprocess.run([sys.executable, "-c", start + code], capture_output=True, text=True).stderr
 
@@ -61,26 +61,26 @@ def test_another_program_leaves_the_live_log_alone(runtime):
 
 def test_a_writer_stays_the_only_one(runtime):
     with runtime.store.db.transaction() as sql:
-        write_meta(sql, "test", "ours")
+        meta.write(sql, "test", "ours")
         read_folder()
-        assert "database is locked" in elsewhere("store.db.write(lambda sql: write_meta(sql, 'test', 'theirs'))")
-    assert runtime.store.db.read(lambda sql: read_meta(sql, "test")) == "ours"
+        assert "database is locked" in elsewhere("store.db.write(lambda sql: meta.write(sql, 'test', 'theirs'))")
+    assert runtime.store.db.read(lambda sql: meta.read(sql, "test")) == "ours"
 
 
 def test_a_reader_keeps_its_moment_while_another_process_fills_the_log(runtime):
-    runtime.store.db.write(lambda sql: write_meta(sql, "test", "old" * 2_000_000))
+    runtime.store.db.write(lambda sql: meta.write(sql, "test", "old" * 2_000_000))
     with runtime.store.db.snapshot() as sql:
-        read_meta(sql, "id")
+        meta.read(sql, "id")
         sql.execute("PRAGMA shrink_memory")
         read_folder()
-        code = "for _ in range(3): store.db.write(lambda sql: write_meta(sql, 'test', 'new' * 2_000_000))"
+        code = "for _ in range(3): store.db.write(lambda sql: meta.write(sql, 'test', 'new' * 2_000_000))"
         assert elsewhere(code) == ""
-        assert set(read_meta(sql, "test")) == set("old")
+        assert set(meta.read(sql, "test")) == set("old")
 
 
 def test_the_log_does_not_grow_without_end(runtime):
     for number in range(20):
-        runtime.store.db.write(lambda sql, n=number: write_meta(sql, "test", str(n % 10) * 1_000_000))
+        runtime.store.db.write(lambda sql, n=number: meta.write(sql, "test", str(n % 10) * 1_000_000))
     assert Path(f"{STORE}-wal").stat().st_size < 2 * sqlite_locks.LOG_BYTES
 
 
@@ -128,7 +128,7 @@ def test_no_tool_runs_once_the_files_are_gone(runtime, shop, lose):
 def test_a_backup_that_is_written_over_the_open_file_is_noticed(runtime, shop):
     with closing(sqlite3.connect(STORE)) as live, closing(sqlite3.connect("backup.db")) as backup:
         live.backup(backup)
-    runtime.store.db.write(lambda sql: write_meta(sql, "test", "x" * 5_000_000))
+    runtime.store.db.write(lambda sql: meta.write(sql, "test", "x" * 5_000_000))
     shutil.copyfile("backup.db", STORE)
     refuses_all(runtime, shop)
 

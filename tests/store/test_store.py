@@ -11,8 +11,8 @@ import pytest
 
 from sayso import ConfigError, NotFound, Runtime, StoreError
 from sayso.store.audit.verify import verify
-from sayso.store.migrations import MIGRATIONS, write_meta
-from sayso.store.repositories import usage_stats
+from sayso.store.migrations import FORMATS
+from sayso.store.repositories import meta, usage_stats
 from sayso.testing import call
 from tests.kit import scripted
 
@@ -26,7 +26,7 @@ def test_processes_that_start_together_make_one_store(open_runtime, location):
 
 
 def test_a_store_from_a_newer_version_is_refused_untouched(runtime, open_runtime):
-    runtime.store.db.write(lambda sql: write_meta(sql, "format", "99"))
+    runtime.store.db.write(lambda sql: meta.write(sql, "format", "99"))
     with pytest.raises(StoreError, match=r"format 99.*Upgrade"):
         open_runtime().call("nothing")
     assert runtime.runs() == []
@@ -34,7 +34,7 @@ def test_a_store_from_a_newer_version_is_refused_untouched(runtime, open_runtime
 
 def test_a_later_migration_keeps_what_is_stored(open_runtime, monkeypatch):
     made = open_runtime().call("nothing")
-    monkeypatch.setattr("sayso.store.migrations.MIGRATIONS", [*MIGRATIONS, "ALTER TABLE runs ADD COLUMN more TEXT"])
+    monkeypatch.setattr("sayso.store.migrations.FORMATS", [*FORMATS, ["ALTER TABLE runs ADD COLUMN more TEXT"]])
     later = open_runtime()
     assert later.get_call(made.id) == made
     assert later.store.db.read(lambda sql: sql.execute("SELECT more FROM runs").fetchall()) == [(None,)]

@@ -14,7 +14,7 @@ from sayso.policy import Policy, Rule
 from sayso.runtime.credentials import SHORTEST_KEY, credentials_in, is_reference
 from sayso.store import Store, Transaction
 from sayso.store.keys import Key
-from sayso.store.migrations import read_meta
+from sayso.store.repositories import meta
 
 STORED = "the store"
 """The `origin` of a rule that the command line or the UI wrote."""
@@ -61,7 +61,7 @@ class Config:
 
 
 def revision_of(tx: Transaction) -> str:
-    return read_meta(tx, "revision")
+    return meta.read(tx, "revision")
 
 
 def load_config(store: Store, rules: Sequence[Rule], tx: Transaction) -> Config:

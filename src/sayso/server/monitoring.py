@@ -14,8 +14,7 @@ from sayso.core.values import now
 from sayso.server.api.basics import Anyone, CurrentAppState
 from sayso.server.app_state import AppState
 from sayso.store import Transaction
-from sayso.store.migrations import read_meta
-from sayso.store.repositories import usage_stats
+from sayso.store.repositories import meta, usage_stats
 from sayso.store.repositories.countable import HOUR_MS, TOKENS
 
 router = APIRouter(include_in_schema=False)
@@ -75,5 +74,5 @@ async def metrics(app_state: CurrentAppState, principal: Anyone) -> Response:
 @router.api_route("/healthz", methods=["GET", "HEAD"])
 async def health(app_state: CurrentAppState) -> dict[str, str]:
     """Open to all. It is 503 while the store cannot be read."""
-    await app_state.store.aread(lambda tx: read_meta(tx, "format"))
+    await app_state.store.aread(lambda tx: meta.read(tx, "format"))
     return {"status": "ok"}

@@ -14,6 +14,7 @@ from sayso.store.audit.verify import Report, verify
 from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.backends.locations import driver_for
 from sayso.store.keys import Key, key_file
+from sayso.store.repositories import meta
 from sayso.store.store import Store
 
 _ROWS_AT_ONCE, _CHARACTERS_AT_ONCE = 500, 1 << 20
@@ -53,8 +54,8 @@ def copy(source: str | Path, target: str) -> Copied:
 
 def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
     """The store's key, and its file unless it comes from SAYSO_KEY."""
-    fingerprint, given = migrations.read_meta(tx, "key"), Key.from_environment()
-    file = key_file(migrations.read_meta(tx, "id"), fingerprint)
+    fingerprint, given = meta.read(tx, "key"), Key.from_environment()
+    file = key_file(meta.read(tx, "id"), fingerprint)
     if given and given.fingerprint != fingerprint and file.exists():
         raise ConfigError(f"The copy keeps the store's key, which is in {file}. SAYSO_KEY holds another: unset it.")
     return store.key(tx), None if given else str(file)
@@ -83,7 +84,7 @@ def _transfer(reading: Transaction, driver: Driver) -> dict[str, int]:
         if any(tx.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchall() for table in counts):
             raise Conflict(f"{driver.location} holds a store already, and was left as it is. Give an empty database.")
         for name, value in reading.execute("SELECT name, value FROM meta"):
-            migrations.write_meta(tx, name, value)
+            meta.write(tx, name, value)
         for table, count in counts.items():
             if sum(_insert(tx, table, rows) for rows in _batches(reading.execute(f"SELECT * FROM {table}"))) != count:
                 raise StoreError(f"Nothing was copied: {driver.location} did not take every row of {table}.")

@@ -16,7 +16,7 @@ from sayso.core.results import Call, Run
 from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.values import new_id, now, require_text, run_id_of
-from sayso.store import leases, migrations, process
+from sayso.store import key_rotation, leases, migrations, process
 from sayso.store.audit import checkpoints, erasure
 from sayso.store.audit.entries import Entry
 from sayso.store.backends.database import Database
@@ -24,7 +24,7 @@ from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.journal import Journal
 from sayso.store.keys import HOW_TO_MAKE, Key, find_key
 from sayso.store.notifier import Notifier
-from sayso.store.repositories import clock, counters, damage, records, worklog, writes
+from sayso.store.repositories import clock, counters, damage, meta, records, worklog, writes
 from sayso.store.repositories.damage import StoredRun
 from sayso.store.repositories.records import ENCRYPTED, Change
 
@@ -61,30 +61,28 @@ class Store:
     def _prepare(self, tx: Transaction) -> None:
         driver = self.db.driver
         driver.begin_reading(tx)
-        current = migrations.format_of(driver, tx) == len(migrations.MIGRATIONS)
+        current = migrations.is_current(driver, tx)
         tx.execute("ROLLBACK")
         driver.prepare(tx)
         if current:
             return
         driver.begin_writing(tx)
-        found = migrations.format_of(driver, tx)
         migrations.migrate(driver, tx)
         counters.note_time(tx)
-        if found == 1:
-            self._sign_listings(tx)
-        if not migrations.read_meta(tx, "id"):
+        if meta.read(tx, "id"):
+            self._seal_upgraded(tx)
+        else:
             store_id, key = os.urandom(8).hex(), Key.from_environment()
             if key is None and not driver.embedded:
                 raise ConfigError(f"A store on PostgreSQL needs SAYSO_KEY, the same in every process. {HOW_TO_MAKE}")
             if key is None:
                 (key := Key()).save(store_id)
-            migrations.write_meta(tx, "id", store_id)
-            migrations.write_meta(tx, "key", key.fingerprint)
+            meta.write(tx, "id", store_id)
+            meta.write(tx, "key", key.fingerprint)
         tx.execute("COMMIT")
 
-    def _sign_listings(self, tx: Transaction) -> None:
-        """Format 1 signed no columns of `runs`, so all runs are sealed again. Without the key, the next seal does."""
-        tx.execute("UPDATE runs SET sealed = 0")
+    def _seal_upgraded(self, tx: Transaction) -> None:
+        """Seals the runs that a migration left unsealed. Without the key, the next checkpoint covers them."""
         with suppress(StoreError, ConfigError):
             key = self.key(tx)
             while checkpoints.checkpoint(tx, key):
@@ -92,9 +90,9 @@ class Store:
 
     def key(self, tx: Transaction) -> Key:
         """The store's present key. Raises StoreError if it is lost or another one is given."""
-        fingerprint = migrations.read_meta(tx, "key")
+        fingerprint = meta.read(tx, "key")
         if self._key is None or self._key.fingerprint != fingerprint:
-            self._key = find_key(migrations.read_meta(tx, "id"), fingerprint, self.location)
+            self._key = find_key(meta.read(tx, "id"), fingerprint, self.location)
             self.secrets.learn(self._key.text)
         return self._key
 
@@ -214,7 +212,7 @@ class Store:
     def log(self, tx: Transaction, changes: Sequence[Changed]) -> None:
         """Puts changes in the worklog, and moves the revision on."""
         self.witness.note_events(records.log(tx, [self.secrets.clean(change) for change in changes]))
-        migrations.write_meta(tx, "revision", new_id("revision"))
+        meta.write(tx, "revision", new_id("revision"))
         self.touch(tx)
 
     def change(self, *changes: Change, by: str) -> None:
@@ -297,11 +295,11 @@ class Store:
             if new == old:
                 raise ConfigError("SAYSO_NEW_KEY is the key that the store has now.")
             if not in_environment:
-                new.save(migrations.read_meta(tx, "id"))
+                new.save(meta.read(tx, "id"))
             self.write_record(tx, "hash key", "writes", self.hash_key(tx).hex())
-            records.encrypt_again(tx, old, new)
+            key_rotation.encrypt_again(tx, old, new)
             self.log(tx, [Changed(what="key", name=new.fingerprint, by=by)])
-            migrations.write_meta(tx, "key", new.fingerprint)
+            meta.write(tx, "key", new.fingerprint)
             checkpoints.checkpoint(tx, new, retired=old.public)
             self.witness.note_checkpoint()
             erasure.request_purge(tx)

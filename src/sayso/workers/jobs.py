@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from sayso.core.errors import extra
 from sayso.store import Store, Transaction
-from sayso.store.migrations import read_meta, write_meta
-from sayso.store.repositories import worklog
+from sayso.store.repositories import meta, worklog
 
 QUEUE = "sayso"
 ADVANCE = "sayso.advance"
@@ -50,13 +49,13 @@ def install(store: Store) -> None:
             tx.execute(SchemaManager.get_schema())
         if not _is_installed(tx):
             tx.execute(_TRIGGER)
-            write_meta(tx, "queue", _VERSION)
+            meta.write(tx, "queue", _VERSION)
 
     store.write(apply)
 
 
 def _is_installed(tx: Transaction) -> bool:
-    return read_meta(tx, "queue") == _VERSION
+    return meta.read(tx, "queue") == _VERSION
 
 
 def without_job(tx: Transaction) -> list[str]:

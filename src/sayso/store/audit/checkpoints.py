@@ -9,8 +9,7 @@ from sayso.core.values import now
 from sayso.store.audit import signed_columns
 from sayso.store.backends.driver import Transaction
 from sayso.store.keys import Key
-from sayso.store.migrations import read_meta
-from sayso.store.repositories import usage_stats
+from sayso.store.repositories import meta, usage_stats
 
 RUNS_AT_ONCE = 2000
 
@@ -39,7 +38,7 @@ def checkpoint(tx: Transaction, key: Key, retired: str | None = None) -> bool:
         return False
     last = tx.execute("SELECT number, body FROM checkpoints ORDER BY number DESC LIMIT 1").fetchall()
     number, previous = (last[0][0] + 1, hash_of(last[0][1])) if last else (1, "")
-    body = dumps(Checkpoint(read_meta(tx, "id"), number, now(), previous, heads, retired))
+    body = dumps(Checkpoint(meta.read(tx, "id"), number, now(), previous, heads, retired))
     tx.execute("INSERT INTO checkpoints VALUES (?, ?, ?)", (number, body, key.sign(body)))
     usage_stats.count(tx, last_run := max(heads))
     tx.execute("UPDATE runs SET sealed = 1, counted = seq WHERE sealed = 0 AND id <= ?", (last_run,))

@@ -9,8 +9,7 @@ from sayso.core.events import Changed
 from sayso.core.json import fingerprint
 from sayso.core.values import first_id, new_id, now
 from sayso.store.backends.driver import Transaction
-from sayso.store.migrations import read_meta, write_meta
-from sayso.store.repositories import conversations, writes
+from sayso.store.repositories import conversations, meta, writes
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -73,12 +72,12 @@ def apply_retention(store: "Store", cutoff: int, by: str = "retention") -> int:
 
 def request_purge(tx: Transaction) -> None:
     """Notes, in the transaction that removes content, that the database may still hold it. That outlasts a crash."""
-    write_meta(tx, "purge", new_id("purge"))
+    meta.write(tx, "purge", new_id("purge"))
 
 
 def purge(store: "Store") -> bool:
     """Has the database drop the removed content, if there is any. False while a reader could still see it."""
-    if not (request := store.db.read(lambda tx: read_meta(tx, "purge"))):
+    if not (request := store.db.read(lambda tx: meta.read(tx, "purge"))):
         return True
     with store.db.connection("written") as tx:
         if not store.db.driver.purge(tx):

@@ -10,7 +10,7 @@ from sayso.core.values import moment, now
 from sayso.store.audit.entries import Entry
 from sayso.store.audit.verify import Chains, Report, read_checkpoints, verify
 from sayso.store.keys import signed_by
-from sayso.store.migrations import read_meta
+from sayso.store.repositories import meta
 from sayso.store.store import Store
 
 _DATA = ',"data":'
@@ -32,7 +32,7 @@ def export(store: Store, write: Callable[[str], object]) -> Report:
     report = verify(store, on_entry=write_entry)
     if not report.ok:
         raise StoreError(f"The worklog does not verify, so its export was not sealed. {report.problems[0]}")
-    key, store_id = store.db.read(lambda tx: (store.key(tx), read_meta(tx, "id")))
+    key, store_id = store.db.read(lambda tx: (store.key(tx), meta.read(tx, "id")))
     seal = {"store": store_id, "at": moment(now()).isoformat(), "events": report.events, "sha256": whole.hexdigest()}
     write(dumps({"type": "seal", "seal": seal, "signature": key.sign(dumps(seal))}) + "\n")
     return report

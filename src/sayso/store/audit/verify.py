@@ -14,7 +14,7 @@ from sayso.store.audit.erasure import ERASURE
 from sayso.store.audit.witness import RESTORE
 from sayso.store.backends.driver import Transaction
 from sayso.store.keys import signed_by
-from sayso.store.migrations import read_meta
+from sayso.store.repositories import meta
 from sayso.store.store import Store
 
 MOST_PROBLEMS = 100
@@ -151,7 +151,7 @@ def read_checkpoints(tx: Transaction, key: str, report: Report) -> dict[str, Sea
     """What was sealed of each run. It goes from the newest checkpoint back, as each vouches for the key before."""
     sealed: dict[str, Sealed] = defaultdict(Sealed)
     report.public_keys.append(key)
-    store_id, later = read_meta(tx, "id"), None
+    store_id, later = meta.read(tx, "id"), None
     for number, body, signature in tx.execute("SELECT * FROM checkpoints ORDER BY number DESC"):
         if not signed_by(report.public_keys[-1], str(body), str(signature)):
             report.fault(f"Checkpoint {number} was changed, or is not signed with this key.")

@@ -14,7 +14,7 @@ from sayso.core.errors import StoreError
 from sayso.core.values import now
 from sayso.store.audit.witness_file import Sighting, WitnessFile, sightings
 from sayso.store.backends.driver import Driver, Rows, Transaction
-from sayso.store.migrations import read_meta, write_meta
+from sayso.store.repositories import meta
 
 RESTORE = "restore"
 """What the change that acknowledges one is called."""
@@ -86,7 +86,7 @@ class Witness:
 
     def open(self, tx: Transaction) -> None:
         """Checks a store that has just been opened, outside any transaction."""
-        self._file, self._settled = WitnessFile(self._driver, read_meta(tx, "id")), set()
+        self._file, self._settled = WitnessFile(self._driver, meta.read(tx, "id")), set()
         if (check := self._check(tx, self._file.all_lines())).loss() and not check.is_recorded:
             self._driver.begin_writing(tx)
             self._record(tx, self._check(tx, self._file.all_lines()))
@@ -110,7 +110,7 @@ class Witness:
 
     def _record(self, tx: Transaction, check: _Check) -> None:
         if (loss := check.loss()) and not check.is_recorded:
-            write_meta(tx, BEHIND, loss)
+            meta.write(tx, BEHIND, loss)
 
     def began(self, tx: Transaction) -> None:
         lines = self._file.lines()
@@ -155,8 +155,8 @@ class Witness:
     def acknowledge(self, tx: Transaction) -> None:
         """Excuses, in a transaction, all that any machine has seen until now."""
         seen = [each.acknowledged for each in sightings(self._file.all_lines())]
-        latest = max([int(read_meta(tx, _ACKNOWLEDGED) or 0), *seen])
-        write_meta(tx, _ACKNOWLEDGED, str(max(now(), latest + 1)))
+        latest = max([int(meta.read(tx, _ACKNOWLEDGED) or 0), *seen])
+        meta.write(tx, _ACKNOWLEDGED, str(max(now(), latest + 1)))
         tx.execute("DELETE FROM meta WHERE name = ?", (BEHIND,))
         self._thread.transaction.check = self._check(tx, ())
 

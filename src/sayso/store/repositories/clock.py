@@ -12,7 +12,7 @@ from sayso.core.json import dumps, loads
 from sayso.core.values import now
 from sayso.store.backends.driver import Transaction
 from sayso.store.leases import this_process
-from sayso.store.migrations import read_meta, write_meta
+from sayso.store.repositories import meta
 
 TOLERANCE_MS = 2 * 60_000
 CONFIRM_MS = 15 * 60_000
@@ -56,12 +56,12 @@ def note(tx: Transaction) -> tuple[Reading, int]:
     Also returns the milliseconds by which the safe time has leapt, if a jump has just come to be believed.
     """
     reading = _judge(last := _last(tx))
-    write_meta(tx, "clock", dumps(list(reading)))
+    meta.write(tx, "clock", dumps(list(reading)))
     return reading, max(0, reading.safe - last.safe - _elapsed(last, reading)) if last and last.jumped_to else 0
 
 
 def _last(tx: Transaction) -> Reading | None:
-    return Reading(*loads(stored)) if (stored := read_meta(tx, "clock")) else None
+    return Reading(*loads(stored)) if (stored := meta.read(tx, "clock")) else None
 
 
 def _elapsed(last: Reading, present: Reading) -> int:

@@ -17,7 +17,7 @@ from sayso.server.gateway import dispatcher
 from sayso.server.gateway.taint import reset_mark, untrusted_mark
 from sayso.store.audit.verify import verify
 from sayso.store.backends.locations import driver_for
-from sayso.store.migrations import MIGRATIONS
+from sayso.store.migrations import format_1, steps
 from sayso.testing import call
 from tests.store.released_store import FILE, KEY, Office
 
@@ -28,8 +28,7 @@ def copy_to_postgres(old, url):
     with closing(driver.connect()) as sql:
         driver.prepare(sql)
         driver.begin_writing(sql)
-        for statement in MIGRATIONS[0].format_map({"clustered": "", **driver.column_types}).split(";"):
-            sql.execute(statement)
+        steps.run(driver, sql, format_1.STEPS)
         for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"):
             for row in old.execute(f"SELECT * FROM {table}"):
                 sql.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
