@@ -1,5 +1,6 @@
 """Sayso installed as users install it, outside the checkout."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -34,12 +35,12 @@ def from_git():
     return f"git+{Path('clone').resolve().as_uri()}"
 
 
-@pytest.mark.parametrize("source", [from_a_wheel, from_git])
-def test_a_new_project_runs_and_is_served(source, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("source", "has_pip"), [(from_a_wheel, True), (from_git, False)])
+def test_a_new_project_runs_and_is_served(source, has_pip, tmp_path, monkeypatch):
     address, sayso = source(), [tmp_path / "env" / "bin" / "sayso"]
     install = [*UV, "pip", "install", "--python", tmp_path / "env", "--constraints", ROOT / "requirements.txt"]
     spawn("venv", "env", "--python", sys.executable, command=UV).ok()
-    spawn(f"sayso @ {address}", command=install).ok()
+    spawn(f"sayso @ {address}", *(["pip"] if has_pip else []), command=install).ok()
     spawn("new", "project", "shop", command=sayso).ok()
     monkeypatch.chdir("shop")
     spawn("new", "tool", "hello", command=sayso).ok()
@@ -49,9 +50,13 @@ def test_a_new_project_runs_and_is_served(source, tmp_path, monkeypatch):
         run = spawn("run", "greeter", "Greet Ada", "--json", command=sayso, env=model.env).ok().json
     assert (run["output"], run["calls"][0]["content"]) == ("Done.", "Hello, Ada!")
     spawn("log", "verify", command=sayso).ok()
-    spawn("serve", command=sayso).refused(2, "sayso[server]")
+    refusal = spawn("serve", command=sayso)
+    refusal.refused(2, "'server' extra", "-m pip install" if has_pip else "uv pip install")
 
-    spawn(f"sayso[server] @ {address}", command=install).ok()
+    pins = str(ROOT / "requirements.txt")
+    path = f"{Path(UV[0]).parent}{os.pathsep}{os.environ['PATH']}"
+    env = {"PATH": path, "PIP_CONSTRAINT": pins, "UV_CONSTRAINT": pins}
+    spawn(refusal.err.rpartition("run: ")[2], command=["sh", "-c"], env=env).ok()
     command = [*sayso, "serve", "--port", "0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as server:
         try:

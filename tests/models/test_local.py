@@ -119,7 +119,7 @@ def test_the_old_demo_model_gives_the_new_name():
 
 async def test_a_missing_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "xllamacpp", None)
-    with pytest.raises(ConfigError, match=r"pip install 'sayso\[local\]'"):
+    with pytest.raises(ConfigError, match=r"'local' extra.*pip install .*xllamacpp"):
         await open_model("local:any.gguf").reply(HI)
 
 

@@ -119,5 +119,5 @@ def test_a_new_plugin_is_built_installed_and_called_in_a_fresh_environment(tmp_p
     spawn("new", "project", ".", command=fresh).ok()
     Path("sayso.toml").write_text('plugins = ["weather"]\n' + Path("sayso.toml").read_text())
     assert spawn("call", "weather.weather", "--args", '{"name": "Ada"}', command=fresh).ok().out == "Hello, Ada!\n"
-    assert "sayso[local]" in spawn("check", command=fresh).ok().out
-    spawn("serve", command=fresh).refused(2, "sayso[server]")
+    assert "xllamacpp" in spawn("check", command=fresh).ok().out
+    spawn("serve", command=fresh).refused(2, "'server' extra")

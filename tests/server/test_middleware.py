@@ -57,13 +57,15 @@ def test_the_protocols_need_that_agents_token(app_state):
     assert "no agent 'gone'" in refused(app_state.acting(agent="gone").post("/mcp/gone"), 404)
 
 
-def test_a_missing_extra_says_what_to_install(app_state, monkeypatch):
+def test_a_missing_extra_says_what_to_install(app_state, monkeypatch, caplog):
     for name in [name for name in sys.modules if name.startswith(("sayso.server.a2a", "a2a."))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "a2a", None)
     client = app_state.acting(agent="support")
     for _ in range(2):
-        assert "pip install 'sayso[a2a]'" in refused(client.post("/a2a/support"), 501)
+        answer = refused(client.post("/a2a/support"), 501)
+        assert "'a2a' extra" in answer and sys.executable not in answer
+    assert "pip install" in caplog.text and "a2a-sdk" in caplog.text
 
 
 def test_answers_carry_a_strict_policy_and_bad_bodies_get_one_sentence(app_state, dana):

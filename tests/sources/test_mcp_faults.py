@@ -196,7 +196,7 @@ async def test_a_missing_program_secret_or_extra(closing, monkeypatch):
         await tools(McpSource("x", command="x", env={"A": {"secret": "token"}}), unset)
     monkeypatch.delitem(sys.modules, "sayso.sources.mcp_link")
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(SourceError, match=r"^[^\n]*pip install 'sayso\[mcp\]'[^\n]*$"):
+    with pytest.raises(SourceError, match=r"^[^\n]*'mcp' extra.*pip install [^\n]*$"):
         await tools(closing(McpSource("x", command="x")))
 
 

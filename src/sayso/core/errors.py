@@ -17,6 +17,10 @@ class ConfigError(SaysoError, ValueError):
     """A tool, rule, agent, file or call is declared wrongly."""
 
 
+class MissingExtra(ConfigError):
+    """An optional extra is not installed. The message ends with the command that installs it."""
+
+
 class NotFound(SaysoError, LookupError):
     """No run, call, tool or agent has that name."""
 
@@ -130,4 +134,6 @@ def extra(name: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise ConfigError(f"This needs Sayso's {name!r} extra: pip install 'sayso[{name}]' ({error})") from None
+        from sayso.core.extras import install_advice  # reading metadata is slow to import, and seldom needed
+
+        raise MissingExtra(f"This needs Sayso's {name!r} extra ({error}). {install_advice(name)}") from None

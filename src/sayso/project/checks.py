@@ -10,6 +10,7 @@ from sayso.agent import Agent
 from sayso.agent.loop import choice_for
 from sayso.agent.options import checked_choice
 from sayso.core.errors import ConfigError, nearest
+from sayso.core.extras import install_advice
 from sayso.core.operation import Operation
 from sayso.core.values import LenientEnum, Severity
 from sayso.models.adapter import Adapter
@@ -169,7 +170,7 @@ async def _unready_model(agent: Agent, toolbox: Toolbox) -> str | None:
     try:
         model = agent.open_model(toolbox.config.reveal)
         if model.name.startswith("local:") and not find_spec("xllamacpp"):
-            return f"{model.name} needs Sayso's 'local' extra: pip install 'sayso[local]'"
+            return f"{model.name} needs Sayso's 'local' extra. {install_advice('local')}"
         if isinstance(model, Adapter) and type(model).connect is Adapter.connect:  # which contacts nobody
             await model.connect()
     except ConfigError as error:

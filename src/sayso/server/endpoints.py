@@ -1,12 +1,13 @@
 """The MCP gateway and the A2A endpoint, each imported and opened by its first request."""
 
 import asyncio
+import logging
 from importlib import import_module
 from typing import Any
 
 from starlette.exceptions import HTTPException
 
-from sayso.core.errors import ConfigError, extra
+from sayso.core.errors import ConfigError, MissingExtra, extra
 from sayso.server.app_state import AppState
 
 PROTOCOLS = ("mcp", "a2a")
@@ -37,6 +38,10 @@ class Endpoints:
                 return import_module("sayso.server.a2a").A2AEndpoint(
                     self._app_state.project, self._app_state.background
                 )
+        except MissingExtra as error:  # the command holds a path on the server, which is not for its clients
+            logging.getLogger("sayso").error("%s", error)
+            text = f"This server lacks Sayso's {protocol!r} extra. Its log has the command that installs it."
+            raise HTTPException(501, text) from None
         except ConfigError as error:
             raise HTTPException(501, str(error)) from None
 
