@@ -5,10 +5,12 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import anyio
 import pytest
+import uvloop
 
 from sayso import Conflict, tool
 from sayso.core.shield import Stage
@@ -25,6 +27,30 @@ def plain(release):
 def through_a_thread(release):
     async def pay():
         return await asyncio.to_thread(release.wait)
+
+    return pay
+
+
+def through_an_executor(release):
+    async def pay():
+        return await asyncio.get_running_loop().run_in_executor(None, release.wait)
+
+    return pay
+
+
+def through_its_own_pool_in_another_task(release):
+    async def send():
+        return await asyncio.get_running_loop().run_in_executor(ThreadPoolExecutor(1), release.wait)
+
+    async def pay():
+        return await asyncio.wait_for(asyncio.gather(send()), 60)
+
+    return pay
+
+
+def through_anyio(release):
+    async def pay():
+        return await anyio.to_thread.run_sync(release.wait)
 
     return pay
 
@@ -46,7 +72,9 @@ def once_it_is_accepted(decide):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-@pytest.mark.parametrize("make", [plain, through_a_thread, deaf])
+@pytest.mark.parametrize(
+    "make", [plain, through_a_thread, through_an_executor, through_its_own_pool_in_another_task, through_anyio, deaf]
+)
 def test_a_write_that_still_runs_cannot_be_said_not_to_have_happened(open_runtime, monkeypatch, make, elsewhere):
     monkeypatch.setattr(attempts, "UNWIND_SECONDS", 0.05)
     release = threading.Event()
@@ -74,6 +102,27 @@ def test_an_async_write_that_stopped_at_its_timeout_can_be_settled_at_once(open_
 
     lost = (runtime := open_runtime(tools=[pay])).call("pay", role="editor")
     assert (lost.status, runtime.resolve(lost.id, happened=False, by="dana").status) == ("unknown", "queued")
+
+
+def test_a_write_that_gives_up_on_its_own_thread_still_runs_also_on_uvloop(open_runtime):
+    release = threading.Event()
+
+    @tool(severity="mutating-recoverable")
+    async def pay() -> None:
+        """Pay."""
+        await asyncio.wait_for(asyncio.to_thread(release.wait), 0.05)
+
+    runtime = open_runtime(tools=[pay])
+
+    async def pay_and_resolve():
+        failed = await runtime.acall("pay", role="editor")
+        try:
+            with pytest.raises(Conflict, match="still running"):
+                await runtime.aresolve(failed.id, happened=False, by="dana")
+        finally:
+            release.set()
+
+    uvloop.run(pay_and_resolve())
 
 
 def test_a_suspended_process_may_still_write(open_runtime, location):

@@ -20,7 +20,7 @@ EQUAL, OTHER = EarlierWrites(equal=(FIRST,)), EarlierWrites(others=(FIRST,))
 
 
 def write(call=SECOND, **changes):
-    fields = {"tool": "local.pay", "owner": None, "user": "u1", "digests_as_sent": (), "digest": "same", "root": RUN}
+    fields = {"tool": "local.pay", "owner": None, "user": "u1", "digest": "same", "root": RUN}
     fields |= {"conversation": "c", "model_turn": ModelTurn("message", call), "idempotent": False, "may_repeat": False}
     return Write(call=call, **fields | changes)
 

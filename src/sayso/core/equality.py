@@ -18,6 +18,11 @@ def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) 
     return blake2b(encoded(call), digest_size=16).hexdigest()
 
 
+def placeholder_digest(caller: Caller, tool: str) -> str:
+    """The same for all of one person's calls to a tool. It says nothing of their arguments, so it needs no key."""
+    return call_fingerprint(caller, None, tool, None)
+
+
 def keyed(key: bytes, call_fingerprint: str) -> str:
     """A call's fingerprint as it is stored. Without the key, no guess at its arguments can be tested on it."""
     return blake2b(call_fingerprint.encode(), key=key, digest_size=16).hexdigest()

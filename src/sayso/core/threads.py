@@ -135,19 +135,21 @@ async def call_any(function: Callable[[], Any], label: str = "") -> Any:
     future: Future[Any] = Future()
     if (threads := started_threads.get()) is not None:
         threads.append(future)
-
-    def work() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(function())
-            except StopIteration as error:  # a future cannot carry it
-                future.set_exception(RuntimeError(repr(error)))
-            except BaseException as error:
-                future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), name=f"sayso {label}", daemon=True).start()
+    run = contextvars.copy_context().run
+    threading.Thread(target=run, args=(run_into, future, function), name=f"sayso {label}", daemon=True).start()
     result = await asyncio.wrap_future(future)
     return await result if inspect.isawaitable(result) else result
+
+
+def run_into(future: Future[Any], function: Callable[[], Any]) -> None:
+    """Calls the function and gives the future its result or error, unless the future was cancelled first."""
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(function())
+        except StopIteration as error:  # an asyncio future cannot carry it
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)
 
 
 async def wait_despite_cancellation(

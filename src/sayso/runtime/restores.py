@@ -68,7 +68,7 @@ async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
 
     def add_writes(tx: Transaction) -> None:
         for call in authorized:
-            writes.add_from_log(tx, state, call, state.conversation_id, store.hash_key(tx))
+            writes.add_from_log(tx, state, call, state.conversation_id)
 
     try:
         if authorized:

@@ -93,9 +93,11 @@ def test_limits_keep_their_counts_and_owners_are_apart(office):
     assert [paying(office, "globex", "uncertain", "c", cents).status for cents in (40, 60)] == ["ok", "ok"]
 
 
-def test_a_decimal_still_equals_itself(office):
-    again = office.chat("acme", "tipper", "another", call("tip", amount="2.50")).calls[0]
+@pytest.mark.parametrize("amount", ["2.50", "2.5", 2.5])
+def test_a_decimal_equals_itself_in_any_spelling(office, amount):
+    again = office.chat("acme", "tipper", "another", call("tip", amount=amount)).calls[0]
     assert (again.status, again.earlier_attempt) == ("pending", first_call(office, "tipper", "acme").id)
+    assert office.chat("acme", "tipper", "a third", call("tip", amount="2.51")).calls[0].status == "ok"
 
 
 def test_an_idempotent_write_keeps_its_key(office):

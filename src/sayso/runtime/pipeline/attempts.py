@@ -1,13 +1,14 @@
-"""One attempt at a write. Cancelling its run does not stop it, and if it outlives its timeout, that is known.
+"""One attempt at a write. Cancelling the run does not stop an attempt, and one that outlives its timeout is tracked.
 
-Until an attempt has stopped, "it did not happen" could still become untrue. So while one runs on, its process keeps a
-short-lived record in the store, which every other process sees.
+Until an attempt has stopped, "it did not happen" could still become untrue. So the process that runs an overdue
+attempt keeps a short-lived record in the store, which every other process sees.
 """
 
 import asyncio
 import logging
-from collections.abc import Coroutine
-from concurrent.futures import Future
+import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, Future
 from contextvars import copy_context
 from functools import partial
 from typing import Any
@@ -16,7 +17,7 @@ from sayso.core.calls import CallState
 from sayso.core.errors import SaysoError
 from sayso.core.events import Noted
 from sayso.core.state import RunState
-from sayso.core.threads import home_loop, started_threads, wait_despite_cancellation, writes_under_way
+from sayso.core.threads import home_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
 from sayso.core.values import run_id_of
 from sayso.store import Store, leases
 
@@ -27,15 +28,18 @@ LOOK_EVERY = 0.25
 LOOKS_PER_RENEWAL = 12
 
 _overdue: set["Attempt"] = set()
+_tracked_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 _log = logging.getLogger("sayso")
 
 
 class Attempt:
-    """A write's code, in a task of its own, with the threads that Sayso started for it."""
+    """A write's code, in a task of its own, with the threads that were started for it."""
 
     def __init__(self, call_id: str, work: Coroutine[Any, Any, Any], group: object = None) -> None:
         self.call_id, self.process = call_id, leases.this_process()
         self._threads: list[Future[Any]] = []
+        self._threads_at_timeout: list[Future[Any]] = []
+        _track_executor_work(asyncio.get_running_loop())
         context = copy_context()
         context.run(started_threads.set, self._threads)
         self.task = asyncio.create_task(_without_exit(work), context=context)
@@ -50,7 +54,8 @@ class Attempt:
         self.timed_out = not self.task.done()
         if self.timed_out:
             self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
-            if cancel_at_timeout and not _awaits_a_thread(self.task):
+            self._threads_at_timeout = [thread for thread in self._threads if not thread.done()]
+            if cancel_at_timeout and not _awaits_an_anyio_thread(self.task):
                 self.task.cancel()
                 self.cancellation = await wait_despite_cancellation(self.task, UNWIND_SECONDS) or self.cancellation
 
@@ -62,11 +67,11 @@ class Attempt:
     @property
     def returned(self) -> bool:
         """Whether the tool's code came to its end without an error."""
-        parts = self._threads if self._threads and self.task.cancelled() else [self.task]
+        parts = self._threads_at_timeout if self._threads_at_timeout and self.task.cancelled() else [self.task]
         return all(part.done() and not part.cancelled() and part.exception() is None for part in parts)
 
     async def watch(self, store: Store) -> None:
-        """Lets every process know that the attempt runs on, until it stops."""
+        """Records in the store that the attempt is still running, until it stops."""
         _overdue.add(self)
         try:
             await self._renew(store)
@@ -107,10 +112,34 @@ async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
         raise RuntimeError("The tool tried to exit.") from error
 
 
-def _awaits_a_thread(task: asyncio.Task[object]) -> bool:
-    """To cancel `asyncio.to_thread` does not stop its thread. It only loses sight of it."""
+def _track_executor_work(loop: asyncio.AbstractEventLoop) -> None:
+    """Wraps the loop's `run_in_executor`, once, so that an attempt knows of the work that its tool hands to a thread.
+
+    Cancelling a task does not stop such work, and asyncio has no other way to learn when it ends. `asyncio.to_thread`
+    goes through this method too. Outside an attempt, the wrapper changes nothing.
+    """
+    if loop in _tracked_loops:
+        return
+    _tracked_loops.add(loop)
+    untracked = loop.run_in_executor
+
+    def run_in_executor(executor: Executor | None, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
+        if (threads := started_threads.get()) is None:
+            return untracked(executor, func, *args)
+        if executor:
+            future = executor.submit(func, *args)
+        else:  # the default executor is private to the loop, so the work reports to a future of its own
+            untracked(None, run_into, future := Future(), partial(func, *args))
+        threads.append(future)
+        return asyncio.wrap_future(future, loop=loop)
+
+    loop.run_in_executor = run_in_executor  # type: ignore[method-assign, assignment]
+
+
+def _awaits_an_anyio_thread(task: asyncio.Task[object]) -> bool:
+    """AnyIO, and so Starlette, has threads of its own. Only a task that is not cancelled learns when one ends."""
     step: object = task.get_coro()
-    while (code := getattr(step, "cr_code", None)) and code is not asyncio.to_thread.__code__:
+    while (code := getattr(step, "cr_code", None)) and code.co_name != "run_sync_in_worker_thread":
         step = getattr(step, "cr_await", None)
     return code is not None
 
@@ -130,7 +159,7 @@ async def still_runs(store: Store, call: CallState) -> bool:
 
 
 async def has_stopped(store: Store, run: RunState, call: CallState) -> bool:
-    """Whether the latest attempt at the call has certainly stopped. Of a silent process elsewhere, that is unknown."""
+    """True if the call's latest attempt has certainly stopped. False for a silent process on another host."""
     process = call.started.process if call.started else ""
     said_so = bool(call.ended and call.ended.stopped) or _topic(call.id) in run.notes
     known = process == leases.this_process() or said_so or leases.is_dead(process)

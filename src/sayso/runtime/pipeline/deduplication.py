@@ -1,6 +1,6 @@
 """Keeping a write from being repeated by accident: which calls are equal, and what an earlier one means for the next.
 
-Every caller's writes pass through here. `store.writes` keeps the record.
+Every caller's writes pass through here. `store.repositories.writes` keeps the record.
 """
 
 import asyncio
@@ -12,10 +12,12 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from functools import partial
 
 from sayso.core.calls import CallState
-from sayso.core.equality import call_fingerprint, keyed
+from sayso.core.equality import call_fingerprint, keyed, placeholder_digest
 from sayso.core.errors import InvalidArguments
+from sayso.core.events import RunStarted
 from sayso.core.json import Json, as_text
-from sayso.core.operation import Arguments
+from sayso.core.operation import Arguments, Operation
+from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import run_id_of
 from sayso.policy import Verdict
@@ -32,24 +34,16 @@ _queues: weakref.WeakValueDictionary[tuple[object, str], asyncio.Lock] = weakref
 
 
 def describe(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, call: CallState, arguments: Arguments) -> Write:
-    """A call that is not read-only, as the record of writes knows it."""
+    """Returns what the store must know of a call that is not read-only."""
     state, start, ruling = context.state, context.state.start, tool.ruling
-    root, values = start.root or state.id, _by_value(arguments.json, arguments.values)
-    if arguments.given != call.first_sent:
-        with suppress(InvalidArguments):
-            one, other = (tool.operation.parse(call.first_sent).json for _ in range(2))
-            values = _without_generated(values, one, other)
-    fingerprint = as_sent = call_fingerprint(start.caller, start.subject, call.tool, values)
-    if values != arguments.json:
-        as_sent = call_fingerprint(start.caller, start.subject, call.tool, arguments.json)
-    key = toolbox.config.hash_key
+    root = start.root or state.id
     return Write(
         call=call.id,
         tool=call.tool,
         owner=start.caller.owner,
         user=start.caller.user,
-        digest=keyed(key, fingerprint),
-        digests_as_sent=(keyed(key, as_sent), as_sent),
+        digest=_digest(toolbox, tool.operation, start, call, arguments),
+        placeholder=placeholder_digest(start.caller, call.tool),
         conversation=state.conversation_id or (root if start.model else None),
         root=root,
         model_turn=state.model_turn,
@@ -59,24 +53,41 @@ def describe(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, call: Ca
     )
 
 
+def _digest(toolbox: Toolbox, operation: Operation, start: RunStarted, call: CallState, arguments: Arguments) -> str:
+    """A keyed hash that is the same for equal calls."""
+    values = _by_value(arguments.json, arguments.values)
+    if arguments.given != call.first_sent:
+        values = _without_generated_defaults(operation, call, values)
+    return keyed(toolbox.config.hash_key, call_fingerprint(start.caller, start.subject, call.tool, values))
+
+
+def _without_generated_defaults(operation: Operation, call: CallState, values: Json) -> Json:
+    """Blanks the values that differ each time the call is parsed, such as a default that is a fresh id."""
+    try:
+        one, other = (operation.parse(call.first_sent).json for _ in range(2))
+    except InvalidArguments:
+        return values
+    return _blank_differences(values, one, other)
+
+
 def retried_by(call: CallState, earlier: EarlierWrites | None = None) -> tuple[str, ...]:
-    """The equal calls that a call was held for. It stays their retry after they are settled."""
+    """Returns the ids of the equal calls that this call retries. They stay listed after they are settled."""
     return tuple(sorted({*(call.request.retries if call.request else ()), *(earlier.equal if earlier else ())}))
 
 
-def _without_generated(values: Json, one: Json, other: Json) -> Json:
-    """Leaves out what differs between two readings of one request, such as a default that is a fresh id."""
+def _blank_differences(values: Json, one: Json, other: Json) -> Json:
+    """Returns `values` with None at each place where `one` and `other` differ."""
     if one == other:
         return values
     if isinstance(values, dict) and isinstance(one, dict) and isinstance(other, dict):
-        return {name: _without_generated(item, one.get(name), other.get(name)) for name, item in values.items()}
+        return {name: _blank_differences(item, one.get(name), other.get(name)) for name, item in values.items()}
     if isinstance(values, list) and isinstance(one, list) and isinstance(other, list) and len(values) == len(one):
-        return list(map(_without_generated, values, one, other))
+        return list(map(_blank_differences, values, one, other))
     return None
 
 
 def _by_value(json: Json, value: object) -> Json:
-    """Gives one spelling to decimals and times, which keep their sender's in JSON."""
+    """Returns the JSON with one spelling for each decimal and time, so that 2.5 equals 2.50."""
     if json is value:
         return json
     if isinstance(value, Decimal):
@@ -91,12 +102,35 @@ def _by_value(json: Json, value: object) -> Json:
     return json
 
 
-async def look_back(store: Store, write: Write) -> EarlierWrites:
-    return (await store.aread(partial(writes.look_back, write=write)))[0]
+async def look_back(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, write: Write) -> EarlierWrites:
+    """Returns the earlier calls that bear on a write."""
+    store = context.journal.store
+    earlier, _ = await store.aread(partial(writes.look_back, write=write))
+    for call_id in earlier.unhashed:
+        state = await asyncio.to_thread(store.state, run_id_of(call_id))
+        if digest := _digest_from_log(toolbox, tool.operation, state, call_id):
+            await store.awrite(partial(writes.set_digest, call=call_id, digest=digest))
+    if earlier.unhashed:
+        earlier, _ = await store.aread(partial(writes.look_back, write=write))
+    return earlier
+
+
+def _digest_from_log(toolbox: Toolbox, operation: Operation, state: RunState, call_id: str) -> str | None:
+    """Returns the digest of a recorded call, or None if its arguments are gone or the tool no longer reads them so."""
+    if state.erased or state.damaged:
+        return None
+    call = state.calls[call_id]
+    without_defaults = partial(_without_generated_defaults, operation, call)
+    for logged in (call.sent, call.arguments):  # if a shield changed the arguments, only the second has the change
+        with suppress(Exception):  # a validator is the tool's code, and may raise anything
+            arguments = operation.parse(logged)
+            if without_defaults(arguments.json) == without_defaults(call.arguments):
+                return _digest(toolbox, operation, state.start, call, arguments)
+    return None
 
 
 def reasons_to_ask(earlier: EarlierWrites) -> list[Verdict]:
-    """Why these earlier calls make a write need approval."""
+    """Returns the reasons why these earlier calls make a write need approval."""
     reasons = []
     if earlier.equal:
         reasons.append(Verdict("ask", "doubt", f"The same call may have taken effect already ({earlier.equal[-1]})."))
@@ -112,7 +146,7 @@ def reasons_to_ask(earlier: EarlierWrites) -> list[Verdict]:
 
 
 async def refuse_repeat(context: RunContext, repeated: str) -> CallRefused:
-    """The refusal of a repeat that nobody is asked about. The model's next reply may insist."""
+    """Returns the refusal of a repeat that is not destructive. It runs if the model sends it in a later reply."""
     store = context.journal.store
     state = context.state if repeated in context.state.calls else (await store.open(run_id_of(repeated))).state
     advice = (
@@ -124,12 +158,12 @@ async def refuse_repeat(context: RunContext, repeated: str) -> CallRefused:
 
 
 def queue_of(write: Write) -> asyncio.Lock:
-    """Equal writes that wait for a running one line up here, so that only the first of them asks the store."""
+    """Returns a lock shared by equal writes that wait, so that only one of them polls the store."""
     return _queues.setdefault((asyncio.get_running_loop(), write.digest), asyncio.Lock())
 
 
 async def wait_for_outcome(store: Store, write: Write, running: str) -> None:
-    """Waits until an equal call has ended or its process has died. Only then is it known what a second would repeat."""
+    """Waits until the equal call `running` has ended, or its process has died."""
     with store.notifier.watch(run_id_of(running)) as watch:
         while (await store.aread(partial(writes.look_back, write=write)))[1] == running:
             await watch.wait()

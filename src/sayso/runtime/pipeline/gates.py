@@ -78,7 +78,7 @@ async def clear(
     needs = await _need_of_approval(context, tool, arguments, verdict)
     write, earlier = None if tool.reads else deduplication.describe(context, toolbox, tool, call, arguments), _NO_WRITES
     if write and (needs or look_back):
-        earlier = await deduplication.look_back(context.journal.store, write)
+        earlier = await deduplication.look_back(context, toolbox, tool, write)
         if held_up:  # the write before it is still to come
             earlier = replace(earlier, repeats=None)
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:

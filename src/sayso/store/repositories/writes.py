@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sayso.core.calls import CallState
 from sayso.core.conversation import ModelTurn
-from sayso.core.equality import call_fingerprint, keyed
+from sayso.core.equality import placeholder_digest
 from sayso.core.events import Decided, Ended, Event
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
@@ -42,8 +42,8 @@ class Write:
     user: str | None
     digest: str
     """A keyed hash that is the same for equal calls."""
-    digests_as_sent: tuple[str, ...] = ()
-    """What `add_from_log` would give an equal call. Without the tool, it cannot respell decimals and times."""
+    placeholder: str = ""
+    """The `placeholder_digest` of this caller's calls to this tool."""
     conversation: str | None
     """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
     root: str
@@ -70,6 +70,8 @@ class EarlierWrites:
     """For an idempotent write, the key of an equal call that may have taken effect."""
     succeeded: str | None = None
     """Another attempt at this write that has succeeded: a call that it retries, or a retry of that or of itself."""
+    unhashed: tuple[str, ...] = ()
+    """Calls that `add_from_log` recorded. Any of them may be equal, so they count among `others` until `set_digest`."""
 
     @property
     def ids(self) -> tuple[str, ...]:
@@ -94,21 +96,25 @@ class _Row(NamedTuple):
 _SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
 _OF_CONVERSATION = f"{_SELECT} WHERE conversation = ?"
 _OF_DIGEST = f" UNION ALL {_SELECT} WHERE digest = ? AND status <> 'ok'"  # for `IN`, SQLite would build a table
+_BEARING_ON = _OF_CONVERSATION + _OF_DIGEST * 2
 
 
 def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
     """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
-    digests = {write.digest, *write.digests_as_sent}
-    found = tx.execute(_OF_CONVERSATION + _OF_DIGEST * len(digests), (write.conversation, *digests)).fetchall()
+    found = tx.execute(_BEARING_ON, (write.conversation, write.digest, write.placeholder)).fetchall()
+    unhashed: list[str] = []
     equal: list[_Row] = []
     others: list[_Row] = []
     repeats = running = None
     for row in sorted(set(map(_Row._make, found))):
-        is_equal = row.digest in digests
+        is_equal = row.digest == write.digest
         if row.tool != write.tool or clock.has_passed(tx, row.expires):
             continue
         if row.status == Status.OK:
             repeats = row.call if is_equal and _would_repeat(tx, write, row) else repeats
+        elif row.digest == write.placeholder:
+            unhashed.append(row.call)
+            others.append(row)
         elif row.status == Status.RUNNING and row.call != write.call and _is_attended(tx, row.call):
             running = row.call if is_equal else running
         elif row.status == Status.WAITING:
@@ -123,7 +129,7 @@ def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]
     attempts = {*ids, *write.attempts}
     succeeded = retries.succeeded(tx, write.call, attempts) if attempts and not write.idempotent else None
     other_ids = tuple(row.call for row in others if row.call != write.call)
-    return EarlierWrites(ids, other_ids, repeats, succeeded=succeeded), running
+    return EarlierWrites(ids, other_ids, repeats, succeeded=succeeded, unhashed=tuple(unhashed)), running
 
 
 def _is_attended(tx: Transaction, call: str) -> bool:
@@ -181,22 +187,28 @@ def begin(tx: Transaction, write: Write, idempotency_key: str) -> None:
     )
 
 
-def add_from_log(
-    tx: Transaction, state: RunState, call: CallState, conversation: str | None, key: bytes | None
-) -> None:
-    """Records a write that may have begun and has no row, as after a migration or a restore."""
+def add_from_log(tx: Transaction, state: RunState, call: CallState, conversation: str | None) -> None:
+    """Records a write that may have begun and has no row, as after a migration or a restore.
+
+    Only the tool can say which arguments are equal, and it is not at hand. So the row gets a placeholder digest, which
+    the caller's next write to that tool replaces.
+    """
     start, root = state.start, state.start.root or state.id
-    fingerprint = call_fingerprint(start.caller, start.subject, call.tool, call.arguments)
     write = Write(
         call=call.id,
         tool=call.tool,
         owner=start.caller.owner,
         user=start.caller.user,
-        digest=keyed(key, fingerprint) if key else fingerprint,
+        digest=placeholder_digest(start.caller, call.tool),
         conversation=conversation or (root if start.model else None),
         root=root,
     )
     begin(tx, write, call.idempotency_key)
+
+
+def set_digest(tx: Transaction, call: str, digest: str) -> None:
+    """Replaces the placeholder that `add_from_log` gave a call."""
+    tx.execute("UPDATE writes SET digest = ? WHERE call = ?", (digest, call))
 
 
 def follow(tx: Transaction, state: CallState, event: Event) -> None:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from sayso.core.calls import CallState
 from sayso.core.conversation import Conversation
-from sayso.core.equality import call_fingerprint
+from sayso.core.equality import placeholder_digest
 from sayso.core.errors import StoreError
 from sayso.core.events import RunStarted
 from sayso.core.json import loads
@@ -135,8 +135,7 @@ def _add_writes(tx: Transaction, state: RunState) -> None:
     conversation = threads[0] if threads else root if start.model else None
     for call in state.calls.values():
         if call.may_have_acted and (outcome := _outcome(call)):
-            # The digest is not keyed, since a migration has no key.
-            digest = call_fingerprint(start.caller, start.subject, call.tool, call.arguments)
+            digest = placeholder_digest(start.caller, call.tool)  # a migration has neither the tool nor the key
             tx.execute(
                 "INSERT INTO writes (call, digest, tool, owner, user_id, idempotency_key, status, expires, reported,"
                 " conversation, turns)"
