@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from sayso.core.errors import ConfigError
 from sayso.core.values import Caller, Tier
-from sayso.policy import Earlier, Facts, Policy
+from sayso.policy import EarlierCall, Facts, Policy
 from sayso.policy.paths import inside
 from tests.policy.samples import operation, rule
 
@@ -94,7 +94,7 @@ def test_a_glob_must_say_that_some_tools_lack_the_argument():
 
 def test_refund_no_more_than_was_looked_up():
     within = 'results.exists(r, r.tool == "shop.find" && r.args.order == args.order && args.cents <= r.content.cents)'
-    results = [Earlier("shop.read", {}, ["\0", 2**70]), Earlier("shop.find", {"order": "A"}, {"cents": 40})]
+    results = [EarlierCall("shop.read", {}, ["\0", 2**70]), EarlierCall("shop.find", {"order": "A"}, {"cents": 40})]
     asked = [("A", 40), ("A", 41), ("B", 1)]
     assert [holds(within, {"order": o, "cents": c}, results=results) for o, c in asked] == [True, False, False]
     for condition, reads in ((within, True), ("args.order == 'results'", False)):

@@ -1,8 +1,8 @@
 """Pure decisions: who may call what, under which conditions and limits. Nothing here reads or writes anything."""
 
-from sayso.policy.facts import Earlier, Facts, Verdict
+from sayso.policy.facts import EarlierCall, Facts, Verdict
 from sayso.policy.policy import Policy
 from sayso.policy.rule import GRANTABLE, Limit, Rule
 from sayso.policy.ruling import Ruling
 
-__all__ = ["GRANTABLE", "Earlier", "Facts", "Limit", "Policy", "Rule", "Ruling", "Verdict"]
+__all__ = ["GRANTABLE", "EarlierCall", "Facts", "Limit", "Policy", "Rule", "Ruling", "Verdict"]

@@ -9,7 +9,7 @@ from sayso.core.values import Caller
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierCall:
     """A call that succeeded earlier in the run. A condition sees it as `tool`, `args` and `content`."""
 
     tool: str
@@ -25,7 +25,7 @@ class Facts:
     args: JsonObject
     """Validated, with defaults filled in."""
     caller: Caller
-    results: Sequence[Earlier] = ()
+    results: Sequence[EarlierCall] = ()
     """Needed only if the ruling `reads_results`."""
     tool: str | None = None
     """Given only for a call of another tool than the ruling's, which the same limit counts."""

@@ -11,7 +11,7 @@ from sayso.core.errors import ConfigError, Forbidden
 from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
 from sayso.core.values import LimitHistory, PastCall, Reservation, seconds
-from sayso.policy.facts import Earlier, Facts, Verdict
+from sayso.policy.facts import EarlierCall, Facts, Verdict
 from sayso.policy.rule import Limit, Rule
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class RateLimit:
             return []
         if call.arguments is None and read & {"args", "results", "user"}:
             return []
-        results = [Earlier(*earlier) for earlier in call.earlier()] if "results" in read else []
+        results = [EarlierCall(*earlier) for earlier in call.earlier()] if "results" in read else []
         try:
             return self.reservations(Facts(call.arguments or {}, call.caller, results, call.tool))
         except Refusal:

@@ -21,7 +21,7 @@ from sayso.core.json import Json, JsonObject, loads
 from sayso.core.operation import Operation
 from sayso.core.threads import blocking
 from sayso.core.values import Caller, LenientEnum, Reservation, Severity
-from sayso.policy import Earlier, Facts, Policy, Rule, Ruling, Verdict
+from sayso.policy import EarlierCall, Facts, Policy, Rule, Ruling, Verdict
 from sayso.policy.ruling import CODE, DEFAULT_DENY
 from sayso.runtime.runtime import Runtime
 from sayso.runtime.toolbox import OWN, Toolbox
@@ -125,7 +125,7 @@ class _Run:
     untrusted: bool
     trials: dict[str, _Trial] = field(default_factory=dict)
     done: list[tuple[_Trial, str]] = field(default_factory=list)
-    earlier: list[Earlier] = field(default_factory=list)
+    earlier: list[EarlierCall] = field(default_factory=list)
 
     def apply(self, at: int, kind: str, call: str, tool: str, status: str, data: str) -> None:
         if kind == "requested":
@@ -180,9 +180,9 @@ class _Run:
             trial.verdict = verdict
         trial.at, trial.reservations = at, reservations if trial.verdict.effect != "deny" else ()
 
-    def _results(self) -> list[Earlier]:
+    def _results(self) -> list[EarlierCall]:
         new = self.done[len(self.earlier) :]
-        self.earlier += (Earlier(trial.tool, trial.arguments, loads(data).get("content")) for trial, data in new)
+        self.earlier += (EarlierCall(trial.tool, trial.arguments, loads(data).get("content")) for trial, data in new)
         return self.earlier
 
     def _with_marks(self, verdict: Verdict, ruling: Ruling, asked_by: str | None) -> Verdict:

@@ -15,7 +15,7 @@ from sayso.core.shield import Stage
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Reservation, Severity, now, seconds
-from sayso.policy import Earlier, Facts, Verdict
+from sayso.policy import EarlierCall, Facts, Verdict
 from sayso.runtime import settings
 from sayso.runtime.pipeline import deduplication, precheck, summaries
 from sayso.runtime.pipeline.addresses import was_given
@@ -155,10 +155,10 @@ def _judge(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> tup
     return facts, verdict
 
 
-def earlier_results(state: RunState) -> list[Earlier]:
+def earlier_results(state: RunState) -> list[EarlierCall]:
     """What conditions may know of a run's calls."""
     done = (call for call in state.calls.values() if call.status is CallStatus.OK)
-    return [Earlier(call.tool, call.arguments, call.content) for call in done]
+    return [EarlierCall(call.tool, call.arguments, call.content) for call in done]
 
 
 def invoke(
