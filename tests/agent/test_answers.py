@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso.agent.answers import shape_of
+from sayso.agent.answers import output_type
 from sayso.agent.reply_faults import fault_in
 from sayso.core.messages import Reply, ToolCall, ToolSpec
 
@@ -27,13 +27,13 @@ CALL = '{"name": "refund", "arguments": {"order": "A1"}}'
     ],
 )
 def test_a_typed_answer_is_found(text):
-    assert shape_of(dict[str, str]).parse(text) == {"a": "b"}
+    assert output_type(dict[str, str]).parse(text) == {"a": "b"}
 
 
 @pytest.mark.parametrize("wrapped", ["{}", "See:\n```json\n{}\n```"])
 def test_tags_and_fences_inside_the_answer_stay(wrapped):
     text = wrapped.replace("{}", '{"a": "<think>x</think> ```json 1```"}')
-    assert shape_of(dict[str, str]).parse(text) == {"a": "<think>x</think> ```json 1```"}
+    assert output_type(dict[str, str]).parse(text) == {"a": "<think>x</think> ```json 1```"}
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_tags_and_fences_inside_the_answer_stay(wrapped):
 )
 def test_a_guess_is_not_taken_for_the_answer(text, why):
     with pytest.raises(ValueError, match=why):
-        shape_of(dict[str, str]).parse(text)
+        output_type(dict[str, str]).parse(text)
 
 
 @pytest.mark.parametrize(

@@ -36,16 +36,18 @@ def test_a_hidden_tool_is_denied_when_it_is_called_anyway(runtime, shop):
 
 
 def test_reads_run_together_and_writes_alone(runtime):
-    running, seen = set(), []
+    running, seen, full = set(), {}, {"read": asyncio.Event(), "post": asyncio.Event()}
 
     async def act(n: int) -> int:
-        """Act."""
+        """Notes who runs beside it. A read waits until eight run, and a post until both do."""
         running.add(n)
-        while n < 100 and len(running) < (8 if n < 8 else 0):
-            await asyncio.sleep(0.001)
-        await asyncio.sleep(0.05)
-        seen.append(set(running))
-        await asyncio.sleep(0.01)
+        seen[n] = set(running)
+        if len(running) == 8:
+            full["read"].set()
+        if running == {102, 103}:
+            full["post"].set()
+        if n not in (100, 101):
+            await full["read" if n < 100 else "post"].wait()
         running.discard(n)
         return n
 
@@ -63,9 +65,11 @@ def test_reads_run_together_and_writes_alone(runtime):
     ]
     order = [*(("read", n) for n in range(10)), ("write", 100), ("write", 101), ("post", 102), ("post", 103)]
     agent = scripted(runtime, tools, [call(name, n=n) for name, n in order], "Done")
-    agent.run("Go")
-    assert max(map(len, seen)) == 8
-    assert seen[10:12] == [{100}, {101}] and {102, 103} in seen
+    run = agent.run("Go")
+    assert max(map(len, seen.values())) == 8
+    log = [(entry.type, entry.call) for entry in runtime.store.events(run.id) if entry.type in ("started", "ended")]
+    first, second = (each.id for each in run.calls[10:12])
+    assert log[20:24] == [("started", first), ("ended", first), ("started", second), ("ended", second)]
     assert agent.model.results == [str(n) for _, n in order]
 
 

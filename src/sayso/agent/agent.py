@@ -11,8 +11,8 @@ from typing import Any, Self, Unpack
 
 from sayso.agent import answers, own_tools, update_stream
 from sayso.agent.delegation import agent_tool
-from sayso.agent.loop import Loop, choice_for
-from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, checked_choice, require_count
+from sayso.agent.loop import Loop, resolve_tool_choice
+from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, require_count, validate_tool_choice
 from sayso.agent.update_stream import UpdateStream
 from sayso.core.bounds import require_prompt_fits, run_option
 from sayso.core.errors import ConfigError, Conflict, NotFound, nearest, require_known
@@ -45,40 +45,58 @@ _default_runtimes: dict[str, Runtime] = {}
 
 
 def _default_runtime() -> Runtime:
-    """Agents that name no runtime share one for each store."""
+    """Returns the runtime that agents share if they were given none. There is one for each store."""
     location = default_location()
     return _default_runtimes.get(location) or _default_runtimes.setdefault(location, Runtime(location))
 
 
 class Agent:
-    """Every keyword is an attribute that may be changed later, or set on a subclass, which may have `@tool` methods."""
+    """A model with instructions and tools.
+
+    Each keyword is also an attribute, which may be changed later or set on a subclass. A subclass may have `@tool`
+    methods.
+    """
 
     model: str | Model | None = None
-    """`provider:name`, or a Model. An agent with none is only a profile, for the gateway or another framework."""
+    """`provider:name`, or a Model. An agent without a model cannot run, but can offer its tools to the gateway or to
+    another framework.
+    """
     name: str = ""
-    """What the worklog, settings and `resume` know it by. By default the class's name."""
+    """The agent's name in the worklog, in settings and for `resume`. The default is the class's name."""
     description: str = ""
-    """What it does, for an agent that calls it."""
+    """What the agent does. Another agent that has it as a tool reads this."""
     instructions: str = ""
+    """The system prompt."""
     tools: Sequence[object] = ()
     """Tools, sources, other agents, and patterns such as `"shop.*"` over the runtime's own tools."""
     role: str = "reader"
+    """The tier that the agent's calls are made with: `reader`, `editor` or `operator`."""
     tier_ceiling: str | None = None
+    """The highest tier that the agent may have, whatever its role."""
     owner: str | None = None
+    """The tenant that the agent works for."""
     shields: Sequence[Shield] = ()
+    """Content checks for this agent, in addition to the runtime's."""
     max_steps: int = 20
+    """The most replies that the model may give in one run."""
     budget: Budget = Budget()
+    """Limits on the calls, tokens and time of one run."""
     window: int | None = None
-    """The most messages that a request holds."""
+    """The most messages that one request to the model may hold."""
     tool_choice: ToolChoice = "auto"
+    """Whether the model's first reply must call a tool: `"auto"`, `"none"`, `"required"` or `{"tool": NAME}`."""
     parallel_tool_calls: bool | None = None
+    """Whether the model may ask for several calls in one reply. None leaves it to the provider."""
     tool_search: bool = False
-    """Offer the few tools that fit the prompt, and a search over the rest."""
+    """If true, the model is offered the few tools that fit the prompt, and a tool that searches the rest."""
     output: Any = None
     """A Pydantic model that the answer must fit. `run.output` is then an instance."""
     base_url: str | None = None
+    """The address of the model's server, if it is not the provider's usual one."""
     api_key: Credential | None = None
+    """The provider's key. The default comes from the provider's usual environment variable."""
     headers: Mapping[str, Credential] | None = None
+    """Extra HTTP headers for the model's server."""
     model_options: Mapping[str, Any] | None = None
     """Extra fields of each request, such as `temperature`."""
     runtime: Runtime
@@ -89,7 +107,7 @@ class Agent:
     _as_tool: Operation | None = None
     _is_named: bool = False
     _instance: str | None = None
-    """For an agent with no name, what tells it from the others."""
+    """Tells an agent that has no name from other such agents."""
 
     def __init__(self, model: str | Model | None = None, **options: Unpack[AgentOptions]) -> None:
         self.model = model or self.model
@@ -104,16 +122,16 @@ class Agent:
         vars(self).update(options)
         self._is_named = self._is_named or bool(options.get("name")) or type(self) is not Agent
         self.name = self.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", type(self).__name__).lower()
-        self.tools, self.shields = _supplies(self.tools), tuple(self.shields)
+        self.tools, self.shields = _tool_refs(self.tools), tuple(self.shields)
         if isinstance(self.model, str):
             provider_of(self.model)
-        checked_choice(self.tool_choice)
+        validate_tool_choice(self.tool_choice)
         if not isinstance(self.budget, Budget):
             raise ConfigError("`budget` takes a Budget, such as Budget(calls=20).")
         require_count("max_steps", self.max_steps)
         require_count("window", 1 if self.window is None else self.window)
         if self.output is not None:
-            answers.shape_of(self.output)
+            answers.output_type(self.output)
         own = [tool for tool in self.profile.tools[:-2] if isinstance(tool, Operation)]
         if own and self.model and (check := getattr(self.open_model(lambda _: "unrevealed"), "check", None)):
             for operation in own:
@@ -121,7 +139,7 @@ class Agent:
 
     @property
     def profile(self) -> Profile:
-        """What the pipeline knows of the agent, as it is now."""
+        """The agent's name, tiers, tools and budget, as the pipeline takes them. It follows changes to the agent."""
         key = (
             self.name,
             self.role,
@@ -137,7 +155,7 @@ class Agent:
                 name=self.name,
                 tiers=Caller.tiers_of(self.role, self.tier_ceiling),
                 owner=self.owner,
-                tools=(*_supplies(self.tools), *declared_methods(self), own_tools.PAGING, own_tools.SEARCH),
+                tools=(*_tool_refs(self.tools), *declared_methods(self), own_tools.PAGING, own_tools.SEARCH),
                 without=self._without,
                 shields=tuple(self.shields),
                 max_calls=self.budget.calls,
@@ -150,11 +168,11 @@ class Agent:
 
     @property
     def has_own_runtime(self) -> bool:
-        """False if it was given none. As another agent's tool it then works in that one's."""
+        """False if the agent was given no runtime. When another agent calls it, it then uses the caller's."""
         return self.runtime not in _default_runtimes.values()
 
     def open_model(self, reveal: Reveal) -> Model:
-        """The model, with its credentials as they are now."""
+        """Returns the model, with the current values of its credentials."""
         if self.model is None:
             raise ConfigError(f"The agent {self.name!r} has no model, so it cannot run. Give it one.")
         if not isinstance(self.model, str):
@@ -173,28 +191,30 @@ class Agent:
 
     def add_tool(self, tool: object) -> None:
         """Adds a function, class, instance, source or pattern. A run that is under way has it from its next step."""
-        added = _supplies([tool])
+        added = _tool_refs([tool])
         names = {name for each in added for name in _names(each)}
-        self._retool(tuple(dict.fromkeys((*_supplies(self.tools), *added))), self._without - names)
+        self._set_tools(tuple(dict.fromkeys((*_tool_refs(self.tools), *added))), self._without - names)
 
     def remove_tool(self, tool: object) -> None:
         """Removes a tool by its name, function, class or instance. Raises NotFound if the agent does not have it."""
-        have = [
-            each for each in (*_supplies(self.tools), *declared_methods(self)) if self._without.isdisjoint(_names(each))
+        present = [
+            each
+            for each in (*_tool_refs(self.tools), *declared_methods(self))
+            if self._without.isdisjoint(_names(each))
         ]
         if isinstance(tool, str):
-            gone = [each for each in have if tool in _names(each)]
+            removed = [each for each in present if tool in _names(each)]
         elif isinstance(tool, type):
-            gone = [each for each in have if isinstance(each, Operation) and _is_of(each.origin, tool)]
+            removed = [each for each in present if isinstance(each, Operation) and _comes_from_class(each.origin, tool)]
         else:
-            gone = [each for each in have if each in _supplies([tool])]
-        if not gone and not (isinstance(tool, str) and any(not isinstance(each, Operation) for each in have)):
-            hint = nearest(tool, [name for each in have for name in _names(each)]) if isinstance(tool, str) else ""
+            removed = [each for each in present if each in _tool_refs([tool])]
+        if not removed and not (isinstance(tool, str) and any(not isinstance(each, Operation) for each in present)):
+            hint = nearest(tool, [name for each in present for name in _names(each)]) if isinstance(tool, str) else ""
             raise NotFound(f"The agent {self.name!r} has no tool {getattr(tool, '__name__', tool)!r}.{hint}")
-        names = {each.full_name for each in gone if isinstance(each, Operation)} if gone else {str(tool)}
-        self._retool(tuple(each for each in _supplies(self.tools) if each not in gone), self._without | names)
+        names = {each.full_name for each in removed if isinstance(each, Operation)} if removed else {str(tool)}
+        self._set_tools(tuple(each for each in _tool_refs(self.tools) if each not in removed), self._without | names)
 
-    def _retool(self, tools: Sequence[object], without: frozenset[str]) -> None:
+    def _set_tools(self, tools: Sequence[object], without: frozenset[str]) -> None:
         trial = copy.copy(self)
         trial.tools, trial._without = tools, without
         trial.profile  # noqa: B018  a clash is raised here, and leaves this agent as it was
@@ -203,7 +223,7 @@ class Agent:
     def variant(
         self, *, add: Sequence[object] = (), remove: Sequence[object] = (), **options: Unpack[AgentOptions]
     ) -> Self:
-        """A copy with more or fewer tools, or other options, such as for one request. This agent stays as it is."""
+        """Returns a copy with other tools or options, such as for one request. The original is unchanged."""
         other = copy.copy(self)
         other._profile = other._as_tool = None
         other._configure(options)
@@ -214,16 +234,16 @@ class Agent:
         return other
 
     def as_tool(self) -> Operation:
-        """The agent as another's tool. Putting it in `tools` does the same."""
+        """Returns the agent as a tool for another agent. Listing the agent in `tools` does the same."""
         self._as_tool = self._as_tool or agent_tool(lambda: self, self.name, self.description)
         return self._as_tool
 
-    async def opening(self, options: RunOptions, within: RunContext | None = None) -> RunStarted:
-        """A run's first event. What is wrong with the options is raised here, before anything is stored."""
+    async def first_event(self, options: RunOptions, within: RunContext | None = None) -> RunStarted:
+        """Returns the event that starts a run. Raises ConfigError for bad options, before anything is stored."""
         require_known(options, RunOptions.__annotations__, "option")
         catalog, profile = (within or self.runtime).catalog, self.profile
         require_text("`by`", options.get("by"), optional=True)
-        role, choice = options.get("role"), checked_choice(options.get("tool_choice") or self.tool_choice)
+        role, choice = options.get("role"), validate_tool_choice(options.get("tool_choice") or self.tool_choice)
         caller = profile.caller(options.get("user"), options.get("token"), [Tier(role)] if role else [])
         limits = (within or self.runtime).limits
         subject, state = (run_option(name, options.get(name), limits) for name in ("subject", "state"))
@@ -233,7 +253,7 @@ class Agent:
         if choice not in ("auto", "none"):
             toolbox = await catalog.toolbox(profile)
             ctx = Context(owner=caller.owner, user=caller.user, agent=caller.agent, subject=subject, state=state or {})
-            choice_for(choice, toolbox, await visible(toolbox, caller.tiers, lambda: ctx, self.runtime.limits))
+            resolve_tool_choice(choice, toolbox, await visible(toolbox, caller.tiers, lambda: ctx, self.runtime.limits))
         key, unnamed = options.get("conversation"), self.name == UNNAMED and not self._is_named
         if key is not None and unnamed:
             raise ConfigError(
@@ -251,14 +271,14 @@ class Agent:
             tool_choice=None if choice == "auto" else choice,
         )
 
-    async def _begin(self, prompt: str, options: RunOptions, updates: UpdateStream | None = None) -> Run:
+    async def _run(self, prompt: str, options: RunOptions, updates: UpdateStream | None = None) -> Run:
         _require_prompt(prompt, self.runtime.limits)
-        start = await self.opening(options)
+        start = await self.first_event(options)
         journal = self.runtime.store.start(start)
         await Loop(self, self.runtime.context(journal, self), updates).run(plain(prompt))
         return await self._view(journal.state)
 
-    async def _go_on(self, run_id: str, updates: UpdateStream | None = None) -> Run:
+    async def _resume(self, run_id: str, updates: UpdateStream | None = None) -> Run:
         state = (await self.runtime.store.open(run_id)).state
         require_own_run(self.profile, state)
         if not self._is_named and self.runtime.agents.is_another(state.start, self._instance):
@@ -275,22 +295,22 @@ class Agent:
     async def _view(self, state: RunState) -> Run:
         run = await self.runtime.aview(state)
         if self.output is not None and run.status is RunStatus.COMPLETED and not run.erased:
-            return replace(run, answer=answers.shape_of(self.output).parse(run.answer))
+            return replace(run, answer=answers.output_type(self.output).parse(run.answer))
         return run
 
     async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Run:
         """Works on the prompt until the run ends or pauses. A run that fails is returned, not raised."""
-        return await self._begin(prompt, options)
+        return await self._run(prompt, options)
 
     async def aresume(self, run_id: str) -> Run:
-        """Goes on with a run after a decision, a crash or an outage. Raises Conflict while another process has it."""
-        return await self._go_on(run_id)
+        """Resumes a run after a decision, a crash or an outage. Raises Conflict while another process is running it."""
+        return await self._resume(run_id)
 
     async def astart(self, prompt: str, *, key: str | None = None, **options: Unpack[RunOptions]) -> Run:
         """Queues a run for a server or worker, and returns at once. A repeated `key` returns the first run."""
         _require_prompt(prompt, self.runtime.limits)
         store = self.runtime.store
-        start = replace(await self.opening(options), background=True, trace=trace_context() or None)
+        start = replace(await self.first_event(options), background=True, trace=trace_context() or None)
         key = run_key(start.caller, "run", key)
         while not (first := key and await store.aread(partial(worklog.find, key=key))):
             journal = store.start(start, key=key)
@@ -300,42 +320,45 @@ class Agent:
         return await self._view((await store.open(first)).state)
 
     async def acancel(self, run_id: str) -> Run:
-        """Stops a run, whichever process has it. Every call gets a result, so its conversation can go on."""
+        """Cancels a run, in whichever process it runs. Every call gets a result, so the conversation can continue."""
         if self.owner is not None:
             require_same_owner(self.profile, await asyncio.to_thread(self.runtime.store.state, run_id))
         return await self.runtime.acancel(run_id)
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Update, None]:
-        """`arun`, as updates: `text`, `call`, `result`, and last `paused` or `end`. To stop reading cancels the run."""
-        return update_stream.stream(partial(self._begin, prompt, options))
+        """Like `arun`, but yields updates: `text`, `call`, `result`, and lastly `paused` or `end`.
+
+        Closing the generator early cancels the run.
+        """
+        return update_stream.stream(partial(self._run, prompt, options))
 
     def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Generator[Update, None, None]:
-        """The blocking twin of `astream`."""
-        return update_stream.stream_blocking(partial(self._begin, prompt, options))
+        """Like `run`, but yields updates. See `astream`."""
+        return update_stream.stream_blocking(partial(self._run, prompt, options))
 
     def astream_resume(self, run_id: str) -> AsyncGenerator[Update, None]:
-        """`aresume`, as updates."""
-        return update_stream.stream(partial(self._go_on, run_id))
+        """Like `aresume`, but yields updates."""
+        return update_stream.stream(partial(self._resume, run_id))
 
     def stream_resume(self, run_id: str) -> Generator[Update, None, None]:
-        """The blocking twin of `astream_resume`."""
-        return update_stream.stream_blocking(partial(self._go_on, run_id))
+        """Like `resume`, but yields updates."""
+        return update_stream.stream_blocking(partial(self._resume, run_id))
 
     run, resume, start, cancel = blocking(arun), blocking(aresume), blocking(astart), blocking(acancel)
 
 
-def _supplies(tools: Sequence[object]) -> tuple[ToolRef, ...]:
+def _tool_refs(tools: Sequence[object]) -> tuple[ToolRef, ...]:
     listed = isinstance(tools, list | tuple)
     return supplies([tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools] if listed else tools)
 
 
-def _names(supply: ToolRef) -> tuple[str, ...]:
-    if isinstance(supply, Operation):
-        return supply.full_name, supply.wire_name
-    return (supply,) if isinstance(supply, str) else (supply.name,)
+def _names(ref: ToolRef) -> tuple[str, ...]:
+    if isinstance(ref, Operation):
+        return ref.full_name, ref.wire_name
+    return (ref,) if isinstance(ref, str) else (ref.name,)
 
 
-def _is_of(origin: object, cls: type) -> bool:
+def _comes_from_class(origin: object, cls: type) -> bool:
     return origin is cls or isinstance(getattr(origin, "__self__", origin), cls)
 
 

@@ -1,4 +1,4 @@
-"""Answers that must fit a type."""
+"""Parsing a model's answer as the agent's `output` type."""
 
 import re
 from functools import lru_cache
@@ -16,7 +16,7 @@ CORRECTIONS = 2
 _FENCE = r"(?ms)^[ \t]*```[ \t]*+(\w*)[ \t]*\r?$(.*?)(?:^[ \t]*```|\Z)"
 
 
-class Shape:
+class OutputType:
     """A Pydantic model, or any other type that Pydantic knows."""
 
     def __init__(self, output: Any) -> None:
@@ -27,7 +27,7 @@ class Shape:
             raise ConfigError(f"`output` takes a Pydantic model or a dataclass, not {output!r}.") from None
 
     def parse(self, text: str) -> Any:
-        """The answer as an instance. Raises ValueError, with what is wrong in words for the model."""
+        """Returns the answer as an instance. Raises ValueError with a message that the model can act on."""
         found = _json_in(text)
         try:
             return self._adapter.validate_json(found)
@@ -38,11 +38,14 @@ class Shape:
             raise ValueError(f"it could not be checked ({type(error).__name__})") from error
 
 
-shape_of = lru_cache(maxsize=128)(Shape)
+output_type = lru_cache(maxsize=128)(OutputType)
 
 
 def _json_in(text: str) -> str:
-    """The JSON of an answer: all of it, what follows its thoughts, or its one code fence. Raises ValueError."""
+    """Returns the JSON in an answer: the whole text, the text after the thoughts, or the only code fence.
+
+    Raises ValueError if there are several fences.
+    """
     if ("```" not in text and not re.search(ANY_TAG, text)) or is_json(text):
         return text
     text = split_thoughts(text)[1].strip()

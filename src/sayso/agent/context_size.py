@@ -1,4 +1,4 @@
-"""The size of a request, and the largest that a model takes. No tokenizer is needed: sizes are bytes of text."""
+"""Measuring a request, and learning the largest that a model accepts. Sizes are bytes, so no tokenizer is needed."""
 
 import re
 from collections.abc import Sequence
@@ -13,21 +13,24 @@ PER_MESSAGE = 40
 PER_IMAGE = 4000
 """An image costs about as many tokens as this much text."""
 BYTES_PER_TOKEN = 4
-KEEP_FOR = 7 * 86400
-"""Seconds after which a size is learnt again, as a model or its server may have grown."""
+TTL_SECONDS = 7 * 86400
+"""After this long a size is learnt again, as the model or its server may accept more by then."""
 _TOO_MANY_BYTES = r"\b413\b|bytes|too.large"
 _KIND = "context size"
 
 
 @dataclass(frozen=True)
 class ContextSize:
-    """The most text, and the most image data, that a request should hold. None until one was refused for it."""
+    """The most text and the most image data that a request should hold. Each is None until a request is refused."""
 
     text: int | None = None
     images: int | None = None
 
     def after(self, error: ContextTooLong, text: int, images: int, fixed: int) -> "ContextSize":
-        """A size below that of a refused request, with room for the reply. `fixed` of its text cannot be left out."""
+        """Returns a size below that of a refused request, with room for the reply.
+
+        `text` and `images` are the refused request's sizes. `fixed` is the part of its text that cannot be left out.
+        """
         if images > text and not error.limit and re.search(_TOO_MANY_BYTES, str(error)):
             return replace(self, images=images * 2 // 3)
         guess = fixed + (text - fixed) * 3 // 4
@@ -43,7 +46,7 @@ def read(tx: Transaction, store: Store, model: str) -> ContextSize:
 
 
 def write(tx: Transaction, store: Store, model: str, size: ContextSize) -> None:
-    store.write_record(tx, _KIND, model, asdict(size), KEEP_FOR)
+    store.write_record(tx, _KIND, model, asdict(size), TTL_SECONDS)
 
 
 def of_text(text: str) -> int:
@@ -68,7 +71,7 @@ def of_images(messages: Sequence[Message]) -> int:
 
 
 def of_preamble(request: Request) -> int:
-    """The size of all but the messages."""
+    """Returns the size of a request without its messages."""
     return of_text(request.instructions) + len(dumps(request.output)) + sum(map(of_tool, request.tools))
 
 

@@ -1,4 +1,4 @@
-"""What a model is told of a conversation's earlier runs. Only a request that was answered is repeated to it."""
+"""What a model is sent of a conversation's earlier runs. A user's message is sent again only if it was answered."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,10 +21,10 @@ _CLOSING = "[That message is closed here. I will act only on what the user says 
 
 
 def suspect_runs(runs: Sequence[RunState]) -> set[str]:
-    """The ids of the runs whose last results were new to the provider in a request that it refused.
+    """Returns the ids of the runs whose last results may have made the provider refuse a request.
 
-    Those results may be the cause, and would then fail every later turn. A run that was stopped never sent its last
-    results, so a later run is the first to.
+    Sending those results again would fail every later turn. A run that was stopped never sent its last results, so they
+    are new to the provider in a later run's request.
     """
     suspects: set[str] = set()
     unsent: list[RunState] = []
@@ -39,7 +39,7 @@ def suspect_runs(runs: Sequence[RunState]) -> set[str]:
 
 
 def steps_to_send(state: RunState, *, suspect: bool) -> list[Step]:
-    """An earlier run. One that did not complete keeps its calls and their results, and loses its request."""
+    """Returns an earlier run's steps. A run that did not complete keeps its calls and results, but not its prompt."""
     if state.damaged:
         calls = [f"{call.tool} ({call.status})" for call in state.calls.values()][-CALLS_LISTED:]
         return _closed("its record is damaged", [], f" It led to these calls: {', '.join(calls)}." if calls else "")
@@ -55,7 +55,7 @@ def steps_to_send(state: RunState, *, suspect: bool) -> list[Step]:
 
 
 def _was_refused(state: RunState) -> bool:
-    """Whether the provider refused the run's last request, or stopped the reply to it. Each has its own words."""
+    """True if the provider refused the run's last request, or cut the reply off for a reason other than length."""
     if state.reply and state.reply.cut_off:
         return state.reply.cut_off != TOKEN_LIMIT
     return state.public_error == PRIVATE_ERROR and not state.retryable
@@ -67,7 +67,7 @@ def _closed(why: str, steps: list[Step], more: str = "") -> list[Step]:
 
 
 def with_other_ids(messages: Sequence[Message], suffix: str) -> list[Message]:
-    """For a run that was resumed late, and shares a call's id with another."""
+    """Adds a suffix to the calls' ids. A run that was resumed late may have used the same ids as another run."""
     return [_with_other_id(message, suffix) for message in messages]
 
 

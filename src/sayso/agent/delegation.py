@@ -1,12 +1,12 @@
-"""An agent as another's tool. Its run is linked to the call, and it never has more than its caller."""
+"""An agent as another agent's tool. Its run is linked to the call, and it never has more rights than its caller."""
 
 import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from sayso.agent.loop import Loop
+from sayso.agent.protocol import RunnableAgent
 from sayso.core.errors import ConfigError, NotFound, SourceError, ToolError
 from sayso.core.events import Linked, RunStarted
 from sayso.core.operation import LOCAL, Invocation, Operation
@@ -19,9 +19,6 @@ from sayso.runtime.pipeline.running import Delegated
 from sayso.runtime.profile import Profile
 from sayso.tools import foreign_parser
 
-if TYPE_CHECKING:
-    from sayso.agent.agent import Agent
-
 _SCHEMA = {
     "type": "object",
     "properties": {"prompt": {"type": "string", "minLength": 1, "description": "The request, with all that it needs."}},
@@ -30,10 +27,11 @@ _SCHEMA = {
 }
 
 
-def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", source: str = LOCAL) -> Operation:
-    """The tool that hands a prompt to an agent.
+def agent_tool(agent: Callable[[], RunnableAgent], name: str, description: str = "", source: str = LOCAL) -> Operation:
+    """Returns the tool that hands a prompt to an agent.
 
-    It is read-only, as the agent's own calls are each governed; so after a crash its run is resumed, not repeated.
+    The tool counts as read-only, because each of the agent's own calls passes the pipeline. After a crash, the agent's
+    run is resumed and not started again.
     """
 
     async def run(invocation: Invocation) -> object:
@@ -66,7 +64,7 @@ def agent_tool(agent: Callable[[], "Agent"], name: str, description: str = "", s
     )
 
 
-async def _advance(agent: "Agent", outer: RunContext, call_id: str, prompt: str) -> RunState:
+async def _advance(agent: RunnableAgent, outer: RunContext, call_id: str, prompt: str) -> RunState:
     """Starts or resumes the call's run, in the caller's runtime."""
     store, call, start = outer.journal.store, outer.state.calls[call_id], outer.state.start
     if agent.has_own_runtime and agent.runtime.catalog is not outer.catalog:
@@ -77,20 +75,20 @@ async def _advance(agent: "Agent", outer: RunContext, call_id: str, prompt: str)
         raise ToolError(f"Agents may call agents only {outer.limits.agent_depth} deep.")
     if call.child is None:
         await outer.journal.propose(Linked(call=call.id, tool=call.tool, run=new_id("run")))
-    child, opening = call.child or "", None
+    child, new_prompt = call.child or "", None
     try:
         journal = await claim_when_free(store, child)
     except NotFound:
-        event = await agent.opening({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
-        journal, opening = store.start(_inherit(event, outer, call.id), run_id=child), prompt
-    profiled = _ForOwner(agent, journal.state.start.caller.owner)
+        event = await agent.first_event({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
+        journal, new_prompt = store.start(_inherit(event, outer, call.id), run_id=child), prompt
+    profiled = _AgentForOwner(agent, journal.state.start.caller.owner)
     context = replace(
         outer, journal=journal, agent=profiled, earlier_wire_ids=(), page_size=None, outer=outer, trouble=None
     )
     if not journal.state.status.ended:
         context.mark(outer.state.untrusted, inherited=True)
     try:
-        await Loop(agent, context).run(opening)
+        await Loop(agent, context).run(new_prompt)
     except (ConfigError, SourceError) as error:
         if journal.state.status.ended:
             raise ToolError(f"The agent {agent.name} did not finish: {journal.state.public_error}") from None
@@ -100,7 +98,7 @@ async def _advance(agent: "Agent", outer: RunContext, call_id: str, prompt: str)
 
 
 def _inherit(event: RunStarted, outer: RunContext, call_id: str) -> RunStarted:
-    """A called agent's first event, with its caller's owner, user, tiers and conversation."""
+    """Returns a called agent's first event, with the caller's owner, user, tiers and conversation."""
     start, calling = outer.state.start, outer.caller
     caller = replace(
         event.caller,
@@ -121,10 +119,10 @@ def _inherit(event: RunStarted, outer: RunContext, call_id: str) -> RunStarted:
 
 
 @dataclass
-class _ForOwner:
-    """A called agent as it works for its caller's owner, whose settings its tools then describe."""
+class _AgentForOwner:
+    """Gives a called agent's profile its caller's owner, so that its tools use that owner's settings."""
 
-    agent: "Agent"
+    agent: RunnableAgent
     owner: str | None
     _made: tuple[Profile, Profile] | None = None
 

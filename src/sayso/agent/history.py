@@ -1,16 +1,17 @@
 """The messages of each request: the conversation so far, fitted to the model's context.
 
-A cut frees much more than one step needs and is remembered, so that requests start alike until the next cut.
+When history must be cut, much more is cut than one step needs, and the cut is stored. Later requests then start with
+the same messages, which providers can cache.
 """
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from sayso.agent import context_size, conversation, own_tools
 from sayso.agent.context_size import ContextSize
+from sayso.agent.protocol import RunnableAgent
 from sayso.agent.steps import ResultBudget, Step, steps_of, with_fewer_images
 from sayso.core.calls import PAGING_TOOL
 from sayso.core.errors import ContextTooLong
@@ -21,34 +22,33 @@ from sayso.store import Transaction
 from sayso.store.repositories import conversations, history
 from sayso.store.repositories.history import Cut
 
-if TYPE_CHECKING:
-    from sayso.agent.agent import Agent
-
 EARLIER_SIZE = 400_000
-"""The most that earlier runs take up, however large the context: about 100,000 tokens."""
+"""The most bytes that earlier runs may take up, however large the context is: about 100,000 tokens."""
 RESULTS_PER_STEP = 2
 """One step's results together get this many times the limit on one result."""
 SMALLEST_PAGE = 200
 SMALL_RUN = 8000
 """Up to this size, a run without a conversation does not look up its model's size."""
 CUT_TO, DROP_ABOVE = 0.6, 0.85
-"""Shares of the room: what a cut leaves, and what must be left after shortening for turns to be dropped too."""
+"""Fractions of the available room. A cut aims at the first. Whole turns are dropped only if shortening their results
+leaves more than the second.
+"""
 
 
 @dataclass(slots=True)
-class _Part:
-    """What is kept or dropped whole: an earlier run, or a step of this one."""
+class _Block:
+    """Messages that are kept or dropped together: an earlier run, or one step of this run."""
 
     steps: list[Step]
     turn: int = 0
     id_suffix: str | None = None
-    """Added to its calls' ids, if another run has used the same ones."""
+    """Added to the calls' ids if another run has used the same ids."""
     is_short: bool = False
     messages: list[Message] = field(default_factory=list)
     size: int = 0
     needs_paging: bool = False
 
-    def render(self, budget: ResultBudget) -> "_Part":
+    def render(self, budget: ResultBudget) -> "_Block":
         self.messages = []
         for step in self.steps:
             messages = step.shortened() if self.is_short and not step.withheld else step.bounded(budget)
@@ -63,11 +63,11 @@ class _Part:
 class History:
     """One run's view of its conversation and of its own steps."""
 
-    def __init__(self, agent: "Agent", context: RunContext) -> None:
+    def __init__(self, agent: RunnableAgent, context: RunContext) -> None:
         self._agent, self._context = agent, context
-        self._earlier: list[_Part] = []
-        self._own: list[_Part] = []
-        """The run's opening message, and then its steps."""
+        self._earlier: list[_Block] = []
+        self._own: list[_Block] = []
+        """The run's prompt, and then its steps."""
         self._messages_known = self._calls_known = 0
         self._messages_counted = self._characters = 0
         self._dropped_calls: Counter[str] = Counter()
@@ -78,10 +78,10 @@ class History:
         self._stored_cut: Cut | None = None
         """None if this run's cuts are not stored."""
         self.tools_used: Sequence[str] = ()
-        """For an agent that searches for tools, those that earlier runs found or called."""
+        """The tools that earlier runs found or called. Only set for an agent with `tool_search`."""
 
     def _model_key(self) -> str:
-        """Each owner has its own, as an account's limits may be what refused a request."""
+        """Returns the key for what is learnt about the model. It includes the owner, whose account may have limits."""
         agent = self._agent
         name = agent.model if isinstance(agent.model, str | None) else agent.model.name
         return fingerprint(self._context.state.start.caller.owner, name, agent.base_url, repr(agent.model_options))
@@ -90,7 +90,7 @@ class History:
         return f"{self._model_key()} {self._agent.window}"
 
     async def load(self) -> None:
-        """Reads the conversation so far, and takes on its taint. A called agent is told none of it."""
+        """Reads the conversation's earlier runs, and inherits their taint. A called agent is sent none of them."""
         context = self._context
         if (conversation_id := context.state.conversation_id) and not context.state.start.root:
             seen = await context.journal.store.aread(partial(self._read, conversation_id=conversation_id))
@@ -107,8 +107,8 @@ class History:
         for run in runs:
             suffix = None if ids.isdisjoint(run.state.wire_ids) else run.state.id[-6:]
             steps = conversation.steps_to_send(run.state, suspect=run.state.id in suspects)
-            part = _Part(steps, run.turn, suffix, run.turn < self._cut.whole_from)
-            self._earlier.append(part.render(self._budget))
+            block = _Block(steps, run.turn, suffix, run.turn < self._cut.whole_from)
+            self._earlier.append(block.render(self._budget))
             self._needs_paging = self._needs_paging or run.state.paged or run.lacks_results
             ids |= run.state.wire_ids
         context.earlier_wire_ids = ids
@@ -117,7 +117,7 @@ class History:
         return conversations.seen(tx, conversation_id)
 
     async def ask(self, request: Request, send: Callable[[Request], Awaitable[Reply]]) -> Reply:
-        """Sends a request that holds the run's own messages, with the earlier ones, and shorter until it fits."""
+        """Adds the earlier runs to a request and sends it. If it is too long, shortens it and tries again."""
         store = self._context.journal.store
         added = sum([len(message.text) for message in request.messages[self._messages_counted :]])
         self._messages_counted, self._characters = len(request.messages), self._characters + added
@@ -131,11 +131,11 @@ class History:
             except ContextTooLong as error:
                 fitted = self._smaller(request, fitted, error)
         if self._size is not known or self._stored_cut not in (None, self._cut):
-            await store.awrite(partial(self._write, learnt=self._size is not known))
+            await store.awrite(partial(self._write, size_changed=self._size is not known))
         return reply
 
     def _may_need_fitting(self, added: int) -> bool:
-        """Most runs go out as they are, and are spared the work. One that was fitted once always is."""
+        """False for the usual short run, whose messages are sent unchanged. Once true, it stays true."""
         return bool(
             self._own
             or self._earlier
@@ -145,9 +145,9 @@ class History:
             or (self._size and self._size != ContextSize())
         )
 
-    def _write(self, tx: Transaction, learnt: bool) -> None:
-        """Only what led to a reply is kept, so a message that can never fit teaches nothing and drops nothing."""
-        if learnt and self._size:
+    def _write(self, tx: Transaction, size_changed: bool) -> None:
+        """Stores the size and the cut. Called only after a reply, so a message that can never fit changes neither."""
+        if size_changed and self._size:
             context_size.write(tx, self._context.journal.store, self._model_key(), self._size)
         if self._stored_cut and (conversation_id := self._context.state.conversation_id):
             history.write_cut(tx, conversation_id, self._cut_key(), self._cut)
@@ -168,7 +168,7 @@ class History:
         for step in steps_of(self._context.state, self._messages_known, self._calls_known):
             self._messages_known += len(step.messages)
             self._calls_known += len(step.calls)
-            self._own.append(_Part([step]).render(self._budget))
+            self._own.append(_Block([step]).render(self._budget))
 
     def _fit(self, request: Request) -> Request:
         self._add_new_steps()
@@ -180,9 +180,9 @@ class History:
         if self._earlier:
             self._make_room(EARLIER_SIZE, self._earlier)
         messages: list[Message] = []
-        for part in (*self._earlier, *self._own):
-            messages += part.messages
-            self._needs_paging = self._needs_paging or part.needs_paging
+        for block in (*self._earlier, *self._own):
+            messages += block.messages
+            self._needs_paging = self._needs_paging or block.needs_paging
         if self._size and self._size.images is not None:
             messages = with_fewer_images(messages, self._size.images)
         is_forced = len(request.tools) == 1 and request.tool_choice == "required"
@@ -192,8 +192,8 @@ class History:
         )
 
     def _apply_window(self, window: int) -> None:
-        """The run's opening message and its latest step stay."""
-        count = sum(len(part.messages) for part in (*self._earlier, *self._own))
+        """Drops the oldest messages beyond the window. The run's prompt and its latest step always stay."""
+        count = sum(len(block.messages) for block in (*self._earlier, *self._own))
         while count > window and (self._earlier or len(self._own) > 2):
             count -= len((self._earlier.pop(0) if self._earlier else self._own.pop(1)).messages)
 
@@ -201,26 +201,26 @@ class History:
         budget = self._budget._replace(size=max(room // 3, SMALLEST_PAGE))
         if budget != self._budget:
             self._budget, self._context.page_size = budget, budget.size
-            for part in (*self._earlier, *self._own):
-                part.render(budget)
+            for block in (*self._earlier, *self._own):
+                block.render(budget)
         if self._make_room(room, [*self._earlier, *self._own]) <= room:
             return
-        while len(self._own) > 2 and sum(part.size for part in self._own) > room * CUT_TO:
+        while len(self._own) > 2 and sum(block.size for block in self._own) > room * CUT_TO:
             self._drop_own_step()
-        if sum(part.size for part in self._own) > room:
+        if sum(block.size for block in self._own) > room:
             self._context.page_size = max((room - self._own[0].size) // 2, SMALLEST_PAGE)
             self._own[-1].render(budget._replace(size=self._context.page_size))
-        if sum(part.size for part in self._own) > room:
+        if sum(block.size for block in self._own) > room:
             self._shorten(self._own[-1])
 
-    def _make_room(self, room: int, parts: list[_Part]) -> int:
+    def _make_room(self, room: int, blocks: list[_Block]) -> int:
         """Shortens the oldest results, and then drops the oldest runs. Returns the size that is left."""
-        size = sum(part.size for part in parts)
+        size = sum(block.size for block in blocks)
         if size <= room:
             return size
-        for part in parts:
-            if size > room * CUT_TO and part is not self._own[-1]:
-                size -= self._shorten(part)
+        for block in blocks:
+            if size > room * CUT_TO and block is not self._own[-1]:
+                size -= self._shorten(block)
         if size > room * DROP_ABOVE:
             while self._earlier and size > room * CUT_TO:
                 dropped = self._earlier.pop(0)
@@ -228,22 +228,22 @@ class History:
                 self._cut = replace(self._cut, kept_from=dropped.turn + 1)
         return size
 
-    def _shorten(self, part: _Part) -> int:
-        """Returns how much that saved."""
-        if part.is_short:
+    def _shorten(self, block: _Block) -> int:
+        """Leaves out a block's large results. Returns the bytes saved."""
+        if block.is_short:
             return 0
-        size, part.is_short = part.size, True
-        if part.turn:
-            self._cut = replace(self._cut, whole_from=part.turn + 1)
-        return size - part.render(self._budget).size
+        size, block.is_short = block.size, True
+        if block.turn:
+            self._cut = replace(self._cut, whole_from=block.turn + 1)
+        return size - block.render(self._budget).size
 
     def _drop_own_step(self) -> None:
-        """The opening message then counts the calls that were dropped, so that the model does not start over."""
+        """Drops the run's oldest step, and lists its calls after the prompt so that the model does not start over."""
         calls = self._own.pop(1).steps[0].calls
         self._dropped_calls.update(f"{call.requested.name} ({call.status})" for call in calls)
         made = ", ".join(f"{count} of {name}" for name, count in self._dropped_calls.items()) or "none"
         note = f"[Your first steps on this are left out to save room. Do not repeat their calls: {made}.]"
-        self._own[0] = _Part([Step([UserMessage(f"{self._context.state.prompt}\n\n{note}")])]).render(self._budget)
+        self._own[0] = _Block([Step([UserMessage(f"{self._context.state.prompt}\n\n{note}")])]).render(self._budget)
 
 
 def _sizes_of(request: Request) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""What an agent and its runs can be told."""
+"""The options of an agent and of a run."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,9 +17,9 @@ ToolChoice: TypeAlias = str | Mapping[str, str]
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """What one run may use. Calls past `calls` are `limited`; past `tokens` or `seconds` the run fails.
+    """What one run may use. Calls past `calls` are `limited`. Past `tokens` or `seconds`, the run fails.
 
-    Time in which the run is paused does not count, and a tool that is running is let finish.
+    Time spent paused does not count. A tool that is running when the time is up may finish.
     """
 
     calls: int | None = None
@@ -63,10 +63,13 @@ class RunOptions(TypedDict, total=False):
     """The keywords of `Agent.run`."""
 
     user: str | None
-    """Who asks. Tools, conditions and limits see it, and a conversation is theirs alone."""
+    """The person who asks. Tools, conditions and limits see the name, and each user has their own conversations."""
     conversation: str | None
+    """A key of your choice. Runs with the same key, agent, owner and user share their history."""
     subject: Json
+    """What the run is about, such as an order's id. Tools and conditions see it, and the model cannot change it."""
     state: JsonObject | None
+    """The first value of `ctx.state`, which the run's tools share."""
     tool_choice: ToolChoice | None
     role: str | None
     """A tier that must be granted besides the agent's own."""
@@ -80,8 +83,8 @@ def require_count(what: str, value: object) -> None:
         raise ConfigError(f"{what} must be a whole number above 0, not {value!r}.")
 
 
-def checked_choice(choice: object) -> Json:
-    """A tool choice as it is stored."""
+def validate_tool_choice(choice: object) -> Json:
+    """Returns a tool choice in its stored form. Raises ConfigError if it is not one."""
     if isinstance(choice, str) and choice.strip().lower() in ("auto", "none", "required"):
         return choice.strip().lower()
     if isinstance(choice, Mapping) and list(choice) == ["tool"] and isinstance(choice["tool"], str):

@@ -12,7 +12,7 @@ GIVE_UP_MS = 3_600_000
 
 
 def retry_delay_ms(state: RunState, error: ModelUnavailable) -> int | None:
-    """How long the run waits. None if it fails instead: it is no background run, or its hour is over."""
+    """Returns how long the run waits before a retry. None if it is not a background run, or has retried for an hour."""
     left = GIVE_UP_MS - (now() - state.outage_since if state.outage_retries else 0)
     asked = (error.retry_after or 0) * 1000
     if not state.start.background or asked >= left:

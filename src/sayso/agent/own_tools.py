@@ -1,4 +1,4 @@
-"""Sayso's own tools. A model is offered them only when it needs them, and they go through the pipeline like any."""
+"""Sayso's own tools, for paging and search. They are offered only when needed, and pass the pipeline like any tool."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +19,7 @@ from sayso.tools import operations_of, tool
 
 FOUND_AT_ONCE = 5
 TOOLS_REMEMBERED = 30
-"""Of the tools that a conversation's earlier runs found or called. All of them might not fit the context."""
+"""How many of the tools that earlier runs found or called are offered again. More might not fit the context."""
 
 
 @tool(severity="read-only", name=PAGING_TOOL)
@@ -48,7 +48,7 @@ async def _read_result(call_id: str, offset: int) -> Result:
 
 
 async def _find(context: RunContext, call_id: str) -> CallState:
-    """A call of this run, or of another in its conversation."""
+    """Returns a call of this run, or of another run in the same conversation."""
     state, store, run_id = context.state, context.journal.store, run_id_of(call_id)
     if run_id != state.id and state.conversation_id and not state.start.root:
         is_ours = partial(conversations.has_run, conversation_id=state.conversation_id, run_id=run_id)
@@ -76,7 +76,7 @@ PAGING, SEARCH = (replace(operations_of(each)[0], source=OWN) for each in (_read
 
 
 def latest_used(tx: Transaction, conversation_id: str, turns: tuple[int, int]) -> list[str]:
-    """The tools that earlier runs found or called most recently, sorted so that their order stays the same."""
+    """Returns the tools that earlier runs found or called most recently, sorted so that their order is stable."""
     names: set[str] = set()
     for name in history.tools_used(tx, conversation_id, turns, SEARCH.full_name):
         names.add(name)
@@ -88,21 +88,22 @@ def latest_used(tx: Transaction, conversation_id: str, turns: tuple[int, int]) -
 def offered(
     context: RunContext, visible_tools: VisibleTools, searching: bool, used_earlier: Sequence[str]
 ) -> Sequence[ToolSpec]:
-    """The tools that go into a request. With search, those that fit the prompt and those found or used since."""
+    """Returns the tools for a request. With search, these are the ones that fit the prompt or were found or used."""
     specs = visible_tools.specs
     if not searching or len(specs) <= FOUND_AT_ONCE:
         return specs
     return (SEARCH.spec, *{spec.name: spec for spec in _wanted(context, visible_tools, used_earlier)}.values())
 
 
-def within_limit(request: Request, most: int, context: RunContext, visible_tools: VisibleTools) -> Request:
-    """At most this many tools. Those that were wanted least recently give way to Sayso's own, and can be searched for.
+def within_limit(request: Request, limit: int, context: RunContext, visible_tools: VisibleTools) -> Request:
+    """Returns the request with at most `limit` tools.
 
-    An agent that does not search, and has too many tools of its own, is left to get its model's error.
+    The tools that were needed least recently are left out, and the model can search for them. If an agent without
+    search has too many tools of its own, the request is unchanged and the provider reports the error.
     """
     tools, forced = request.tools, request.tool_choice
     if SEARCH.spec not in tools:
-        if len(tools) - (PAGING.spec in tools) > most:
+        if len(tools) - (PAGING.spec in tools) > limit:
             return request
         tools = (*tools, SEARCH.spec)
     order = [
@@ -112,12 +113,12 @@ def within_limit(request: Request, most: int, context: RunContext, visible_tools
         SEARCH.spec,
     ]
     last_wanted = {spec.name: at for at, spec in enumerate(order)}
-    kept = {spec.name for spec in sorted(tools, key=lambda spec: -last_wanted.get(spec.name, -1))[:most]}
+    kept = {spec.name for spec in sorted(tools, key=lambda spec: -last_wanted.get(spec.name, -1))[:limit]}
     return replace(request, tools=[spec for spec in tools if spec.name in kept])
 
 
 def _wanted(context: RunContext, visible_tools: VisibleTools, used_earlier: Sequence[str]) -> list[ToolSpec]:
-    """The tools that earlier runs used, that fit the prompt, and that this run found or used, in that order."""
+    """Returns the tools that earlier runs used, then those that fit the prompt, then those this run found or used."""
     fitting = index_of(visible_tools.specs).search(context.state.prompt or "", FOUND_AT_ONCE)
     names = [*used_earlier, *(spec.name for spec in fitting)]
     for call in (call for call in context.state.calls.values() if call.status is CallStatus.OK):

@@ -8,19 +8,19 @@ from sayso.core.json import Json, loads
 from sayso.core.messages import Reply, ToolSpec
 
 RETRIES = 2
-"""How often in a row a model is asked again after a reply that is no answer, before the run fails."""
+"""How often in a row a model is asked again after an unusable reply, before the run fails."""
 
 _CALL_MARKUP = (
     r"<(?:\w{1,20}:)?(?:tool_calls?|function_calls?|tool_use|tool_code|toolcall)>|<function(?:=| name=)|<invoke name="
     r"|\[TOOL_CALLS\]|<\|(?:python_tag|tool_call\w{0,20})\|?>|<\uff5c(?:tool\u2581call|DSML)|\bto=functions\."
 )
-_SENTENCE_GOES_ON = r"(?:(?:\.\.\.|\u2026)?</[\w:]+>)?(?:[.,;:)]\s|\.$| [a-z]+[ ,]+[A-Za-z<]| [a-z]+\.(?:\s|$))"
-"""What follows a tag that an answer speaks of. A call's tag is followed by its name or its JSON."""
+_PROSE_AFTER_TAG = r"(?:(?:\.\.\.|\u2026)?</[\w:]+>)?(?:[.,;:)]\s|\.$| [a-z]+[ ,]+[A-Za-z<]| [a-z]+\.(?:\s|$))"
+"""Matches the text after a tag that an answer merely mentions. In a real call, a name or JSON follows the tag."""
 _PYTHONIC_CALL = r"(?s)\[([\w-]+)\(.*\)\]"
 
 
 def fault_in(reply: Reply, tools: Sequence[ToolSpec], *, typed: bool) -> str | None:
-    """Why a reply can be neither run nor taken as the answer, if asking again may help."""
+    """Returns why a reply is neither a call nor an answer, if asking again may help. None for any other reply."""
     if reply.malformed:
         return reply.cut_off or "its tool call was malformed"
     if reply.calls or reply.cut_off:
@@ -46,7 +46,7 @@ def _has_written_call(text: str, names: Sequence[str], typed: bool) -> bool:
         return True
     prose = re.sub(r"(?s)```.*?```|`[^`\n]*`", "code", text)
     for found in re.finditer(_CALL_MARKUP, prose):
-        if re.match(_SENTENCE_GOES_ON, prose[found.end() : found.end() + 200]):
+        if re.match(_PROSE_AFTER_TAG, prose[found.end() : found.end() + 200]):
             continue
         after = prose[found.start() : found.end() + 200]
         if found.start() == 0 or re.search(r'"name"|\bname=|<function=', after) or any(each in after for each in names):

@@ -10,8 +10,8 @@ from sayso.core.messages import ToolSpec
 
 _WEIGHTS = "2, 1, 1"
 """For a tool's name, its description and its parameters."""
-_QUERY_WORDS = 200
-_KEPT = 16
+_MAX_QUERY_WORDS = 200
+_MAX_INDEXES = 16
 
 
 def _words(text: str) -> list[str]:
@@ -28,37 +28,39 @@ def _parameters(schema: Json) -> Iterator[str]:
             yield from _parameters(each)
 
 
-class Index:
+class ToolIndex:
     """A full-text index over some tools."""
 
     def __init__(self, specs: Sequence[ToolSpec]) -> None:
         self.specs = specs
         self._lock = threading.Lock()
-        self._sql = sqlite3.connect(":memory:", check_same_thread=False)
-        self._sql.execute("CREATE VIRTUAL TABLE tools USING fts5(name, description, parameters, tokenize = porter)")
+        self._connection = sqlite3.connect(":memory:", check_same_thread=False)
+        self._connection.execute(
+            "CREATE VIRTUAL TABLE tools USING fts5(name, description, parameters, tokenize = porter)"
+        )
         texts = ((spec.name, spec.description, " ".join(_parameters(spec.schema))) for spec in specs)
-        self._sql.executemany(
+        self._connection.executemany(
             "INSERT INTO tools VALUES (?, ?, ?)", ([" ".join(_words(t)) for t in row] for row in texts)
         )
 
     def __del__(self) -> None:
-        self._sql.close()
+        self._connection.close()
 
     def search(self, query: str, limit: int) -> list[ToolSpec]:
-        """The best matches first. The query is words only: nothing in it is search syntax."""
-        words = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(_words(query[:10_000])))[:_QUERY_WORDS])
+        """Returns the best matches first. The query is plain words, and nothing in it is read as search syntax."""
+        words = " OR ".join(f'"{word}"' for word in list(dict.fromkeys(_words(query[:10_000])))[:_MAX_QUERY_WORDS])
         ranked = f"SELECT rowid FROM tools WHERE tools MATCH ? ORDER BY bm25(tools, {_WEIGHTS}) LIMIT ?"
         with self._lock:
-            return [self.specs[row - 1] for (row,) in self._sql.execute(ranked, (words or '""', limit))]
+            return [self.specs[row - 1] for (row,) in self._connection.execute(ranked, (words or '""', limit))]
 
 
-_indexes: dict[tuple[int, ...], Index] = {}
+_indexes: dict[tuple[int, ...], ToolIndex] = {}
 
 
-def index_of(specs: Sequence[ToolSpec]) -> Index:
-    """The index of these tools, made once while they are in use. It holds them, so their ids stay their own."""
+def index_of(specs: Sequence[ToolSpec]) -> ToolIndex:
+    """Returns a cached index of these tools. The index keeps the specs alive, so their `id()` is a safe key."""
     if (index := _indexes.get(key := tuple(map(id, specs)))) is None:
-        if len(_indexes) >= _KEPT:
+        if len(_indexes) >= _MAX_INDEXES:
             _indexes.clear()
-        index = _indexes[key] = Index(specs)
+        index = _indexes[key] = ToolIndex(specs)
     return index

@@ -1,4 +1,4 @@
-"""A run's messages in the units that are kept or dropped together, and the shorter forms of their results."""
+"""A run's messages grouped into steps, and the shorter forms of a step's results."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -30,10 +30,10 @@ class Step:
     messages: list[Message]
     calls: list[CallState] = field(default_factory=list)
     withheld: bool = False
-    """None of its results is shown, however small."""
+    """If true, all of the step's results are left out, however small."""
 
     def bounded(self, budget: ResultBudget) -> list[Message]:
-        """The messages, with the longest results cut to equal previews if they are over the budget together."""
+        """Returns the messages. If the results exceed the budget together, the longest are cut to equal previews."""
         if self.withheld:
             return self.shortened(0)
         results, total = self.messages[1:], 0
@@ -44,13 +44,16 @@ class Step:
             allowed = min(allowed, budget.size * total // sum(context_size.of_text(each.text) for each in results))
         if total <= allowed + NOTE:
             return self.messages
-        share = _equal_share([len(result.text) for result in results], allowed)
+        length_cap = _common_length([len(result.text) for result in results], allowed)
         return self._with(
-            [_preview(call, share) if len(result.text) > share + NOTE else None for call, result in self._results()]
+            [
+                _preview(call, length_cap) if len(result.text) > length_cap + NOTE else None
+                for call, result in self._results()
+            ]
         )
 
     def shortened(self, above: int = SMALL_RESULT) -> list[Message]:
-        """The messages, with each large result replaced by a note on how to read it."""
+        """Returns the messages, with each large result replaced by a note on how to read it."""
         large = ((call, context_size.of_messages([result]) > above) for call, result in self._results())
         return self._with([_left_out(call) if is_large else None for call, is_large in large])
 
@@ -58,7 +61,7 @@ class Step:
         return zip(self.calls, self.messages[1:], strict=True)
 
     def _with(self, changed: Sequence[CallState | None]) -> list[Message]:
-        """A result that stays is the same object, so that it is not encoded again."""
+        """Replaces the changed results. The others stay the same objects, so they are not encoded again."""
         results = zip(changed, self.messages[1:], strict=True)
         return [
             self.messages[0],
@@ -67,7 +70,7 @@ class Step:
 
 
 def steps_of(state: RunState, messages_known: int = 0, calls_known: int = 0) -> list[Step]:
-    """The run's steps, after those that hold the given number of messages and calls."""
+    """Returns the run's steps, skipping the given numbers of messages and calls."""
     steps: list[Step] = []
     for message in state.history()[messages_known:]:
         if isinstance(message, ToolMessage):
@@ -79,11 +82,11 @@ def steps_of(state: RunState, messages_known: int = 0, calls_known: int = 0) -> 
     return steps
 
 
-def _equal_share(lengths: list[int], total: int) -> int:
-    """The length to cut to, so that all fit the total. What the short ones do not need goes to the others."""
+def _common_length(lengths: list[int], total: int) -> int:
+    """Returns the length to cut long results to, so that all results together fit the total."""
     for index, length in enumerate(sorted(lengths)):
-        if length > (share := total // (len(lengths) - index)):
-            return share
+        if length > (length_cap := total // (len(lengths) - index)):
+            return length_cap
         total -= length
     return max(lengths)
 
@@ -102,14 +105,14 @@ def _left_out(call: CallState) -> CallState | None:
     return replace(call, ended=call.ended.replace(content=left_out(call.id), sources=(), images=(), preview=None))
 
 
-def with_fewer_images(messages: Sequence[Message], most: int) -> list[Message]:
-    """The messages with the newest images that fit in this much data."""
+def with_fewer_images(messages: Sequence[Message], max_bytes: int) -> list[Message]:
+    """Returns the messages with only the newest images that fit in `max_bytes`."""
     kept: list[Message] = []
     for message in reversed(messages):
         size = context_size.of_images([message])
-        if isinstance(message, ToolMessage) and size > most:
+        if isinstance(message, ToolMessage) and size > max_bytes:
             kept.append(replace(message, text=f"{message.text}\n[Its images are left out: too large.]", images=()))
         else:
             kept.append(message)
-            most -= size
+            max_bytes -= size
     return kept[::-1]

@@ -1,4 +1,4 @@
-"""A run's wait for its turn at the model, among the runs of its conversation."""
+"""Runs of one conversation take turns, so that only one of them asks the model at a time."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,12 +17,12 @@ READER_WAIT = 5.0
 """Seconds that a run keeps the turn while nobody reads its stream."""
 
 _enclosing: ContextVar[tuple[str | None, ...]] = ContextVar("enclosing", default=())
-"""The lease holders of the runs that this code is part of, as a tool's code is."""
+"""The lease holders of the runs that the current code is running inside, as a tool's code does."""
 
 
 @contextmanager
 def within(journal: Journal) -> Iterator[None]:
-    """Marks the body as part of the run. A run that one of its tools starts shares its turn."""
+    """Notes that the body runs inside this run. A run that one of its tools starts then shares its turn."""
     token = _enclosing.set((*_enclosing.get(), journal.holder))
     try:
         yield
@@ -31,12 +31,12 @@ def within(journal: Journal) -> Iterator[None]:
 
 
 def _conversation_of(journal: Journal) -> str | None:
-    """None for a called agent too, which works within its caller's turn."""
+    """Returns the conversation to take turns in. None for a called agent, which uses its caller's turn."""
     return None if journal.state.start.root else journal.state.conversation_id
 
 
 async def wait_for_turn(journal: Journal) -> None:
-    """Returns once the run has the turn. A background run leaves its worker instead, and is woken when it is next."""
+    """Returns once the run has the turn. A background run that must wait frees its worker, and is woken later."""
     if not (conversation_id := _conversation_of(journal)):
         return
     state, store = journal.state, journal.store
@@ -54,13 +54,15 @@ async def wait_for_turn(journal: Journal) -> None:
             while await store.aread(lambda tx: turns.ahead_of(tx, conversation_id, state.id, False)) == ahead:
                 await watch.wait()
     if waited and state.status is RunStatus.RUNNING:
-        journal.add(
-            RunStatusChanged(status=RunStatus.RUNNING)
-        )  # so that the wait does not count towards its time budget
+        # This restarts the run's clock, so that the wait does not count towards its time budget.
+        journal.add(RunStatusChanged(status=RunStatus.RUNNING))
 
 
 async def wait_for_reader(journal: Journal, drained: Callable[[], Awaitable[None]]) -> None:
-    """Waits until a stream has been read. Its reader may have gone, or may itself be waiting for a later run."""
+    """Waits until the stream's reader has caught up.
+
+    The reader may have left, or may itself be waiting for a later run. So after READER_WAIT the run gives up its turn.
+    """
     if not (conversation_id := _conversation_of(journal)):
         await drained()
         return

@@ -1,4 +1,4 @@
-"""A run's updates on their way to whoever streams it."""
+"""Passing a run's updates to the code that streams the run."""
 
 import asyncio
 import sys
@@ -15,7 +15,7 @@ Work = Callable[["UpdateStream"], Coroutine[Any, Any, Run]]
 
 
 class UpdateStream:
-    """Updates are handed over in batches, so that a chunk of text costs no change of task or thread."""
+    """Hands updates over in batches, so that a chunk of text needs no switch of task or thread."""
 
     def __init__(self) -> None:
         self._updates: list[Update] = []
@@ -31,7 +31,7 @@ class UpdateStream:
         self.put(TextUpdate(chunk))
 
     def stored(self, state: RunState, event: Event) -> None:
-        """Tells of a call once the event is on disk."""
+        """Publishes a call's request or result. The journal calls this once the event is on disk."""
         if isinstance(event, Requested):
             self.put(CallUpdate("call", state.calls[event.call].view(state.start.caller)))
         elif isinstance(event.status, CallStatus) and (event.status.settled or event.status is CallStatus.UNKNOWN):
@@ -42,7 +42,7 @@ class UpdateStream:
         await self._drained.wait()
 
     async def batches(self, work: Work) -> AsyncGenerator[list[Update], None]:
-        """Does the work and yields its updates. To close the generator early cancels the work."""
+        """Does the work and yields its updates. Closing the generator early cancels the work."""
         task = asyncio.ensure_future(work(self))
         task.add_done_callback(lambda _: self._filled.set())
         try:
@@ -61,7 +61,7 @@ class UpdateStream:
 
 
 async def stream(work: Work) -> AsyncGenerator[Update, None]:
-    """The work's updates."""
+    """Does the work and yields its updates one by one."""
     batches = UpdateStream().batches(work)
     try:
         async for batch in batches:
@@ -72,7 +72,7 @@ async def stream(work: Work) -> AsyncGenerator[Update, None]:
 
 
 def stream_blocking(work: Work) -> Generator[Update, None, None]:
-    """The same, for code that is not async."""
+    """Like `stream`, for code that is not async."""
     batches = UpdateStream().batches(work)
 
     async def take() -> list[Update] | None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from sayso.agent import Agent
-from sayso.agent.loop import choice_for
-from sayso.agent.options import checked_choice
+from sayso.agent.loop import resolve_tool_choice
+from sayso.agent.options import validate_tool_choice
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.extras import install_advice
 from sayso.core.operation import Operation
@@ -137,7 +137,7 @@ async def _of_agent(agent: Agent, toolbox: Toolbox, everything: Toolbox) -> Asyn
         return
     try:
         model = agent.open_model(lambda _: "unrevealed")
-        choice_for(checked_choice(agent.tool_choice), toolbox, visible_tools)
+        resolve_tool_choice(validate_tool_choice(agent.tool_choice), toolbox, visible_tools)
     except ConfigError as error:
         yield Problem(Level.ERROR, str(error))
         return

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from sayso.agent.answers import shape_of
+from sayso.agent.answers import output_type
 from sayso.core.json import JsonObject, plain
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus
@@ -119,7 +119,7 @@ def _answer(state: RunState) -> tuple[Answer, list[str]]:
     """The model's answer, or an empty one and why."""
     if state.status is RunStatus.COMPLETED and state.reply:
         try:
-            return shape_of(Answer).parse(state.reply.text), []
+            return output_type(Answer).parse(state.reply.text), []
         except ValueError as error:  # the run was finished by the plain agent, which asks for no particular form
             why = f"The model's answer is malformed: {error}"
     elif state.status is RunStatus.FAILED:

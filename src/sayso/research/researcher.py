@@ -102,7 +102,7 @@ class Researcher:
 
     async def _cache_name(self, agent: Agent, prompt: str, options: RunOptions) -> str:
         """Covers all that the run is given, and all that decides what it may call and would get back."""
-        runtime, start = agent.runtime, await agent.opening(options)
+        runtime, start = agent.runtime, await agent.first_event(options)
         caller, toolbox = start.caller, await runtime.catalog.toolbox(agent.profile)
         ctx = Context(
             owner=caller.owner, user=caller.user, agent=caller.agent, subject=start.subject, state=start.state or {}
