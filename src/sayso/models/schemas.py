@@ -7,7 +7,7 @@ from sayso.core.json import JsonObject, dumps, loads
 from sayso.core.messages import ToolSpec
 from sayso.schema.adapt import portable, tool_parameters
 from sayso.schema.loosen import move_to_description
-from sayso.schema.walk import leads_to, nodes, resolve, types
+from sayso.schema.walk import leads_to, nodes, resolve, stated_types
 
 _STRUCTURE = {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref"}
 _STRUCTURE |= {"$defs", "definitions", "title", "description"}
@@ -40,7 +40,7 @@ def _strict(schema: str, keywords: frozenset[str], all_required: bool, recursive
         untyped = not node.keys() & {"type", "anyOf", "enum", "const", "$ref"}
         if untyped or node.keys() & {"allOf", "prefixItems", "patternProperties"}:
             return None
-        if "object" in types(node):
+        if "object" in stated_types(node):
             if node.get("additionalProperties", "properties" not in node) is not False:
                 return None
             node["additionalProperties"] = False

@@ -1,4 +1,4 @@
-"""Pure decisions: who may call what, under which conditions and limits. Nothing here reads or writes anything."""
+"""Pure decisions: who may call what, under which conditions and limits. This package does no I/O."""
 
 from sayso.policy.facts import EarlierCall, Facts, Verdict
 from sayso.policy.policy import Policy

@@ -1,4 +1,4 @@
-"""What a decision is made from, and what it comes to."""
+"""The input and the output of a decision."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -26,12 +26,12 @@ class Facts:
     """Validated, with defaults filled in."""
     caller: Caller
     results: Sequence[EarlierCall] = ()
-    """Needed only if the ruling `reads_results`."""
+    """The earlier calls. Needed only if `Ruling.reads_results` is true."""
     tool: str | None = None
-    """Given only for a call of another tool than the ruling's, which the same limit counts."""
+    """The called tool, if it is not the ruling's. A limit with a glob also counts past calls of other tools."""
 
     def for_each_agent(self) -> Sequence["Facts"]:
-        """The call as its own agent's, and as that of each agent that called this one."""
+        """Return these facts once for the call's own agent, and once for each agent up its chain of callers."""
         if not self.caller.via:
             return (self,)
         agents = (self.caller.agent, *self.caller.via)

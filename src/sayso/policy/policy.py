@@ -9,11 +9,11 @@ from sayso.core.errors import ConfigError
 from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
 from sayso.policy.rule import Rule
-from sayso.policy.ruling import Ruling, rule_on
+from sayso.policy.ruling import Ruling, make_ruling
 
 
 class Policy:
-    """The rules in force. It never changes: other rules make another Policy. Their order does not matter."""
+    """An immutable set of rules. The order of the rules does not matter."""
 
     def __init__(self, rules: Iterable[Rule] = ()) -> None:
         self.rules = tuple(rules)
@@ -28,22 +28,25 @@ class Policy:
 
     @cached_property
     def version(self) -> str:
-        """A short hash of what the rules mean."""
-        return fingerprint(sorted({rule.meaning for rule in self.rules}))[:12]
+        """A short hash of the rules' content."""
+        return fingerprint(sorted({rule.canonical_json for rule in self.rules}))[:12]
 
     def ruling(self, operation: Operation) -> Ruling:
-        """What the rules say about a tool. If a condition does not fit the tool, the ruling denies every call."""
+        """Return what the rules say about a tool.
+
+        If a condition does not fit the tool, the ruling denies every call.
+        """
         if (ruling := self._rulings.get(operation)) is None:
-            ruling = self._rulings[operation] = rule_on(operation, self._matching(operation))
+            ruling = self._rulings[operation] = make_ruling(operation, self._matching(operation))
         return ruling
 
     def check(self, operation: Operation) -> None:
-        """Raises ConfigError if a condition or a limit does not fit the tool's schema."""
+        """Raise ConfigError if a condition or a limit does not fit the tool's schema."""
         if fault := self.ruling(operation).fault:
             raise ConfigError(fault.reason)
 
     def unmatched(self, operations: Iterable[Operation]) -> list[Rule]:
-        """The rules that apply to none of these tools."""
+        """Return the rules that apply to none of these tools."""
         used = {id(rule) for operation in operations for rule in self._matching(operation)}
         return [rule for rule in self.rules if id(rule) not in used]
 

@@ -15,7 +15,7 @@ GRANTABLE: Mapping[Severity, frozenset[Tier]] = {
     Severity.MUTATING_RECOVERABLE: frozenset({Tier.EDITOR, Tier.OPERATOR}),
     Severity.DESTRUCTIVE: frozenset({Tier.OPERATOR}),
 }
-"""The floor of each severity: the tiers that can be granted, and are by default."""
+"""For each severity, the tiers that a tool can be granted to. By default it is granted to all of them."""
 
 
 class Match(LenientEnum):
@@ -46,8 +46,8 @@ class Errors(LenientEnum):
     UNCERTAIN = "uncertain"
 
 
-def listed(tiers: frozenset[Tier]) -> str:
-    """The tiers in words, least first."""
+def format_tiers(tiers: frozenset[Tier]) -> str:
+    """Return the tiers' names for a message, lowest first."""
     return ", ".join(tier for tier in Tier if tier in tiers) or "no tier"
 
 
@@ -79,7 +79,7 @@ def _counted_by(text: str) -> str:
     return _expression(text)
 
 
-def _not_a_switch(value: Any) -> Any:
+def _reject_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ConfigError(f"{value!r} is not a number.")
     return value
@@ -90,8 +90,8 @@ _Duration = Annotated[float | str, BeforeValidator(_duration)]
 _Expression = Annotated[str, AfterValidator(_expression)]
 
 
-class _Written(BaseModel):
-    """A value that people write. A wrong one is a ConfigError of one line."""
+class _ConfigModel(BaseModel):
+    """A model that people write by hand. Invalid input raises a one-line ConfigError."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
@@ -103,7 +103,7 @@ class _Written(BaseModel):
 
     @classmethod
     def model_validate(cls, obj: Any, **options: Any) -> Self:
-        """Reads a dump."""
+        """Build the model from the output of `model_dump`. Raises ConfigError."""
         try:
             return super().model_validate(obj, **options)
         except ValidationError as error:
@@ -115,7 +115,7 @@ class _Written(BaseModel):
 
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
-        # A misspelt key is also a missing one, and the misspelling is the news.
+        # A misspelt key also causes a missing key. Report the misspelling.
         problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"]).lstrip(".")
         if problem["type"] == "extra_forbidden":
@@ -127,21 +127,23 @@ class _Written(BaseModel):
         return f"{place}: {cause}" if place else str(cause)
 
 
-class Limit(_Written):
+class Limit(_ConfigModel):
     """At most `max` calls in any window of length `per`, or at most that total of `sum`."""
 
-    max: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_a_switch)]
+    max: Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_reject_boolean)]
     per: _Duration
     sum: _Expression | None = None
     by: Annotated[str, AfterValidator(_counted_by)] = "agent"
-    """Who has a counter of their own: `agent`, `user`, or an expression such as `args.customer`, apart for each owner.
-    With `all` there is one counter for everyone."""
+    """What selects the counter: `agent`, `user`, or an expression such as `args.customer`.
+
+    Each owner has separate counters, except with `all`, which is one counter for everyone.
+    """
 
     def __init__(self, /, **keys: Any) -> None:  # type checkers would otherwise derive one from the fields
         super().__init__(**keys)
 
     @model_validator(mode="after")
-    def _counts_whole_calls(self) -> Self:
+    def _check_whole_calls(self) -> Self:
         if self.sum is None and not self.max.is_integer():
             raise ConfigError(f'max = {self.max} is not a number of calls. To add up an amount, set sum = "args.NAME".')
         return self
@@ -153,13 +155,13 @@ class Limit(_Written):
         return f"{self.max:.15g} {counted} per {window}{whose}"
 
 
-class Rule(_Written):
+class Rule(_ConfigModel):
     """Classifies or restricts one operation of a source, or all that a glob matches."""
 
     source: _Name
     operation: _Name
     match: Annotated[Match, BeforeValidator(Match.read)]
-    """Left out, it is `glob` if the operation has a wildcard."""
+    """If left out, `glob` when the operation has a wildcard and otherwise `exact`."""
     severity: Annotated[Severity, BeforeValidator(Severity.read)] | None = None
     tier_grants: Annotated[tuple[Tier, ...], BeforeValidator(_tiers)] | None = None
     requires_approval: bool | None = None
@@ -174,7 +176,7 @@ class Rule(_Written):
     approve_when: _Expression | None = None
     limits: tuple[Limit, ...] = ()
     origin: str = Field(default="code", exclude=True)
-    """Where it was written. It is no part of what the rule means."""
+    """Where the rule was written. Equality and the policy's version ignore it."""
 
     def __init__(self, /, **keys: Any) -> None:
         if keys.get("match") is None:
@@ -186,12 +188,12 @@ class Rule(_Written):
         return f"Rule {keys.get('source', '?')}.{keys.get('operation', '?')}: "
 
     @model_validator(mode="after")
-    def _is_safe(self) -> Self:
+    def _check_safety(self) -> Self:
         if _has_wildcard(self.source):
             raise ConfigError("The source cannot be a glob. Write a rule for each source.")
         if self.severity and (below := frozenset(self.tier_grants or ()) - GRANTABLE[self.severity]):
-            floor = listed(GRANTABLE[self.severity])
-            raise ConfigError(f"A {self.severity} tool cannot be granted to {listed(below)}, only to {floor}.")
+            floor = format_tiers(GRANTABLE[self.severity])
+            raise ConfigError(f"A {self.severity} tool cannot be granted to {format_tiers(below)}, only to {floor}.")
         exact_only = {
             "requires_approval = false": self.requires_approval is False,
             "idempotent = true": self.idempotent is True,
@@ -213,21 +215,21 @@ class Rule(_Written):
 
     @property
     def exact(self) -> bool:
-        """Whether it names one operation."""
+        """Whether the rule names one operation rather than a glob."""
         return self.match == Match.EXACT
 
     @property
     def specificity(self) -> tuple[bool, int]:
-        """The greater wins: exact before glob, then more literal characters."""
+        """A sort key. The greater key wins: exact before glob, then more literal characters."""
         return self.exact, len(self.operation) - self.operation.count("*") - self.operation.count("?")
 
     @property
-    def meaning(self) -> str:
-        """All that the rule says, as JSON. Rules that say the same are equal."""
+    def canonical_json(self) -> str:
+        """The rule's content as JSON. Rules with the same content are equal."""
         return dumps(self.model_dump(mode="json", exclude_defaults=True))
 
     def restricts(self, severity: Severity | None) -> bool:
-        """Whether it takes anything away from a tool that has this severity without it."""
+        """Whether the rule makes a tool stricter, given the severity that the tool would have without the rule."""
         grantable = GRANTABLE[self.severity or severity or Severity.READ_ONLY]
         return any(
             (
@@ -241,14 +243,14 @@ class Rule(_Written):
         )
 
     def matches(self, source: str, operation: str) -> bool:
-        """Whether it applies. A glob matches the whole name, and only `*` and `?` are special in it."""
+        """Whether the rule applies. A glob matches the whole name, and only `*` and `?` are special in a glob."""
         if source != self.source or self.exact:
             return (source, operation) == (self.source, self.operation)
         return fnmatch.fnmatchcase(operation, self.operation.replace("[", "[[]"))
 
     def __eq__(self, other: object) -> bool:
         return self is other or (
-            isinstance(other, Rule) and self.label == other.label and self.meaning == other.meaning
+            isinstance(other, Rule) and self.label == other.label and self.canonical_json == other.canonical_json
         )
 
     def __hash__(self) -> int:

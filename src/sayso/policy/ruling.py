@@ -1,4 +1,4 @@
-"""All that the code and the rules say about one tool, worked out once."""
+"""What a tool's code and the matching rules say about the tool, computed once for each policy."""
 
 import shlex
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from sayso.core.operation import Operation
 from sayso.core.values import Reservation, Severity, Tier, seconds
+from sayso.policy.compiled import CompiledRules, RuleError, compile_rules
 from sayso.policy.facts import Facts, Verdict
-from sayso.policy.guards import Guards, Refusal, guards_for
-from sayso.policy.rule import GRANTABLE, AfterUntrusted, Errors, Repeats, Rule, listed
+from sayso.policy.rule import GRANTABLE, AfterUntrusted, Errors, Repeats, Rule, format_tiers
 
 CODE = "code"
 DEFAULT_DENY = "default deny"
@@ -16,18 +16,19 @@ DEFAULT_DENY = "default deny"
 
 @dataclass(frozen=True, kw_only=True)
 class Ruling:
-    """A tool's classification and restrictions. It makes the decisions about the tool's calls."""
+    """A tool's classification and restrictions under a policy, with the methods that decide about its calls."""
 
     tool: str
     severity: Severity | None
     grants: frozenset[Tier]
     rule: str
-    """What classified it: a rule's label, `code`, or `default deny`."""
+    """What gave the tool its severity: a rule's label, `code`, or `default deny`."""
     winner: Rule | None
+    """The rule that gave the tool its severity, if a rule did."""
     lost: tuple[Rule, ...]
     """The other matching rules that have a severity."""
     matching: tuple[Rule, ...]
-    """Most specific first."""
+    """Every rule that matches the tool, most specific first."""
     requires_approval: bool
     separate_approver: bool
     idempotent: bool
@@ -37,54 +38,56 @@ class Ruling:
     asks_after_untrusted: bool
     timeout: float | None
     reads_results: bool
-    """Whether `Facts.results` is looked at."""
+    """Whether any expression reads `Facts.results`."""
     fault: Verdict | None
-    """The denial of every call, if a condition or a limit does not fit the tool."""
-    _guards: Guards = field(repr=False, compare=False)
-    _otherwise: Verdict = field(repr=False)
+    """If a condition or a limit does not fit the tool, the denial that every call gets."""
+    _compiled: CompiledRules = field(repr=False, compare=False)
+    _default_verdict: Verdict = field(repr=False)
     """The verdict when no condition holds."""
     _authorized: dict[tuple[Tier, ...], Verdict] = field(default_factory=dict, repr=False, compare=False)
 
     def authorize(self, tiers: Sequence[Tier]) -> Verdict:
-        """Allows a caller only if every one of its tiers is granted."""
+        """Allow a caller only if the tool is granted to every one of the caller's tiers."""
         if (verdict := self._authorized.get(key := tuple(tiers))) is None:
             verdict = self._authorized[key] = self._authorize(tuple(map(Tier, key)))
         return verdict
 
     def judge(self, facts: Facts) -> Verdict:
-        """Allows, denies or asks, for a caller who is authorized and arguments that are valid."""
-        if self._otherwise.effect == "deny":
-            return self._otherwise
-        return self._guards.judge(facts) or self._otherwise
+        """Allow, deny or ask for approval. The caller must be authorized already, and the arguments valid."""
+        if self._default_verdict.effect == "deny":
+            return self._default_verdict
+        return self._compiled.judge(facts) or self._default_verdict
 
     def reservations(self, facts: Facts) -> tuple[Reservation, ...]:
-        """What the call takes from each limit's counter. Only for a call that `judge` did not deny."""
-        return self._guards.reservations(facts)
+        """Return what the call reserves on each limit's counter. Only for a call that `judge` did not deny."""
+        return self._compiled.reservations(facts)
 
     def _authorize(self, tiers: tuple[Tier, ...]) -> Verdict:
-        if self._otherwise.effect == "deny":
-            return self._otherwise
-        said = f"{self.tool} is {self.severity} and granted to {listed(self.grants)}"
+        if self._default_verdict.effect == "deny":
+            return self._default_verdict
+        grant = f"{self.tool} is {self.severity} and granted to {format_tiers(self.grants)}"
         refused = frozenset(tiers) - self.grants
         if tiers and not refused:
-            return Verdict("allow", self.rule, f"{said}.")
+            return Verdict("allow", self.rule, f"{grant}.")
         narrowing = (r for r in self.matching if not r.severity and refused - set(_or_all(r.tier_grants)))
-        return Verdict("deny", next((r.label for r in narrowing), self.rule), f"{said}, not to {listed(refused)}.")
+        return Verdict(
+            "deny", next((r.label for r in narrowing), self.rule), f"{grant}, not to {format_tiers(refused)}."
+        )
 
 
-def rule_on(operation: Operation, rules: Sequence[Rule]) -> Ruling:
-    """Combines what the tool declares with the rules that match it."""
-    matching = tuple(sorted(rules, key=lambda r: (not r.exact, -r.specificity[1], r.meaning, r.origin)))
+def make_ruling(operation: Operation, rules: Sequence[Rule]) -> Ruling:
+    """Combine what the tool declares with the rules that match the tool."""
+    matching = tuple(sorted(rules, key=lambda r: (not r.exact, -r.specificity[1], r.canonical_json, r.origin)))
     severity, grants, winner = _classify(operation, matching)
     for rule in matching:
         if rule.severity is None:
             grants = grants.intersection(_or_all(rule.tier_grants))
     classifier = winner.label if winner else CODE if severity else DEFAULT_DENY
-    asker = _asker(operation, matching, severity, classifier)
+    required_by = _approval_required_by(operation, matching, severity, classifier)
     try:
-        guards, fault = guards_for(operation, matching), None
-    except Refusal as refusal:
-        guards, fault = Guards(operation.full_name), refusal.verdict
+        compiled, fault = compile_rules(operation, matching), None
+    except RuleError as rule_error:
+        compiled, fault = CompiledRules(operation.full_name), rule_error.verdict
     timeouts = [seconds(rule.timeout) for rule in matching if rule.exact and rule.timeout is not None]
     return Ruling(
         tool=operation.full_name,
@@ -94,18 +97,18 @@ def rule_on(operation: Operation, rules: Sequence[Rule]) -> Ruling:
         winner=winner,
         lost=tuple(rule for rule in matching if rule.severity and rule is not winner),
         matching=matching,
-        requires_approval=asker is not None,
+        requires_approval=required_by is not None,
         separate_approver=any(rule.separate_approver for rule in matching),
-        idempotent=not _strict(matching, "idempotent", False, not operation.idempotent),
-        allows_repeats=not _strict(matching, "repeats", Repeats.HOLD, not operation.allow_repeats),
-        has_certain_errors=not _strict(matching, "errors", Errors.UNCERTAIN, not operation.certain_errors),
-        untrusted=_strict(matching, "untrusted", True, operation.untrusted),
-        asks_after_untrusted=_strict(matching, "after_untrusted", AfterUntrusted.ASK, True),
+        idempotent=not _is_strict(matching, "idempotent", False, not operation.idempotent),
+        allows_repeats=not _is_strict(matching, "repeats", Repeats.HOLD, not operation.allow_repeats),
+        has_certain_errors=not _is_strict(matching, "errors", Errors.UNCERTAIN, not operation.certain_errors),
+        untrusted=_is_strict(matching, "untrusted", True, operation.untrusted),
+        asks_after_untrusted=_is_strict(matching, "after_untrusted", AfterUntrusted.ASK, True),
         timeout=min(timeouts, default=operation.timeout),
-        reads_results=guards.reads_results,
+        reads_results=compiled.reads_results,
         fault=fault,
-        _guards=guards,
-        _otherwise=fault or _plain_verdict(operation, matching, severity, classifier, asker),
+        _compiled=compiled,
+        _default_verdict=fault or _default_verdict(operation, matching, severity, classifier, required_by),
     )
 
 
@@ -114,6 +117,7 @@ def _or_all(tiers: Sequence[Tier] | None) -> Sequence[Tier]:
 
 
 def _classify(operation: Operation, matching: Sequence[Rule]) -> tuple[Severity | None, frozenset[Tier], Rule | None]:
+    """Return the tool's severity, the tiers that it is granted to, and the rule that decided those, if any."""
     declared = operation.severity
     claims = [(rule, rule.severity) for rule in matching if rule.severity]
     if not claims:
@@ -127,8 +131,10 @@ def _classify(operation: Operation, matching: Sequence[Rule]) -> tuple[Severity 
     return declared, grants & GRANTABLE[declared], None if grants >= GRANTABLE[declared] else winner
 
 
-def _asker(operation: Operation, matching: Sequence[Rule], severity: Severity | None, classifier: str) -> str | None:
-    """What makes every call need approval, if anything does."""
+def _approval_required_by(
+    operation: Operation, matching: Sequence[Rule], severity: Severity | None, classifier: str
+) -> str | None:
+    """Return the label of the rule, or `code`, that makes every call need approval. None if nothing does."""
     for rule in matching:
         if rule.requires_approval:
             return rule.label
@@ -141,22 +147,22 @@ def _asker(operation: Operation, matching: Sequence[Rule], severity: Severity | 
     return classifier if severity is Severity.DESTRUCTIVE and not waived else None
 
 
-def _strict(matching: Sequence[Rule], key: str, strict: object, by_code: bool) -> bool:
+def _is_strict(matching: Sequence[Rule], key: str, strict: object, by_code: bool) -> bool:
     """Whether the key has its strict value. Exact rules decide, the stricter on a tie; a glob can only tighten."""
     if exact := [value for rule in matching if rule.exact and (value := getattr(rule, key)) is not None]:
         return strict in exact
     return by_code or any(getattr(rule, key) == strict for rule in matching)
 
 
-def _plain_verdict(
-    operation: Operation, matching: Sequence[Rule], severity: Severity | None, classifier: str, asker: str | None
+def _default_verdict(
+    operation: Operation, matching: Sequence[Rule], severity: Severity | None, classifier: str, required_by: str | None
 ) -> Verdict:
     tool = operation.full_name
     if severity is None:
         command = shlex.join(["sayso", "tools", "set-operation", operation.source, operation.name])
         fix = f"An admin can give it one of {', '.join(Severity)}: {command} --severity SEVERITY"
         return Verdict("deny", classifier, f"{tool} has no severity, so it never runs. {fix}")
-    if asker is not None:
-        return Verdict("ask", asker, f"{tool} is {severity}, and each call needs approval.")
+    if required_by is not None:
+        return Verdict("ask", required_by, f"{tool} is {severity}, and each call needs approval.")
     waivers = (rule.label for rule in matching if rule.exact and rule.requires_approval is False)
     return Verdict("allow", next(waivers, classifier), f"{tool} is {severity}, and needs no approval.")

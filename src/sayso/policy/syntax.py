@@ -1,13 +1,27 @@
-"""The tree of a CEL expression. The library only hands it out serialized, as the message `cel.expr.ParsedExpr`."""
+"""The syntax tree of a CEL expression, which the CEL library exposes only as a serialized `cel.expr.ParsedExpr`."""
 
-from collections import defaultdict
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
+
+from google.protobuf.any_pb2 import Any as AnyMessage
+from google.protobuf.message import DecodeError
+
+from sayso.policy.cel_messages import ParsedExpr
+
+_JSON_TYPES = {
+    "null_value": "null",
+    "bool_value": "boolean",
+    "int64_value": "number",
+    "uint64_value": "number",
+    "double_value": "number",
+    "string_value": "string",
+}
 
 
 @dataclass(frozen=True)
 class Node:
-    """One piece of an expression."""
+    """One node of an expression's tree."""
 
     kind: Literal["constant", "name", "field", "has", "call", "list", "map", "loop"]
     name: str = ""
@@ -15,63 +29,41 @@ class Node:
     children: tuple["Node", ...] = ()
     """A call's receiver comes first. A loop has its range, start, step and result."""
     text: str | None = None
-    """A constant's text, or the name of a loop's accumulator."""
+    """A string constant's text, or the name of a loop's accumulator."""
 
 
-_CONSTANTS = {1: "null", 2: "boolean", 3: "number", 4: "number", 5: "number", 6: "string"}
+def read_tree(serialized: bytes) -> Node:
+    """Return the tree in the output of `Expression.serialize`, for an expression compiled without the type check."""
+    try:
+        return _node(ParsedExpr.FromString(AnyMessage.FromString(serialized).value).expr)
+    except DecodeError:  # protobuf reads at most 100 nested messages
+        raise RuntimeError("it is nested too deeply") from None
 
 
-def tree_of(serialized: bytes) -> Node:
-    """Reads what `Expression.serialize` gives for an expression compiled without the type check."""
-    return _node(_fields(_fields(serialized)[2][0])[2][0])
+def _node(expr: Any) -> Node:
+    kind = expr.WhichOneof("expr_kind")
+    body = getattr(expr, kind)
+    match kind:
+        case "const_expr":
+            json_type = _JSON_TYPES.get(body.WhichOneof("constant_kind"), "")
+            return Node("constant", json_type, text=body.string_value if json_type == "string" else None)
+        case "ident_expr":
+            return Node("name", body.name)
+        case "select_expr":
+            return Node("has" if body.test_only else "field", body.field, _nodes(body.operand))
+        case "call_expr":
+            receiver = [body.target] if body.HasField("target") else []
+            return Node("call", body.function, _nodes(*receiver, *body.args))
+        case "list_expr":
+            return Node("list", "", _nodes(*body.elements))
+        case "struct_expr":
+            pairs = (
+                [entry.map_key, entry.value] if entry.HasField("map_key") else [entry.value] for entry in body.entries
+            )
+            return Node("map", "", _nodes(*chain.from_iterable(pairs)))
+    children = _nodes(body.iter_range, body.accu_init, body.loop_step, body.result)
+    return Node("loop", body.iter_var, children, body.accu_var)
 
 
-def _node(message: bytes) -> Node:
-    number, body = next((n, _fields(found[0])) for n, found in _fields(message).items() if n > 2)
-
-    def text(field: int) -> str:
-        return b"".join(body[field]).decode()
-
-    def nodes(*fields: int) -> tuple[Node, ...]:
-        return tuple(_node(child) for field in fields for child in body[field])
-
-    match number:
-        case 3:
-            kind = _CONSTANTS.get(next(iter(body)), "")
-            return Node("constant", kind, text=text(6) if kind == "string" else None)
-        case 4:
-            return Node("name", text(1))
-        case 5:
-            return Node("has" if body[3] else "field", text(2), nodes(1))
-        case 6:
-            return Node("call", text(2), nodes(1, 3))
-        case 7:
-            return Node("list", "", nodes(1))
-        case 8:
-            return Node("map", "", tuple(_node(e) for entry in map(_fields, body[2]) for e in entry[3] + entry[4]))
-    return Node("loop", text(1), nodes(2, 4, 6, 7), text(3))
-
-
-def _fields(message: bytes) -> dict[int, list[Any]]:
-    """A protobuf message's values, by field number."""
-    fields: dict[int, list[Any]] = defaultdict(list)
-    at = 0
-    while at < len(message):
-        tag, at = _varint(message, at)
-        value: Any
-        if tag & 7 == 0:
-            value, at = _varint(message, at)
-        else:
-            size, at = _varint(message, at) if tag & 7 == 2 else (8 if tag & 7 == 1 else 4, at)
-            value, at = message[at : at + size], at + size
-        fields[tag >> 3].append(value)
-    return fields
-
-
-def _varint(message: bytes, at: int) -> tuple[int, int]:
-    value = shift = 0
-    while True:
-        value |= (message[at] & 0x7F) << shift
-        at, shift = at + 1, shift + 7
-        if message[at - 1] < 0x80:
-            return value, at
+def _nodes(*exprs: Any) -> tuple[Node, ...]:
+    return tuple(map(_node, exprs))

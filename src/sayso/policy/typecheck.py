@@ -3,12 +3,20 @@
 from collections.abc import Iterator, Mapping
 
 from sayso.core.errors import ConfigError, nearest
-from sayso.policy.kinds import ANYTHING, Kind, of_type
 from sayso.policy.syntax import Node
+from sayso.schema.view import SchemaView
 
+
+def of_type(*types: str) -> SchemaView:
+    """Return the view of a value that has one of these JSON types."""
+    return SchemaView.of({"type": list(types)})
+
+
+ANY = SchemaView({}, [])
+"""The view of a value about which nothing is known."""
 _BOOLEAN, _NUMBER, _STRING = of_type("boolean"), of_type("number"), of_type("string")
 COMPARISONS = ("_==_", "_!=_", "_<_", "_<=_", "_>_", "_>=_")
-_FUNCTIONS: dict[str, tuple[tuple[str, ...], Kind]] = {  # what every operand must be, and what comes out
+_FUNCTIONS: dict[str, tuple[tuple[str, ...], SchemaView]] = {  # the operands' types, and the result
     **dict.fromkeys(("_&&_", "_||_", "!_"), (("boolean",), _BOOLEAN)),
     **dict.fromkeys(("_*_", "_/_", "_%_", "-_"), (("number",), _NUMBER)),
     **dict.fromkeys(("startsWith", "endsWith", "contains", "matches", "inside"), (("string",), _BOOLEAN)),
@@ -16,48 +24,48 @@ _FUNCTIONS: dict[str, tuple[tuple[str, ...], Kind]] = {  # what every operand mu
     **dict.fromkeys(("int", "double"), ((), _NUMBER)),
     "string": ((), _STRING),
     "size": (("string", "array", "object"), _NUMBER),
-    "_-_": (("number",), ANYTHING),
+    "_-_": (("number",), ANY),
 }
 
 
 def walk(node: Node) -> Iterator[Node]:
-    """The node and all under it."""
+    """Yield the node and all its descendants."""
     yield node
     for child in node.children:
         yield from walk(child)
 
 
-def spelled(node: Node) -> str:
-    """A name or a chain of fields as it was written, for a message."""
+def source_text(node: Node) -> str:
+    """Return a name or a chain of fields as it was written, for a message."""
     if node.kind in ("field", "has"):
-        return f"{spelled(node.children[0])}.{node.name}"
+        return f"{source_text(node.children[0])}.{node.name}"
     if node.kind == "call" and node.name == "_[_]":
-        return f"{spelled(node.children[0])}[...]"
+        return f"{source_text(node.children[0])}[...]"
     return node.name if node.kind == "name" else "a value" if node.text is None else repr(node.text)
 
 
 class TypeCheck:
-    """Finds the mistakes that would make a condition always err, or never hold. Each is a ConfigError."""
+    """Raises ConfigError for mistakes that would make a condition always fail or never hold."""
 
-    def __init__(self, tree: Node, shared: bool) -> None:
-        self._shared = shared
-        # A glob matches tools with different arguments. With has(), its author shows that they know.
-        self._optional = {spelled(node) for node in walk(tree) if node.kind == "has"} if shared else set()
+    def __init__(self, tree: Node, glob: bool) -> None:
+        self._glob = glob
+        # A glob matches tools with different arguments, so a field that is tested with has() may be undeclared.
+        self._optional = {source_text(node) for node in walk(tree) if node.kind == "has"} if glob else set()
 
-    def require(self, node: Node, scope: Mapping[str, Kind], *types: str) -> Kind:
-        """The node's kind, which must allow one of the types."""
-        kind = self.kind(node, scope)
-        if types and kind.types and kind.types.isdisjoint(types):
-            raise ConfigError(f"{_said(node, kind)}, where {_either(types)} is needed.")
-        return kind
+    def require(self, node: Node, scope: Mapping[str, SchemaView], *types: str) -> SchemaView:
+        """Return the view of the node's value, which must allow one of the types."""
+        view = self.infer(node, scope)
+        if types and _types(view) and _types(view).isdisjoint(types):
+            raise ConfigError(f"{_describe_type(node, view)}, where {_type_names(types)} is needed.")
+        return view
 
-    def kind(self, node: Node, scope: Mapping[str, Kind]) -> Kind:
-        """What the node gives."""
+    def infer(self, node: Node, scope: Mapping[str, SchemaView]) -> SchemaView:
+        """Check the node, and return the view of its value."""
         match node.kind:
             case "constant":
-                return of_type(node.name) if node.name else ANYTHING
+                return of_type(node.name) if node.name else ANY
             case "name":
-                return scope.get(node.name, ANYTHING)
+                return scope.get(node.name, ANY)
             case "field" | "has":
                 field = self._field(node.children[0], node.name, scope)
                 return field if node.kind == "field" else _BOOLEAN
@@ -66,75 +74,84 @@ class TypeCheck:
             case "loop":
                 over, start, step, result = node.children
                 source = self.require(over, scope, "array", "object")
-                inner = {**scope, node.text or "": self.kind(start, scope)}
-                self.kind(step, inner | {node.name: ANYTHING if "object" in source.types else source.item})
-                return self.kind(result, inner)
+                inner = {**scope, node.text or "": self.infer(start, scope)}
+                self.infer(step, inner | {node.name: ANY if "object" in _types(source) else source.item})
+                return self.infer(result, inner)
         for child in node.children:
-            self.kind(child, scope)
+            self.infer(child, scope)
         return of_type("array" if node.kind == "list" else "object")
 
-    def _field(self, holder: Node, name: str, scope: Mapping[str, Kind]) -> Kind:
-        kind = self.require(holder, scope, "object")
-        if found := kind.fields.get(name) or kind.extra:
-            return found
-        if (path := f"{spelled(holder)}.{name}") in self._optional:
-            return ANYTHING
-        known = f"{spelled(holder)} has: {', '.join(list(kind.fields)[:40]) or 'nothing'}."
-        guard = f" If only some of the tools have it, write has({path}) && ..." if self._shared else ""
-        raise ConfigError(f"There is no {path}.{nearest(name, kind.fields)} {known}{guard}")
+    def _field(self, holder: Node, name: str, scope: Mapping[str, SchemaView]) -> SchemaView:
+        view = self.require(holder, scope, "object")
+        if name in view.fields or view.is_open:
+            return view.field(name)
+        if (path := f"{source_text(holder)}.{name}") in self._optional:
+            return ANY
+        known = f"{source_text(holder)} has: {', '.join(list(view.fields)[:40]) or 'nothing'}."
+        guard = f" If only some of the tools have it, write has({path}) && ..." if self._glob else ""
+        raise ConfigError(f"There is no {path}.{nearest(name, view.fields)} {known}{guard}")
 
-    def _call(self, node: Node, scope: Mapping[str, Kind]) -> Kind:
+    def _call(self, node: Node, scope: Mapping[str, SchemaView]) -> SchemaView:
         match node.name, node.children:
             case "_[_]", (holder, Node(kind="constant", text=str(name))):
                 return self._field(holder, name, scope)
             case "_[_]", (holder, index):
-                self.kind(index, scope)
-                kind = self.require(holder, scope, "array", "object")
-                return ANYTHING if "object" in kind.types else kind.item
+                self.infer(index, scope)
+                view = self.require(holder, scope, "array", "object")
+                return ANY if "object" in _types(view) else view.item
             case "@in", (member, among):
                 self._membership(member, among, scope)
                 return _BOOLEAN
             case "_?_:_", (test, yes, no):
                 self.require(test, scope, "boolean")
-                one, other = self.kind(yes, scope).types, self.kind(no, scope).types
-                return of_type(*one, *other) if one and other else ANYTHING
+                one, other = _types(self.infer(yes, scope)), _types(self.infer(no, scope))
+                return of_type(*one, *other) if one and other else ANY
             case "_+_", (left, right):
-                types = self.require(left, scope, "number", "string", "array").types - {"null"}
-                other = self.require(right, scope, *types).types
-                return of_type(*types) if types and other else ANYTHING
+                types = _types(self.require(left, scope, "number", "string", "array")) - {"null"}
+                other = _types(self.require(right, scope, *types))
+                return of_type(*types) if types and other else ANY
             case operator, (left, right) if operator in COMPARISONS:
-                one_side, other_side = self.kind(left, scope), self.kind(right, scope)
-                _comparable(left, one_side, right, other_side, equality=operator in ("_==_", "_!=_"))
+                one_side, other_side = self.infer(left, scope), self.infer(right, scope)
+                _require_comparable(left, one_side, right, other_side, equality=operator in ("_==_", "_!=_"))
                 return _BOOLEAN
-        needs, gives = _FUNCTIONS.get(node.name, ((), ANYTHING))
+        operand_types, result = _FUNCTIONS.get(node.name, ((), ANY))
         for child in node.children:
-            self.require(child, scope, *needs)
-        return gives
+            self.require(child, scope, *operand_types)
+        return result
 
-    def _membership(self, member: Node, among: Node, scope: Mapping[str, Kind]) -> None:
-        kind, container = self.kind(member, scope), self.require(among, scope, "array", "object")
+    def _membership(self, member: Node, among: Node, scope: Mapping[str, SchemaView]) -> None:
+        view, container = self.infer(member, scope), self.require(among, scope, "array", "object")
         if among.kind == "list":
             for option in among.children:
-                _comparable(member, kind, option, self.kind(option, scope), equality=True)
-        elif "object" not in container.types:
-            _comparable(member, kind, Node("name", f"an item of {spelled(among)}"), container.item, equality=True)
-        elif member.kind == "constant" and member.text is not None and not self._shared:
+                _require_comparable(member, view, option, self.infer(option, scope), equality=True)
+        elif "object" not in _types(container):
+            _require_comparable(
+                member, view, Node("name", f"an item of {source_text(among)}"), container.item, equality=True
+            )
+        elif member.kind == "constant" and member.text is not None and not self._glob:
             self._field(among, member.text, scope)
 
 
-def _comparable(left: Node, one: Kind, right: Node, other: Kind, *, equality: bool) -> None:
-    types, other_types = one.types - {"null"}, other.types - {"null"}
+def _require_comparable(left: Node, one: SchemaView, right: Node, other: SchemaView, *, equality: bool) -> None:
+    types, other_types = _types(one) - {"null"}, _types(other) - {"null"}
     if types and other_types and types.isdisjoint(other_types):
-        raise ConfigError(f"{_said(left, one)} and {_said(right, other)}: they cannot be compared.")
-    for node, kind, constant in ((left, one, right), (right, other, left)) if equality else ():
+        raise ConfigError(f"{_describe_type(left, one)} and {_describe_type(right, other)}: they cannot be compared.")
+    for node, view, constant in ((left, one, right), (right, other, left)) if equality else ():
         text = constant.text if constant.kind == "constant" else None
-        if text is not None and kind.choices is not None and text not in kind.choices:
-            raise ConfigError(f"{spelled(node)} is never {text!r}. It is one of: {', '.join(map(str, kind.choices))}.")
+        if text is not None and view.choices is not None and text not in view.choices:
+            raise ConfigError(
+                f"{source_text(node)} is never {text!r}. It is one of: {', '.join(map(str, view.choices))}."
+            )
 
 
-def _said(node: Node, kind: Kind) -> str:
-    return f"{spelled(node)} is {_either(tuple(sorted(kind.types - {'null'} or kind.types)))}"
+def _types(view: SchemaView) -> frozenset[str]:
+    """Return the JSON types that a value may have, counting integers as numbers. Empty if it may have any."""
+    return frozenset("number" if name == "integer" else name for name in view.types or ())
 
 
-def _either(types: tuple[str, ...]) -> str:
+def _describe_type(node: Node, view: SchemaView) -> str:
+    return f"{source_text(node)} is {_type_names(tuple(sorted(_types(view) - {'null'} or _types(view))))}"
+
+
+def _type_names(types: tuple[str, ...]) -> str:
     return " or ".join({"array": "a list", "object": "an object", "null": "null"}.get(t, f"a {t}") for t in types)

@@ -1,4 +1,5 @@
-"""JSON Schema: walking it, reading its older dialects, and adapting it for providers and MCP clients.
+"""JSON Schema: walking schemas, reading older dialects, and adapting schemas for providers and MCP clients.
 
-Nothing here changes the schema that it is given. A tool's own schema is what is pinned, so it stays as it came.
+A tool's own schema is pinned, so it is never changed. `upgraded`, `portable` and `tool_parameters` return copies, and
+the helpers that rewrite in place are given only those copies.
 """

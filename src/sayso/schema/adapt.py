@@ -1,4 +1,4 @@
-"""Copies of schemas in the shapes that providers and MCP clients take. Arguments are checked against the original."""
+"""Copies of schemas in the forms that providers and MCP clients accept. Arguments are checked against the original."""
 
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject, dumps, loads
@@ -8,13 +8,13 @@ from sayso.schema.dialects import upgraded
 from sayso.schema.loosen import drop_dangling, move_to_description, relax_around
 from sayso.schema.patterns import is_portable
 from sayso.schema.references import keeping_references
-from sayso.schema.walk import UNIONS, nodes, resolve, types
+from sayso.schema.walk import COMBINATORS, nodes, resolve, stated_types
 
-_NOT_AT_ROOT = (*UNIONS, "not", "enum", "const")
+_NOT_AT_ROOT = (*COMBINATORS, "not", "enum", "const")
 
 
 def portable(schema: JsonObject) -> JsonObject:
-    """A copy in JSON Schema 2020-12, without the parts over which a provider or a client refuses all tools."""
+    """Return a copy in JSON Schema 2020-12, without the parts that make a provider or client refuse every tool."""
     root = upgraded(schema)
     drop_dangling(root)
     relax_around(root, [node for node in list(nodes(root)) if _drop_patterns(node)])
@@ -23,21 +23,22 @@ def portable(schema: JsonObject) -> JsonObject:
         for node in list(nodes(root)):
             node.pop("$schema", None)
             _replace_booleans(node)
-            if "array" in types(node):
+            if "array" in stated_types(node):
                 node.setdefault("items", {})
     return root
 
 
 def tool_parameters(schema: JsonObject, *, root_unions: bool = False) -> JsonObject:
-    """A tool's portable schema, with one plain object at its root. Raises ConfigError if it describes no object.
+    """Return a tool's portable schema with one plain object at its root.
 
-    With `root_unions`, a union at the root stays as it is, unless an argument needs an alias.
+    With `root_unions`, a union at the root stays as it is, unless an argument needs an alias. Raises ConfigError if the
+    schema describes no object.
     """
     root = portable(schema)
-    if "object" not in (types(root) or ["object"]):
+    if "object" not in (stated_types(root) or ["object"]):
         raise ConfigError("its schema must describe an object.")
     root |= {"type": "object", "properties": root.get("properties") or {}}
-    in_branches = _branch_properties(root, root, set())
+    in_branches = _branch_properties(root)
     if not root_unions or aliases_for([*root["properties"], *in_branches]):
         with keeping_references(root):
             for name, choices in in_branches.items():
@@ -48,7 +49,7 @@ def tool_parameters(schema: JsonObject, *, root_unions: bool = False) -> JsonObj
 
 
 def shared_parameters(spec: ToolSpec, *, root_unions: bool = False) -> JsonObject:
-    """`tool_parameters`, worked out once for each definition. Do not change the result."""
+    """Return `tool_parameters`, cached for each definition. The caller must not change the result."""
     if (key := f"{__name__}:{root_unions}") not in spec.wire:
         spec.wire[key] = tool_parameters(spec.schema, root_unions=root_unions)
     parameters: JsonObject = spec.wire[key]
@@ -56,7 +57,7 @@ def shared_parameters(spec: ToolSpec, *, root_unions: bool = False) -> JsonObjec
 
 
 def _drop_patterns(node: JsonObject) -> bool:
-    """Moves the patterns that a provider may refuse into the description. Returns whether there were any."""
+    """Move the patterns that a provider may refuse into the description. Return whether there were any."""
     keywords = [] if is_portable(node.get("pattern", "")) else ["pattern"]
     if not all(map(is_portable, node.get("patternProperties", ()))):
         keywords += ["patternProperties", "additionalProperties", "unevaluatedProperties"]
@@ -65,7 +66,7 @@ def _drop_patterns(node: JsonObject) -> bool:
 
 
 def _replace_booleans(node: JsonObject) -> None:
-    """The schemas `true` and `false` are legal, but the TypeScript MCP client, for one, takes only objects."""
+    """Replace the schemas `true` and `false`. They are legal, but the TypeScript MCP client accepts only objects."""
     if properties := node.get("properties"):
         node["properties"] = {
             name: {} if each is True else each for name, each in properties.items() if each is not False
@@ -95,15 +96,13 @@ def _merged(own: JsonObject, other: JsonObject) -> JsonObject:
     return merged
 
 
-def _branch_properties(root: JsonObject, node: JsonObject, seen: set[int]) -> dict[str, list[Json]]:
-    """Every schema that the branches of a union give each property."""
+def _branch_properties(root: JsonObject) -> dict[str, list[Json]]:
+    """Return the distinct schemas that the branches of the root's unions give each property."""
     found: dict[str, list[Json]] = {}
-    branches = [branch for key in UNIONS for branch in node.get(key, ())]
-    for branch in [*branches, resolve(root, node.get("$ref"))]:
-        if isinstance(branch, dict) and id(branch) not in seen:
-            seen.add(id(branch))
-            own = [(name, [schema]) for name, schema in branch.get("properties", {}).items()]
-            for name, schemas in [*own, *_branch_properties(root, branch, seen).items()]:
-                choices = found.setdefault(name, [])
-                choices += [schema for schema in schemas if schema not in choices]
+    for branch in nodes(root, keywords=COMBINATORS):
+        if branch is root:
+            continue
+        for name, schema in branch.get("properties", {}).items():
+            if schema not in found.setdefault(name, []):
+                found[name].append(schema)
     return found

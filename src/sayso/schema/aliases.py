@@ -1,4 +1,4 @@
-"""Other names for arguments such as `$filter` or `page[size]`, over any of which Anthropic refuses all tools."""
+"""Aliases for argument names such as `$filter` or `page[size]`, which make Anthropic refuse the whole request."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ _NAMING_PROPERTIES = ("if", "then", "else", "dependencies", "dependentRequired",
 
 
 def aliases_for(names: Iterable[str]) -> dict[str, str]:
-    """An alias for each name that needs one. It ends in a hash, so that it is no other argument's name."""
+    """Return an alias for each name that needs one. An alias ends in a hash, so it cannot clash with another name."""
     return {
         name: f"{'_'.join(re.findall('[A-Za-z0-9]+', name))[:57] or 'argument'}_{fingerprint(name)[:6]}"
         for name in names
@@ -22,7 +22,7 @@ def aliases_for(names: Iterable[str]) -> dict[str, str]:
 
 
 def use_aliases(root: JsonObject) -> None:
-    """Renames the properties at the root that need it. Those further down are accepted as they are."""
+    """Rename the root's properties that need an alias, in place. Providers accept any name further down."""
     if not (aliases := aliases_for(root["properties"])):
         return
     if recursive := [node for node in nodes(root) if node.get("$ref") == "#"]:
@@ -32,7 +32,7 @@ def use_aliases(root: JsonObject) -> None:
             node["$ref"] = "#/$defs/whole_arguments"
     with keeping_references(root):
         root["properties"] = {
-            aliases.get(name, name): _described(schema, name) if name in aliases else schema
+            aliases.get(name, name): _with_original_name(schema, name) if name in aliases else schema
             for name, schema in root["properties"].items()
         }
         if "required" in root:
@@ -40,5 +40,5 @@ def use_aliases(root: JsonObject) -> None:
         move_to_description(root, _NAMING_PROPERTIES)
 
 
-def _described(schema: JsonObject, name: str) -> JsonObject:
+def _with_original_name(schema: JsonObject, name: str) -> JsonObject:
     return {**schema, "description": f"Stands for {dumps(name)}. {schema.get('description', '')}".rstrip()}

@@ -1,25 +1,25 @@
-"""Taking constraints out of a schema, so that it still allows every value that it did."""
+"""Removing constraints from a schema in place, so that every value that was allowed is still allowed."""
 
 from collections.abc import Iterable
 
 from sayso.core.json import JsonObject, dumps
 from sayso.schema.references import keeping_references
-from sayso.schema.walk import nodes, resolve
+from sayso.schema.walk import EXCEPT_DEFINITIONS, nodes, resolve
 
 
 def move_to_description(node: JsonObject, keywords: Iterable[str]) -> None:
-    """Takes keywords out, and tells the model of them in the description."""
+    """Remove the keywords, and state them in the description so that the model still sees them."""
     if moved := {key: node.pop(key) for key in list(keywords) if key in node}:
         node["description"] = f"{node.get('description', '')}\nAlso: {dumps(moved)}".lstrip()
 
 
 def dangling(root: JsonObject) -> list[JsonObject]:
-    """The subschemas whose `$ref` leads nowhere, or to another document. Nothing is ever fetched."""
+    """Return the subschemas whose `$ref` leads nowhere or to another document. Nothing is ever fetched."""
     return [node for node in nodes(root) if "$ref" in node and resolve(root, node["$ref"]) is None]
 
 
 def drop_dangling(root: JsonObject) -> None:
-    """Lets any value stand where a reference leads nowhere."""
+    """Allow any value where a reference leads nowhere."""
     loosened = dangling(root)
     for node in loosened:
         del node["$ref"]
@@ -27,7 +27,10 @@ def drop_dangling(root: JsonObject) -> None:
 
 
 def relax_around(root: JsonObject, loosened: list[JsonObject]) -> None:
-    """Under `not`, `if` or `oneOf`, a part that now allows more would make the whole allow less. Those give way."""
+    """Relax each `not`, `if`, `oneOf` and `contains` that holds one of the `loosened` subschemas.
+
+    Under those keywords, a part that allows more values can make the whole schema allow fewer.
+    """
     if not loosened:
         return
     changed = set(map(id, loosened))
@@ -35,7 +38,7 @@ def relax_around(root: JsonObject, loosened: list[JsonObject]) -> None:
         (node, key)
         for node in nodes(root)
         for key in ("oneOf", "not", "if", "contains")
-        if key in node and not changed.isdisjoint(map(id, nodes(root, {key: node[key]}, definitions=False)))
+        if key in node and not changed.isdisjoint(map(id, nodes(root, [{key: node[key]}], EXCEPT_DEFINITIONS)))
     ]
     with keeping_references(root):
         for node, key in affected:

@@ -1,4 +1,4 @@
-"""Regular expressions in schemas, which servers write for JavaScript or Python, and others read more strictly."""
+"""Regular expressions in schemas. Servers write them for JavaScript or Python, and other parsers are stricter."""
 
 import re
 
@@ -12,12 +12,12 @@ _NOT_PORTABLE = re.compile(r"\(\?(?:<?[=!]|P=)|\\[1-9kpP]")
 
 
 def strict_pattern(pattern: str) -> str:
-    """The same expression without the loose spellings that a strict parser refuses, such as `[\\w-.]`."""
+    """Return the expression without the loose spellings that a strict parser refuses, such as `[\\w-.]`."""
     return _TOKEN.sub(lambda found: _strict_token(found[0]), pattern)
 
 
 def is_portable(pattern: Json) -> bool:
-    """False for look-around, a back-reference or `\\p{...}`, over any of which a provider may refuse a request."""
+    """False for look-around, a back-reference or `\\p{...}`, which may make a provider refuse a request."""
     return not _NOT_PORTABLE.search(str(pattern).replace("\\\\", "_").replace(r"\(", "_"))
 
 

@@ -9,7 +9,7 @@ from sayso.schema.walk import children, nodes, resolve
 
 
 def use_pointers(root: JsonObject) -> None:
-    """Rewrites references by `$id` or anchor as pointers, and removes each `$id`, which would change their meaning."""
+    """Rewrite references by `$id` or anchor as pointers, and remove each `$id`, which would change their meaning."""
     named: dict[str, JsonObject] = {"": root}
     referring: list[tuple[JsonObject, str]] = []
     waiting = [(root, "")]
@@ -40,7 +40,7 @@ def use_pointers(root: JsonObject) -> None:
 
 @contextmanager
 def keeping_references(root: JsonObject) -> Iterator[None]:
-    """Whatever a pointer led to before the block, it leads to after it. A target that moved is put under `$defs`."""
+    """Keep each `$ref` pointing at the same schema across the block. A target that moved is put under `$defs`."""
     targets = {node["$ref"]: resolve(root, node["$ref"]) for node in nodes(root) if isinstance(node.get("$ref"), str)}
     yield
     for node in nodes(root):
@@ -53,12 +53,12 @@ def keeping_references(root: JsonObject) -> Iterator[None]:
 
 
 def _absolute(base: str, reference: str) -> str:
-    """`urljoin` drops a base such as `urn:shop`, to which a fragment is still relative."""
+    """Resolve a reference against its base. For a fragment, `urljoin` would drop a base such as `urn:shop`."""
     return base + reference if reference.startswith("#") else urljoin(base, reference)
 
 
 def _pointers(value: Json, pointer: str) -> Iterator[tuple[int, str]]:
-    """The pointer to each object in a value, by the object's identity."""
+    """Yield the `id` of each object in a value, with the pointer to that object."""
     if isinstance(value, dict):
         yield id(value), pointer
         for key, item in value.items():

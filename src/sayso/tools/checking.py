@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from sayso.core.errors import InvalidArguments, nearest
 from sayso.core.json import Json, JsonObject, dumps, loads
 from sayso.schema.aliases import aliases_for
-from sayso.schema.shape import Shape
+from sayso.schema.view import SchemaView
 
 if TYPE_CHECKING:
     from jsonschema_rs import ValidationError
@@ -30,9 +30,9 @@ class Checker:
         import jsonschema_rs
 
         self.schema = schema
-        self.shape = Shape.of(schema)
+        self.view = SchemaView.of(schema)
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
-        self.by_alias = {alias: name for name, alias in aliases_for(self.shape.names).items()}
+        self.by_alias = {alias: name for name, alias in aliases_for(self.view.fields).items()}
         """The arguments that a model is offered under another name."""
 
     def check(self, sent: JsonObject) -> tuple[JsonObject, tuple[str, ...]]:
@@ -46,12 +46,12 @@ class Checker:
             if self._validator.is_valid(sent):
                 return sent, ()
             repaired: list[str] = []
-            given = _decoded(sent, self.shape, (), repaired)
+            given = _decoded(sent, self.view, (), repaired)
             if repaired:
                 _require_finite(given)
                 if self._validator.is_valid(given):
                     return given, tuple(repaired)
-            if _too_costly_to_explain(given, self.shape):
+            if _too_costly_to_explain(given, self.view):
                 raise InvalidArguments("The arguments do not fit the schema. Send fewer at once to be told where.")
             raise invalid(self._complaints(self._validator.iter_errors(given)))
         except InvalidArguments:
@@ -154,15 +154,15 @@ def _live_branches(error: "ValidationError") -> list[list["ValidationError"]]:
     return sorted(typed, key=lambda branch: (any(e.kind.name == "const" for e in branch), len(branch)))
 
 
-def _decoded(value: Json, shape: Shape, path: Path, repaired: list[str]) -> Json:
+def _decoded(value: Json, view: SchemaView, path: Path, repaired: list[str]) -> Json:
     """A copy in which each string is decoded that holds other JSON and stands where the schema allows no string."""
-    if path and shape.types is None:
+    if path and view.types is None:
         return value
     if isinstance(value, dict):
-        return {key: _decoded(item, shape.field(key), (*path, key), repaired) for key, item in value.items()}
+        return {key: _decoded(item, view.field(key), (*path, key), repaired) for key, item in value.items()}
     if isinstance(value, list):
-        return [_decoded(item, shape.item, (*path, index), repaired) for index, item in enumerate(value)]
-    if isinstance(value, str) and "string" not in (shape.types or ()):
+        return [_decoded(item, view.item, (*path, index), repaired) for index, item in enumerate(value)]
+    if isinstance(value, str) and "string" not in (view.types or ()):
         try:
             inside = loads(value)
         except ValueError:
@@ -173,17 +173,17 @@ def _decoded(value: Json, shape: Shape, path: Path, repaired: list[str]) -> Json
     return value
 
 
-def _too_costly_to_explain(value: Json, shape: Shape) -> bool:
+def _too_costly_to_explain(value: Json, view: SchemaView) -> bool:
     """The validator lists every error under every member of a union, each with a copy of the value it is about."""
-    cost, waiting = 0, [(value, shape, 1, 1)]
+    cost, waiting = 0, [(value, view, 1, 1)]
     while waiting and cost <= _EXPLAINED:
-        value, shape, depth, ways = waiting.pop()
-        ways *= shape.ways
+        value, view, depth, ways = waiting.pop()
+        ways *= view.schema_count
         cost += depth * ways * (1 + len(value) // 1000 if isinstance(value, str) else 1)
         if isinstance(value, dict):
-            waiting += [(item, shape.field(key), depth + 1, ways) for key, item in value.items()]
+            waiting += [(item, view.field(key), depth + 1, ways) for key, item in value.items()]
         elif isinstance(value, list):
-            waiting += [(item, shape.item, depth + 1, ways) for item in value]
+            waiting += [(item, view.item, depth + 1, ways) for item in value]
     return cost > _EXPLAINED
 
 

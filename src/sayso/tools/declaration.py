@@ -14,7 +14,7 @@ from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.settings import Settings
 from sayso.core.threads import call_any
 from sayso.core.values import Context
-from sayso.schema.shape import Shape
+from sayso.schema.view import SchemaView
 from sayso.tools.docstrings import Words
 from sayso.tools.foreign import foreign_parser
 from sayso.tools.options import HOOKS, checked, python_name
@@ -128,17 +128,17 @@ def from_json_schema(
         schema = plain(schema)  # a copy: the definition is pinned
     except ValueError as error:
         raise ConfigError(f"The schema is not JSON: {error}") from None
-    parse, shape = foreign_parser(schema), Shape.of(schema)
-    arguments = {name: shape.defaults.get(name) for name in shape.names}
+    parse, view = foreign_parser(schema), SchemaView.of(schema)
+    arguments = {name: view.defaults.get(name) for name in view.fields}
     plan = Plan(None, {})
     if function is not None and not given.get("external"):
-        plan = _plan("the function", function, parameters_of(function), arguments, {}, shape.open, strict=False)
+        plan = _plan("the function", function, parameters_of(function), arguments, {}, view.is_open, strict=False)
         if plan.names is not None and (missing := [name for name in arguments if name not in plan.names]):
             raise ConfigError(f"The function does not take {missing[0]!r}. Add that parameter, or **arguments.")
         if clash := plan.injected.keys() & arguments:
             raise ConfigError(f"{min(clash)!r} is both injected and in the schema. Rename the parameter.")
         plan = dataclasses.replace(plan, names=None)
-    return _declared(given, schema, parse, plan, arguments, any_name=shape.open)
+    return _declared(given, schema, parse, plan, arguments, any_name=view.is_open)
 
 
 def _declared(
@@ -151,7 +151,7 @@ def _declared(
     any_name: bool = False,
     owned: bool = False,
 ) -> Declaration:
-    if (address := given.get("address")) is not None and address not in (names := Shape.of(schema).names):
+    if (address := given.get("address")) is not None and address not in (names := SchemaView.of(schema).fields):
         raise ConfigError(f"address must name an argument, and there is no {address!r}.{_choices(address, names)}")
     hooks = {}
     for name in HOOKS:

@@ -9,7 +9,7 @@ from sayso.core.operation import Arguments
 from sayso.schema.adapt import portable
 from sayso.schema.dialects import upgraded
 from sayso.schema.loosen import dangling, drop_dangling
-from sayso.schema.shape import Shape
+from sayso.schema.view import SchemaView
 from sayso.tools.checking import Checker, clip, invalid, undeclared
 
 
@@ -20,14 +20,14 @@ def foreign_parser(schema: JsonObject, *, remote: bool = False) -> Callable[[Jso
     A reference that leads nowhere is an error, unless the schema is `remote`: its server then checks that value.
     """
     checker = _compiled(schema, remote)
-    schema, shape = checker.schema, checker.shape
-    if shape.types is not None and "object" not in shape.types:
+    schema, view = checker.schema, checker.view
+    if view.types is not None and "object" not in view.types:
         raise ConfigError('The schema must describe an object: give it "type": "object".')
     if schema.get("additionalProperties") is False and not schema.get("patternProperties"):
         for name in schema.get("required", ()):
             if name not in schema.get("properties", ()):
                 raise ConfigError(f"The schema requires {name!r} and also forbids it. Add it to the properties.")
-    known = None if shape.open else dict.fromkeys([*shape.names, *checker.by_alias])
+    known = None if view.is_open else dict.fromkeys([*view.fields, *checker.by_alias])
     has_defaults = "'default'" in repr(schema)
 
     def parse(sent: JsonObject) -> Arguments:
@@ -35,7 +35,7 @@ def foreign_parser(schema: JsonObject, *, remote: bool = False) -> Callable[[Jso
             raise invalid(undeclared((name,), known) for name in sent if name not in known)
         given, repaired = checker.check(sent)
         # The tool gets a copy, so that what it does to its arguments does not change the record.
-        return Arguments(_filled(given, shape) if has_defaults else given, _copied(given), given, repaired)
+        return Arguments(_filled(given, view) if has_defaults else given, _copied(given), given, repaired)
 
     return parse
 
@@ -68,13 +68,13 @@ def _copied(value: Json) -> Json:
     return [_copied(item) for item in value] if isinstance(value, list) else value
 
 
-def _filled(value: Json, shape: Shape) -> Json:
+def _filled(value: Json, view: SchemaView) -> Json:
     """The value with the schema's defaults, at every depth."""
-    if not shape.parts:
+    if not view.parts:
         return value
     if isinstance(value, list):
-        return [_filled(item, shape.item) for item in value]
+        return [_filled(item, view.item) for item in value]
     if isinstance(value, dict):
-        absent = {name: copy.deepcopy(default) for name, default in shape.defaults.items() if name not in value}
-        return {name: _filled(item, shape.field(name)) for name, item in value.items()} | absent
+        absent = {name: copy.deepcopy(default) for name, default in view.defaults.items() if name not in value}
+        return {name: _filled(item, view.field(name)) for name, item in value.items()} | absent
     return value

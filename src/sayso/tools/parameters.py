@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from sayso.core.errors import ConfigError, InvalidArguments
 from sayso.core.json import Json, JsonObject, leaves
 from sayso.core.operation import Arguments
-from sayso.schema.shape import Shape
+from sayso.schema.view import SchemaView
 from sayso.tools.checking import Checker
 from sayso.tools.plain import Plain, plain_type
 from sayso.tools.signature import namespace_of
@@ -85,7 +85,7 @@ class Parameters:
         if self._rich and self._rich.has_factories:
             # The id or the time that an approver saw must be the one that the tool gets when it is parsed again.
             with suppress(InvalidArguments):
-                again = self._parse(_with_made_defaults(arguments.given, arguments.json, self._checker.shape))
+                again = self._parse(_with_made_defaults(arguments.given, arguments.json, self._checker.view))
                 return replace(again, repaired=arguments.repaired)
         return arguments
 
@@ -103,12 +103,12 @@ class Parameters:
         return Arguments(json, values, given, repaired)
 
 
-def _with_made_defaults(given: Json, built: Json, shape: Shape) -> Json:
+def _with_made_defaults(given: Json, built: Json, view: SchemaView) -> Json:
     """What was sent, and what factories added: those are the defaults that the schema does not state."""
     if isinstance(given, list) and isinstance(built, list) and len(given) == len(built):
-        return [_with_made_defaults(one, other, shape.item) for one, other in zip(given, built, strict=True)]
+        return [_with_made_defaults(one, other, view.item) for one, other in zip(given, built, strict=True)]
     if isinstance(given, dict) and isinstance(built, dict):
-        left_out = (name for name in shape.names if name in built and name not in given and name not in shape.defaults)
+        left_out = (name for name in view.fields if name in built and name not in given and name not in view.defaults)
         made = {name: built[name] for name in left_out if _MASKED_SECRET not in leaves(built[name])}
-        return {key: _with_made_defaults(item, built.get(key), shape.field(key)) for key, item in given.items()} | made
+        return {key: _with_made_defaults(item, built.get(key), view.field(key)) for key, item in given.items()} | made
     return given

@@ -8,11 +8,11 @@ from typing import Literal
 from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.runtime.settings import Setting
 from sayso.schema.dialects import upgraded
+from sayso.schema.view import SchemaView
 
 Kind = Literal["text", "long", "secret", "number", "choice", "several", "json", "object", "list"]
 ABSENT = object()
 _LONGEST_LINE = 120
-_DEEPEST_REFERENCE = 8
 _DEEPEST_GROUP = 4
 _MOST_NESTED = 200
 """How many controls one argument may unfold into. A larger one, such as a recursive tree, is typed as JSON."""
@@ -40,39 +40,22 @@ class Field:
     """A new item for a list."""
 
 
-def _simplified(schema: Json, root: Json) -> JsonObject:
-    """Without references, and without the `null` that makes a parameter optional."""
-    found: JsonObject = dict(schema) if isinstance(schema, dict) else {}
-    for _ in range(_DEEPEST_REFERENCE):
-        inner = None
-        if isinstance(reference := found.pop("$ref", None), str) and reference.startswith("#/"):
-            inner = root
-            for step in reference[2:].split("/"):
-                inner = inner.get(step) if isinstance(inner, dict) else None
-        elif len(others := [each for each in _listed(found.pop("anyOf", ())) if each != {"type": "null"}]) == 1:
-            inner = others[0]
-        if not isinstance(inner, dict):
-            break
-        found = inner | found
-    if len(types := [each for each in _listed(found.get("type")) if each != "null"]) == 1:
-        found["type"] = types[0]
-    return found
+def _json_type(view: SchemaView) -> str | None:
+    """Return the value's type if it has only one, apart from the `null` that makes a parameter optional."""
+    types = [name for name in view.types or () if name != "null"]
+    return types[0] if len(types) == 1 else None
 
 
-def _listed(value: Json) -> list[Json]:
-    return value if isinstance(value, list) else []
-
-
-def _kind(schema: JsonObject, value: Json, root: Json) -> tuple[Kind, list[Json]]:
-    unset, kind = value is ABSENT or value is None, schema.get("type")
-    choices = _listed(schema.get("enum")) or ([True, False] if kind == "boolean" else [])
+def _kind(view: SchemaView, value: Json) -> tuple[Kind, list[Json]]:
+    unset, kind = value is ABSENT or value is None, _json_type(view)
+    choices = view.choices or ([True, False] if kind == "boolean" else [])
     if choices and (unset or dumps(value) in map(dumps, choices)):
         return "choice", choices
-    choices = _listed(_simplified(schema.get("items"), root).get("enum")) if kind == "array" else []
+    choices = (view.item.choices or []) if kind == "array" else []
     if choices and (unset or (isinstance(value, list) and all(each in choices for each in value))):
         return "several", choices
     if kind == "string" and (unset or isinstance(value, str)):
-        long = schema.get("long") or (not unset and (len(value) > _LONGEST_LINE or not value.isprintable()))
+        long = view.keyword("long") or (not unset and (len(value) > _LONGEST_LINE or not value.isprintable()))
         return "long" if long else "text", []
     if kind in ("integer", "number") and (unset or type(value) in (int, float)):
         return "number", []
@@ -83,21 +66,25 @@ def _label(choice: Json) -> str:
     return "Yes" if choice is True else "No" if choice is False else as_text(choice)
 
 
-def field(name: str, schema: Json, value: Json = ABSENT, *, root: Json = None, required: bool = False) -> Field:
-    """The control for one value."""
-    schema = _simplified(schema, schema if root is None else root)
-    kind, choices = _kind(schema, value, schema if root is None else root)
+def field(name: str, schema: Json, value: Json = ABSENT, *, required: bool = False) -> Field:
+    """Return the control for one value."""
+    return _control(name, SchemaView.of(schema), value, required)
+
+
+def _control(name: str, view: SchemaView, value: Json, required: bool) -> Field:
+    kind, choices = _kind(view, value)
+    default = view.keyword("default")
     unset = value is ABSENT or value is None
     chosen = [] if unset else [dumps(each) for each in (value if kind == "several" else [value])]
     return Field(
         name=name,
         label=name,
         kind=kind,
-        help=as_text(schema.get("description", "")),
+        help=as_text(view.keyword("description") or ""),
         required=required,
         enforced=required,
         text="" if unset else json.dumps(value, indent=2, ensure_ascii=False) if kind == "json" else as_text(value),
-        placeholder="" if schema.get("default") is None else _label(schema["default"]),
+        placeholder="" if default is None else _label(default),
         original=None if value is ABSENT else dumps(value),
         choices=[(dumps(each), _label(each), dumps(each) in chosen) for each in choices],
     )
@@ -107,32 +94,33 @@ def field(name: str, schema: Json, value: Json = ABSENT, *, root: Json = None, r
 class _Unfolder:
     """Gives the objects and lists in one argument a control for each of their parts."""
 
-    root: Json
     budget: int = _MOST_NESTED
 
-    def unfold(self, name: str, schema: Json, value: Json, *, required: bool, enforced: bool, depth: int = 0) -> Field:
+    def unfold(
+        self, name: str, view: SchemaView, value: Json, *, required: bool, enforced: bool, depth: int = 0
+    ) -> Field:
         self.budget -= 1
-        made = replace(field(name, schema, value, root=self.root, required=required), enforced=enforced)
+        made = replace(_control(name, view, value, required), enforced=enforced)
         if made.kind != "json" or depth == _DEEPEST_GROUP or self.budget < 0:
             return made
-        simple, unset = _simplified(schema, self.root), value is ABSENT or value is None
-        if (unset or isinstance(value, dict)) and (names := _property_names(simple, {} if unset else value)):
-            needed = _listed(simple.get("required"))
+        unset = value is ABSENT or value is None
+        if (unset or isinstance(value, dict)) and (names := _property_names(view, {} if unset else value)):
             parts = [
                 self.unfold(
                     key,
-                    simple["properties"].get(key),
+                    view.field(key),
                     ABSENT if unset else value.get(key, ABSENT),
-                    required=key in needed,
-                    enforced=enforced and key in needed,
+                    required=key in view.required,
+                    enforced=enforced and key in view.required,
                     depth=depth + 1,
                 )
                 for key in names
             ]
             return replace(made, kind="object", parts=parts)
-        if simple.get("type") == "array" and "prefixItems" not in simple and (unset or isinstance(value, list)):
+        is_list = _json_type(view) == "array" and not view.keyword("prefixItems")
+        if is_list and (unset or isinstance(value, list)):
             blank, *items = (
-                self.unfold(f"{name} item", simple.get("items"), each, required=False, enforced=True, depth=depth + 1)
+                self.unfold(f"{name} item", view.item, each, required=False, enforced=True, depth=depth + 1)
                 for each in (ABSENT, *(() if unset else value[:_MOST_NESTED]))
             )
             if blank.kind != "json":
@@ -140,29 +128,24 @@ class _Unfolder:
         return made
 
 
-def _property_names(schema: JsonObject, values: JsonObject) -> list[str] | None:
-    """An object's properties, and the keys of its values besides. None if not all of them can name a control."""
-    properties = schema.get("properties")
-    return list({**properties, **values}) if isinstance(properties, dict) and "" not in {*properties, *values} else None
+def _property_names(view: SchemaView, values: JsonObject) -> list[str] | None:
+    """Return an object's declared keys, then the other keys of `values`. None if they cannot all name a control."""
+    names = list({**view.fields, **values})
+    return names if isinstance(view.keyword("properties"), dict) and "" not in names else None
 
 
-def _argument(name: str, schema: Json, value: Json, root: Json, required: bool) -> Field:
-    unfolder = _Unfolder(root)
-    made = unfolder.unfold(name, schema, value, required=required, enforced=required)
-    return made if unfolder.budget >= 0 else field(name, schema, value, root=root, required=required)
+def _argument(name: str, view: SchemaView, value: Json, required: bool) -> Field:
+    unfolder = _Unfolder()
+    made = unfolder.unfold(name, view, value, required=required, enforced=required)
+    return made if unfolder.budget >= 0 else _control(name, view, value, required)
 
 
 def fields(schema: Json, values: JsonObject | None = None) -> list[Field] | None:
-    """A control for each property of an object and for each value besides. None if the schema lists no properties."""
-    schema = upgraded(schema) if isinstance(schema, dict) else schema
-    simple, values = _simplified(schema, schema), values or {}
-    if (names := _property_names(simple, values)) is None:
+    """Return a control for each declared key and each other value. None if the schema lists no properties."""
+    view, values = SchemaView.of(upgraded(schema) if isinstance(schema, dict) else {}), values or {}
+    if (names := _property_names(view, values)) is None:
         return None
-    required = _listed(simple.get("required"))
-    return [
-        _argument(name, simple["properties"].get(name), values.get(name, ABSENT), schema, name in required)
-        for name in names
-    ]
+    return [_argument(name, view.field(name), values.get(name, ABSENT), name in view.required) for name in names]
 
 
 def setting_field(setting: Setting) -> Field:
