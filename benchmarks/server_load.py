@@ -23,9 +23,10 @@ import aiohttp
 
 from sayso import load
 from sayso.core.values import moment, now
-from sayso.services.accounts import Accounts, User
+from sayso.services.accounts import Accounts
 from sayso.store.keys import Key
 from sayso.store.repositories import countable, period_totals
+from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel, call
 
 FOLDER = Path(".bench/server_load").resolve()

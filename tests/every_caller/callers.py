@@ -19,7 +19,7 @@ from anyio.from_thread import start_blocking_portal
 from sayso.cli import execute
 from sayso.core.messages import Reply, ToolCall, UserMessage
 from sayso.server.gateway.taint import reset_mark
-from sayso.services.accounts import User
+from sayso.store.repositories.users import User
 from tests.integrations.drive import DRIVERS
 from tests.server.a2a import test_endpoint as a2a
 from tests.server.gateway.kit import connected

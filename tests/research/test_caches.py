@@ -8,7 +8,7 @@ from sayso import Context, Result, Rule, Runtime, ToolError, tool
 from sayso.core.errors import ModelError
 from sayso.core.values import now
 from sayso.research import Check, Researcher
-from sayso.store.repositories import records
+from sayso.store.repositories import cache
 from sayso.testing import call
 from tests.kit import scripted
 from tests.research.kit import GOOD, answer, finding, news
@@ -27,11 +27,11 @@ def researcher(runtime, *turns, **options):
 
 
 def later(monkeypatch, hours):
-    monkeypatch.setattr(records, "now", lambda: now() + hours * 3_600_000)
+    monkeypatch.setattr(cache, "now", lambda: now() + hours * 3_600_000)
 
 
 def kept(runtime):
-    return runtime.store.db.read(lambda sql: sql.execute("SELECT value FROM records WHERE kind = 'cache'").fetchall())
+    return runtime.store.db.read(lambda sql: sql.execute("SELECT encrypted FROM cache").fetchall())
 
 
 def test_kept_encrypted_for_a_day_across_restarts(open_runtime, monkeypatch):

@@ -142,7 +142,7 @@ def test_counts_of_format_1_go_to_their_owners_and_erased_ones_count_for_all(ope
         sql.execute("UPDATE shares SET counter = ?", (share.common_counter,))
         sql.execute("DELETE FROM counters")
         sql.execute("INSERT INTO counters VALUES (?, '70')", (share.common_counter,))
-        sql.execute("DELETE FROM records WHERE kind = 'limit'")
+        sql.execute("DELETE FROM counted_limits")
         sql.execute("UPDATE runs SET owner = NULL WHERE erased = 1")
 
     runtime.store.db.write(as_in_format_1)

@@ -12,10 +12,10 @@ from pathlib import Path
 
 from sayso.core.conversation import Conversation
 from sayso.core.messages import Reply
-from sayso.services.accounts import User
 from sayso.services.passwords import hash_password
 from sayso.store.repositories import conversations
 from sayso.store.repositories.conversations import Seen
+from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel
 
 PASSWORD = "correct horse battery"

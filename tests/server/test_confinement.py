@@ -4,8 +4,8 @@ import pytest
 
 from sayso import Agent, tool
 from sayso.server.api import basics
-from sayso.services.accounts import User
 from sayso.store import Change
+from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel, call
 from tests.server.kit import PASSWORD, ask, done, ok, reaches, refused, script, sign_in
 

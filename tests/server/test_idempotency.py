@@ -8,6 +8,7 @@ import pytest
 from sayso.core.values import now
 from sayso.server import idempotency
 from sayso.store.audit import erasure
+from sayso.store.repositories.user_cache import RESPONSES
 from tests.server.kit import PASSWORD, done, eventually, ok, reaches, refused, try_tool
 
 KEY = {"Idempotency-Key": "one"}
@@ -76,7 +77,7 @@ def test_a_tokens_bearer_is_not_kept_for_a_repeat(app_state, dana):
     ok(dana.post("/api/v1/tokens", json=body, headers=KEY), 201)
     assert "never shown again" in refused(dana.post("/api/v1/tokens", json=body, headers=KEY), 409)
     store = app_state.app_state.store
-    assert store.db.read(lambda sql: store.read_records(sql, "answer")) == {}
+    assert store.db.read(lambda sql: RESPONSES.get_all(sql, store.key(sql))) == {}
 
 
 def test_a_repeat_never_overtakes_a_first_request_that_hangs(app_state, dana, monkeypatch):

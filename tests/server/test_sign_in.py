@@ -102,7 +102,7 @@ def test_a_token_is_shown_once_stored_hashed_and_revoked_everywhere(start_server
     made = ok(dana.post("/api/v1/tokens", json={"name": "shop", "agent": "support"}), 201)
     secret, client = made["token"][-43:], two.client(made["token"])
     assert ok(client.get("/api/v1/me"))["token"]["agent"] == "support"
-    records = one.app_state.store.db.read(lambda sql: sql.execute("SELECT name, value FROM records").fetchall())
+    records = one.app_state.store.db.read(lambda sql: sql.execute("SELECT * FROM tokens").fetchall())
     assert secret not in f"{records} {whole_log(one.project.runtime)} {dana.get('/api/v1/tokens').text}"
     refused(two.client(made["token"][:-43] + "A" * 43).get("/api/v1/me"), 401)
     refused(dana.post("/api/v1/tokens", json={"name": "shop", "metrics": True}), 409)

@@ -14,6 +14,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from sayso import ConfigError
 from sayso.server import webhook
 from sayso.server.webhook_signing import signature
+from sayso.store.repositories import deliveries
 from tests.server.kit import eventually
 
 KEY = b"a key of twenty-four byt"
@@ -71,14 +72,14 @@ def test_each_wait_is_signed_retried_and_told_once_by_two_servers(receiver, star
 
 
 def test_an_erased_call_or_an_unforeseen_error_does_not_end_deliveries(receiver, start_server, monkeypatch):
-    due, faults = webhook.Webhook._due, [RuntimeError("unforeseen")]
+    due, faults = deliveries.due, [RuntimeError("unforeseen")]
 
-    def failing_once(self, sql):
+    def failing_once(tx, limit):
         if faults:
             raise faults.pop()
-        return due(self, sql)
+        return due(tx, limit)
 
-    monkeypatch.setattr(webhook.Webhook, "_due", failing_once)
+    monkeypatch.setattr(deliveries, "due", failing_once)
     monkeypatch.setattr(webhook, "LONGEST_PAUSE", 0.02)
     table = f'[server]\nwebhook_url = "http://127.0.0.1:{receiver.server_port}"\nwebhook_secret = "a secret of ours"'
     runtime = start_server(table).project.runtime

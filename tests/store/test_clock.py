@@ -6,6 +6,7 @@ import pytest
 
 from sayso import Conflict, Limits, Rule
 from sayso.store.repositories import clock
+from sayso.store.repositories.cache import Namespace
 from tests.kit import pass_time
 
 MINUTE, DAY = 60, 86400
@@ -29,7 +30,7 @@ class AppState:
         self.runtime = runtime = self.open()
         self.note = self.add_note("first")
         self.waiting = runtime.call("refund", {"order": "A", "cents": 1}, role="operator")
-        runtime.store.db.write(lambda sql: runtime.store.write_record(sql, "test", "name", 1, keep_for=DAY))
+        runtime.store.db.write(lambda sql: Namespace("test", int).put(sql, "name", 1, DAY))
 
     def add_note(self, text):
         return self.runtime.call("add_note", {"text": text}, role="editor")
@@ -43,7 +44,7 @@ class AppState:
         there = {
             "content": not runtime.get_run(self.note.run_id).erased,
             "approval": runtime.get_call(self.waiting.id).status == "pending",
-            "record": has("records WHERE kind = 'test'"),
+            "record": has("cache WHERE namespace = 'test'"),
             "share": has("shares"),
         }
         return {name for name, is_there in there.items() if is_there}

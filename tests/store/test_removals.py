@@ -4,8 +4,9 @@ import pytest
 
 from sayso import Agent
 from sayso.runtime import removal
-from sayso.services.accounts import Accounts, User
+from sayso.services.accounts import Accounts
 from sayso.store.repositories import listings, removals
+from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from sayso.core.errors import ContextTooLong
 from sayso.core.json import dumps
 from sayso.core.messages import Message, Reply, Request, ToolMessage, ToolSpec
-from sayso.store import Store, Transaction
+from sayso.store import Transaction
+from sayso.store.repositories.cache import Namespace
 
 PER_MESSAGE = 40
 PER_IMAGE = 4000
@@ -16,7 +17,6 @@ BYTES_PER_TOKEN = 4
 TTL_SECONDS = 7 * 86400
 """After this long a size is learnt again, as the model or its server may accept more by then."""
 _TOO_MANY_BYTES = r"\b413\b|bytes|too.large"
-_KIND = "context size"
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,15 @@ class ContextSize:
         return replace(self, text=guess)
 
 
-def read(tx: Transaction, store: Store, model: str) -> ContextSize:
-    return ContextSize(**store.read_records(tx, _KIND, model).get(model, {}))
+_SIZES = Namespace("context size", lambda fields: ContextSize(**fields))
 
 
-def write(tx: Transaction, store: Store, model: str, size: ContextSize) -> None:
-    store.write_record(tx, _KIND, model, asdict(size), TTL_SECONDS)
+def read(tx: Transaction, model: str) -> ContextSize:
+    return _SIZES.get(tx, model) or ContextSize()
+
+
+def write(tx: Transaction, model: str, size: ContextSize) -> None:
+    _SIZES.put(tx, model, size, TTL_SECONDS)
 
 
 def of_text(text: str) -> int:

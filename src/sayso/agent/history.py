@@ -98,7 +98,7 @@ class History:
 
     def _read(self, tx: Transaction, conversation_id: str) -> conversations.Seen:
         context, agent = self._context, self._agent
-        self._size = context_size.read(tx, context.journal.store, self._model_key())
+        self._size = context_size.read(tx, self._model_key())
         turns = history.turn_range(tx, conversation_id, context.state.id)
         cut = history.read_cut(tx, conversation_id, self._cut_key())
         self._stored_cut = cut if cut.whole_from <= turns[1] else None  # later runs have moved it past this one
@@ -122,7 +122,7 @@ class History:
         added = sum([len(message.text) for message in request.messages[self._messages_counted :]])
         self._messages_counted, self._characters = len(request.messages), self._characters + added
         if self._size is None and self._characters > SMALL_RUN:
-            self._size = await store.aread(partial(context_size.read, store=store, model=self._model_key()))
+            self._size = await store.aread(partial(context_size.read, model=self._model_key()))
         fitted, known = self._fit(request) if self._may_need_fitting(added) else request, self._size
         while True:
             try:
@@ -148,7 +148,7 @@ class History:
     def _write(self, tx: Transaction, size_changed: bool) -> None:
         """Stores the size and the cut. Called only after a reply, so a message that can never fit changes neither."""
         if size_changed and self._size:
-            context_size.write(tx, self._context.journal.store, self._model_key(), self._size)
+            context_size.write(tx, self._model_key(), self._size)
         if self._stored_cut and (conversation_id := self._context.state.conversation_id):
             history.write_cut(tx, conversation_id, self._cut_key(), self._cut)
             self._stored_cut = self._cut

@@ -8,7 +8,8 @@ from sayso.cli.console import AsJson, done, emit, interactive, opened, read_secr
 from sayso.core.errors import ConfigError
 from sayso.core.values import Tier
 from sayso.runtime.admin import system_user
-from sayso.services.accounts import Accounts, User
+from sayso.services.accounts import Accounts
+from sayso.store.repositories.users import User
 
 if TYPE_CHECKING:
     from sayso.project import Project

@@ -124,6 +124,7 @@ class Agents(Mapping[str, Agent]):
                 removals.has_runs(tx, name)
                 or removals.open_runs(tx, "agent", name)
                 or removal.agent_leftovers(store, tx, name)
+                or removal.is_granted(tx, name)
             )
         )
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -19,7 +19,7 @@ from sayso.research.assessment import Answer, Assessment, assess
 from sayso.research.checks import Check, checks_of
 from sayso.research.lookups import REPORT, report_lookup
 from sayso.runtime.pipeline.run_context import visible
-from sayso.store.audit.erasure import cache_name
+from sayso.store.repositories.user_cache import RESULTS, name_for
 
 TOPIC = "assessment"
 INSTRUCTIONS = """\
@@ -62,16 +62,16 @@ class Researcher:
         options = RunOptions(user=user, subject=about, state={REPORT: plain(checks)})
         name = await self._cache_name(agent, prompt, options) if self.cache_for else ""
         if name and refresh:
-            await store.awrite(lambda tx: store.write_record(tx, "cache", name, None))
-        elif name and (kept := await store.aread(partial(store.read_records, kind="cache", name=name))):
-            return replace(_assessments().validate_python(kept[name]), cached=True)
+            await store.awrite(lambda tx: RESULTS.delete(tx, name))
+        elif name and (kept := await store.aread(lambda tx: RESULTS.get(tx, store.key(tx), name))):
+            return replace(_assessments().validate_python(kept), cached=True)
         run = await agent.arun(f"{prompt}\n\nSubject: {dumps(about)}" if about else prompt, **options)
         assessment = await self._conclude(run.id)
         # A call that failed or was held back leaves a gap which the next run may fill.
         whole = all(call.status in (CallStatus.OK, CallStatus.INVALID, CallStatus.DENIED) for call in run.calls)
         if self.cache_for and run.status is RunStatus.COMPLETED and whole:
             keep_for = min(self.cache_for, store.retention or self.cache_for)
-            await store.awrite(lambda tx: store.write_record(tx, "cache", name, assessment.to_json(), keep_for))
+            await store.awrite(lambda tx: RESULTS.put(tx, store.key(tx), name, assessment.to_json(), keep_for))
         return assessment
 
     async def aresume(self, run_id: str) -> Assessment:
@@ -110,7 +110,7 @@ class Researcher:
         visible_tools = await visible(toolbox, caller.tiers, lambda: ctx, runtime.limits)
         tools = sorted([tool.operation.version, tool.spec.description] for tool in visible_tools.tools)
         shields = [shield.name for shield in (*runtime.shields, *agent.shields)]
-        return cache_name(
+        return name_for(
             caller.user,
             [TOPIC, plain(caller), prompt, start.subject, start.state, self.threshold, self.cache_for],
             [start.model, agent.base_url, dict(agent.model_options or {}), agent.instructions, start.tool_choice],

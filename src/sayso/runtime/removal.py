@@ -1,15 +1,15 @@
 """Ending all that goes by the name of a user or an agent, so that the next one of that name starts with nothing."""
 
+from dataclasses import replace
 from functools import partial
 
-from sayso.core.events import CancelRequested
+from sayso.core.events import CancelRequested, Changed
 from sayso.core.json import loads
 from sayso.core.threads import block
 from sayso.runtime import lifecycle
 from sayso.store import Change, Store, Transaction
-from sayso.store.audit import erasure
 from sayso.store.audit.entries import encode, new_salt
-from sayso.store.repositories import conversations, removals, worklog
+from sayso.store.repositories import conversations, removals, tokens, user_cache, users, worklog
 from sayso.store.repositories.removals import Party
 
 
@@ -35,21 +35,33 @@ def detach_user(tx: Transaction, name: str) -> None:
     """Cuts a name off from its runs, conversations, cached results, idempotency keys and list of decisions."""
     removals.detach_runs(tx, "user", name)
     conversations.restart_all(tx, user=name)
-    tx.execute("DELETE FROM records WHERE kind = 'decisions' AND name = ?", (name,))
-    for kind in ("cache", "request", "answer"):
-        erasure.delete_records_of(tx, name, kind)
+    user_cache.delete_all(tx, name)
 
 
 def agent_leftovers(store: Store, tx: Transaction, agent: str) -> list[Change]:
-    """The changes that remove an agent's switches, settings and tokens, and close it to every user."""
+    """The changes that remove an agent's switches and settings."""
     read = partial(store.read_records, tx)
     changes = [Change("switch", name) for name in read("switch") if loads(name)[0] == agent]
     changes += [Change("setting", name) for name in read("setting") if loads(name)[-1] == agent]
-    changes += [Change("token", name) for name, token in read("token").items() if token["agent"] == agent]
-    for name, user in read("user").items():
-        if agent in user["agents"]:
-            rights = {"tier": user["tier"], "admin": user["admin"], "agents": [a for a in user["agents"] if a != agent]}
-            changes.append(Change("user", name, user | rights, rights))
+    return changes
+
+
+def is_granted(tx: Transaction, agent: str) -> bool:
+    """True if the agent has a token, or is open to a user."""
+    return bool(tokens.of_agent(tx, agent)) or any(agent in each.user.agents for each in users.list_all(tx))
+
+
+def revoke_grants(tx: Transaction, agent: str, by: str) -> list[Changed]:
+    """Deletes an agent's tokens and closes it to every user. Returns the changes, for the worklog."""
+    changes = []
+    for token in tokens.of_agent(tx, agent):
+        tokens.delete(tx, token.id)
+        changes.append(Changed(what="token", name=token.id, by=by, removed=True))
+    for account in users.list_all(tx):
+        if agent in account.user.agents:
+            user = replace(account.user, agents=tuple(each for each in account.user.agents if each != agent))
+            users.update(tx, replace(account, user=user))
+            changes.append(Changed(what="user", name=user.name, by=by, value=user.rights()))
     return changes
 
 
@@ -58,6 +70,8 @@ def remove_agent(store: Store, agent: str, by: str) -> None:
 
     def remove(tx: Transaction) -> None:
         store.write_changes(tx, [Change("agent", agent), *agent_leftovers(store, tx, agent)], by)
+        if revoked := revoke_grants(tx, agent, by):
+            store.log(tx, revoked)
         stop_runs(store, tx, "agent", agent, by)
         removals.detach_runs(tx, "agent", agent)
         conversations.restart_all(tx, agent=agent)

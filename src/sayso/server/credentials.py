@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from starlette.requests import HTTPConnection, cookie_parser
 
 from sayso.server.app_state import AppState
-from sayso.services.accounts import User
 from sayso.services.principal import Principal
 from sayso.store import Transaction
+from sayso.store.repositories import users
 
 COOKIE = "sayso_session"
 
@@ -44,8 +44,8 @@ class Credentials:
         token = app_state.accounts.read_token(tx, self.bearer)
         if token is None or token.scope != "user":
             return Principal(app_state.store, token=token) if token else None
-        record = app_state.accounts.read_user(tx, name := token.user or "")
-        return Principal(app_state.store, User.of(name, record), token) if record else None
+        account = users.get(tx, token.user or "")
+        return Principal(app_state.store, account.user, token) if account else None
 
 
 def credentials_of(request: HTTPConnection) -> Credentials:

@@ -8,16 +8,17 @@ import asyncio
 import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from fastapi import Request, Response
 
 from sayso.core.errors import Conflict, StoreError
-from sayso.core.json import JsonObject, fingerprint, loads
+from sayso.core.json import fingerprint, loads
 from sayso.core.values import now
 from sayso.server.credentials import principal_of
 from sayso.store import Store, Transaction
+from sayso.store.repositories.user_cache import REQUESTS, RESPONSES, IdempotentRequest, StoredResponse, name_for
 
 KEY_SECONDS = 7 * 86400
 ANSWER_SECONDS = 86400
@@ -38,40 +39,44 @@ class _Key:
     store: Store
     name: str
 
-    def read(self, tx: Transaction, kind: str = "request") -> JsonObject | None:
-        return self.store.read_records(tx, kind, self.name).get(self.name)
+    def read(self, tx: Transaction) -> IdempotentRequest | None:
+        return REQUESTS.get(tx, self.name)
 
     def claim(self, tx: Transaction, content: str) -> bool:
         """Binds the key to a request's content. Returns False if an equal request came first."""
         # Keyed, because the body may hold a password.
         digest = hmac.digest(self.store.hash_key(tx), f"sayso request {content}".encode(), "sha256").hex()
-        if (first := self.read(tx)) is None:
-            self.store.write_record(tx, "request", self.name, {"digest": digest, "at": now()}, KEY_SECONDS)
-        elif first["digest"] != digest:
-            raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
-        return first is None
+        while not REQUESTS.add(tx, self.name, IdempotentRequest(digest, now()), KEY_SECONDS):
+            if (first := self.read(tx)) is None:
+                continue  # the first request has just released the key
+            if first.digest != digest:
+                raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
+            return False
+        return True
 
     def release(self, tx: Transaction) -> None:
-        self.store.write_record(tx, "request", self.name, None)
+        REQUESTS.delete(tx, self.name)
 
     def finish(self, tx: Transaction, response: Response, refusal: str | None) -> None:
-        record = {**(self.read(tx) or {}), "done": refusal or "This was done before. Its answer is no longer kept."}
-        self.store.write_record(tx, "request", self.name, record, KEY_SECONDS)
+        if (first := self.read(tx)) is None:
+            return  # the request removed its own caller
+        finished = replace(first, refusal=refusal or "This was done before. Its answer is no longer kept.")
+        REQUESTS.put(tx, self.name, finished, KEY_SECONDS)
         if not refusal:
-            answer = {"status": response.status_code, "body": bytes(response.body).decode()}
-            self.store.write_record(tx, "answer", self.name, answer, ANSWER_SECONDS)
+            stored = StoredResponse(response.status_code, bytes(response.body).decode())
+            RESPONSES.put(tx, self.store.key(tx), self.name, stored, ANSWER_SECONDS)
 
     async def first_answer(self) -> Response | None:
         """Waits for the first request's answer. None if that request was refused, which frees the key."""
-        while (first := await self.store.aread(self.read)) and "done" not in first:
-            if abs(now() - first["at"]) > FIRST_REQUEST_WAIT_MS:
+        while (first := await self.store.aread(self.read)) and first.refusal is None:
+            if abs(now() - first.at) > FIRST_REQUEST_WAIT_MS:
                 raise Conflict("This was sent before and has not finished. Check whether it took effect.")
             await asyncio.sleep(0.1)
         if first is None:
             return None
-        if (answer := await self.store.aread(partial(self.read, kind="answer"))) is None:
-            raise Conflict(first["done"])
-        return Response(answer["body"], answer["status"], {REPLAYED: "true"}, "application/json")
+        if (stored := await self.store.aread(lambda tx: RESPONSES.get(tx, self.store.key(tx), self.name))) is None:
+            raise Conflict(first.refusal)
+        return Response(stored.body, stored.status, {REPLAYED: "true"}, "application/json")
 
 
 async def answer_once(
@@ -82,11 +87,11 @@ async def answer_once(
     if principal is None or not (sent_key := request.headers.get("idempotency-key")):
         return await handler(request)
     caller = principal.token.id if principal.token and not principal.user else principal.name
-    # The name starts with the caller's fingerprint, by which removing a user finds it.
-    key = _Key(principal.store, fingerprint(caller) + fingerprint(request.method, request.scope["path"], sent_key))
-    content, db = fingerprint(sent_key, request.url.query, await _body_of(request)), principal.store.db
+    store = principal.store
+    key = _Key(store, name_for(caller, request.method, request.scope["path"], sent_key))
+    content = fingerprint(sent_key, request.url.query, await _body_of(request))
 
-    while not (is_first := await db.awrite(partial(key.claim, content=content))) and not starts_run:
+    while not (is_first := await store.awrite(partial(key.claim, content=content))) and not starts_run:
         if answer := await key.first_answer():
             return answer
     try:
@@ -94,10 +99,10 @@ async def answer_once(
     except Exception as error:
         if is_first and not (starts_run and isinstance(error, StoreError)):  # then the run may have begun
             with suppress(StoreError):  # the route's own error says more
-                await db.awrite(key.release)
+                await store.awrite(key.release)
         raise
     if not starts_run:
-        await db.awrite(partial(key.finish, response=response, refusal=request.scope.get("sayso.replay_refusal")))
+        await store.awrite(partial(key.finish, response=response, refusal=request.scope.get("sayso.replay_refusal")))
     elif not is_first:
         response.headers[REPLAYED] = "true"
     return response

@@ -12,6 +12,7 @@ from sayso.server.app_state import AppState
 from sayso.server.waiting import WaitingCall
 from sayso.services.principal import Principal
 from sayso.store import Transaction
+from sayso.store.repositories.user_cache import DECISIONS
 
 DECISIONS_KEPT = 25
 DECISIONS_KEPT_SECONDS = 30 * 86400
@@ -96,15 +97,15 @@ async def remember_decision(app_state: AppState, principal: Principal, call_id: 
     """Put the call first in the user's list. Call it before deciding, so that no crash keeps a decision off it."""
 
     def write(tx: Transaction) -> None:
-        latest = list(dict.fromkeys([call_id, *_remembered(app_state, principal, tx)]))[: 2 * DECISIONS_KEPT]
-        app_state.store.write_record(tx, "decisions", principal.name, latest, DECISIONS_KEPT_SECONDS)
+        latest = tuple(dict.fromkeys([call_id, *_remembered(principal, tx)]))[: 2 * DECISIONS_KEPT]
+        DECISIONS.put(tx, principal.name, latest, DECISIONS_KEPT_SECONDS)
 
     if principal.user:
         await app_state.store.awrite(write)
 
 
-def _remembered(app_state: AppState, principal: Principal, tx: Transaction) -> list[str]:
-    return list(app_state.store.read_records(tx, "decisions", principal.name).get(principal.name, ()))
+def _remembered(principal: Principal, tx: Transaction) -> list[str]:
+    return list(DECISIONS.get(tx, principal.name) or ())
 
 
 def _was_decided_by(principal: Principal, call: CallState) -> bool:
@@ -113,10 +114,7 @@ def _was_decided_by(principal: Principal, call: CallState) -> bool:
 
 def decided_by(app_state: AppState, principal: Principal) -> list[Call]:
     """The calls that the visitor last decided through a server, latest first. An attempt that lost is left out."""
-    found = (
-        find_call(app_state, call_id)
-        for call_id in app_state.store.read(lambda tx: _remembered(app_state, principal, tx))
-    )
+    found = (find_call(app_state, call_id) for call_id in app_state.store.read(lambda tx: _remembered(principal, tx)))
     own = [
         (state, call)
         for state, call in found

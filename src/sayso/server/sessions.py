@@ -2,18 +2,34 @@
 
 import math
 import secrets
+from dataclasses import dataclass
 
 from sayso.core.errors import ConfigError, Forbidden, SaysoError
 from sayso.core.json import fingerprint
 from sayso.core.values import Reservation, Tier, new_id
-from sayso.services.accounts import Accounts, User, digest, user_name
+from sayso.services.accounts import Accounts, digest, user_name
 from sayso.services.passwords import hash_password, matches
 from sayso.store import Transaction
-from sayso.store.repositories import counters
+from sayso.store.repositories import counters, users
+from sayso.store.repositories.cache import Namespace
+from sayso.store.repositories.users import User
 
 SESSION_SECONDS = 12 * 3600
 LINK_SECONDS = 24 * 3600
 WINDOW_SECONDS = 15 * 60
+
+
+@dataclass(frozen=True)
+class _Session:
+    user: str
+    password: str
+    """A digest of the hash of the password that opened the session."""
+
+
+_SESSIONS = Namespace("session", lambda fields: _Session(**fields))
+"""By the digest of their cookies."""
+_SETUP_CODES = Namespace("setup", bool)
+"""The digests of the codes that can make the first admin."""
 
 
 class NotSignedIn(SaysoError):
@@ -58,15 +74,16 @@ class Sessions:
             name = user_name(typed_name)
         except ConfigError:
             name = ""
-        db, attempt = self._store.db, new_id("attempt")
-        record = db.read(lambda tx: self._accounts.read_user(tx, name)) or {}
-        shares = _attempt(name, record.get("password", ""), address)
-        if exceeded := db.write(lambda tx: counters.reserve(tx, attempt, shares)):
+        store, attempt = self._store, new_id("attempt")
+        account = store.read(lambda tx: users.get(tx, name))
+        hashed = account.password_hash if account else ""
+        shares = _attempt(name, hashed, address)
+        if exceeded := store.write(lambda tx: counters.reserve(tx, attempt, shares)):
             raise Throttled(exceeded.retry_in or 1)
-        if not matches(record.get("password"), password):
+        if not matches(hashed or None, password):
             raise NotSignedIn("The name or the password is wrong.")
-        db.write(lambda tx: counters.give_back(tx, attempt))
-        return name, record["password"]
+        store.write(lambda tx: counters.give_back(tx, attempt))
+        return name, hashed
 
     def sign_in(self, name: str, password: str, address: str) -> str:
         """A new session's cookie."""
@@ -75,39 +92,34 @@ class Sessions:
 
     def _open(self, tx: Transaction, name: str, hashed: str) -> str:
         cookie = secrets.token_urlsafe(32)
-        session = {"user": name, "password": digest(hashed)}
-        self._store.write_record(tx, "session", digest(cookie), session, keep_for=SESSION_SECONDS)
+        _SESSIONS.put(tx, digest(cookie), _Session(name, digest(hashed)), SESSION_SECONDS)
         return cookie
 
     def sign_out(self, cookie: str) -> None:
-        self._store.write(lambda tx: self._store.write_record(tx, "session", digest(cookie), None))
+        self._store.write(lambda tx: _SESSIONS.delete(tx, digest(cookie)))
 
     def read_user(self, tx: Transaction, cookie: str) -> User | None:
         """Whose live session this is."""
-        for session in self._store.read_records(tx, "session", digest(cookie)).values():
-            record = self._accounts.read_user(tx, session["user"])
-            if record and digest(record["password"]) == session["password"]:
-                return User.of(session["user"], record)
+        session = _SESSIONS.get(tx, digest(cookie))
+        if session and (account := users.get(tx, session.user)) and digest(account.password_hash) == session.password:
+            return account.user
         return None
 
-    def _has_admin(self, tx: Transaction) -> bool:
-        return any(user.admin for user in self._accounts.read_users(tx))
-
     def has_admin(self) -> bool:
-        return self._store.read(self._has_admin)
+        return self._store.read(users.has_admin)
 
     def first_admin_code(self) -> str | None:
         """A code that makes the first admin, or None if there is one. Any process's code works in every other."""
         if self.has_admin():
             return None
         code = secrets.token_urlsafe(24)
-        self._store.write(lambda tx: self._store.write_record(tx, "setup", digest(code), True, LINK_SECONDS))
+        self._store.write(lambda tx: _SETUP_CODES.put(tx, digest(code), True, LINK_SECONDS))
         return code
 
     def _require_code(self, tx: Transaction, code: str) -> None:
-        if self._has_admin(tx):
+        if users.has_admin(tx):
             raise Forbidden("This link has been used: there is an admin already. Sign in instead.")
-        if not self._store.read_records(tx, "setup", digest(code)):
+        if not _SETUP_CODES.get(tx, digest(code)):
             raise Forbidden("This link is wrong or has expired. Start `sayso serve` again for a new one.")
 
     def require_code(self, code: str) -> None:
@@ -122,8 +134,7 @@ class Sessions:
         def create(tx: Transaction) -> str:
             self._require_code(tx, code)
             self._accounts.insert_user(tx, User(name=name, tier=Tier.OPERATOR, admin=True), hashed, by=name)
-            for used in self._store.read_records(tx, "setup"):
-                self._store.write_record(tx, "setup", used, None)
+            _SETUP_CODES.clear(tx)
             return self._open(tx, name, hashed)
 
         return self._store.write(create)

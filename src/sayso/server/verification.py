@@ -9,11 +9,12 @@ from datetime import datetime
 from pydantic import TypeAdapter
 
 from sayso.core.errors import SaysoError
-from sayso.core.json import plain
+from sayso.core.json import dumps
 from sayso.core.threads import call_any
 from sayso.core.values import moment, now
 from sayso.store import Store, Transaction
 from sayso.store.audit.verify import Report, verify
+from sayso.store.repositories import meta
 from sayso.store.repositories.damage import StoredRun
 
 PATIENCE = 2.0
@@ -53,7 +54,7 @@ class Verifier:
         return replace(await self._store.aread(self._stored), running=running)
 
     def _stored(self, tx: Transaction) -> Verification:
-        return _STORED.validate_python(self._store.read_records(tx, "verification").get("latest", {}))
+        return _STORED.validate_json(meta.read(tx, "verification") or "{}")
 
     def check_runs(self, run_ids: Iterable[str]) -> dict[str, dict[int, str]]:
         """Each run's faulty events. They also go into the latest result, which must no longer say "ok"."""
@@ -72,7 +73,7 @@ class Verifier:
         for problem in problems:
             if problem not in report.problems:
                 report.fault(problem)
-        self._store.write_record(tx, "verification", "latest", plain(replace(latest, ok=False, report=report)))
+        meta.write(tx, "verification", dumps(replace(latest, ok=False, report=report)))
 
     async def start(self) -> Verification:
         """Starts a check, and waits as long as a small log takes."""
@@ -87,5 +88,5 @@ class Verifier:
             report = verify(self._store)
         except SaysoError as error:
             report = Report(problems=[str(error)])
-        result = plain(Verification(ok=report.ok, checked_at=began, report=report))
-        self._store.write(lambda tx: self._store.write_record(tx, "verification", "latest", result))
+        result = dumps(Verification(ok=report.ok, checked_at=began, report=report))
+        self._store.write(lambda tx: meta.write(tx, "verification", result))

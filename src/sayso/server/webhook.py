@@ -1,7 +1,7 @@
 """Telling a configured address when a call waits, signed as the Standard Webhooks specification says.
 
-There is no queue: a waiting call is due unless a record holds it back, and a record that lapses is a retry. So
-deliveries survive a restart, are shared among processes, and stop when the call is decided.
+The state of each delivery is in the store. So deliveries survive a restart, are shared among processes, and stop when
+the call is decided.
 """
 
 import asyncio
@@ -16,36 +16,31 @@ from sayso.core.errors import SaysoError
 from sayso.core.json import dumps, fingerprint
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Wait
-from sayso.core.values import moment, now, run_id_of
+from sayso.core.values import moment, run_id_of
 from sayso.net.addresses import proxy_for, split_address
 from sayso.net.client import cause_of, new_session
 from sayso.server.app_state import AppState
 from sayso.server.webhook_signing import signature
 from sayso.store import Transaction
+from sayso.store.repositories import deliveries
 from sayso.store.repositories.damage import read_state
+from sayso.store.repositories.deliveries import DueCall
 
 TIMEOUT = 10.0
 LOOK_EVERY = 0.5
 LONGEST_PAUSE = 20
 RETRIES = (5, 30, 120, 600, 3600)
 """Seconds before each further attempt. The last repeats for as long as the call waits."""
-REMEMBERED = 30 * 86400
 _AT_ONCE = 16
-_DUE = (
-    "SELECT c.id, c.id || ' ' || r.seq FROM calls c CROSS JOIN runs r WHERE r.id = c.run"
-    " AND c.status NOT IN ('ok', 'running') AND c.status IN ('pending', 'unknown') AND NOT EXISTS"
-    " (SELECT 1 FROM records WHERE kind = 'webhook' AND name = c.id || ' ' || r.seq AND expires > ?) LIMIT ?"
-)
 
 _log = logging.getLogger("sayso")
 
 
 @dataclass(frozen=True)
 class _Notice:
-    """One wait of one call. `hold` names the record that keeps the call, as its run stands, from being due."""
+    """One wait of one call."""
 
     id: str
-    hold: str
     call: Call
     at: int
     attempts: int
@@ -63,46 +58,36 @@ class Webhook:
             while True:
                 began, due = time.monotonic(), []
                 try:
-                    due = await asyncio.to_thread(self._store.read, self._due)
+                    due = await asyncio.to_thread(self._store.read, partial(deliveries.due, limit=_AT_ONCE))
                     took = time.monotonic() - began
-                    await asyncio.gather(*(self._deliver(session, *each) for each in due))
+                    await asyncio.gather(*(self._deliver(session, each) for each in due))
                 except Exception as error:  # nothing starts this loop again
                     _log.warning("The webhook cannot be sent. %s", error, exc_info=not isinstance(error, SaysoError))
                     due, took = [], 1
                 await asyncio.sleep(0 if len(due) == _AT_ONCE else min(max(LOOK_EVERY, 20 * took), LONGEST_PAUSE))
 
-    def _due(self, tx: Transaction) -> list[tuple[str, str]]:
-        return list(tx.execute(_DUE, (now(), _AT_ONCE)).fetchall())
-
-    def _claim(self, call_id: str, hold: str, tx: Transaction) -> _Notice | None:
-        store = self._store
-        if store.read_records(tx, "webhook", hold):
+    def _claim(self, due: DueCall, tx: Transaction) -> _Notice | None:
+        if not deliveries.claim(tx, due, 3 * TIMEOUT):
             return None
-        state = read_state(tx, run_id_of(call_id))
-        call = state.calls[call_id]
+        state = read_state(tx, run_id_of(due.id))
+        call = state.calls[due.id]
         event = call.ended if call.status is CallStatus.UNKNOWN else call.asked if call.waits_for else None
-        notice_id = f"msg_{fingerprint(call_id, event and event.at, call.status)}"
-        attempts = store.read_records(tx, "webhook", notice_id).get(notice_id, 0)
-        if event is None or state.damaged or call.waits_for is Wait.AGENT or attempts == "delivered":
-            store.write_record(tx, "webhook", hold, True, REMEMBERED)
-            return None
-        notice = _Notice(notice_id, hold, call.view(state.start.caller), event.at, attempts + 1)
-        self._note(notice, notice.attempts, 3 * TIMEOUT, tx)
-        return notice
+        if event and not state.damaged and call.waits_for is not Wait.AGENT:
+            notice_id = f"msg_{fingerprint(due.id, event.at, call.status)}"
+            if attempts := deliveries.begin_attempt(tx, notice_id):
+                return _Notice(notice_id, call.view(state.start.caller), event.at, attempts)
+        deliveries.delay(tx, due)
+        return None
 
-    def _note(self, notice: _Notice, outcome: int | str, hold_for: float, tx: Transaction) -> None:
-        self._store.write_record(tx, "webhook", notice.id, outcome, REMEMBERED)
-        self._store.write_record(tx, "webhook", notice.hold, True, hold_for)
-
-    async def _deliver(self, session: aiohttp.ClientSession, call_id: str, hold: str) -> None:
-        if (notice := await self._store.awrite(partial(self._claim, call_id, hold))) is None:
+    async def _deliver(self, session: aiohttp.ClientSession, due: DueCall) -> None:
+        if (notice := await self._store.awrite(partial(self._claim, due))) is None:
             return
         if fault := await self._send(session, notice):
             wait = RETRIES[min(notice.attempts, len(RETRIES)) - 1]
-            _log.warning("The webhook for %s failed (%s). It is tried again in %g s.", call_id, fault, wait)
-            await self._store.awrite(partial(self._note, notice, notice.attempts, wait))
+            _log.warning("The webhook for %s failed (%s). It is tried again in %g s.", due.id, fault, wait)
+            await self._store.awrite(partial(deliveries.delay, call=due, seconds=wait))
         else:
-            await self._store.awrite(partial(self._note, notice, "delivered", REMEMBERED))
+            await self._store.awrite(partial(deliveries.record_success, call=due, message_id=notice.id))
 
     async def _send(self, session: aiohttp.ClientSession, notice: _Notice) -> str | None:
         """What went wrong, if anything. It never quotes the address, which may be a secret itself."""

@@ -1,64 +1,25 @@
-"""Who gets in: users and tokens, kept as store records so that every process agrees on them."""
+"""Who gets in: users and tokens, kept in the store so that every process agrees on them."""
 
-import hmac
 import re
 import secrets
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from dataclasses import replace
 from hashlib import sha256
-from typing import Literal
 
 from sayso.core.errors import ConfigError, Conflict, NotFound, nearest
-from sayso.core.json import JsonObject, plain, well_formed
-from sayso.core.values import Tier, moment, now, seconds
+from sayso.core.events import Changed
+from sayso.core.json import JsonObject, well_formed
+from sayso.core.values import Tier, moment, now, require_text, seconds
 from sayso.runtime import removal
 from sayso.services.passwords import hash_password
-from sayso.store import Change, Store, Transaction
-from sayso.store.repositories import removals
-from sayso.store.repositories.versions import Expected
+from sayso.store import Store, Transaction
+from sayso.store.repositories import removals, tokens, users, versions
+from sayso.store.repositories.tokens import Token
+from sayso.store.repositories.users import Account, User
 
 LONGEST_LIFE = 100 * 365 * 86400
 _BEARER = re.compile(r"sayso_([0-9a-f]{16})_[A-Za-z0-9_-]{43}")
-
-
-@dataclass(frozen=True, kw_only=True)
-class User:
-    """Someone who signs in."""
-
-    name: str
-    tier: Tier = Tier.READER
-    admin: bool = False
-    agents: tuple[str, ...] = ()
-    """The agents that they may chat with, and whose calls they may try and decide. An admin has all."""
-
-    @classmethod
-    def of(cls, name: str, record: JsonObject) -> "User":
-        return cls(name=name, tier=Tier(record["tier"]), admin=record["admin"], agents=tuple(record["agents"]))
-
-
-@dataclass(frozen=True, kw_only=True)
-class Token:
-    """What a program's bearer token stands for. The bearer itself is stored only as a hash."""
-
-    id: str
-    name: str
-    scope: Literal["agent", "user", "metrics"]
-    """Work through one agent, act as one user, or read the metrics."""
-    agent: str | None = None
-    user: str | None = None
-    any_user: bool = False
-    """An agent's token that says, for each run, which user it is for."""
-    created_at: datetime
-    created_by: str
-    expires_at: datetime | None = None
-
-    @classmethod
-    def of(cls, record: JsonObject) -> "Token":
-        values = {key: value for key, value in record.items() if key != "digest"}
-        times: JsonObject = {key: moment(values[key]) for key in ("created_at", "expires_at") if values[key]}
-        return cls(**values | times)
 
 
 def digest(secret: str) -> str:
@@ -85,8 +46,9 @@ def label(what: str, typed: str) -> str:
     return text
 
 
-def _expected(name: str, version: str | None) -> Expected:
-    return Expected("user", [name], version, f"The user {name!r}")
+def _require_version(tx: Transaction, name: str, version: str | None) -> None:
+    account = users.get(tx, name)
+    versions.require(version, account.version if account else versions.ABSENT, f"The user {name!r}")
 
 
 class Accounts:
@@ -95,37 +57,34 @@ class Accounts:
     def __init__(self, store: Store) -> None:
         self.store = store
 
-    def read_user(self, tx: Transaction, name: str) -> JsonObject | None:
-        """A user's record, with the hash of the password."""
-        return self.store.read_records(tx, "user", name).get(name)
-
-    def read_users(self, tx: Transaction) -> list[User]:
-        return [User.of(name, record) for name, record in self.store.read_records(tx, "user").items()]
-
     def users(self) -> list[User]:
         """Every user, by name."""
-        return self.store.read(self.read_users)
+        return [account.user for account in self.store.read(users.list_all)]
+
+    def account(self, name: str) -> Account:
+        """A user's account by name. Raises NotFound."""
+        name = user_name(name)
+        return self.store.read(lambda tx: self._existing(tx, name))
 
     def user(self, name: str) -> User:
         """A user by name. Raises NotFound."""
-        name = user_name(name)
-        return User.of(name, self.store.read(lambda tx: self._existing(tx, name)))
+        return self.account(name).user
 
-    def _existing(self, tx: Transaction, name: str) -> JsonObject:
-        if (record := self.read_user(tx, name)) is None:
-            raise NotFound(f"There is no user {name!r}.{nearest(name, self.store.read_records(tx, 'user'))}")
-        return record
+    def _existing(self, tx: Transaction, name: str) -> Account:
+        if (account := users.get(tx, name)) is None:
+            names = [each.user.name for each in users.list_all(tx)]
+            raise NotFound(f"There is no user {name!r}.{nearest(name, names)}")
+        return account
 
-    def write_user(self, tx: Transaction, user: User, password_hash: str, by: str, **news: bool) -> None:
-        values = {"tier": Tier(user.tier), "admin": user.admin, "agents": sorted(set(user.agents))}
-        change = Change("user", user.name, values | {"password": password_hash}, plain(values | news))
-        self.store.write_changes(tx, [change], by)
+    def _log(self, tx: Transaction, by: str, *changes: Changed) -> None:
+        require_text("`by`", by)
+        self.store.log(tx, changes)
 
     def insert_user(self, tx: Transaction, user: User, password_hash: str, by: str) -> User:
         user = replace(user, name=user_name(user.name))
-        if self.read_user(tx, user.name):
+        if not users.insert(tx, Account(user, password_hash)):
             raise Conflict(f"There is a user {user.name!r} already.")
-        self.write_user(tx, user, password_hash, by)
+        self._log(tx, by, Changed(what="user", name=user.name, by=by, value=user.rights()))
         return user
 
     def add_user(self, user: User, password: str, *, by: str) -> User:
@@ -134,7 +93,7 @@ class Accounts:
 
         def add(tx: Transaction) -> tuple[User, set[str]]:
             # An application may have started more runs for the old user since the removal.
-            is_reused = not self.read_user(tx, name) and removals.was_removed(tx, "user", name)
+            is_reused = not users.get(tx, name) and removals.was_removed(tx, "user", name)
             spellings = self._end_name(tx, name, by) if is_reused else set()
             return self.insert_user(tx, user, hashed, by), spellings
 
@@ -158,13 +117,19 @@ class Accounts:
         name, hashed = user_name(name), None if password is None else hash_password(password)
 
         def change(tx: Transaction) -> User:
-            _expected(name, version).require(tx)
-            record = self._existing(tx, name)
-            given = {"tier": tier, "admin": admin, "agents": agents}
-            user = User.of(name, record | {key: value for key, value in given.items() if value is not None})
-            if record["admin"] and not user.admin:
+            _require_version(tx, name, version)
+            old = self._existing(tx, name)
+            user = replace(
+                old.user,
+                tier=old.user.tier if tier is None else Tier(tier),
+                admin=old.user.admin if admin is None else admin,
+                agents=old.user.agents if agents is None else tuple(agents),
+            )
+            if old.user.admin and not user.admin:
                 self._require_another_admin(tx, name)
-            self.write_user(tx, user, hashed or record["password"], by, **({"new_password": True} if hashed else {}))
+            users.update(tx, Account(user, hashed or old.password_hash))
+            shown = user.rights() | ({"new_password": True} if hashed else {})
+            self._log(tx, by, Changed(what="user", name=name, by=by, value=shown))
             return user
 
         return self.store.write(change)
@@ -174,8 +139,8 @@ class Accounts:
         name = user_name(name)
 
         def remove(tx: Transaction) -> set[str]:
-            _expected(name, version).require(tx)
-            if self._existing(tx, name)["admin"]:
+            _require_version(tx, name, version)
+            if self._existing(tx, name).user.admin:
                 self._require_another_admin(tx, name)
             return self._end_name(tx, name, by)
 
@@ -184,25 +149,23 @@ class Accounts:
 
     def _end_name(self, tx: Transaction, name: str, by: str) -> set[str]:
         """Removes the user and their tokens, and cuts the name off from its runs. Returns its spellings."""
-        tokens = {token.id: token.user for token in self._tokens(tx) if token.user and _folded(token.user) == name}
-        gone = [Change("user", name)] if self.read_user(tx, name) else []
-        if gone := gone + [Change("token", token_id) for token_id in tokens]:
-            self.store.write_changes(tx, gone, by)
-        for spelling in (spellings := {name, *tokens.values()}):
+        theirs = {token.id: token.user for token in tokens.list_all(tx) if token.user and _folded(token.user) == name}
+        gone = [("user", name)] if users.delete(tx, name) else []
+        gone += [("token", token_id) for token_id in theirs if tokens.delete(tx, token_id)]
+        if gone:
+            self._log(tx, by, *(Changed(what=what, name=each, by=by, removed=True) for what, each in gone))
+        for spelling in (spellings := {name, *theirs.values()}):
             removal.stop_runs(self.store, tx, "user", spelling, by)
             removal.detach_user(tx, spelling)
         return spellings
 
     def _require_another_admin(self, tx: Transaction, name: str) -> None:
-        if not any(user.admin and user.name != name for user in self.read_users(tx)):
+        if not users.has_admin(tx, other_than=name):
             raise Conflict(f"{name} is the only admin. Make someone else one first.")
-
-    def _tokens(self, tx: Transaction) -> list[Token]:
-        return sorted(map(Token.of, self.store.read_records(tx, "token").values()), key=lambda token: token.name)
 
     def tokens(self) -> list[Token]:
         """Every token that has not been revoked, by name. Those that have expired are among them."""
-        return self.store.read(self._tokens)
+        return self.store.read(tokens.list_all)
 
     def token(self, name: str) -> Token:
         """A token by its name or id. Raises NotFound."""
@@ -240,15 +203,17 @@ class Accounts:
             "created_by": by,
             "expires_at": life and now() + round(life * 1000),
         }
-        token, bearer = Token.of(values), f"sayso_{values['id'][6:]}_{secrets.token_urlsafe(32)}"
+        times: JsonObject = {key: moment(values[key]) if values[key] else None for key in ("created_at", "expires_at")}
+        token, bearer = Token(**values | times), f"sayso_{values['id'][6:]}_{secrets.token_urlsafe(32)}"
 
         def create(tx: Transaction) -> None:
-            if any(token.name in (other.name, other.id) for other in self._tokens(tx)):
+            require_text("`by`", by)
+            if not tokens.insert(tx, token, digest(bearer)):
                 raise Conflict(f"There is a token named {token.name!r} already. Revoke it, or choose another name.")
             if token.scope == "user":
                 self._existing(tx, values["user"])
             shown = {key: value for key, value in values.items() if value and key != "id" and "created" not in key}
-            self.store.write_changes(tx, [Change("token", token.id, values | {"digest": digest(bearer)}, shown)], by)
+            self._log(tx, by, Changed(what="token", name=token.id, by=by, value=shown))
 
         self.store.write(create)
         return token, bearer
@@ -256,22 +221,22 @@ class Accounts:
     def revoke_token(self, name: str, *, by: str) -> Token:
         """Ends a token, given its name or id."""
         token = self.token(name)
-        self.store.change(Change("token", token.id), by=by)
-        return token
 
-    def _live_record(self, tx: Transaction, token_id: str) -> JsonObject | None:
-        record: JsonObject | None = self.store.read_records(tx, "token", token_id).get(token_id)
-        return None if record and record["expires_at"] and record["expires_at"] <= now() else record
+        def revoke(tx: Transaction) -> None:
+            if tokens.delete(tx, token.id):
+                self._log(tx, by, Changed(what="token", name=token.id, by=by, removed=True))
+
+        self.store.write(revoke)
+        return token
 
     def is_live(self, tx: Transaction, token: Token) -> bool:
         """Whether a token that was let in has neither been revoked nor expired since."""
-        return self._live_record(tx, token.id) is not None
+        return tokens.is_live(tx, token.id)
 
     def read_token(self, tx: Transaction, bearer: str) -> Token | None:
         if not (found := _BEARER.fullmatch(bearer)):
             return None
-        record = self._live_record(tx, f"token_{found[1]}")
-        return Token.of(record) if record and hmac.compare_digest(record["digest"], digest(bearer)) else None
+        return tokens.authenticate(tx, f"token_{found[1]}", digest(bearer))
 
     async def atoken(self, bearer: str) -> Token | None:
         """The live token that a bearer stands for. It costs one small read, and so sees a revocation at once."""

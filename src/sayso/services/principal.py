@@ -12,10 +12,11 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Caller, Tier, now
 from sayso.runtime.admin import system_user
-from sayso.services.accounts import Token, User
 from sayso.store import Store
 from sayso.store.audit.entries import Entry
 from sayso.store.repositories import removals
+from sayso.store.repositories.tokens import Token
+from sayso.store.repositories.users import User
 from sayso.store.repositories.writes import UNCERTAIN_MS
 
 _SHOWN = {

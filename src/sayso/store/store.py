@@ -24,7 +24,18 @@ from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.journal import Journal
 from sayso.store.keys import HOW_TO_MAKE, Key, find_key
 from sayso.store.notifier import Notifier
-from sayso.store.repositories import clock, counters, damage, meta, records, worklog, writes
+from sayso.store.repositories import (
+    cache,
+    clock,
+    counters,
+    damage,
+    deliveries,
+    hash_key,
+    meta,
+    records,
+    worklog,
+    writes,
+)
 from sayso.store.repositories.damage import StoredRun
 from sayso.store.repositories.records import ENCRYPTED, Change
 
@@ -98,9 +109,7 @@ class Store:
 
     def hash_key(self, tx: Transaction) -> bytes:
         """The key that hashes writes and requests. It outlasts a rotation, as the hashes cannot be made again."""
-        first = self.key(tx).derive("equal writes")
-        kept = self.read_records(tx, "hash key", "writes")
-        return bytes.fromhex(kept["writes"]) if kept else first
+        return hash_key.read(tx, self.key(tx))
 
     def start(
         self,
@@ -195,10 +204,9 @@ class Store:
         """The live records of a kind by name, or just the one, decrypted."""
         return records.read(tx, self.key(tx) if kind in ENCRYPTED else None, kind, name)
 
-    def write_record(self, tx: Transaction, kind: str, name: str, value: Json, keep_for: float | None = None) -> None:
-        """Sets a record, or with None removes it, without a word in the worklog. It lapses after `keep_for` seconds."""
-        expires = None if keep_for is None else now() + round(keep_for * 1000)
-        records.write(tx, self.key(tx) if kind in ENCRYPTED else None, kind, name, value, expires)
+    def write_record(self, tx: Transaction, kind: str, name: str, value: Json) -> None:
+        """Sets a record, or with None removes it, without a word in the worklog."""
+        records.write(tx, self.key(tx) if kind in ENCRYPTED else None, kind, name, value)
 
     def write_changes(self, tx: Transaction, changes: Sequence[Change], by: str) -> None:
         """Sets records, logs who did, and has every process read its configuration again."""
@@ -263,7 +271,8 @@ class Store:
         self._unsealed_since = None
         with self.db.transaction() as tx:
             safe = counters.note_time(tx).safe
-            tx.execute("DELETE FROM records WHERE expires <= ?", (safe,))
+            cache.sweep(tx, safe)
+            deliveries.sweep(tx, safe)
             counters.sweep(tx, safe)
             writes.sweep(tx, safe)
         if self.retention:
@@ -296,7 +305,6 @@ class Store:
                 raise ConfigError("SAYSO_NEW_KEY is the key that the store has now.")
             if not in_environment:
                 new.save(meta.read(tx, "id"))
-            self.write_record(tx, "hash key", "writes", self.hash_key(tx).hex())
             key_rotation.encrypt_again(tx, old, new)
             self.log(tx, [Changed(what="key", name=new.fingerprint, by=by)])
             meta.write(tx, "key", new.fingerprint)

@@ -20,8 +20,10 @@ from sayso.core.state import RunState
 from sayso.core.threads import home_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
 from sayso.core.values import run_id_of
 from sayso.store import Store, leases
+from sayso.store.repositories.cache import Namespace
 
-RECORD = "attempt"
+OVERDUE = Namespace("overdue attempt", str)
+"""The process in which an attempt outlives its timeout, by the call's id."""
 UNWIND_SECONDS = 1.0
 """How long a tool that was cancelled at its timeout gets to finish."""
 LOOK_EVERY = 0.25
@@ -80,7 +82,7 @@ class Attempt:
 
     async def _renew(self, store: Store) -> None:
         keep_for = leases.LEASE_MS / 1000
-        await store.awrite(lambda tx: store.write_record(tx, RECORD, self.call_id, self.process, keep_for))
+        await store.awrite(lambda tx: OVERDUE.put(tx, self.call_id, self.process, keep_for))
 
     async def _report_its_end(self, store: Store) -> None:
         looks = 0
@@ -98,7 +100,7 @@ class Attempt:
 
     async def _note_its_end(self, store: Store) -> None:
         journal = await store.open(run_id_of(self.call_id))
-        await store.awrite(lambda tx: store.write_record(tx, RECORD, self.call_id, None))
+        await store.awrite(lambda tx: OVERDUE.delete(tx, self.call_id))
         if not journal.state.erased:
             how = "returned without an error, so it has probably taken effect" if self.returned else "stopped"
             journal.add(Noted(topic=_topic(self.call_id), value=f"After its timeout, the tool {how}."))
@@ -153,7 +155,7 @@ async def still_runs(store: Store, call: CallState) -> bool:
     process = call.started.process if call.started else ""
     if process == leases.this_process():
         return any(attempt.call_id == call.id and not attempt.stopped for attempt in tuple(_overdue))
-    if await store.aread(partial(store.read_records, kind=RECORD, name=call.id)):
+    if await store.aread(partial(OVERDUE.get, name=call.id)):
         return not leases.is_dead(process)
     return not (call.ended and call.ended.stopped) and leases.is_frozen(process)
 

@@ -1,7 +1,6 @@
 """Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
 
 from dataclasses import replace
-from functools import partial
 
 from sayso.core.errors import OutcomeUnknown, Question
 from sayso.core.json import plain
@@ -12,7 +11,7 @@ from sayso.runtime.pipeline.gates import AuthorizedCall
 from sayso.runtime.pipeline.generators import read_generators
 from sayso.runtime.pipeline.outcomes import Unusable, as_result, stored_result
 from sayso.runtime.pipeline.run_context import RunContext
-from sayso.store.audit.erasure import cache_name
+from sayso.store.repositories import user_cache
 
 
 async def run_tool(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
@@ -28,9 +27,9 @@ async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple
     caller, revision = start.caller, authorized.toolbox.config.revision
     seen = (caller.owner, caller.agent, caller.token, start.subject, authorized.state, authorized.arguments.json)
     instance = instance_of_tool(operation, context.catalog.operations)
-    name = cache_name(caller.user, operation.version, instance, revision, seen)
-    if kept := await store.aread(partial(store.read_records, kind="cache", name=name)):
-        return stored_result(kept[name]), True
+    name = user_cache.name_for(caller.user, operation.version, instance, revision, seen)
+    if kept := await store.aread(lambda tx: user_cache.RESULTS.get(tx, store.key(tx), name)):
+        return stored_result(kept), True
     value = await _converse(context, authorized)
     try:
         result = as_result(value, context.limits, is_read=True)
@@ -38,7 +37,8 @@ async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple
         return Unusable(str(error)), False
     if not result.failed and authorized.invocation.ctx.state == authorized.state:
         keep = store.secrets.scrub(plain(result))
-        await store.awrite(lambda tx: store.write_record(tx, "cache", name, keep, operation.cache_for))
+        seconds = operation.cache_for or 0
+        await store.awrite(lambda tx: user_cache.RESULTS.put(tx, store.key(tx), name, keep, seconds))
     return result, False
 
 

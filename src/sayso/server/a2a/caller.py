@@ -15,15 +15,16 @@ from sayso.core.results import Run
 from sayso.core.state import RunState
 from sayso.core.values import seconds
 from sayso.server.a2a import tasks
-from sayso.services.accounts import Accounts, Token
+from sayso.services.accounts import Accounts
 from sayso.store import Store, Transaction
-from sayso.store.repositories import worklog
-from sayso.store.repositories.activity import last_updates
+from sayso.store.repositories import a2a_tasks, worklog
+from sayso.store.repositories.cache import Namespace
+from sayso.store.repositories.tokens import Token
 from sayso.workers import Background
 
 Update = types.Task | types.TaskStatusUpdateEvent | types.TaskArtifactUpdateEvent
-ANSWERED = "a2a-answer"
-"""The kind of record that says that a message has been taken as an answer."""
+ANSWERED = Namespace("a2a-answer", bool)
+"""The messages that have been taken as answers."""
 
 
 @dataclass(frozen=True)
@@ -42,11 +43,6 @@ class Caller:
     def _by(self) -> str:
         return f"token {self.token.name}"
 
-    @property
-    def _index(self) -> str:
-        """The kind of the records that list the token's tasks, each with the mark of its context."""
-        return f"a2a-{fingerprint(self.token.id, self.agent.name)}"
-
     async def _run(self, task_id: str) -> tuple[RunState, Run]:
         """Another's task is as unknown as one that never was."""
         with suppress(NotFound):
@@ -63,11 +59,7 @@ class Caller:
 
     async def listing(self, context_id: str) -> list[tuple[int, str]]:
         """Its tasks, or those in a context, each as the time of its status and its id. The last updated is first."""
-
-        def read(tx: Transaction) -> list[tuple[int, str]]:
-            listed, context = self._store.read_records(tx, kind=self._index), fingerprint(context_id)
-            return last_updates(tx, [run for run in listed if not context_id or listed[run] == context])
-
+        read = partial(a2a_tasks.last_updates, token_id=self.token.id, agent=self.agent.name, context_id=context_id)
         return sorted(await self._store.aread(read), reverse=True)
 
     async def send(self, message: types.Message) -> str:
@@ -81,7 +73,7 @@ class Caller:
         run = await self.agent.astart(
             prompt, key=key, user=self.token.user, conversation=context, token=self.token.id, by=self._by
         )
-        await self._note(self._index, run.id, fingerprint(context), self._store.retention)
+        await self._store.awrite(lambda tx: a2a_tasks.add(tx, self.token.id, self.agent.name, context, run.id))
         return run.id
 
     async def _go_on(self, message: types.Message) -> None:
@@ -89,20 +81,17 @@ class Caller:
         if message.context_id not in ("", run.conversation or run.id):
             raise InvalidParamsError(f"The task {run.id} is in another context.")
         name, runtime = fingerprint(run.id, message.message_id), self.agent.runtime
-        if await self._store.aread(partial(self._store.read_records, kind=ANSWERED, name=name)):
+        if await self._store.aread(partial(ANSWERED.get, name=name)):
             return
         if run.status.ended:
             raise UnsupportedOperationError(f"The task {run.id} has ended. Send a new message in its context.")
         if question := tasks.question_of(run):
             with suppress(Conflict):  # someone else has just answered, and the task goes on
                 await runtime.asubmit(question.id, tasks.answer_in(message, question), by=self._by)
-            await self._note(ANSWERED, name, True, seconds(runtime.limits.approval_wait))
+            await self._store.awrite(lambda tx: ANSWERED.put(tx, name, True, seconds(runtime.limits.approval_wait)))
         elif not run.unknown and not any(call.asked or call.decided for call in state.calls.values()):
             raise UnsupportedOperationError(f"The task {run.id} is at work, and has asked nothing. Wait for its end.")
         # Clients send a message to take up a task after authorization. It decides nothing, and the model never sees it.
-
-    async def _note(self, kind: str, name: str, value: object, keep_for: float | None) -> None:
-        await self._store.awrite(lambda tx: self._store.write_record(tx, kind, name, value, keep_for))
 
     async def cancel(self, task_id: str) -> types.Task:
         """Stops one of its tasks."""

@@ -22,7 +22,7 @@ from sayso.server.a2a.caller import Caller
 from sayso.server.a2a.card import card_of
 from sayso.server.a2a.handler import Handler
 from sayso.server.config import ServerConfig
-from sayso.services.accounts import Token
+from sayso.store.repositories.tokens import Token
 from sayso.workers import Background
 
 CARD_SECONDS = 300

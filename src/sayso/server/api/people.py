@@ -1,7 +1,6 @@
 """Users and tokens."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated
 
 from fastapi import Request, Response
@@ -16,8 +15,9 @@ from sayso.server.credentials import credentials_of
 from sayso.server.gateway.taint import reset_mark, untrusted_mark
 from sayso.server.idempotency import never_replay
 from sayso.server.sessions import NotSignedIn
-from sayso.services.accounts import Token, User, user_name
-from sayso.store.repositories.versions import ABSENT, version_of, versions_of
+from sayso.store.repositories import users
+from sayso.store.repositories.tokens import Token
+from sayso.store.repositories.users import User
 
 router = api_router("access")
 
@@ -119,15 +119,14 @@ def sign_out(app_state: CurrentAppState, principal: Person, request: Request, re
 @router.get("/users")
 def list_users(app_state: CurrentAppState, principal: Admin) -> list[UserView]:
     """Every user."""
-    versions = app_state.store.read(partial(versions_of, kind="user"))
-    return [UserView(**vars(user), version=versions.get(user.name, ABSENT)) for user in app_state.accounts.users()]
+    return [UserView(**vars(each.user), version=each.version) for each in app_state.store.read(users.list_all)]
 
 
 @router.get("/users/{name}")
 def get_user(app_state: CurrentAppState, principal: Admin, name: str) -> UserView:
     """One user."""
-    version = app_state.store.read(partial(version_of, kind="user", names=[user_name(name)]))
-    return UserView(**vars(app_state.accounts.user(name)), version=version)
+    account = app_state.accounts.account(name)
+    return UserView(**vars(account.user), version=account.version)
 
 
 @router.post("/users", status_code=201)

@@ -16,11 +16,12 @@ from sayso.core.status import RunStatus, Wait
 from sayso.core.values import now
 from sayso.runtime.direct import run_key
 from sayso.runtime.toolbox import ResolvedTool
-from sayso.store import Store, Transaction
+from sayso.store import Transaction
 from sayso.store.audit.entries import fold
 from sayso.store.repositories import worklog
+from sayso.store.repositories.cache import Namespace
 
-COLLECTED = "collected"
+COLLECTED = Namespace("collected", bool)
 """The kind of record that says that a call's outcome has gone to a client."""
 RESEND_MS = 60_000
 UNCOLLECTED_MS = 3_600_000
@@ -116,29 +117,26 @@ def is_paused(tx: Transaction, request: str) -> bool:
     return found is not None and found[1] == RunStatus.PAUSED
 
 
-def latest(tx: Transaction, store: Store, client: Client, request: str) -> Latest | None:
+def latest(tx: Transaction, client: Client, request: str) -> Latest | None:
     """The request's last call, if it has any."""
     run_id, _ = worklog.latest_of_request(tx, request) or (None, "")
     caller = client.agent.profile.caller(client.user, client.token)
     # That misses a run that was erased, or whose server's clock is behind. The keys do not.
     while following := worklog.find(tx, run_key(caller, "call", key_after(request, run_id)) or ""):
         run_id = following
-    return None if run_id is None else read_call(tx, store, run_id)
+    return None if run_id is None else read_call(tx, run_id)
 
 
-def read_call(tx: Transaction, store: Store, run_id: str) -> Latest:
+def read_call(tx: Transaction, run_id: str) -> Latest:
     """A call as it is now."""
-    return Latest(fold(worklog.entries(tx, run_id)), bool(store.read_records(tx, COLLECTED, run_id)))
+    return Latest(fold(worklog.entries(tx, run_id)), bool(COLLECTED.get(tx, run_id)))
 
 
-def collect(tx: Transaction, store: Store, run_id: str) -> bool:
+def collect(tx: Transaction, run_id: str) -> bool:
     """Notes that the outcome goes to a client. False if another has had it."""
-    if store.read_records(tx, COLLECTED, run_id):
-        return False
-    store.write_record(tx, COLLECTED, run_id, True, 2 * UNCOLLECTED_MS / 1000)
-    return True
+    return COLLECTED.add(tx, run_id, True, 2 * UNCOLLECTED_MS / 1000)
 
 
-def put_back(tx: Transaction, store: Store, run_id: str) -> None:
+def put_back(tx: Transaction, run_id: str) -> None:
     """Undoes `collect`, for a client that left at the last moment."""
-    store.write_record(tx, COLLECTED, run_id, None)
+    COLLECTED.delete(tx, run_id)

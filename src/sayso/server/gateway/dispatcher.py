@@ -156,7 +156,7 @@ class CallDispatcher:
 
     async def _attend(self, visit: "_Visit", request_hash: str) -> Outcome:
         request = visit.request
-        latest = partial(deduplication.latest, store=self._store, client=request.client, request=request_hash)
+        latest = partial(deduplication.latest, client=request.client, request=request_hash)
         on_arrival = found = await self._store.aread(latest)
         answered = on_arrival.run.id if on_arrival and on_arrival.collected else None
         lock = self._turns.setdefault(request_hash, asyncio.Lock())
@@ -186,7 +186,7 @@ class CallDispatcher:
         tried = made_here  # an unknown outcome gets one try for each request, at `reconcile` or a safe repeat
         with self._store.notifier.watch(run_id) as watch:
             while True:
-                found = await self._store.aread(partial(deduplication.read_call, store=self._store, run_id=run_id))
+                found = await self._store.aread(partial(deduplication.read_call, run_id=run_id))
                 visit.require_client()
                 if found.call is None:
                     return None
@@ -216,9 +216,9 @@ class CallDispatcher:
         if call.untrusted:  # its conversation may have started afresh since the call ended
             await self._note_seen(visit.request.client, Seen(call.untrusted))
         visit.require_client()
-        taken = await self._store.awrite(partial(deduplication.collect, store=self._store, run_id=call.run_id))
+        taken = await self._store.awrite(partial(deduplication.collect, run_id=call.run_id))
         if taken and visit.gone:
-            await self._store.awrite(partial(deduplication.put_back, store=self._store, run_id=call.run_id))
+            await self._store.awrite(partial(deduplication.put_back, run_id=call.run_id))
         return taken
 
 

@@ -28,7 +28,7 @@ from sayso.server.gateway.progress_stream import ProgressResponse, progress_toke
 from sayso.server.gateway.service import Context, Service
 
 if TYPE_CHECKING:
-    from sayso.services.accounts import Token
+    from sayso.store.repositories.tokens import Token
 
 _CLIENT = "sayso.client"
 _toolbox: ContextVar[Toolbox | None] = ContextVar("toolbox", default=None)

@@ -1,15 +1,13 @@
 """Removing content from the worklog, in a way that it still verifies and says what was removed."""
 
-import re
 import time
 from typing import TYPE_CHECKING
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Changed
-from sayso.core.json import fingerprint
 from sayso.core.values import first_id, new_id, now
 from sayso.store.backends.driver import Transaction
-from sayso.store.repositories import conversations, meta, writes
+from sayso.store.repositories import a2a_tasks, conversations, meta, user_cache, writes
 
 if TYPE_CHECKING:
     from sayso.store.store import Store
@@ -18,20 +16,8 @@ ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
 _OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
 _AT_ONCE = 500
-_ID_DIGITS = re.compile(r"(?:run|call)_([0-9a-f]{23})")
 PURGE_WAIT = 120.0
 """Seconds that an erasure waits for readers, such as an export, that began before it."""
-
-
-def cache_name(user: str | None, *parts: object) -> str:
-    """The name of a cached value. It starts with the user's fingerprint, by which `delete_records_of` finds it."""
-    return fingerprint(user) + fingerprint(*parts)
-
-
-def delete_records_of(tx: Transaction, user: str, kind: str) -> None:
-    """Deletes the records of a kind whose names start with the user's fingerprint."""
-    prefix = fingerprint(user)
-    tx.execute("DELETE FROM records WHERE kind = ? AND name >= ? AND name < ?", (kind, prefix, prefix + "~"))
 
 
 def owners_of(tx: Transaction, user: str) -> list[str]:
@@ -48,7 +34,7 @@ def open_runs_of(tx: Transaction, owner: str, user: str) -> list[str]:
 def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
     """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
     with store.db.transaction() as tx:
-        delete_records_of(tx, user, "cache")
+        user_cache.delete_results(tx, user)
         writes.erase(tx, owner, user)
         request_purge(tx)
     erased = _erase(store, _OF_USER, (user, owner), "a user's runs", by)
@@ -99,14 +85,6 @@ def _await_purge(store: "Store") -> None:
         time.sleep(0.05)
 
 
-def _delete_answers_about(store: "Store", tx: Transaction, runs: set[str]) -> None:
-    """A server keeps its answers for repeated requests. An answer that quotes a run has the id of the run or a call."""
-    tx.execute("DELETE FROM records WHERE kind = 'answer' AND expires <= ?", (now(),))
-    for name, answer in store.read_records(tx, "answer").items():
-        if any(f"run_{digits}" in runs for digits in _ID_DIGITS.findall(answer["body"])):
-            store.write_record(tx, "answer", name, None)
-
-
 def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str, by: str) -> int:
     erased = 0
     while True:
@@ -118,7 +96,8 @@ def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str
                 # Without its lease, a process that is just resuming a failed run can add nothing to it.
                 authorized = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
                 tx.executemany(f"UPDATE runs SET erased = 1, {authorized} WHERE id = ?", runs)
-                _delete_answers_about(store, tx, {run for (run,) in runs})
+                user_cache.delete_responses_about(tx, store.key(tx), {run for (run,) in runs})
+                a2a_tasks.delete(tx, [run for (run,) in runs])
                 conversations.forget_erased(tx, {thread for _, thread in rows if thread})
                 request_purge(tx)
                 store.log(tx, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])

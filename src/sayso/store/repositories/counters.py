@@ -11,10 +11,10 @@ from fractions import Fraction
 
 from sayso.core.values import Reservation
 from sayso.store.backends.driver import Transaction
-from sayso.store.repositories import clock, records, recount, retries
+from sayso.store.repositories import clock, recount, retries
 
-_IN_DOUBT = "share in doubt"
-"""The kind of record that names a call whose shares were taken while the clock was not believed."""
+_UNCONFIRMED = "INSERT INTO unconfirmed_reservations VALUES (?) ON CONFLICT DO NOTHING"
+"""Notes a call whose reservations were taken while the clock was not believed."""
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,10 @@ def note_time(tx: Transaction) -> clock.Reading:
     """Notes the clock. If a jump turns out to be right, the shares taken since the jump move along with it."""
     time, leap = clock.note(tx)
     if leap:
-        in_doubt = "SELECT name FROM records WHERE kind = ?"
-        tx.execute(f"UPDATE shares SET expires = expires + ? WHERE call IN ({in_doubt})", (leap, _IN_DOUBT))
+        unconfirmed = "SELECT call FROM unconfirmed_reservations"
+        tx.execute(f"UPDATE shares SET expires = expires + ? WHERE call IN ({unconfirmed})", (leap,))
     if time.jumped_to is None:
-        tx.execute("DELETE FROM records WHERE kind = ?", (_IN_DOUBT,))
+        tx.execute("DELETE FROM unconfirmed_reservations")
     return time
 
 
@@ -59,7 +59,7 @@ def reserve(
     for reservation in () if dry_run else reservations:
         _take(tx, holder := reservation.holder(call, key), reservation, time.safe)
         if time.jumped_to:
-            records.write(tx, None, _IN_DOUBT, holder, True)
+            tx.execute(_UNCONFIRMED, (holder,))
     return None
 
 
@@ -86,7 +86,7 @@ def _add_past(tx: Transaction, page: Sequence[recount.MissingReservation], time:
     rows, retried = [], []
     for call, holder, at, reservation in page:
         if time.jumped_to and at > time.safe:
-            records.write(tx, None, _IN_DOUBT, holder, True)
+            tx.execute(_UNCONFIRMED, (holder,))
             at = time.safe - (time.at - at if at >= time.jumped_to else 0)
         if holder != call:
             retried.append((holder, reservation, at))
@@ -132,6 +132,7 @@ def give_back(tx: Transaction, call: str, key: str | None = None) -> None:
 
 def sweep(tx: Transaction, at: int) -> None:
     """Drops the counters whose windows are empty at this time."""
+    tx.execute("DELETE FROM counted_limits WHERE expires <= ?", (at,))
     idle = "SELECT name FROM counters WHERE NOT EXISTS (SELECT 1 FROM shares WHERE counter = name AND expires > ?)"
     for (counter,) in tx.execute(idle, (at,)).fetchall():
         _total(tx, counter, at)

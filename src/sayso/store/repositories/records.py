@@ -13,7 +13,7 @@ from sayso.store.backends.driver import Transaction
 from sayso.store.keys import Key
 from sayso.store.repositories import worklog
 
-ENCRYPTED = ("hash key", "setting", "secret", "cache", "agent", "answer")
+ENCRYPTED = ("setting", "secret", "agent")
 LONGEST_NAME = 2000
 """PostgreSQL cannot index much more."""
 

@@ -66,7 +66,7 @@ def missing_shares(
 ) -> Iterator[list[MissingReservation]]:
     """The shares that the limit's window lacks, a page at a time. Store each page before asking for the next."""
     present, window = time.at, round(seconds * 1000)
-    found = tx.execute("SELECT value FROM records WHERE kind = 'limit' AND name = ?", (limit.name,)).fetchall()
+    found = tx.execute("SELECT counted_until FROM counted_limits WHERE name = ?", (limit.name,)).fetchall()
     last_used = int(found[0][0]) if found else 0
     # A time in the future means that the clock was wrong, and shares may have been dropped too early.
     since = max(time.safe - window + 1, last_used if last_used <= present else 0)
@@ -77,9 +77,9 @@ def missing_shares(
         yield list(_shares_of(tx, limit, rows))
         after = rows[-1][:3]
     tx.execute(
-        "INSERT INTO records (kind, name, value, expires) VALUES ('limit', ?, ?, ?)"
-        " ON CONFLICT (kind, name) DO UPDATE SET value = excluded.value, expires = excluded.expires",
-        (limit.name, str(present), present + window),
+        "INSERT INTO counted_limits VALUES (?, ?, ?)"
+        " ON CONFLICT (name) DO UPDATE SET counted_until = excluded.counted_until, expires = excluded.expires",
+        (limit.name, present, present + window),
     )
 
 

@@ -7,27 +7,24 @@ one has succeeded, no other runs until an approver has been shown that.
 from collections.abc import Collection
 
 from sayso.store.backends.driver import Transaction
-from sayso.store.repositories import records
-
-_KIND = "retries"
-_UNDER_KEY = "retries under key"
 
 
 def add(tx: Transaction, call: str, attempts: Collection[str]) -> None:
     """Records that a call retries these earlier ones."""
-    for attempt in attempts:
-        if call not in (retries := _retries_of(tx, attempt)):
-            records.write(tx, None, _KIND, attempt, [*retries, call])
+    for attempt in sorted(attempts):
+        tx.execute("INSERT INTO retries VALUES (?, ?) ON CONFLICT DO NOTHING", (attempt, call))
 
 
 def add_under_key(tx: Transaction, call: str, key: str) -> None:
     """Records that a call starts with the idempotency key of an earlier one."""
-    records.write(tx, None, _UNDER_KEY, key, sorted({*under_key(tx, key), call}))
+    tx.execute("INSERT INTO reused_keys VALUES (?, ?) ON CONFLICT DO NOTHING", (key, call))
 
 
 def under_key(tx: Transaction, key: str) -> list[str]:
     """The later calls that were given this call's id as their idempotency key."""
-    return list(records.read(tx, None, _UNDER_KEY, key).get(key, ()))
+    return [
+        call for (call,) in tx.execute("SELECT call FROM reused_keys WHERE key = ? ORDER BY call", (key,)).fetchall()
+    ]
 
 
 def succeeded(tx: Transaction, call: str, attempts: Collection[str]) -> str | None:
@@ -38,4 +35,4 @@ def succeeded(tx: Transaction, call: str, attempts: Collection[str]) -> str | No
 
 
 def _retries_of(tx: Transaction, attempt: str) -> list[str]:
-    return list(records.read(tx, None, _KIND, attempt).get(attempt, ()))
+    return [call for (call,) in tx.execute("SELECT call FROM retries WHERE attempt = ?", (attempt,)).fetchall()]

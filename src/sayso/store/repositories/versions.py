@@ -45,9 +45,18 @@ class Expected:
 
     def require(self, tx: Transaction) -> None:
         """Raises Stale. Call it in the transaction that writes."""
-        if self.version is None or self.version == (present := version_of(tx, self.kind, self.names)):
-            return
-        if self.version == ABSENT and self.kind != "setting":
-            raise Stale(f"{self.what} exists already. Nothing was changed.")
-        change = "removed" if present == ABSENT else "changed"
-        raise Stale(f"Someone {change} {self.what[0].lower()}{self.what[1:]} after you read it. Nothing was saved.")
+        if self.version is not None:
+            require(self.version, version_of(tx, self.kind, self.names), self.what, is_one=self.kind != "setting")
+
+
+def require(expected: str | None, present: str, what: str, *, is_one: bool = True) -> None:
+    """Raises Stale unless the `present` version is the one `expected`. With None, any will do.
+
+    `what` names the thing in the error, such as `The user 'omar'`. `is_one` is False for a group of values.
+    """
+    if expected is None or expected == present:
+        return
+    if expected == ABSENT and is_one:
+        raise Stale(f"{what} exists already. Nothing was changed.")
+    change = "removed" if present == ABSENT else "changed"
+    raise Stale(f"Someone {change} {what[0].lower()}{what[1:]} after you read it. Nothing was saved.")
