@@ -6,7 +6,7 @@ from itertools import count
 import pytest
 
 from sayso import Agent, Rule
-from sayso.integrations.bridge import Attempt, Bridge
+from sayso.integrations.bridge import Bridge, FrameworkCall
 from tests.integrations.shop import add_note, done, read_review, whoami
 
 
@@ -19,7 +19,7 @@ def bridge(open_runtime):
 @pytest.fixture
 def attempt():
     steps = count()
-    return lambda tool, **sent: Attempt(tool=tool, arguments=sent, user=None, thread="t", place=next(steps))
+    return lambda tool, **sent: FrameworkCall(tool=tool, arguments=sent, user=None, thread="t", replay_id=next(steps))
 
 
 async def test_an_old_call_that_ends_late_marks_the_conversation(bridge, attempt):

@@ -21,7 +21,7 @@ from sayso.models import open_model
 from sayso.net.addresses import proxy_for
 from sayso.research.clients import SearxngClient
 from sayso.sources import A2ASource, LlamaStackSource, McpSource
-from sayso.sources.web import Web
+from sayso.sources.http_client import HttpClient
 
 FAILURES = (ModelError, SourceError, ToolError)
 
@@ -112,7 +112,7 @@ def test_a_socks_proxy_is_named_as_the_cause(monkeypatch):
 async def test_a_tunnel_that_the_proxy_refuses_has_sent_nothing(listen, monkeypatch):
     (server, _), (proxy, proxied) = await listen(), await listen()
     monkeypatch.setenv("HTTPS_PROXY", f"http://ada:hunter22@{proxy}")
-    async with Web(f"https://{server}", {}) as client:
+    async with HttpClient(f"https://{server}", {}) as client:
         with pytest.raises(ToolError, match=rf"through the proxy {proxy} \(the proxy answered 403"):
             await client.send("POST", client.url)
     assert proxied == ["CONNECT"]

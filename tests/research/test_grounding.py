@@ -18,7 +18,7 @@ def returned(content, sources=(BAD,), id="first", status=CallStatus.OK, **argume
 
 def behind(*calls, url=BAD, quote=None):
     try:
-        return Evidence(calls).call_behind(url, quote)
+        return Evidence(calls).supporting_call(url, quote)
     except Ungrounded:
         return None
 

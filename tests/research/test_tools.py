@@ -133,7 +133,7 @@ async def test_a_quota_that_is_used_up_fails_at_once(service, headers):
 
 async def test_retries_end(service, monkeypatch):
     monkeypatch.setattr(throttling, "SHORTEST_WAIT", 0.01)
-    monkeypatch.setattr(throttling, "PATIENCE", 0.05)
+    monkeypatch.setattr(throttling, "MAX_WAIT", 0.05)
     service.status = 429
     with pytest.raises(ToolError, match="429"):
         await BraveClient("key", url=service.url).search("x")

@@ -12,8 +12,8 @@ from sayso.core.json import dumps
 from sayso.core.threads import block
 from sayso.core.values import Image
 from sayso.sources.blocks import result_of
+from sayso.sources.http_client import StreamPosition, events
 from sayso.sources.mcp_questions import in_rounds
-from sayso.sources.web import Position, events
 from tests.sources.servers.direct import answer_to
 
 
@@ -74,7 +74,7 @@ def test_events_survive_being_cut_anywhere(values, size, end):
         response = SimpleNamespace(content=SimpleNamespace(iter_any=pieces))
         return [json.loads(data) async for data in events(response, position)]
 
-    position = Position()
+    position = StreamPosition()
     assert block(read()) == [[value] for value in values]
     assert position.id == (str(len(values) - 1) if values else "")
 

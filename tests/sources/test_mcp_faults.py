@@ -13,7 +13,7 @@ import pytest
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse
 
 from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError
-from sayso.sources import McpSource, connection
+from sayso.sources import McpSource, client
 from tests.sources.servers import odd, shop
 from tests.sources.servers.direct import Ledger, alive, call, reveal, run, tools, until
 from tests.sources.servers.loopback import unused_port
@@ -194,14 +194,14 @@ async def test_a_missing_program_secret_or_extra(closing, monkeypatch):
         await tools(closing(McpSource("x", command="no-such-program")))
     with pytest.raises(SourceError, match="'token' is not set"):
         await tools(McpSource("x", command="x", env={"A": {"secret": "token"}}), unset)
-    monkeypatch.delitem(sys.modules, "sayso.sources.mcp_link")
+    monkeypatch.delitem(sys.modules, "sayso.sources.mcp_connection")
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(SourceError, match=r"^[^\n]*'mcp' extra.*pip install [^\n]*$"):
         await tools(closing(McpSource("x", command="x")))
 
 
 async def test_a_source_that_is_down_is_left_alone_for_a_while(tmp_path, serve, closing, monkeypatch):
-    monkeypatch.setattr(connection, "FIRST_PAUSE", 600)
+    monkeypatch.setattr(client, "FIRST_PAUSE", 600)
     source = closing(McpSource("shop", url=f"http://127.0.0.1:{(port := unused_port())}/mcp?key=hunter22"))
     with pytest.raises(SourceError, match="cannot connect") as caught:
         await tools(source)

@@ -61,8 +61,8 @@ async def test_what_one_users_child_has_logged_is_not_quoted_to_another(browser)
     source = browser()
     await page(source, "https://bank.test/ada", user="ada")
     Path("nonsense").touch()
-    for link in source._listing.links:
-        link.changed()
+    for connection in source._listing.connections:
+        connection.invalidate_listing()
     with pytest.raises(SourceError, match="unavailable") as caught:
         await page(source, user="bob")
     assert "bank.test" not in str(caught.value)

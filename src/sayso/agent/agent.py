@@ -29,12 +29,12 @@ from sayso.core.status import RunStatus
 from sayso.core.threads import blocking
 from sayso.core.values import Caller, Context, Tier, require_text, seconds
 from sayso.models import open_model, provider_of
+from sayso.net.trace_context import trace_context
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.direct import run_key
 from sayso.runtime.pipeline.run_context import RunContext, visible
 from sayso.runtime.profile import ToolRef, supplies
-from sayso.sources.link import trace_context
 from sayso.store.backends.locations import default_location
 from sayso.store.repositories import worklog
 from sayso.tools import declared_methods

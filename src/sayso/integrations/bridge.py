@@ -1,4 +1,4 @@
-"""What the adapters share: one framework's tool call, as a call through the pipeline."""
+"""What the adapters share: sending a framework's tool call through the pipeline."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -20,35 +20,35 @@ PerRun: TypeAlias = str | Callable[[C], str | None] | None
 """Text, or a function that reads it from the framework's context of the run."""
 
 
-def chosen(given: PerRun[C], context: C, default: str | None = None) -> str | None:
-    """What was given, for this run."""
+def value_for_run(given: PerRun[C], context: C, default: str | None = None) -> str | None:
+    """Returns an option's value for this run of the framework."""
     return given(context) if callable(given) else default if given is None else given
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class FrameworkCall:
     """A model's call, and where it stands in the framework's conversation."""
 
     tool: str
     arguments: Json
-    """As the model sent them. Text, if they are no JSON object."""
+    """The arguments as the model sent them. They are text if they are not a JSON object."""
     user: str | None
     thread: str | None
-    place: Json
-    """The step and the call's id: the same in a replay, and only then. None if the call cannot be replayed."""
+    replay_id: Json
+    """The step and the call's id, which are equal only when the framework replays the call. None if it cannot."""
     model_turn: ModelTurn | None = None
     """None if no model asked for the call."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """A call as it stands, and what the model is told of it."""
+class BridgeResult:
+    """A call's current state, and the message that the model gets for it."""
 
     call: Call
     message: ToolMessage
 
     @classmethod
-    def of(cls, state: RunState) -> "Outcome":
+    def of(cls, state: RunState) -> "BridgeResult":
         call = next(iter(state.calls.values()))
         return cls(call.view(state.start.caller), call.as_message(call.requested.name))
 
@@ -58,8 +58,8 @@ class Outcome:
         return not self.call.status.settled
 
     @property
-    def notice(self) -> JsonObject:
-        """What the application needs to find the call. Frameworks store it, so it is JSON."""
+    def reference(self) -> JsonObject:
+        """What the application needs to find the call. It is JSON, because frameworks store it."""
         call = self.call
         found = {"call_id": call.id, "run_id": call.run_id, "tool": call.tool, "status": call.status}
         return dict(plain(found | {"waits_for": call.waits_for, "summary": call.summary}))
@@ -67,53 +67,68 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Bridge:
-    """An agent's tools, role, settings and shields, lent to one framework."""
+    """Lets one framework call an agent's tools, with that agent's role, settings and shields."""
 
     agent: Agent
     framework: str
 
-    async def call(self, attempt: Attempt) -> Outcome:
-        """Makes the call; for a replay, returns or goes on with the first."""
-        runtime, key, user = self.agent.runtime, self._key(attempt), attempt.user
-        if user is None and (first := await self.find(attempt)):
+    async def call(self, framework_call: FrameworkCall) -> BridgeResult:
+        """Makes the call. If the framework is replaying an earlier call, returns or resumes that call."""
+        runtime, key, user = self.agent.runtime, self._key(framework_call), framework_call.user
+        if user is None and (first := await self.find(framework_call)):
             user = first.call.user
         call = await runtime.acall(
-            attempt.tool,
-            attempt.arguments,
+            framework_call.tool,
+            framework_call.arguments,
             agent=self.agent,
             user=user,
             key=key,
-            conversation=self._conversation(attempt),
-            model_turn=attempt.model_turn,
+            conversation=self._conversation(framework_call),
+            model_turn=framework_call.model_turn,
         )
-        return Outcome.of((await runtime.store.open(call.run_id)).state)
+        return BridgeResult.of((await runtime.store.open(call.run_id)).state)
 
-    async def find(self, attempt: Attempt) -> Outcome | None:
-        """The call that this attempt repeats, without going on with it."""
+    async def find(self, framework_call: FrameworkCall) -> BridgeResult | None:
+        """Returns the earlier call that this one replays, without resuming it."""
         store = self.agent.runtime.store
-        run_id = await store.aread(partial(self._first, attempt))
-        return Outcome.of((await store.open(run_id)).state) if run_id else None
+        run_id = await store.aread(partial(self._first, framework_call))
+        return BridgeResult.of((await store.open(run_id)).state) if run_id else None
 
-    def _first(self, attempt: Attempt, tx: Transaction) -> str | None:
-        """Frameworks do not store the user. Resuming without one must not make the call anew, as nobody's."""
-        key = self._key(attempt)
-        unnamed = attempt.user is None and attempt.thread is not None
-        for user in conversations.users(tx, self._conversation(attempt).id) if unnamed else [attempt.user]:
+    def _first(self, framework_call: FrameworkCall, tx: Transaction) -> str | None:
+        """Returns the id of the run that this call replays.
+
+        Frameworks do not store the user. If a thread is resumed without one, each of its users is tried, so that the
+        call is not made a second time.
+        """
+        key = self._key(framework_call)
+        unnamed = framework_call.user is None and framework_call.thread is not None
+        for user in (
+            conversations.users(tx, self._conversation(framework_call).id) if unnamed else [framework_call.user]
+        ):
             if (own := run_key(self.agent.profile.caller(user), "call", key)) and (run := worklog.find(tx, own)):
                 return run
         return None
 
-    def _conversation(self, attempt: Attempt) -> Conversation:
-        """One model reads all that is said in a thread, so every agent and user in it share one conversation.
+    def _conversation(self, framework_call: FrameworkCall) -> Conversation:
+        """Returns the call's conversation.
 
-        Calls that name no thread might all be in one, so they share their user's.
+        One model reads a whole thread, so all agents and users in a thread share a conversation. Calls without a thread
+        might all be in the same one, so they share a conversation for each user.
         """
         owner = self.agent.owner
-        thread = (owner, attempt.user) if attempt.thread is None else (attempt.thread,)
+        thread = (owner, framework_call.user) if framework_call.thread is None else (framework_call.thread,)
         return Conversation.of_framework(owner, fingerprint(self.framework, *thread))
 
-    def _key(self, attempt: Attempt) -> str | None:
-        """The tool and arguments count too, as some models give every call of a step one id, or none."""
-        if attempt.place is None:
+    def _key(self, framework_call: FrameworkCall) -> str | None:
+        """Returns the key that makes a replay harmless. It covers the tool and arguments, as some models repeat call
+        ids.
+        """
+        if framework_call.replay_id is None:
             return None
-        return fingerprint(self.framework, attempt.thread, attempt.place, attempt.tool, attempt.arguments)
+        return fingerprint(
+            self.framework,
+            framework_call.thread,
+            framework_call.replay_id,
+            framework_call.tool,
+            framework_call.arguments,
+        )

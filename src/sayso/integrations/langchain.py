@@ -13,7 +13,7 @@ from sayso.core.conversation import ModelTurn
 from sayso.core.json import Json, fingerprint, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.threads import block, blocking
-from sayso.integrations.bridge import Attempt, Bridge, Outcome, PerRun, chosen
+from sayso.integrations.bridge import Bridge, BridgeResult, FrameworkCall, PerRun, value_for_run
 from sayso.schema.adapt import shared_parameters
 
 
@@ -38,51 +38,51 @@ class SaysoTool(BaseTool):
         self._bridge, self._spec, self._user = bridge, spec, user
 
     def _to_args_and_kwargs(self, tool_input: Json, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:
-        """As keywords, an argument named `config` or `self` would be lost among LangChain's own."""
+        """Passes the arguments as one value. As keywords, `config` or `self` would clash with LangChain's own."""
         return (tool_input, tool_call_id), {}
 
     def _run(self, arguments: Json, call_id: str | None, /, config: RunnableConfig) -> ToolMessage | str:
-        attempt = self._attempt(arguments, call_id, config)
-        while (outcome := block(self._bridge.call(attempt))).waits and attempt.place:
-            _interrupt(outcome)
-        return self._told(outcome, call_id)
+        framework_call = self._framework_call(arguments, call_id, config)
+        while (result := block(self._bridge.call(framework_call))).waits and framework_call.replay_id:
+            _interrupt(result)
+        return self._tool_output(result, call_id)
 
     async def _arun(self, arguments: Json, call_id: str | None, /, config: RunnableConfig) -> ToolMessage | str:
-        attempt = self._attempt(arguments, call_id, config)
-        while (outcome := await self._bridge.call(attempt)).waits and attempt.place:
-            _interrupt(outcome)
-        return self._told(outcome, call_id)
+        framework_call = self._framework_call(arguments, call_id, config)
+        while (result := await self._bridge.call(framework_call)).waits and framework_call.replay_id:
+            _interrupt(result)
+        return self._tool_output(result, call_id)
 
-    def _attempt(self, arguments: Json, call_id: str | None, config: RunnableConfig) -> Attempt:
+    def _framework_call(self, arguments: Json, call_id: str | None, config: RunnableConfig) -> FrameworkCall:
         configured = config.get("configurable", {})
         thread = configured.get("thread_id")
         # Without a graph's step and a call's id, a replay cannot be told from a second call, nor a pause resumed.
-        placed = call_id is not None and "langgraph_step" in config.get("metadata", {})
-        return Attempt(
+        replayable = call_id is not None and "langgraph_step" in config.get("metadata", {})
+        return FrameworkCall(
             tool=self._spec.name,
             arguments=arguments,
-            user=chosen(self._user, config, configured.get("user_id")),
+            user=value_for_run(self._user, config, configured.get("user_id")),
             thread=None if thread is None else str(thread),
-            place=[_step(config), call_id] if placed else None,
-            model_turn=_model_turn(config) if placed else None,
+            replay_id=[_step(config), call_id] if replayable else None,
+            model_turn=_model_turn(config) if replayable else None,
         )
 
-    def _told(self, outcome: Outcome, call_id: str | None) -> ToolMessage | str:
-        told = outcome.message
+    def _tool_output(self, result: BridgeResult, call_id: str | None) -> ToolMessage | str:
+        message = result.message
         if call_id is None:
-            return told.text
-        images = [{"type": "image", "base64": image.data, "mime_type": image.media_type} for image in told.images]
+            return message.text
+        images = [{"type": "image", "base64": image.data, "mime_type": image.media_type} for image in message.images]
         return ToolMessage(
-            [{"type": "text", "text": told.text}, *images] if images else told.text,
+            [{"type": "text", "text": message.text}, *images] if images else message.text,
             tool_call_id=call_id,
             name=self.name,
-            status="error" if told.failed else "success",
-            artifact=outcome.notice,
+            status="error" if message.failed else "success",
+            artifact=result.reference,
         )
 
 
 def _step(config: RunnableConfig) -> Json:
-    """Where the graph stands. The namespace names each enclosing graph's task, and ends with this one's."""
+    """Identifies the graph's current step. The namespace lists the task of each enclosing graph, and then this task."""
     metadata = config["metadata"]
     namespace = metadata["langgraph_checkpoint_ns"]
     if config["configurable"].get("__pregel_checkpointer") is None:
@@ -105,8 +105,8 @@ def _model_turn(config: RunnableConfig) -> ModelTurn:
     return ModelTurn(message, fingerprint(_step(config)[:2]), unordered=True)
 
 
-def _interrupt(outcome: Outcome) -> None:
-    """Whatever the graph is resumed with is no decision: that is read from the store."""
+def _interrupt(result: BridgeResult) -> None:
+    """Pauses the graph. The value that it is resumed with is ignored, as decisions are read from the store."""
     from langgraph.types import interrupt  # LangChain's tools work without LangGraph
 
-    interrupt(outcome.notice)
+    interrupt(result.reference)

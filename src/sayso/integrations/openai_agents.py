@@ -16,7 +16,7 @@ from sayso.core.json import Json, JsonObject, fingerprint, loads, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.results import Call
 from sayso.core.threads import blocking
-from sayso.integrations.bridge import Attempt, Bridge, PerRun, chosen
+from sayso.integrations.bridge import Bridge, FrameworkCall, PerRun, value_for_run
 from sayso.schema.adapt import shared_parameters
 
 Context = RunContextWrapper[Any]
@@ -33,19 +33,21 @@ class SaysoTools:
         self._bridge, self._thread, self._user = Bridge(agent, "openai-agents"), thread, user
 
     async def atools(self) -> list[FunctionTool]:
-        """The tools that the agent's role may call now. Each turn offers those that the run's user may."""
+        """Returns the tools that the agent's role may call. Each run is offered those that its user may call."""
         agent = self._bridge.agent
         profile = agent.profile
         toolbox = await agent.runtime.catalog.toolbox(profile)
         return [self._tool(spec) for spec in toolbox.visible_tools(profile.tiers).specs]
 
     async def awaiting(self, result: RunResultBase) -> list[Call]:
-        """The calls behind a result's interruptions that still wait for `approve`, `reject`, `submit` or `resolve`."""
+        """Returns the interrupted calls that still wait for `approve`, `reject`, `submit` or `resolve`."""
         calls = []
         for item in getattr(result, "interruptions", ()):
-            attempt = self._attempt(item.name, result.context_wrapper, _parsed(item.arguments or ""), item.call_id)
-            if (outcome := await self._bridge.find(attempt)) and outcome.call.status in ("pending", "unknown"):
-                calls.append(outcome.call)
+            framework_call = self._framework_call(
+                item.name, result.context_wrapper, _parsed(item.arguments or ""), item.call_id
+            )
+            if (found := await self._bridge.find(framework_call)) and found.call.status in ("pending", "unknown"):
+                calls.append(found.call)
         return calls
 
     tools, waiting = blocking(atools), blocking(awaiting)
@@ -63,33 +65,35 @@ class SaysoTools:
 
     async def _is_offered(self, name: str, context: Context, _: object) -> bool:
         agent = self._bridge.agent
-        offered = await agent.runtime.avisible_tools(agent, user=chosen(self._user, context))
+        offered = await agent.runtime.avisible_tools(agent, user=value_for_run(self._user, context))
         return any(tool.spec.name == name for tool in offered)
 
     async def _waits(self, name: str, context: Context, arguments: JsonObject, call_id: str) -> bool:
-        """The SDK can pause only here, and only making the call shows whether it waits."""
-        return (await self._bridge.call(self._attempt(name, context, arguments, call_id))).waits
+        """Makes the call, and returns whether it waits. This is the only hook in which the SDK can pause."""
+        return (await self._bridge.call(self._framework_call(name, context, arguments, call_id))).waits
 
     async def _collect(self, name: str, context: ToolContext[Any], raw: str) -> object:
-        told = (await self._bridge.call(self._attempt(name, context, _parsed(raw), context.tool_call_id))).message
-        images = [ToolOutputImage(image_url=f"data:{image.media_type};base64,{image.data}") for image in told.images]
-        return [ToolOutputText(text=told.text), *images] if images else told.text
+        message = (
+            await self._bridge.call(self._framework_call(name, context, _parsed(raw), context.tool_call_id))
+        ).message
+        images = [ToolOutputImage(image_url=f"data:{image.media_type};base64,{image.data}") for image in message.images]
+        return [ToolOutputText(text=message.text), *images] if images else message.text
 
-    def _attempt(self, name: str, context: Context, arguments: Json, call_id: str) -> Attempt:
-        if not (thread := chosen(self._thread, context)):
+    def _framework_call(self, name: str, context: Context, arguments: Json, call_id: str) -> FrameworkCall:
+        if not (thread := value_for_run(self._thread, context)):
             raise ConfigError("SaysoTools needs the conversation's id. Have `thread` give text that is not empty.")
         # The SDK keeps call ids unique within a run. What the user has said so far tells a conversation's runs apart.
         items: list[Any] = context.turn_input
         step = [item.get("content") for item in items if item.get("role") == "user"]
-        user = chosen(self._user, context)
+        user = value_for_run(self._user, context)
         turn = ModelTurn(fingerprint(step), str(context.usage.requests or call_id), unordered=True)
-        return Attempt(
-            tool=name, arguments=arguments, user=user, thread=str(thread), place=[step, call_id], model_turn=turn
+        return FrameworkCall(
+            tool=name, arguments=arguments, user=user, thread=str(thread), replay_id=[step, call_id], model_turn=turn
         )
 
 
 def _parsed(raw: str) -> Json:
-    """The very value that the SDK hands to `needs_approval`, so that both make one key; or else the text."""
+    """Parses arguments as the SDK does for `needs_approval`, so both hooks make the same key. Else returns the text."""
     with suppress(ValueError):
         if isinstance(sent := json.loads(raw, parse_constant=loads), dict):  # `loads` refuses NaN, as the SDK does
             return sent

@@ -11,14 +11,14 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from sayso.agent import Agent
 from sayso.core.conversation import ModelTurn
 from sayso.core.json import JsonObject, dumps, fingerprint, loads, plain
-from sayso.integrations.bridge import Attempt, Bridge, PerRun, chosen
+from sayso.integrations.bridge import Bridge, FrameworkCall, PerRun, value_for_run
 from sayso.schema.adapt import shared_parameters
 
 _UNREADABLE = "sayso: not a JSON object"
 
 
-class _AsSent:
-    """Stands where Pydantic AI would validate, so that Sayso does, and records what is wrong."""
+class _PassThroughValidator:
+    """Replaces Pydantic AI's validation, so that Sayso validates the arguments and records what is wrong."""
 
     def validate_json(self, input: str | bytes | bytearray, **_: Any) -> JsonObject:
         text = input if isinstance(input, str) else input.decode()
@@ -57,37 +57,37 @@ class SaysoToolset(AbstractToolset[Any]):
                     sequential=not tool.runs_beside_others,
                 ),
                 max_retries=ctx.max_retries,
-                args_validator=_AsSent(),
+                args_validator=_PassThroughValidator(),
             )
-            for tool in await agent.runtime.avisible_tools(agent, user=chosen(self._user, ctx, ctx.user_id))
+            for tool in await agent.runtime.avisible_tools(agent, user=value_for_run(self._user, ctx, ctx.user_id))
         }
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        # `ctx.run_step` starts again when a run is resumed; the number of the model's turns does not.
+        # `ctx.run_step` starts again when a run is resumed; the number of the model's replies does not.
         step = sum(isinstance(message, ModelResponse) for message in ctx.messages)
-        outcome = await self._bridge.call(
-            Attempt(
+        result = await self._bridge.call(
+            FrameworkCall(
                 tool=name,
                 arguments=tool_args[_UNREADABLE] if _is_unreadable(tool_args) else tool_args,
-                user=chosen(self._user, ctx, ctx.user_id),
+                user=value_for_run(self._user, ctx, ctx.user_id),
                 thread=ctx.conversation_id,
-                place=[step, ctx.tool_call_id],
+                replay_id=[step, ctx.tool_call_id],
                 model_turn=ModelTurn(_latest_message(ctx), str(step)),
             )
         )
-        if outcome.waits:
-            raise ApprovalRequired(metadata=outcome.notice)
-        told = outcome.message
-        if told.failed:
-            raise ToolFailed(told.text)
-        images = [BinaryContent(b64decode(image.data), media_type=image.media_type) for image in told.images]
-        return [told.text, *images] if images else told.text
+        if result.waits:
+            raise ApprovalRequired(metadata=result.reference)
+        message = result.message
+        if message.failed:
+            raise ToolFailed(message.text)
+        images = [BinaryContent(b64decode(image.data), media_type=image.media_type) for image in message.images]
+        return [message.text, *images] if images else message.text
 
 
 def _latest_message(ctx: RunContext[Any]) -> str:
-    """Identifies the user's latest message. A run that is started again after a crash gives it the same way."""
+    """Returns an id for the user's latest message, which is the same when a run is started again after a crash."""
     said = [part.content for message in ctx.messages for part in message.parts if isinstance(part, UserPromptPart)]
     return fingerprint(len(said), str(said[-1:]))
 

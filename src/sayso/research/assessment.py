@@ -1,4 +1,4 @@
-"""From a run and the caller's checks to findings, a score and the reasons for review. No model has a say in this."""
+"""Turning a run and the caller's checks into findings, a score and reasons for review. No model is involved."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Claim(BaseModel):
     quote: str | None = None
 
 
-class Answer(BaseModel):
+class ResearchAnswer(BaseModel):
     """What the research found."""
 
     summary: str
@@ -63,7 +63,7 @@ class Finding:
 
 @dataclass(frozen=True, kw_only=True)
 class Assessment:
-    """Advice on a subject. The summary and the claims are the model's words; all the rest is Sayso's."""
+    """Advice on a subject. The model writes the summary and the claims, and Sayso computes everything else."""
 
     summary: str
     findings: list[Finding]
@@ -74,7 +74,7 @@ class Assessment:
     checks: list[Check]
     run_id: str
     status: RunStatus
-    """The run's. A paused one goes on with `Researcher.resume`."""
+    """The run's status. Use `Researcher.resume` to resume a paused run."""
     cached: bool = False
 
     def to_json(self) -> JsonObject:
@@ -83,14 +83,14 @@ class Assessment:
 
 
 def assess(state: RunState, checks: Sequence[Check], threshold: float) -> Assessment:
-    """What a run, however it ended, adds up to."""
+    """Returns the assessment of a run, however the run ended."""
     answer, reasons = _answer(state)
     reasons += [f"The check {check.name!r} is {check.outcome}." for check in checks if check.outcome != Outcome.PASS]
     evidence, findings = Evidence(state.view().calls), []
     for number, claim in enumerate(answer.findings, 1):
         url, quote, call_id = claim.source_url.strip(), (claim.quote or "").strip() or None, None
         try:
-            call_id = evidence.call_behind(url, quote)
+            call_id = evidence.supporting_call(url, quote)
         except Ungrounded as why:
             reasons.append(f"Finding {number} is not grounded: {why}.")
         if claim.adverse and call_id:
@@ -115,15 +115,15 @@ def assess(state: RunState, checks: Sequence[Check], threshold: float) -> Assess
     )
 
 
-def _answer(state: RunState) -> tuple[Answer, list[str]]:
-    """The model's answer, or an empty one and why."""
+def _answer(state: RunState) -> tuple[ResearchAnswer, list[str]]:
+    """Returns the model's answer. If there is none, returns an empty answer and the reason."""
     if state.status is RunStatus.COMPLETED and state.reply:
         try:
-            return output_type(Answer).parse(state.reply.text), []
+            return output_type(ResearchAnswer).parse(state.reply.text), []
         except ValueError as error:  # the run was finished by the plain agent, which asks for no particular form
             why = f"The model's answer is malformed: {error}"
     elif state.status is RunStatus.FAILED:
         why = f"The model failed: {state.error}"
     else:
         why = f"The research is not finished: its run is {state.status}."
-    return Answer(summary="", findings=[]), [why]
+    return ResearchAnswer(summary="", findings=[]), [why]

@@ -43,7 +43,7 @@ class Check:
 
 
 def checks_of(report: Iterable[Check | Mapping[str, Any]] | None) -> list[Check]:
-    """A report as checks. Raises ConfigError, naming the one that cannot be read."""
+    """Converts a report to checks. Raises ConfigError, which names the entry that cannot be read."""
     if isinstance(report, str | Mapping) or not isinstance(report, Iterable | None):
         raise ConfigError(f"A report is a list of checks, not {type(report).__name__}.")
     checks = []
@@ -56,7 +56,7 @@ def checks_of(report: Iterable[Check | Mapping[str, Any]] | None) -> list[Check]
 
 
 def _read(given: object) -> Check:
-    """Keys that are not a check's own become its detail, so that nothing of the report is lost."""
+    """Converts a dictionary to a check. Unknown keys go into its `detail`, so that nothing is lost."""
     if not isinstance(given, Mapping):
         raise ConfigError(f"It is a {type(given).__name__}. Give a Check or a dictionary.")
     outcomes = {}

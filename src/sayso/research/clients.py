@@ -8,26 +8,26 @@ from dataclasses import replace
 
 from sayso.core.errors import ConfigError, OutcomeUnknown, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject
-from sayso.research.search import MOST_HITS, Hit
+from sayso.research.search import MAX_HITS, Hit
 from sayso.runtime.pipeline.run_context import current_context
-from sayso.sources.remote import checked_url
+from sayso.sources.remote import validate_url
 
 SECONDS = 20
 
 
 async def get_json(url: str, query: Mapping[str, str | int], headers: Mapping[str, str]) -> JsonObject:
-    """A service's JSON object. Raises ToolError, which quotes neither the request nor the reply."""
-    from sayso.sources.web import Throttled, Web, parsed, read  # aiohttp is slow to import
+    """Fetches a JSON object. Raises ToolError, whose message quotes neither the request nor the response."""
+    from sayso.sources.http_client import HttpClient, Throttled, parse_json, read  # aiohttp is slow to import
 
     try:
         async with (
             asyncio.timeout(SECONDS),
-            Web(url, {"Accept": "application/json", **headers}) as web,
+            HttpClient(url, {"Accept": "application/json", **headers}) as web,
             web.request("GET", web.url.update_query(query)) as response,
         ):
             if response.status != 200:
                 raise ToolError(f"it answered {response.status} {response.reason}")
-            reply = parsed(await read(response))
+            reply = parse_json(await read(response))
     except TimeoutError:
         raise ToolError(f"it did not answer within {SECONDS} s") from None
     except Throttled:
@@ -54,10 +54,10 @@ class SearxngClient:
     name = "SearXNG"
 
     def __init__(self, url: str) -> None:
-        self._url = checked_url(self.name, url).rstrip("/").removesuffix("/search") + "/search"
+        self._url = validate_url(self.name, url).rstrip("/").removesuffix("/search") + "/search"
 
     async def search(self, query: str, limit: int = 5) -> list[Hit]:
-        """The first page's best hits. That every engine failed is a failure, not an empty result."""
+        """Returns the best hits of the first page. Raises ToolError if there are none and an engine did not answer."""
         try:
             reply = await get_json(self._url, {"q": query, "format": "json"}, {})
             hits = _hits(reply.get("results"), "content", limit)
@@ -80,16 +80,16 @@ class BraveClient:
         self._key = (api_key or os.environ.get("BRAVE_API_KEY", "")).strip()
         if not self._key:
             raise ConfigError("Brave Search needs a key. Pass `api_key`, or set BRAVE_API_KEY.")
-        self._url = checked_url(self.name, url).rstrip("/") + "/web/search"
+        self._url = validate_url(self.name, url).rstrip("/") + "/web/search"
 
     async def search(self, query: str, limit: int = 5) -> list[Hit]:
         """Up to 20 hits, as plain text. A 429 is waited out, unless the limit lasts long."""
         from sayso.research.throttling import with_retries  # it imports aiohttp
 
-        if scope := current_context.get(None):
-            scope.journal.store.secrets.learn(self._key)
+        if context := current_context.get(None):
+            context.journal.store.secrets.learn(self._key)
         # With spellcheck, Brave would search for another company than the one with the unusual name.
-        asked = {"q": query, "count": str(min(limit, MOST_HITS)), "text_decorations": "false", "spellcheck": "false"}
+        asked = {"q": query, "count": str(min(limit, MAX_HITS)), "text_decorations": "false", "spellcheck": "false"}
         try:
             reply = await with_retries(lambda: get_json(self._url, asked, {"X-Subscription-Token": self._key}))
             web = reply.get("web") or {"results": [] if reply.get("type") == "search" else None}  # absent if no hits

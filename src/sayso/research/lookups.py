@@ -12,7 +12,7 @@ from sayso.core.values import Context, Result
 from sayso.tools import tool
 
 REPORT = "sayso.report"
-"""Where in a run's state its report is."""
+"""The key of the caller's report in the run's state."""
 
 
 @tool(severity="read-only")
@@ -34,18 +34,21 @@ class Registry(Protocol):
     """An official list, such as of companies. It may have a `name` to show the model."""
 
     def lookup(self, subject: JsonObject) -> RegistryEntry | Awaitable[RegistryEntry]:
-        """It may be `async`. Raises ToolError if the registry cannot tell, which is not "not found"."""
+        """Looks the subject up. It may be `async`. Raise ToolError if the registry cannot be asked."""
 
 
 def name_of(service: object) -> str:
-    """It goes into the tool's description, so that nothing cached from one service stands for another."""
+    """Returns a service's name for the tool's description, which also keeps different services' caches apart."""
     return getattr(service, "name", type(service).__name__)
 
 
 def registry_lookup(
     registry: Registry, *, name: str = "registry_lookup", cache_for: float | str | None = None
 ) -> Callable[..., Awaitable[Result]]:
-    """A tool that looks the subject up in a registry. It is untrusted, as those who are listed write their entries."""
+    """Returns a tool that looks the run's subject up in a registry.
+
+    Its results are untrusted, since the listed parties write their own entries.
+    """
     description = f"Look the subject up in a registry: {name_of(registry)}."
 
     @tool(severity="read-only", name=name, description=description, untrusted=True, cache_for=cache_for)

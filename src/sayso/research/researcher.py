@@ -1,4 +1,4 @@
-"""An agent's ordinary run, asked for findings, judged, recorded and cached."""
+"""Running an agent to research a subject, and then checking, recording and caching its findings."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from sayso.core.json import JsonObject, dumps, plain
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.threads import blocking
 from sayso.core.values import Context, seconds
-from sayso.research.assessment import Answer, Assessment, assess
+from sayso.research.assessment import Assessment, ResearchAnswer, assess
 from sayso.research.checks import Check, checks_of
 from sayso.research.lookups import REPORT, report_lookup
 from sayso.runtime.pipeline.run_context import visible
@@ -34,9 +34,10 @@ Leave out whatever no tool returned."""
 
 
 class Researcher:
-    """Has `agent` assess subjects. Review is needed unless a grounded finding's confidence is above `threshold`.
+    """Assesses subjects with `agent`.
 
-    An assessment is reused for `cache_for`; with None, never.
+    An assessment needs review unless it has a grounded finding with a confidence above `threshold`. It is reused for
+    `cache_for`, or never if that is None.
     """
 
     def __init__(self, agent: Agent, threshold: float = 0.6, *, cache_for: float | str | None = "24h") -> None:
@@ -54,7 +55,7 @@ class Researcher:
         user: str | None = None,
         refresh: bool = False,
     ) -> Assessment:
-        """Researches a subject. A model that fails gives an assessment too. `refresh` replaces a cached one."""
+        """Researches a subject. It returns an assessment even if the model fails. `refresh` ignores a cached one."""
         checks, store = checks_of(report), self.agent.runtime.store
         if not isinstance(prompt, str) or not prompt.strip():
             raise ConfigError("A prompt is text that is not empty.")
@@ -75,7 +76,7 @@ class Researcher:
         return assessment
 
     async def aresume(self, run_id: str) -> Assessment:
-        """Goes on with an assessment whose run paused or was interrupted, in any process. The result is not cached."""
+        """Resumes an assessment whose run paused or was interrupted, in any process. The result is not cached."""
         state = (await self.agent.runtime.store.open(run_id)).state
         given = state.start.state or {}
         if REPORT not in given or state.start.caller.agent != self.agent.name:
@@ -88,10 +89,12 @@ class Researcher:
 
     def _variant(self, checks: list[Check]) -> Agent:
         instructions = f"{self.agent.instructions}\n\n{INSTRUCTIONS}".strip()
-        return self.agent.variant(output=Answer, instructions=instructions, add=[report_lookup] if checks else [])
+        return self.agent.variant(
+            output=ResearchAnswer, instructions=instructions, add=[report_lookup] if checks else []
+        )
 
     async def _conclude(self, run_id: str) -> Assessment:
-        """Judges the run as it is stored. The report is the one that it began with, whatever tools did to its state."""
+        """Assesses the stored run. It uses the report that the run started with, which tools cannot have changed."""
         journal = await self.agent.runtime.store.open(run_id)
         state = journal.state
         assessment = assess(state, checks_of((state.start.state or {}).get(REPORT)), self.threshold)
@@ -101,7 +104,7 @@ class Researcher:
         return assessment
 
     async def _cache_name(self, agent: Agent, prompt: str, options: RunOptions) -> str:
-        """Covers all that the run is given, and all that decides what it may call and would get back."""
+        """Returns a cache key that covers the run's inputs, its tools and the configuration."""
         runtime, start = agent.runtime, await agent.first_event(options)
         caller, toolbox = start.caller, await runtime.catalog.toolbox(agent.profile)
         ctx = Context(

@@ -12,7 +12,7 @@ from sayso.core.values import Result
 from sayso.research.lookups import name_of
 from sayso.tools import tool
 
-MOST_HITS = 20
+MAX_HITS = 20
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def web_search(
     @tool(severity="read-only", name=name, description=description, untrusted=True, cache_for=cache_for)
     async def search(
         query: Annotated[str, Field(min_length=1, max_length=400)],
-        limit: Annotated[int, Field(ge=1, le=MOST_HITS)] = 5,
+        limit: Annotated[int, Field(ge=1, le=MAX_HITS)] = 5,
     ) -> Result:
         found = list(await call_any(partial(client.search, query, limit=limit)))[:limit]
         hits = [Hit(hit["title"], hit["url"], hit["snippet"]) if isinstance(hit, Mapping) else hit for hit in found]

@@ -9,18 +9,18 @@ from itertools import zip_longest
 from typing import TypeVar
 
 from sayso.core.errors import ToolError
-from sayso.sources.web import Throttled
+from sayso.sources.http_client import Throttled
 
 T = TypeVar("T")
 
-PATIENCE = 20.0
-"""The seconds after which a request is not tried again."""
+MAX_WAIT = 20.0
+"""Seconds after which a throttled request is no longer retried."""
 SHORTEST_WAIT = 1.0
 
 
 async def with_retries(request: Callable[[], Awaitable[T]]) -> T:
     """Repeats a request that is throttled, as long as the service's limit ends soon. Raises ToolError."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + MAX_WAIT
     while True:
         try:
             return await request()

@@ -1,4 +1,7 @@
-"""Where tools come from. Each kind is imported when it is first used, so that none needs another's extra."""
+"""Where tools come from. A source only lists and calls tools; the pipeline does the rest.
+
+Each kind is imported when it is first used, so that no kind needs another kind's extra.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Literal
 
 from sayso.core.settings import Credential
-from sayso.sources.link import Link
+from sayso.sources.connection import Connection
 from sayso.sources.placeholders import check_credentials
-from sayso.sources.remote import RemoteSource, checked_url
+from sayso.sources.remote import RemoteSource, validate_url
 from sayso.sources.sessions import MAX_SESSIONS, SESSION_IDLE
 
 
@@ -16,7 +16,7 @@ class A2ASource(RemoteSource):
     `url` is the agent's address or that of its card. `timeout` is for fetching the card, not for calls.
     """
 
-    _code = "sayso.sources.a2a_link", "a2a"
+    _protocol_module = "sayso.sources.a2a_connection", "a2a"
 
     def __init__(
         self,
@@ -44,9 +44,9 @@ class A2ASource(RemoteSource):
             max_sessions=max_sessions,
             session_idle=session_idle,
         )
-        self._url = checked_url(name, url)
+        self._url = validate_url(name, url)
 
-    async def _connect(self, secrets: dict[str, str]) -> Link:
-        from sayso.sources.a2a_link import A2ALink
+    async def _connect(self, secrets: dict[str, str]) -> Connection:
+        from sayso.sources.a2a_connection import A2AConnection
 
-        return A2ALink(self._url, secrets)
+        return A2AConnection(self._url, secrets)

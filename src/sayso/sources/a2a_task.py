@@ -1,4 +1,4 @@
-"""An A2A task as its events build it up, and what it comes to: a result or a question."""
+"""Following an A2A task's events until the task has a result or asks a question."""
 
 import asyncio
 import itertools
@@ -27,7 +27,7 @@ ENDED = {TaskState.TASK_STATE_COMPLETED, TaskState.TASK_STATE_CANCELED, *FAILED}
 
 
 def message_for(invocation: Invocation) -> types.Message:
-    """The call's message, or the answer to its task's question."""
+    """Returns the message to send: the call's request, or the answer to the task's question."""
     answer, user = invocation.ctx.answer, types.Role.ROLE_USER
     if answer is None:
         part = types.Part(text=invocation.arguments["message"])
@@ -37,24 +37,24 @@ def message_for(invocation: Invocation) -> types.Message:
     return types.Message(message_id=new_id("message"), role=user, parts=[part], task_id=task, context_id=context)
 
 
-class Progress:
-    """What is known of one task. With `answer`, the task is the one that asked."""
+class TaskTracker:
+    """The latest known state of one task. With `answer`, it tracks the task that asked the question."""
 
     def __init__(self, answer: Answer | None) -> None:
         self.task = types.Task(id=answer.state["task"] if answer else "")
-        self.heard = asyncio.Event()
+        self.responded = asyncio.Event()
         """Set once the agent has responded to the message."""
         self._answered = answer.state["asked"] if answer else None
 
     @property
     def settled(self) -> bool:
-        """Whether it has ended or asks something new. For a while after an answer, it still shows the old question."""
+        """True if the task has ended or asks a new question. Just after an answer, it still shows the old question."""
         state = self.task.status.state
-        return state in ENDED or (state in ASKING and self._status_mark() != self._answered)
+        return state in ENDED or (state in ASKING and self._status_id() != self._answered)
 
     def apply(self, event: types.StreamResponse) -> None:
-        """Takes in one event of the agent's."""
-        self.heard.set()
+        """Updates the task from one of the agent's events."""
+        self.responded.set()
         task = self.task
         match event.WhichOneof("payload"):
             case "task":
@@ -73,12 +73,12 @@ class Progress:
                 (old.MergeFrom if event.artifact_update.append else old.CopyFrom)(new)
 
     def outcome(self) -> Result:
-        """The settled task's result. Raises Question if it asks."""
+        """Returns the settled task's result. Raises Question if the task asks one."""
         task, state = self.task, self.task.status.state
         said = [MessageToDict(part) for part in task.status.message.parts]
         if state in ASKING:
             text = as_text(_result([said], failed=False, audit={}).content) or ASKING[state]
-            raise Question(text, state={"task": task.id, "context": task.context_id, "asked": self._status_mark()})
+            raise Question(text, state={"task": task.id, "context": task.context_id, "asked": self._status_id()})
         if state == TaskState.TASK_STATE_CANCELED:
             raise RemoteError(f"its task {task.id} was cancelled part of the way")
         artifacts = [MessageToDict(artifact) for artifact in task.artifacts]
@@ -91,7 +91,7 @@ class Progress:
         audit = {"task": task.id, "context": task.context_id, "artifacts": artifacts, "metadata": metadata}
         return _result(groups, failed=state in FAILED, audit=audit)
 
-    def _status_mark(self) -> str:
+    def _status_id(self) -> str:
         status = self.task.status
         return status.timestamp.ToJsonString() if status.HasField("timestamp") else str(status.message.message_id)
 
@@ -118,7 +118,7 @@ def _blocks(parts: Sequence[JsonObject]) -> Iterator[JsonObject]:
 
 
 def whole_numbers(value: Json) -> Json:
-    """Protobuf has only floats, and order 17 is not order 17.0."""
+    """Turns whole floats into integers. Protobuf has only floats, and order 17 should not become order 17.0."""
     if isinstance(value, dict):
         return {key: whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,14 +1,14 @@
-"""A result in MCP's content blocks, as a `Result`. The other protocols' results are spelt this way first."""
+"""Turning MCP's content blocks into a `Result`. Other protocols convert their results to such blocks first."""
 
 from collections.abc import Sequence
 
 from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.values import Image, Result
-from sayso.sources.web import parsed
+from sayso.sources.http_client import parse_json
 
 
 def result_of(blocks: Sequence[Json], structured: Json, *, failed: bool, audit: JsonObject) -> Result:
-    """The model gets what it can read. The rest, such as audio and annotations, is added to `audit`."""
+    """Returns a result with what a model can read. The rest, such as audio and annotations, goes into its `audit`."""
     texts: list[str] = []
     images: list[Image] = []
     sources: list[str] = []
@@ -48,7 +48,7 @@ def result_of(blocks: Sequence[Json], structured: Json, *, failed: bool, audit: 
 
 
 def _content(texts: list[str], structured: Json, blocks: Sequence[Json]) -> Json:
-    """Servers mostly say the same thing as text and as a value. The model needs it once."""
+    """Returns the result's content. Most servers send it both as text and as a value, and the model needs it once."""
     text = "\n".join(texts)
     if structured is None:
         return text
@@ -65,6 +65,6 @@ def _repeats(texts: list[str], values: Json) -> bool:
     if not isinstance(values, list) or len(texts) != len(values):
         return False
     return all(
-        text == as_text(value) or (value is not None and parsed(text.encode(errors="replace")) == value)
+        text == as_text(value) or (value is not None and parse_json(text.encode(errors="replace")) == value)
         for text, value in zip(texts, values, strict=True)
     )

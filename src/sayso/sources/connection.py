@@ -1,177 +1,184 @@
-"""A connection to a remote source that keeps its listing current, reconnects, and backs off."""
+"""One connection to a remote source, whatever its protocol.
+
+The error of a failed request says what may be assumed. ToolError: the request was never sent, or was refused with an
+HTTP 4xx. OutcomeUnknown: no usable answer came. RemoteError: the server answered with any other error.
+"""
 
 import asyncio
-import time
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+import atexit
+import contextvars
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from sayso.core.errors import OutcomeUnknown, RemoteError, SourceError
-from sayso.core.json import fingerprint, plain
-from sayso.sources.link import Definition, Gone, Link, close_all
+from sayso.core.errors import ToolError
+from sayso.core.json import Json, JsonObject
+from sayso.core.limits import MIB
+from sayso.core.operation import Invocation
+from sayso.core.threads import block
+from sayso.core.values import Answer, Result
 
-FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
-BRIEF_WAIT = 0.25
-QUOTED = 2000
-"""The most characters of a failure's cause, which may be the server's own words."""
+T = TypeVar("T")
 
-
-@dataclass(frozen=True)
-class Dialer:
-    """How to reach one source."""
-
-    source: str
-    prepare: Callable[[], Awaitable[None]]
-    """Imports the protocol's code, outside the deadline."""
-    connect: Callable[[dict[str, str]], Awaitable[Link]]
-    secrets: Callable[[], dict[str, str]]
-    """The credentials' present values."""
-    timeout: float
+MAX_MESSAGE = 16 * MIB
+TOO_LARGE = f"it sent a message of more than {MAX_MESSAGE // MIB} MiB"
+CLEANUP_SECONDS = 3
 
 
-@dataclass(frozen=True)
-class _Listed:
-    link: Link
-    changes: int
-    expires: float
-    secrets: dict[str, str]
+class NotDelivered(ToolError):
+    """The request did not arrive, because the connection or session has ended. It may be sent on a new one."""
 
 
 @dataclass(frozen=True)
-class _Outage:
-    message: str
-    pause: float
-    until: float
-    secrets: dict[str, str]
-    hung: bool
+class RemoteTool:
+    """A tool as its server describes it."""
+
+    name: str
+    description: str
+    schema: Json
+    hints: JsonObject = field(default_factory=dict)
+    unusable: str | None = None
+    """If set, the reason why Sayso cannot call the tool."""
 
 
-class Connection:
-    """One link at a time, on the home loop. `on_listing` gets the tools each time that they are listed."""
+@dataclass(frozen=True)
+class Listing:
+    """A server's tools, and for how many seconds the list may be cached."""
 
-    def __init__(self, dialer: Dialer, on_listing: Callable[[Mapping[str, Definition]], None] | None = None) -> None:
-        self.tools: Mapping[str, Definition] = {}
-        """The last listing, by the digest of each definition."""
-        self.links: set[Link] = set()
-        """The present link, and older ones that still have calls or are closing."""
-        self.calls = 0
-        """How many calls have it as their caller's own session."""
-        self._dialer, self._on_listing = dialer, on_listing
-        self._listed: _Listed | None = None
-        self._outage: _Outage | None = None
-        self._attempt: asyncio.Task[None] | None = None
+    tools: Sequence[RemoteTool]
+    lifetime: float = 30
 
-    @property
-    def started(self) -> bool:
-        """Whether there is anything to close."""
-        return bool(self._attempt or self.links)
 
-    @property
-    def connected(self) -> bool:
-        """Whether the server may still hold state for this connection."""
-        return any(not link.closing for link in self.links)
+class Connection(ABC):
+    """A connection on the background loop. It opens and closes in its own task, so connections can close in any order.
+
+    A new protocol subclasses this, and implements `open`, `listing` and `call`.
+    """
+
+    def __init__(self) -> None:
+        self.changes = 0
+        """Incremented whenever the last listing may have become out of date."""
+        self.retired = False
+        self._users = 0
+        self.closing = False
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._cleanup_tasks: set[asyncio.Task[Any]] = set()
+        self._opened: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
+        # An empty context, or the connection would carry its first caller's trace for life.
+        self.task = asyncio.create_task(self._open_and_wait(), context=contextvars.Context())
+        _open_connections.add(self)
+        self.task.add_done_callback(lambda _: _open_connections.discard(self))
+
+    @abstractmethod
+    async def open(self, stack: AsyncExitStack) -> None:
+        """Connects, and pushes onto the stack whatever must be closed later."""
+
+    @abstractmethod
+    async def listing(self) -> Listing:
+        """Asks the server for its tools."""
+
+    @abstractmethod
+    async def call(self, tool: RemoteTool, invocation: Invocation) -> Result:
+        """Runs a tool, or resumes the call whose question `invocation.ctx.answer` answers."""
+
+    def awaits(self, answer: Answer) -> bool:
+        """True if a call is still open on this connection and waits for this answer."""
+        return False
+
+    def can_be_shared(self) -> bool:
+        """True if the server keeps no state for this connection, so that all users' calls may use it."""
+        return False
 
     @property
     def busy(self) -> bool:
-        """Whether it is connecting or listing, or has a call open."""
-        return bool(self._attempt and not self._attempt.done()) or any(link.busy for link in self.links)
+        """True if a request is under way, or an open call waits for an answer."""
+        return self._users > 0
 
-    def current(self, *, or_in_call: bool = False) -> Link | None:
-        """The link, if what was listed on it still holds. Any thread may ask.
+    def stderr_tail(self) -> str:
+        """Returns the server's last lines on stderr, which may explain a failure. Empty if it is no child process."""
+        return ""
 
-        With `or_in_call`, a listing does not expire during a user's call, behind which a new one might have to wait.
-        """
-        listed = self._listed
-        if listed is None or listed.changes != listed.link.changes or listed.secrets != self._dialer.secrets():
-            return None
-        return listed.link if time.monotonic() < listed.expires or (or_in_call and self.calls) else None
+    async def opened(self) -> None:
+        """Waits until the connection is open. Raises the error that prevented it."""
+        if error := await asyncio.shield(self._opened):
+            raise error
 
-    async def ready(self) -> Link:
-        """A link with a current listing. Callers share one attempt, which outlives them. Raises SourceError."""
-        if link := self.current():
-            return link
-        secrets = self._dialer.secrets()
-        outage = self._outage if self._outage and self._outage.secrets == secrets else None
-        if outage and time.monotonic() < outage.until:
-            raise SourceError(outage.message)
-        if self._attempt is None or self._attempt.done():
-            self._attempt = asyncio.create_task(self._try_listing(secrets))
-        attempt = self._attempt
-        # A server that has hung once is tried in the background, so that it does not hold up every step.
-        await asyncio.wait([attempt], timeout=BRIEF_WAIT if outage and outage.hung else None)
-        if self._outage or attempt.cancelled():
-            raise SourceError(
-                self._outage.message if self._outage else unavailable(self._dialer.source, "it was closed")
-            )
-        listed = self._listed
-        return listed.link if listed and listed.secrets == self._dialer.secrets() else await self.ready()
+    def invalidate_listing(self) -> None:
+        """Makes the next call list the tools again first."""
+        self.changes += 1
 
-    def disconnect(self) -> None:
-        """Starts closing the links of a connection that is not busy. The next `ready` makes a new one."""
-        self._listed = None
-        for link in self.links:
-            link.close()
-
-    async def close(self) -> None:
-        """Ends all that is under way, and waits until the links have closed."""
-        if self._attempt:
-            self._attempt.cancel()
-            await asyncio.wait([self._attempt])
-        self._attempt = self._listed = self._outage = None
-        await close_all(self.links)
-
-    async def _try_listing(self, secrets: dict[str, str]) -> None:
-        link, dialer = self._listed.link if self._listed else None, self._dialer
-        fresh = None
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Keeps the connection open during the block, even if it is retired meanwhile."""
+        self._users += 1
         try:
-            if link is None:
-                await dialer.prepare()
-            async with asyncio.timeout(dialer.timeout):
-                if link and self._listed and self._listed.secrets == secrets and not link.retired:
-                    try:
-                        return await self._list(link, secrets)
-                    except (Gone, OutcomeUnknown, RemoteError):
-                        pass  # listing is harmless, so a new connection may try it again
-                if link:
-                    link.retire()
-                await close_all([old for old in self.links if old.closing])  # a child may hold a lock or a port
-                link = fresh = await dialer.connect(secrets)
-                self.links.add(fresh)
-                fresh.life.add_done_callback(lambda _: self.links.discard(fresh))
-                await link.opened()
-                await self._list(link, secrets)
-        except Exception as error:  # whatever a server sends, it fails only its own source
-            hung = isinstance(error, TimeoutError)
-            cause = f"it did not answer within {dialer.timeout:g} s" if hung else error
-            # An older child has served one user, and this message goes to all.
-            message = unavailable(dialer.source, cause) + (fresh.last_words() if fresh else "")
-            pause = min(self._outage.pause * 2, LONGEST_PAUSE) if self._outage else FIRST_PAUSE
-            self._listed, self._outage = None, _Outage(message, pause, time.monotonic() + pause, secrets, hung)
-            if link:
-                link.retire()
+            yield
+        finally:
+            self._users -= 1
+            if self.retired:
+                self.retire()
 
-    async def _list(self, link: Link, secrets: dict[str, str]) -> None:
-        changes = link.changes
-        with link.in_use():
-            listing = await link.listing()
-        self.tools = dict(map(_digested, {tool.name: tool for tool in listing.tools}.values()))
-        if self._on_listing:
-            self._on_listing(self.tools)
-        self._listed, self._outage = _Listed(link, changes, time.monotonic() + listing.lifetime, secrets), None
+    def retire(self) -> None:
+        """Stops taking new calls, and closes once the calls under way have ended."""
+        self.retired = True
+        self.invalidate_listing()
+        if not self._users:
+            self.close()
+
+    def close(self) -> None:
+        """Starts closing now. `task` ends when everything is closed."""
+        self.retired = True
+        self.invalidate_listing()
+        if not self.closing:
+            self.closing = True
+            asyncio.get_running_loop().call_soon(self.task.cancel)  # not before the task has started
+
+    def spawn(self, work: Coroutine[Any, Any, T], *, cleanup: bool = False) -> asyncio.Task[T]:
+        """Runs work that is cancelled when the connection closes. `cleanup` work first gets a moment to finish."""
+        tasks = self._cleanup_tasks if cleanup else self._tasks
+        tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(tasks.discard)
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # so that asyncio logs no error
+        return task
+
+    async def _open_and_wait(self) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                await self.open(stack)
+                self._opened.set_result(None)
+                await asyncio.Event().wait()
+            except (Exception, asyncio.CancelledError) as error:
+                self.task.uncancel()
+                self.retired = self.closing = True
+                if not self._opened.done():
+                    self._opened.set_result(error if isinstance(error, Exception) else NotDelivered("it was closed"))
+            if self._cleanup_tasks:
+                await asyncio.wait(self._cleanup_tasks, timeout=CLEANUP_SECONDS)
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            if self._cleanup_tasks:  # cancelling a task may have started more
+                await asyncio.wait(self._cleanup_tasks, timeout=CLEANUP_SECONDS)
 
 
-def unavailable(source: str, cause: object) -> str:
-    """The message of a SourceError."""
-    return f"The source {source!r} is unavailable: {sentence(cause)}"
+_open_connections: set[Connection] = set()
 
 
-def sentence(cause: object) -> str:
-    """The cause, bounded and with a full stop."""
-    text = str(cause)[:QUOTED] or type(cause).__name__
-    return text if text.endswith((".", "?")) else f"{text}."
+async def close_all(connections: Iterable[Connection]) -> None:
+    """Closes the connections concurrently, and waits until all are closed."""
+    loop = asyncio.get_running_loop()
+    ours = [
+        connection for connection in connections if connection.task.get_loop() is loop
+    ]  # after a fork, the rest are the parent's
+    for connection in ours:
+        connection.close()
+    if ours:
+        await asyncio.wait([connection.task for connection in ours])
 
 
-def _digested(tool: Definition) -> tuple[str, Definition]:
-    try:
-        return fingerprint(plain([tool.name, tool.description, tool.schema, tool.hints, tool.unusable])), tool
-    except (ValueError, RecursionError):
-        return _digested(Definition(tool.name, tool.description, "nested too deeply"))
+@atexit.register
+def _close_forgotten() -> None:
+    if _open_connections:
+        block(close_all(_open_connections))

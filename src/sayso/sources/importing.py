@@ -1,7 +1,7 @@
-"""Imports a project's own modules, apart from those of any other project in the process.
+"""Importing a project's modules so that they cannot clash with those of another project in the same process.
 
-A module keeps its plain name while that is free, so an application that imports it shares its state. Otherwise it gets
-a name of its own, and the `import` statements of its project lead there, also those that run later inside a function.
+A module keeps its own name if that is free, so an application that imports it shares its state. Otherwise it gets a
+unique name, and the project's `import` statements are redirected to that name, including those inside functions.
 """
 
 import builtins
@@ -31,7 +31,7 @@ class Importer:
         self.builtins = {**vars(builtins), "__import__": self._import}
 
     def load(self, name: str, file: Path | None = None) -> ModuleType:
-        """The module of this dotted name, or of this file, as it is on disk now."""
+        """Imports a module by its dotted name or its file. A module that was edited meanwhile is reloaded."""
         with _lock:
             if _Finder not in sys.meta_path:
                 sys.meta_path.insert(0, _Finder)
@@ -63,7 +63,7 @@ class Importer:
         return builtins.__import__(name, globals, locals, fromlist, level)
 
     def _place(self, top: str) -> Path | None:
-        """The project's file or folder of this name. An installed package comes before either."""
+        """Returns the project's file or folder of this name. None if an installed package has the name."""
         found = _importable(top)
         if found and found.has_location and top not in _claims and "site-packages" in Path(str(found.origin)).parts:
             return None
@@ -76,7 +76,7 @@ class Importer:
         return None
 
     def _claim(self, top: str, place: Path) -> str:
-        """The name under which the module at this place is imported."""
+        """Reserves and returns the name under which the module at this path is imported."""
         for name, claim in list(_claims.items()):
             if claim.place == place:
                 return name
@@ -105,7 +105,7 @@ def _importable(top: str) -> ModuleSpec | None:
 
 
 def _forget_if_edited(folder: Path) -> None:
-    """One edited file outdates the whole project, since its other modules hold objects from that file."""
+    """Unloads all of a project's modules if one was edited, since the others hold objects from that file."""
     tops = {name for name, claim in _claims.items() if claim.importer.folder == folder}
     loaded = {name: source for name, source in _sources.items() if name.partition(".")[0] in tops}
     if any(not file.is_file() or file.read_bytes() != source for file, source in loaded.values()):

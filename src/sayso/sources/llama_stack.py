@@ -5,9 +5,9 @@ from typing import Literal
 
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
-from sayso.sources.link import Link
+from sayso.sources.connection import Connection
 from sayso.sources.placeholders import check_credentials
-from sayso.sources.remote import RemoteSource, checked_url, load
+from sayso.sources.remote import RemoteSource, load, validate_url
 from sayso.sources.sessions import MAX_SESSIONS, SESSION_IDLE
 
 
@@ -46,15 +46,15 @@ class LlamaStackSource(RemoteSource):
             max_sessions=max_sessions,
             session_idle=session_idle,
         )
-        self._url = checked_url(name, url).rstrip("/").removesuffix("/v1")
+        self._url = validate_url(name, url).rstrip("/").removesuffix("/v1")
         self._group = tool_group.strip()
 
-    async def _connect(self, secrets: dict[str, str]) -> Link:
-        from sayso.sources.llama_link import ToolGroupLink, connector_url
+    async def _connect(self, secrets: dict[str, str]) -> Connection:
+        from sayso.sources.llama_connection import ToolGroupConnection, connector_url
 
         if (url := await connector_url(self._url, secrets, self._group)) is None:
-            return ToolGroupLink(self._url, secrets, self._group)
-        await load("sayso.sources.mcp_link", needs="mcp")
-        from sayso.sources.mcp_link import HttpLink
+            return ToolGroupConnection(self._url, secrets, self._group)
+        await load("sayso.sources.mcp_connection", needs="mcp")
+        from sayso.sources.mcp_connection import HttpConnection
 
-        return HttpLink(checked_url(self.name, url), {})
+        return HttpConnection(validate_url(self.name, url), {})

@@ -6,20 +6,20 @@ from typing import Literal
 
 from sayso.core.errors import ConfigError
 from sayso.core.settings import Credential
-from sayso.sources.link import Link
+from sayso.sources.connection import Connection
 from sayso.sources.placeholders import check_arguments, check_credentials, check_text
-from sayso.sources.remote import RemoteSource, checked_url
+from sayso.sources.remote import RemoteSource, validate_url
 from sayso.sources.sessions import MAX_CHILDREN, MAX_SESSIONS, SESSION_IDLE
 
 
 class McpSource(RemoteSource):
     """An MCP server: a child process (`command`, `args`, `env`, `cwd`), or streamable HTTP (`url`, `headers`).
 
-    `untrusted` overrides what the tools say of themselves. `timeout` is for connecting and listing, not for calls.
-    Each user has a session or child of their own, unless `sessions` is "shared".
+    `untrusted` says whether results are untrusted content, whatever the server's hints say. `timeout` covers connecting
+    and listing, not calls. Each user has their own session or child process, unless `sessions` is "shared".
     """
 
-    _code = "sayso.sources.mcp_link", "mcp"
+    _protocol_module = "sayso.sources.mcp_connection", "mcp"
 
     def __init__(
         self,
@@ -64,13 +64,13 @@ class McpSource(RemoteSource):
             max_sessions=max_sessions,
             session_idle=session_idle,
         )
-        self._url = checked_url(name, url) if url else None
+        self._url = validate_url(name, url) if url else None
         self._command, self._args, self._cwd = command or "", tuple(args), Path(cwd or "").expanduser().absolute()
 
-    async def _connect(self, secrets: dict[str, str]) -> Link:
-        from sayso.sources.child import Command
-        from sayso.sources.mcp_link import HttpLink, StdioLink
+    async def _connect(self, secrets: dict[str, str]) -> Connection:
+        from sayso.sources.child_process import Command
+        from sayso.sources.mcp_connection import HttpConnection, StdioConnection
 
         if self._url:
-            return HttpLink(self._url, secrets)
-        return StdioLink(Command(self._command, self._args, secrets, self._cwd))
+            return HttpConnection(self._url, secrets)
+        return StdioConnection(Command(self._command, self._args, secrets, self._cwd))

@@ -1,7 +1,7 @@
 """MCP elicitation as Sayso's questions.
 
-Since 2026-07-28 a server answers a call with its questions and is called again with the answers, so a question
-outlives the process. Before that it asks in mid-call and blocks, so the call must be kept open: see `OpenCalls`.
+Since 2026-07-28, a server answers a call with its questions and is called again with the answers, so a question
+survives a restart. An older server asks in the middle of the call and blocks, so `OpenCalls` keeps that call open.
 """
 
 import asyncio
@@ -17,13 +17,13 @@ from sayso.core.errors import OutcomeUnknown, Question, RemoteError, ToolError
 from sayso.core.json import Json, JsonObject
 from sayso.core.limits import Limits
 from sayso.core.values import Answer, new_id, seconds
-from sayso.sources.link import Link
+from sayso.sources.connection import Connection
 
 ROUNDS = 10
 
 
 def question(asked: JsonObject, state: Json) -> Question:
-    """What a person sees of an elicitation request. The answer `null` declines."""
+    """Turns an elicitation request into a question for a person. The answer `null` declines."""
     text = str(asked.get("message", ""))
     if asked.get("mode") == "url":
         text += f"\nOpen {asked.get('url')} and answer true when you are done."
@@ -32,7 +32,7 @@ def question(asked: JsonObject, state: Json) -> Question:
 
 
 def reply(asked: JsonObject, value: Json) -> JsonObject:
-    """An answer as an elicitation result, with the form's defaults for what it leaves out."""
+    """Turns an answer into an elicitation result. The form's defaults fill in what the answer leaves out."""
     if value is None or value is False:
         return {"action": "decline"}
     if not isinstance(value, dict):
@@ -43,9 +43,9 @@ def reply(asked: JsonObject, value: Json) -> JsonObject:
 
 
 async def in_rounds(send: Callable[[JsonObject], Awaitable[JsonObject]], answer: Answer | None) -> JsonObject:
-    """The result of a 2026-07-28 call. `send` adds its argument to the call's parameters.
+    """Returns the result of a call to a modern server. `send` adds its argument to the call's parameters.
 
-    Several questions in one round are put one by one, and their answers are sent together.
+    If one round has several questions, they are asked one at a time and their answers are sent together.
     """
     more: JsonObject = {}
     if answer:
@@ -86,66 +86,68 @@ def _is_elicitation(request: Json) -> bool:
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _Elicitation:
     request: JsonObject
     answer: asyncio.Future[Json]
 
 
 @dataclass(eq=False)
-class _Call:
+class _OpenCall:
     task: asyncio.Task[JsonObject] = field(init=False)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
-    """Set when it asks or ends."""
-    questions: list[_Asked] = field(default_factory=list)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the call asks a question or ends."""
+    questions: list[_Elicitation] = field(default_factory=list)
 
 
 # A request that arrives on a call's own HTTP stream is handled in a copy of that call's context.
-_reading: ContextVar[_Call | None] = ContextVar("reading", default=None)
+_reading: ContextVar[_OpenCall | None] = ContextVar("reading", default=None)
 
 
 class OpenCalls:
-    """The handshake-era calls on one link. One that asks stays open until its answer comes, and is never resent."""
+    """The calls on one connection to an older server. A call that asks stays open, and is never sent again."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._running: set[_Call] = set()
-        self._parked: dict[str, tuple[_Call, _Asked, asyncio.TimerHandle]] = {}
-        self._guessing = False
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._running: set[_OpenCall] = set()
+        self._suspended: dict[str, tuple[_OpenCall, _Elicitation, asyncio.TimerHandle]] = {}
+        self._finding = False
 
     def awaits(self, answer: Answer) -> bool:
-        """Whether the call that this answers is one of these."""
-        return answer.state.get("open") in self._parked
+        """True if this answer belongs to one of these calls."""
+        return answer.state.get("open") in self._suspended
 
     async def start(self, send: Callable[[], Awaitable[JsonObject]]) -> JsonObject:
-        """The result of a new call. Raises Question if the server asks first."""
-        self._running.add(call := _Call())
+        """Returns the result of a new call. Raises Question if the server asks one first."""
+        self._running.add(call := _OpenCall())
 
         async def run() -> JsonObject:
             _reading.set(call)
-            with self._link.in_use():
+            with self._connection.in_use():
                 return await send()
 
-        call.task = self._link.spawn(run())
+        call.task = self._connection.spawn(run())
         call.task.add_done_callback(lambda _: self._running.discard(call))
-        call.task.add_done_callback(lambda _: call.news.set())
+        call.task.add_done_callback(lambda _: call.changed.set())
         return await self._outcome(call)
 
     async def resume(self, answer: Answer) -> JsonObject:
-        """Hands the answer to the open call, and goes on as `start` does."""
+        """Gives the answer to the open call. Returns its result, or raises its next Question."""
         if not self.awaits(answer):
             raise OutcomeUnknown("the connection on which it asked has closed, and the call cannot be taken up again")
-        call, asked, expiry = self._parked.pop(answer.state["open"])
+        call, asked, expiry = self._suspended.pop(answer.state["open"])
         expiry.cancel()
         if not asked.answer.done():  # else the server stopped waiting, and its result says what it did
             asked.answer.set_result(answer.value)
         return await self._outcome(call)
 
     async def elicit(self, context: ClientRequestContext, params: ElicitRequestParams) -> ElicitResult:
-        """Answers the server's request, which takes as long as a person does."""
-        call = _reading.get() or await self._asker()
-        asked = _Asked(params.model_dump(by_alias=True, exclude_none=True), asyncio.get_running_loop().create_future())
+        """Handles the server's elicitation request. It returns when a person has answered."""
+        call = _reading.get() or await self._find_asking_call()
+        asked = _Elicitation(
+            params.model_dump(by_alias=True, exclude_none=True), asyncio.get_running_loop().create_future()
+        )
         call.questions.append(asked)
-        call.news.set()
+        call.changed.set()
         try:
             await asyncio.wait([asked.answer, call.task], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -153,13 +155,13 @@ class OpenCalls:
             asked.answer.cancel()
         return ElicitResult.model_validate(reply(asked.request, asked.answer.result()))
 
-    async def _outcome(self, call: _Call) -> JsonObject:
+    async def _outcome(self, call: _OpenCall) -> JsonObject:
         try:
             while not call.task.done():
                 if asked := next((asked for asked in call.questions if not asked.answer.done()), None):
-                    raise question(asked.request, {"open": self._park(call, asked)})
-                call.news.clear()
-                await call.news.wait()
+                    raise question(asked.request, {"open": self._suspend(call, asked)})
+                call.changed.clear()
+                await call.changed.wait()
         except asyncio.CancelledError:
             call.task.cancel()
             raise
@@ -167,27 +169,28 @@ class OpenCalls:
             raise OutcomeUnknown("the connection was closed")
         return call.task.result()
 
-    def _park(self, call: _Call, asked: _Asked) -> str:
+    def _suspend(self, call: _OpenCall, asked: _Elicitation) -> str:
         token = new_id("question")
         expiry = asyncio.get_running_loop().call_later(
-            seconds(Limits.approval_wait), lambda: self._parked.pop(token)[0].task.cancel()
+            seconds(Limits.approval_wait), lambda: self._suspended.pop(token)[0].task.cancel()
         )
-        self._parked[token] = call, asked, expiry
+        self._suspended[token] = call, asked, expiry
         return token
 
-    async def _asker(self) -> _Call:
-        """The call behind a question that names none, as on stdio: the one that is left when the others have ended.
+    async def _find_asking_call(self) -> _OpenCall:
+        """Finds the call that a question belongs to when the transport does not say, as on stdio.
 
-        A guess could show one user's question to another, so in doubt the server is refused.
+        It waits until only one call is left. A guess could show one user's question to another, so if the call cannot
+        be identified, the server gets an error.
         """
-        suspects = {call.task: call for call in self._running if not call.questions}
-        if not self._guessing:
-            self._guessing = True
+        candidates = {call.task: call for call in self._running if not call.questions}
+        if not self._finding:
+            self._finding = True
             try:
-                while len(left := [task for task in suspects if not task.done()]) > 1:
+                while len(left := [task for task in candidates if not task.done()]) > 1:
                     await asyncio.wait(left, return_when=asyncio.FIRST_COMPLETED)
             finally:
-                self._guessing = False
-            if left and not any(task.cancelled() for task in suspects):
-                return suspects[left[0]]
+                self._finding = False
+            if left and not any(task.cancelled() for task in candidates):
+                return candidates[left[0]]
         raise MCPError(INVALID_REQUEST, "The client cannot tell which call this question belongs to. Try again.")

@@ -1,4 +1,4 @@
-"""Refusing the placeholders of MCP clients' configurations, which would reach a server as text."""
+"""Refusing placeholders such as `${TOKEN}`. MCP clients expand them, but Sayso would send them as text."""
 
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -35,7 +35,7 @@ def check_text(source: str, key: str, text: str) -> None:
 
 
 def check_arguments(source: str, command: str, args: Sequence[str], env: Collection[str]) -> None:
-    """Like `check_text`, but for what the child expands itself: a script, or a variable that it is given."""
+    """Like `check_text`, but allows what the child expands itself: a script's variables, or those listed in `env`."""
     programs, before = {_program(command)}, ""
     for argument in map(str, args):
         is_script = programs & _SHELLS or (programs & _INTERPRETERS and before in ("-c", "-e", "--eval"))
@@ -54,7 +54,7 @@ def check_arguments(source: str, command: str, args: Sequence[str], env: Collect
 
 
 def _reference_for(name: str, found: re.Match[str]) -> str:
-    """What to write in place of the placeholder, as a sentence."""
+    """Returns a sentence that says what to write in place of the placeholder."""
     kind, variable = _meaning(found)
     before = found.string[: found.start()]  # quoted only if it cannot be part of a secret
     shown = before if before in ("Bearer ", "Basic ", "token ") else "..."

@@ -35,11 +35,11 @@ class PythonSource:
         self.name = name
         folder = Path(folder).resolve()
         try:
-            imported = _imported(str(module), folder)
+            imported = _import_module(str(module), folder)
             named = [functions] if isinstance(functions, str) else functions
             found = _distinct([*_declared(imported), *(op for name in named for op in _named(imported, name))])
         except (Exception, SystemExit) as error:
-            raise ConfigError(f"The source {name!r} cannot load {module}: {_explained(error, folder)}") from error
+            raise ConfigError(f"The source {name!r} cannot load {module}: {_describe_error(error, folder)}") from error
         self.loaded: Sequence[Operation] = tuple(
             replace(operation, source=name, untrusted=operation.untrusted or bool(untrusted)) for operation in found
         )
@@ -57,7 +57,7 @@ class PythonSource:
         """There is nothing to close."""
 
 
-def _imported(module: str, folder: Path) -> ModuleType:
+def _import_module(module: str, folder: Path) -> ModuleType:
     if not module.endswith(".py") and all(part.isidentifier() for part in module.split(".")):
         return Importer(folder).load(module)
     file = (folder / Path(module.replace("\\", "/")).expanduser()).resolve()
@@ -107,8 +107,8 @@ def _distinct(operations: list[Operation]) -> list[Operation]:
     return list(by_name.values())
 
 
-def _explained(error: BaseException, folder: Path) -> str:
-    """One line, with the last place in the project's own code that the error passed."""
+def _describe_error(error: BaseException, folder: Path) -> str:
+    """Describes the error in one line, with the last place in the project's own code that it passed through."""
     frames = traceback.extract_tb(error.__traceback__)
     places = [(frame.filename, frame.lineno) for frame in frames if _is_own(frame.filename, folder)]
     places = places or [(frame.filename, frame.lineno) for frame in frames if frame.name == "<module>"][:1]

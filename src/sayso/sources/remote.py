@@ -1,4 +1,4 @@
-"""What the remote sources share: their tools as operations, and the way from a call to its caller's connection."""
+"""The base class of remote sources. It lists their tools, and sends each call on its caller's session."""
 
 import importlib
 from abc import ABC, abstractmethod
@@ -13,8 +13,14 @@ from sayso.core.operation import Arguments, Invocation, Operation, blanked
 from sayso.core.settings import Credential, Reveal
 from sayso.core.threads import call_any, run_on_background_loop
 from sayso.core.values import Result, seconds
-from sayso.sources.connection import QUOTED, Connection, Dialer, sentence, unavailable
-from sayso.sources.link import Definition, Gone, Link
+from sayso.sources.client import (
+    MAX_CAUSE_CHARACTERS,
+    Connector,
+    SourceClient,
+    sentence,
+    unavailable,
+)
+from sayso.sources.connection import Connection, NotDelivered, RemoteTool
 from sayso.sources.placeholders import check_text
 from sayso.sources.sessions import MAX_SESSIONS, SESSION_IDLE, SessionPool
 from sayso.tools import foreign_parser
@@ -26,10 +32,11 @@ SHARING_ADVICE = (
 
 
 class RemoteSource(ABC):
-    """A source whose tools someone else defines and runs. A subclass supplies the connection."""
+    """A source whose tools another server defines and runs. A subclass implements `_connect`."""
 
-    _code: ClassVar[tuple[str, str] | None] = None
-    """The module that speaks its protocol, and the extra which that needs. Importing it is outside the deadline."""
+    _protocol_module: ClassVar[tuple[str, str] | None] = None
+    """The module that implements the protocol, and the extra that it needs. It is imported before the timeout starts.
+    """
 
     def __init__(
         self,
@@ -59,19 +66,19 @@ class RemoteSource(ABC):
         self._operations: tuple[Operation, ...] = ()
         self._by_digest: dict[str, Operation] = {}
         self._shared = sessions == "shared"
-        dialer = Dialer(name, self._import_code, self._connect, lambda: self._secrets, seconds(timeout))
-        self._listing = Connection(dialer, self._take_listing)
-        self._pool = SessionPool(dialer, self._listing, max_sessions, seconds(session_idle))
+        connector = Connector(name, self._import_protocol, self._connect, lambda: self._secrets, seconds(timeout))
+        self._listing = SourceClient(connector, self._take_listing)
+        self._pool = SessionPool(connector, self._listing, max_sessions, seconds(session_idle))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
     @abstractmethod
-    async def _connect(self, secrets: dict[str, str]) -> Link:
-        """A new link, which may still be opening. `secrets` are the credentials' values."""
+    async def _connect(self, secrets: dict[str, str]) -> Connection:
+        """Returns a new connection, which may still be opening. `secrets` holds the credentials' values."""
 
     async def operations(self, reveal: Reveal) -> Sequence[Operation]:
-        """The server's tools: the same object for as long as they stay the same. Raises SourceError."""
+        """Returns the server's tools, as the same object while they are unchanged. Raises SourceError."""
         try:
             self._secrets = {key: reveal(credential) for key, credential in self._credentials.items()}
         except ConfigError as error:
@@ -85,16 +92,16 @@ class RemoteSource(ABC):
         if self._listing.started:
             await run_on_background_loop(self._pool.close())
 
-    async def _import_code(self) -> None:
-        if self._code:
-            await load(*self._code)
+    async def _import_protocol(self) -> None:
+        if self._protocol_module:
+            await load(*self._protocol_module)
 
-    def _take_listing(self, tools: Mapping[str, Definition]) -> None:
+    def _take_listing(self, tools: Mapping[str, RemoteTool]) -> None:
         if tools.keys() != self._by_digest.keys():
             self._by_digest = {key: self._by_digest.get(key) or self._operation(tools[key], key) for key in tools}
             self._operations = tuple(self._by_digest.values())
 
-    def _operation(self, tool: Definition, digest: str) -> Operation:
+    def _operation(self, tool: RemoteTool, digest: str) -> Operation:
         schema, hints, unusable = plain(tool.schema), plain(tool.hints), tool.unusable
         try:
             if not isinstance(schema, dict) or schema.setdefault("type", "object") not in ("object", "OBJECT"):
@@ -119,18 +126,18 @@ class RemoteSource(ABC):
             untrusted=hints.get("openWorldHint") is not False if self._untrusted is None else self._untrusted,
         )
 
-    async def _run(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
+    async def _run(self, tool: RemoteTool, digest: str, invocation: Invocation) -> Result:
         result = await self._call(tool, digest, invocation)
         if result.failed:
             raise RemoteError(as_text(result.content), reported=True, result=result)
         return result
 
-    async def _call(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
+    async def _call(self, tool: RemoteTool, digest: str, invocation: Invocation) -> Result:
         answer = invocation.ctx.answer
         try:
             try:
                 return await self._send(tool, digest, invocation)
-            except Gone:
+            except NotDelivered:
                 return await self._send(tool, digest, invocation)
         except OutcomeUnknown as error:
             raise OutcomeUnknown(
@@ -145,38 +152,42 @@ class RemoteSource(ABC):
                 raise RemoteError(f"The source {self.name!r} failed at {tool.name}: {sentence(error)}") from None
             raise ToolError(f"{self.name}.{tool.name} was not run: {sentence(error)}") from None
 
-    async def _send(self, tool: Definition, digest: str, invocation: Invocation) -> Result:
-        """Sends the call once, on the caller's own connection unless all may share one."""
+    async def _send(self, tool: RemoteTool, digest: str, invocation: Invocation) -> Result:
+        """Sends the call once. It goes over the caller's own session, unless all users may share a connection."""
         if invocation.delivery:
             invocation.delivery.hold()
-        if (answer := invocation.ctx.answer) and (link := self._pool.link_awaiting(answer)):
-            return await link.call(tool, invocation)
-        link = self._listing.current(or_in_call=True) or await self._listing.ready()
-        if self._shared or link.can_be_shared():
-            return await _send_on(self._listing, link, tool, digest, invocation)
-        async with self._pool.session(invocation) as connection:
+        if (answer := invocation.ctx.answer) and (connection := self._pool.connection_awaiting(answer)):
+            return await connection.call(tool, invocation)
+        connection = self._listing.current(or_in_call=True) or await self._listing.ready()
+        if self._shared or connection.can_be_shared():
+            return await _send_on(self._listing, connection, tool, digest, invocation)
+        async with self._pool.session(invocation) as client:
             try:
-                link = await connection.ready()
+                connection = await client.ready()
             except SourceError as error:
-                if connection is self._listing:
+                if client is self._listing:
                     raise
-                raise SourceError(sentence(str(error)[: QUOTED - len(SHARING_ADVICE) - 1]) + SHARING_ADVICE) from None
-            return await _send_on(connection, link, tool, digest, invocation)
+                raise SourceError(
+                    sentence(str(error)[: MAX_CAUSE_CHARACTERS - len(SHARING_ADVICE) - 1]) + SHARING_ADVICE
+                ) from None
+            return await _send_on(client, connection, tool, digest, invocation)
 
 
-async def _send_on(connection: Connection, link: Link, tool: Definition, digest: str, invocation: Invocation) -> Result:
-    if digest not in connection.tools:
+async def _send_on(
+    client: SourceClient, connection: Connection, tool: RemoteTool, digest: str, invocation: Invocation
+) -> Result:
+    if digest not in client.tools:
         raise ToolError("its server has changed or withdrawn it since it was listed")
     if invocation.delivery:
         invocation.delivery.release()
-    with link.in_use():
+    with connection.in_use():
         try:
-            return await link.call(tool, invocation)
-        except Gone:
-            link.retire()
+            return await connection.call(tool, invocation)
+        except NotDelivered:
+            connection.retire()
             raise
         except (OutcomeUnknown, RemoteError):
-            link.changed()  # whatever answers next may be another server, or have other tools
+            connection.invalidate_listing()  # whatever answers next may be another server, or have other tools
             raise
 
 
@@ -184,8 +195,8 @@ def _refuse(reason: str, arguments: JsonObject) -> Arguments:
     raise InvalidArguments(reason)
 
 
-def checked_url(source: str, url: str) -> str:
-    """The address of a source, without space around it. Raises ConfigError unless it is plain HTTP or HTTPS."""
+def validate_url(source: str, url: str) -> str:
+    """Returns a source's address, trimmed. Raises ConfigError unless it is HTTP or HTTPS without a user name."""
     check_text(source, "url", url)
     try:
         parts = urlsplit(url.strip())
@@ -199,6 +210,6 @@ def checked_url(source: str, url: str) -> str:
 
 
 async def load(module: str, needs: str) -> None:
-    """Imports a protocol's code on a thread: an SDK takes up to a second, and other calls share this loop."""
+    """Imports a protocol's code on a thread, because an SDK can take a second and other calls share this loop."""
     with extra(needs):
         await call_any(partial(importlib.import_module, module))

@@ -1,4 +1,4 @@
-"""A connection of their own for each user of a remote source, in a bounded pool that closes idle ones."""
+"""A separate session for each user of a remote source, in a bounded pool that closes idle sessions."""
 
 import asyncio
 import contextvars
@@ -11,60 +11,62 @@ from typing import TypeAlias
 from sayso.core.errors import SaysoError, ToolError
 from sayso.core.operation import Invocation
 from sayso.core.values import Answer
-from sayso.sources.connection import Connection, Dialer
-from sayso.sources.link import Link
+from sayso.sources.client import Connector, SourceClient
+from sayso.sources.connection import Connection
 
 Key: TypeAlias = tuple[str | None, str | None, str | None]
-"""The owner, the user, and the token of a caller that has no user."""
+"""The owner, the user, and the token. The token is only set for a caller without a user."""
 
 MAX_SESSIONS, MAX_CHILDREN = 256, 16
 SESSION_IDLE = "30m"
 RECHECK_SECONDS = 1.0
-"""How often a caller that waits for room asks again whether other callers' waiting calls have been decided."""
+"""How often a caller that waits for a free session checks whether other callers' calls have been decided."""
 
 
 @dataclass(eq=False)
 class _Session:
-    connection: Connection
+    client: SourceClient
     last_used: float = field(default_factory=time.monotonic)
     has_waiting_call: Callable[[], Awaitable[bool]] | None = None
     caller_is_gone: Callable[[], Awaitable[bool]] | None = None
-    replaces: Connection | None = None
-    """The connection that was closed to make room, and has to end first."""
+    replaces: SourceClient | None = None
+    """The client that was evicted to make room. It must finish closing before this one connects."""
 
     @property
     def busy(self) -> bool:
-        return bool(self.connection.calls) or self.connection.busy
+        return bool(self.client.calls) or self.client.busy
 
 
 class SessionPool:
-    """Lives on the home loop.
+    """The sessions of one source. It is used only on the background loop.
 
-    `listing` is the connection that lists the source's tools. It doubles as one caller's session, so that a source with
-    one user has one child. It is disconnected before it passes to another caller.
+    `listing` is the client that lists the source's tools. It also serves as one caller's session, so that a source with
+    one user needs only one child process. It is disconnected before another caller gets it.
     """
 
-    def __init__(self, dialer: Dialer, listing: Connection, most: int, idle_seconds: float) -> None:
-        self._dialer, self._listing = dialer, listing
-        self._most, self._idle_seconds = most, idle_seconds
+    def __init__(self, connector: Connector, listing: SourceClient, max_sessions: int, idle_seconds: float) -> None:
+        self._connector, self._listing = connector, listing
+        self._max_sessions, self._idle_seconds = max_sessions, idle_seconds
         self._sessions: dict[Key, _Session] = {}
-        self._closing: set[Connection] = set()
+        self._closing: set[SourceClient] = set()
         self._freed: set[asyncio.Event] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._sweep: asyncio.Task[None] | None = None
 
     @property
-    def connections(self) -> set[Connection]:
-        """All that may have a link."""
-        return {self._listing, *self._closing, *(session.connection for session in self._sessions.values())}
+    def clients(self) -> set[SourceClient]:
+        """Every client that may have a connection."""
+        return {self._listing, *self._closing, *(session.client for session in self._sessions.values())}
 
-    def link_awaiting(self, answer: Answer) -> Link | None:
-        """The link on which a call is still open, waiting for this answer."""
-        return next((link for each in self.connections for link in each.links if link.awaits(answer)), None)
+    def connection_awaiting(self, answer: Answer) -> Connection | None:
+        """Returns the connection on which an open call waits for this answer."""
+        return next(
+            (connection for each in self.clients for connection in each.connections if connection.awaits(answer)), None
+        )
 
     @asynccontextmanager
-    async def session(self, invocation: Invocation) -> AsyncIterator[Connection]:
-        """The caller's own connection, which may have yet to connect. Raises ToolError if the pool stays full."""
+    async def session(self, invocation: Invocation) -> AsyncIterator[SourceClient]:
+        """Lends the caller's own client, which may not be connected yet. Raises ToolError if the pool stays full."""
         ctx = invocation.ctx
         key = ctx.owner, ctx.user, None if ctx.user else invocation.token
         try:
@@ -72,38 +74,38 @@ class SessionPool:
         except SaysoError as error:
             raise ToolError(f"the store cannot say whose session it would get: {error}") from None
         session = self._sessions.get(key) or await self._admit(key)
-        session.connection.calls += 1
+        session.client.calls += 1
         session.has_waiting_call, session.caller_is_gone = invocation.has_waiting_call, invocation.caller_is_gone
         try:
             if replaced := session.replaces:
                 await replaced.close()
                 self._closing.discard(replaced)
                 session.replaces = None
-            yield session.connection
+            yield session.client
         finally:
-            session.connection.calls -= 1
+            session.client.calls -= 1
             session.last_used = time.monotonic()
-            if not session.busy and not session.connection.connected and self._sessions.get(key) is session:
+            if not session.busy and not session.client.connected and self._sessions.get(key) is session:
                 self._remove(key)  # it has no state left to keep
             for event in self._freed:
                 event.set()
             self._schedule_sweep()
 
     async def close(self) -> None:
-        """Closes every connection, whatever it is doing."""
-        connections = self.connections
+        """Closes every session, even if it is busy."""
+        clients = self.clients
         if self._sweep:
             self._sweep.cancel()
         if self._timer:
             self._timer.cancel()
-        await asyncio.gather(*(connection.close() for connection in connections))
-        # Not earlier: the listing connection must not pass to another caller while its link is open.
-        self._sessions = {key: each for key, each in self._sessions.items() if each.busy or each.connection.connected}
-        self._closing -= connections
+        await asyncio.gather(*(client.close() for client in clients))
+        # Not earlier: the listing client must not pass to another caller while it is connected.
+        self._sessions = {key: each for key, each in self._sessions.items() if each.busy or each.client.connected}
+        self._closing -= clients
         self._timer = self._sweep = None
 
     async def _end_if_abandoned(self, key: Key) -> None:
-        """Ends a session whose caller was erased or removed, by any process. The next of that name gets a new one."""
+        """Ends the session of a caller who was erased or removed, so that a new user of that name starts afresh."""
         session = self._sessions.get(key)
         if not (session and session.caller_is_gone and await session.caller_is_gone()):
             return
@@ -111,34 +113,34 @@ class SessionPool:
             return
         if session.busy:  # it finishes under a key that no caller has, and the next sweep closes it
             self._sessions[None, "", f"abandoned {id(session)}"] = self._sessions.pop(key)
-        elif (connection := self._remove(key)) is not self._listing:
-            await connection.close()
+        elif (client := self._remove(key)) is not self._listing:
+            await client.close()
 
     async def _admit(self, key: Key) -> _Session:
-        """Makes a session, in place of the one that has been idle longest if the pool is full."""
-        deadline, replaced = time.monotonic() + self._dialer.timeout, None
+        """Adds a session. If the pool is full, it evicts the session that has been idle longest."""
+        deadline, replaced = time.monotonic() + self._connector.timeout, None
         self._freed.add(freed := asyncio.Event())
         try:
-            while key not in self._sessions and len(self._sessions) >= self._most:
+            while key not in self._sessions and len(self._sessions) >= self._max_sessions:
                 freed.clear()
                 if replaced := await self._close_one(idle_since=time.monotonic()):
                     break
                 if (left := deadline - time.monotonic()) <= 0:
                     raise ToolError(
-                        f"all {self._most} of its sessions have calls that run or wait. Try again later, or raise "
-                        "the source's `max_sessions`"
+                        f"all {self._max_sessions} of its sessions have calls that run or wait. Try again later, "
+                        "or raise the source's `max_sessions`"
                     )
                 with suppress(TimeoutError):
                     await asyncio.wait_for(freed.wait(), min(left, RECHECK_SECONDS))
         finally:
             self._freed.discard(freed)
         if key not in self._sessions:
-            taken = any(session.connection is self._listing for session in self._sessions.values())
-            connection = Connection(self._dialer) if taken else self._listing
-            self._sessions[key] = _Session(connection, replaces=None if replaced is self._listing else replaced)
+            taken = any(session.client is self._listing for session in self._sessions.values())
+            client = SourceClient(self._connector) if taken else self._listing
+            self._sessions[key] = _Session(client, replaces=None if replaced is self._listing else replaced)
         return self._sessions[key]
 
-    async def _close_one(self, idle_since: float) -> Connection | None:
+    async def _close_one(self, idle_since: float) -> SourceClient | None:
         """Starts closing the least recently used session that nothing has used since then, and nothing waits on."""
         for key, session in sorted(self._sessions.items(), key=lambda item: item[1].last_used):
             if session.busy or session.last_used > idle_since or await _is_awaited(session):
@@ -148,11 +150,11 @@ class SessionPool:
                 return self._remove(key)
         return None
 
-    def _remove(self, key: Key) -> Connection:
-        connection = self._sessions.pop(key).connection
-        connection.disconnect()
-        self._closing = {each for each in (*self._closing, connection) if each.links}
-        return connection
+    def _remove(self, key: Key) -> SourceClient:
+        client = self._sessions.pop(key).client
+        client.disconnect()
+        self._closing = {each for each in (*self._closing, client) if each.connections}
+        return client
 
     def _schedule_sweep(self) -> None:
         if self._timer is None and self._sessions:
@@ -175,7 +177,7 @@ class SessionPool:
 
 
 async def _is_awaited(session: _Session) -> bool:
-    """Whether the session's caller has a call that waits for a person, and will then need what the session holds."""
+    """True if the session's caller has a call that waits for a person. That call will need the session's state."""
     try:
         return bool(session.has_waiting_call and await session.has_waiting_call())
     except SaysoError:  # the store cannot say

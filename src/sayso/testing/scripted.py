@@ -10,7 +10,9 @@ from sayso.core.json import dumps
 from sayso.core.messages import Reply, Request, ToolCall, ToolMessage
 from sayso.core.values import Usage
 
-Turn: TypeAlias = str | ToolCall | Sequence[ToolCall] | Reply | Exception | Callable[[Request], "Turn"]
+ScriptedReply: TypeAlias = (
+    str | ToolCall | Sequence[ToolCall] | Reply | Exception | Callable[[Request], "ScriptedReply"]
+)
 
 
 def call(tool: str, /, **arguments: Any) -> ToolCall:
@@ -19,15 +21,15 @@ def call(tool: str, /, **arguments: Any) -> ToolCall:
 
 
 class ScriptedModel:
-    """Gives its turns in order, one for each request, and keeps the requests in `requests`.
+    """Gives its replies in order, one for each request, and keeps the requests in `requests`.
 
-    A turn is text, a `call(...)`, a list of calls, an exception to raise, or a function from the request to one of
-    those. Each turn counts ten tokens in and five out.
+    A reply is text, a `call(...)`, a list of calls, an exception to raise, or a function from the request to one of
+    those. Each reply counts ten tokens in and five out.
     """
 
     name = "scripted:test"
 
-    def __init__(self, *turns: Turn) -> None:
+    def __init__(self, *turns: ScriptedReply) -> None:
         self.turns = list(turns)
         self.requests: list[Request] = []
 
@@ -39,16 +41,16 @@ class ScriptedModel:
     async def reply(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
         self.requests.append(replace(request, messages=list(request.messages)))
         if not self.turns:
-            raise ModelError(f"The script has no turn left for request {len(self.requests)}.")
-        turn = self.turns.pop(0)
-        while callable(turn):
-            turn = turn(request)
-        if isinstance(turn, Exception):
-            raise turn
-        if not isinstance(turn, Reply):
-            calls = () if isinstance(turn, str) else (turn,) if isinstance(turn, ToolCall) else tuple(turn)
-            turn = Reply(turn if isinstance(turn, str) else "", calls, Usage(10, 5))
+            raise ModelError(f"The script has no reply left for request {len(self.requests)}.")
+        reply = self.turns.pop(0)
+        while callable(reply):
+            reply = reply(request)
+        if isinstance(reply, Exception):
+            raise reply
+        if not isinstance(reply, Reply):
+            calls = () if isinstance(reply, str) else (reply,) if isinstance(reply, ToolCall) else tuple(reply)
+            reply = Reply(reply if isinstance(reply, str) else "", calls, Usage(10, 5))
         if on_text:
-            for chunk in re.findall(r"\S+\s*|\s+", turn.text):
+            for chunk in re.findall(r"\S+\s*|\s+", reply.text):
                 on_text(chunk)
-        return turn
+        return reply

@@ -152,8 +152,8 @@ async def test_an_allowed_host_is_read_and_allows_no_other(net):
 def test_allowed_hosts_as_people_type_them():
     allowed = AllowedHosts("http://localhost:8000/,\n ::1 bücher.test. [fd00::1]:81")
     hosts = [("localhost", 8000), ("0::1", 1), ("xn--bcher-kva.test", 443), ("fd00::1", 81)]
-    assert all(allowed.cover(*host) for host in hosts)
-    assert not any(allowed.cover(*host) for host in [("localhost", 80), ("a.xn--bcher-kva.test", 443)])
+    assert all(allowed.allows(*host) for host in hosts)
+    assert not any(allowed.allows(*host) for host in [("localhost", 80), ("a.xn--bcher-kva.test", 443)])
     with pytest.raises(ValueError, match="is not a host"):
         UrlSettings(allow_hosts="wiki.test:port")
 

@@ -16,7 +16,7 @@ _SPECIAL = [
 
 
 def is_public(text: str) -> bool:
-    """Whether this is the IP address of one host on the internet. Any spelling but the standard one is not."""
+    """True if the text is a public IP address in its standard spelling."""
     try:
         address = ip_address(text)
     except ValueError:
@@ -35,12 +35,12 @@ class AllowedHosts:
     def __init__(self, listed: str) -> None:
         self._hosts = {_entry(entry) for entry in re.findall(r"[^\s,]+", listed)}
 
-    def cover(self, host: str, port: int | None) -> bool:
-        """Whether this very name is listed. Another name for the same machine is not."""
-        return not self._hosts.isdisjoint({(_spelling(host), None), (_spelling(host), port)})
+    def allows(self, host: str, port: int | None) -> bool:
+        """True if exactly this name is listed. Another name for the same machine does not count."""
+        return not self._hosts.isdisjoint({(_normalize(host), None), (_normalize(host), port)})
 
 
-def _spelling(host: str) -> str:
+def _normalize(host: str) -> str:
     return str(IPv6Address(host)) if ":" in host else host.lower().removesuffix(".").encode("idna").decode()
 
 
@@ -49,7 +49,7 @@ def _entry(entry: str) -> tuple[str, int | None]:
     try:
         url = urlsplit(entry if "://" in entry else f"//[{entry}]" if bare_ipv6 else f"//{entry}")
         if url.hostname and "*" not in url.hostname and url.path in ("", "/"):
-            return _spelling(url.hostname), url.port
+            return _normalize(url.hostname), url.port
     except ValueError:
         pass
     raise ConfigError(f"{entry!r} in allow_hosts is not a host. Write one such as wiki.internal or localhost:8000.")

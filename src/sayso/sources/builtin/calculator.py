@@ -27,8 +27,8 @@ _SPELLINGS = str.maketrans({"^": "**", "\u00d7": "*", "\u00f7": "/", "\u2212": "
 _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
 
 
-def _rough(function: Callable[..., Decimal]) -> Callable[..., Decimal]:
-    """At a thousand digits, a logarithm or a root would take tens of milliseconds."""
+def _at_low_precision(function: Callable[..., Decimal]) -> Callable[..., Decimal]:
+    """Runs a function at 50 digits. At a thousand, a logarithm or a root would take tens of milliseconds."""
 
     def compute(*numbers: Decimal) -> Decimal:
         context = decimal.getcontext()
@@ -62,22 +62,22 @@ def _power(base: Decimal, exponent: Decimal) -> Decimal:
         return base**exponent
     sign = -1 if whole and base < 0 and exponent % 2 else 1
     # `**` would work at all the digits of its base, whatever the precision.
-    return sign * _rough(lambda size: (exponent * size.ln()).exp())(abs(base) if whole else base)
+    return sign * _at_low_precision(lambda size: (exponent * size.ln()).exp())(abs(base) if whole else base)
 
 
 def _floor_divide(left: Decimal, right: Decimal) -> Decimal:
-    """Decimal's own rounds towards zero."""
+    """Divides and rounds down, as Python does for integers. Decimal's `//` rounds towards zero."""
     whole, rest = divmod(left, right)
     return whole - 1 if rest and (rest < 0) != (right < 0) else whole
 
 
-def _settled(number: Decimal) -> Decimal:
-    """Without the error in its last digits, which would make floor(1 / 3 * 3) zero."""
+def _without_rounding_error(number: Decimal) -> Decimal:
+    """Drops the error in an inexact number's last digits, which would make floor(1 / 3 * 3) zero."""
     return number.quantize(Decimal("1e-40")) if decimal.getcontext().flags[decimal.Inexact] else number
 
 
 def _round(number: Decimal, places: Decimal = Decimal(0)) -> Decimal:
-    return (_settled(number) if places < 40 else number).quantize(Decimal(1).scaleb(-_whole(places)))
+    return (_without_rounding_error(number) if places < 40 else number).quantize(Decimal(1).scaleb(-_whole(places)))
 
 
 def _whole(number: Decimal) -> int:
@@ -102,21 +102,23 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Decimal]] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,
 }
-_CONSTANTS: dict[str, Callable[[], Decimal]] = {"pi": _pi, "e": lambda: _rough(Decimal.exp)(Decimal(1))}
+_CONSTANTS: dict[str, Callable[[], Decimal]] = {"pi": _pi, "e": lambda: _at_low_precision(Decimal.exp)(Decimal(1))}
 _FUNCTIONS: dict[str, Callable[..., Decimal | int]] = {
     "abs": abs,
     "min": lambda *numbers: min(numbers),
     "max": lambda *numbers: max(numbers),
     "round": _round,
-    "floor": lambda number: math.floor(_settled(number)),
-    "ceil": lambda number: math.ceil(_settled(number)),
+    "floor": lambda number: math.floor(_without_rounding_error(number)),
+    "ceil": lambda number: math.ceil(_without_rounding_error(number)),
     "factorial": lambda number: math.factorial(min(_whole(number), MAX_DIGITS)),  # that one overflows already
     "sqrt": lambda number: number.sqrt(),
-    "exp": _rough(Decimal.exp),
-    "ln": _rough(Decimal.ln),
-    "log": _rough(lambda number, base=None: number.ln() if base is None else number.ln() / _finite(base.ln())),
-    "log2": _rough(lambda number: number.ln() / Decimal(2).ln()),
-    "log10": _rough(Decimal.log10),
+    "exp": _at_low_precision(Decimal.exp),
+    "ln": _at_low_precision(Decimal.ln),
+    "log": _at_low_precision(
+        lambda number, base=None: number.ln() if base is None else number.ln() / _finite(base.ln())
+    ),
+    "log2": _at_low_precision(lambda number: number.ln() / Decimal(2).ln()),
+    "log10": _at_low_precision(Decimal.log10),
     **{name: _in_floats(getattr(math, name)) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
 }
 
@@ -138,7 +140,7 @@ def calculate(expression: str) -> str:
         raise ToolError(f"{stray[0]!r} is not arithmetic. Use numbers, + - * / // % ** and parentheses.")
     try:
         with decimal.localcontext(_EXACT) as context:
-            return _written(_value(ast.parse(source, mode="eval").body, source, 0), context)
+            return _format_number(_value(ast.parse(source, mode="eval").body, source, 0), context)
     except SyntaxError as error:
         raise ToolError(f"The expression cannot be read: {error.msg}.") from None
     except (MemoryError, RecursionError):  # the parser's own limits
@@ -185,8 +187,8 @@ def _finite(number: Decimal) -> Decimal:
     return number
 
 
-def _written(number: Decimal, context: decimal.Context) -> str:
-    """All the digits of an exact number, and of any other only those that are right."""
+def _format_number(number: Decimal, context: decimal.Context) -> str:
+    """Formats an exact number with all its digits, and an inexact one with only the digits that are right."""
     if context.flags[decimal.FloatOperation]:
         context.prec = 15
     elif context.flags[decimal.Inexact] or (number != int(number) and len(number.normalize().as_tuple().digits) > 60):

@@ -1,4 +1,4 @@
-"""One GET with its redirects, which never connects to an address that is not public unless its host is allowed."""
+"""An HTTP GET that follows redirects. It connects only to public addresses, and to hosts that were allowed."""
 
 import re
 import socket
@@ -21,7 +21,7 @@ _HEADERS = {"User-Agent": "sayso", "Accept": "text/html, text/*, application/jso
 
 @dataclass(frozen=True)
 class Download:
-    """A text document, and the address that it came from in the end."""
+    """A text document, and its address after all redirects."""
 
     url: str
     media_type: str
@@ -30,7 +30,7 @@ class Download:
 
 
 async def download(address: str, allowed: AllowedHosts, max_bytes: int) -> Download:
-    """Raises ToolError. It has no deadline of its own."""
+    """Downloads a text document. Raises ToolError. The caller sets the timeout."""
     url = _web_address(address.strip(), URL())
     for _ in range(MAX_REDIRECTS + 1):
         try:
@@ -59,9 +59,9 @@ def _web_address(text: str, base: URL) -> URL:
 
 
 def _session(url: URL, allowed: AllowedHosts) -> aiohttp.ClientSession:
-    """For one request, so that no connection, cookie or permission carries over a redirect. It uses no proxy."""
+    """Returns a session for one request, so that no connection, cookie or permission survives a redirect. No proxy."""
     host = url.raw_host or ""
-    if allowed.cover(host, url.port):
+    if allowed.allows(host, url.port):
         connector = aiohttp.TCPConnector(resolver=aiohttp.ThreadedResolver())
     else:
         # aiohttp dials what looks like an IP address without asking the resolver.
@@ -77,7 +77,7 @@ def _require_public(address: str, host: str) -> None:
 
 
 class _PublicResolver(aiohttp.ThreadedResolver):
-    """The addresses that are checked are those that are dialled: there is no second look-up to answer otherwise."""
+    """Checks the very addresses that will be connected to, so a second DNS look-up cannot return others."""
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET

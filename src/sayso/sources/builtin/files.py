@@ -18,7 +18,7 @@ from sayso.tools import tool
 PAGE = 500
 
 # A link or a pipe that appeared since the path was checked is neither followed nor waited for.
-_CAREFULLY = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+_SAFE_OPEN_FLAGS = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
 
 
 class FileSettings(Settings):
@@ -37,7 +37,7 @@ def list_files(settings: FileSettings, path: str = ".", offset: int = 0) -> Json
         offset: How many entries to skip: the `next_offset` of the page before.
     """
     root, offset = Root(settings.root), max(offset, 0)
-    with _explained(path):
+    with _as_tool_error(path):
         folder = root.to_read(path)
         names = sorted(child.name for child in folder.iterdir())
     entries: list[JsonObject] = []
@@ -62,13 +62,13 @@ def read_file(path: str, settings: FileSettings) -> Result:
         path: The file, such as notes/plan.txt.
     """
     root = Root(settings.root)
-    with _explained(path):
+    with _as_tool_error(path):
         real = root.to_read(path)
-        _require_ordinary(real.stat(), path)
-        with open(real, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY)) as file:
-            _require_ordinary(os.fstat(file.fileno()), path)
+        _require_regular_file(real.stat(), path)
+        with open(real, "rb", opener=lambda name, flags: os.open(name, flags | _SAFE_OPEN_FLAGS)) as file:
+            _require_regular_file(os.fstat(file.fileno()), path)
             data = file.read(settings.max_bytes + 1)
-    _require_fit(data, path, settings)
+    _require_size(data, path, settings)
     try:
         return Result(data.decode("utf-8-sig"), sources=[f"file:{quote(os.fsencode(root.name_of(real)))}"])
     except UnicodeDecodeError as error:
@@ -84,8 +84,8 @@ def write_file(path: str, text: str, settings: FileSettings) -> str:
         text: All of its content.
     """
     data = well_formed(text).encode()
-    _require_fit(data, path, settings)
-    with _explained(path):
+    _require_size(data, path, settings)
+    with _as_tool_error(path):
         real = Root(settings.root).to_change(path)
         if os.path.lexists(real):
             raise ToolError(f"{path!r} exists already. Choose another name, or replace it with overwrite_file.")
@@ -106,10 +106,10 @@ def overwrite_file(path: str, text: str, settings: FileSettings) -> str:
         text: All of its new content.
     """
     data = well_formed(text).encode()
-    _require_fit(data, path, settings)
-    with _explained(path):
+    _require_size(data, path, settings)
+    with _as_tool_error(path):
         real = Root(settings.root).to_change(path)
-        _require_ordinary(old := real.lstat(), path)
+        _require_regular_file(old := real.lstat(), path)
         if not old.st_mode & stat.S_IWUSR:
             raise ToolError(f"{path!r} is marked read-only.")
         draft = real.with_name(f".{os.urandom(8).hex()}.tmp")  # so that a crash or a full disk leaves the old content
@@ -130,27 +130,27 @@ def delete_file(path: str, settings: FileSettings) -> str:
         path: The file, such as notes/plan.txt.
     """
     root = Root(settings.root)
-    with _explained(path):
+    with _as_tool_error(path):
         if (real := root.to_change(path)) == root.folder:
             raise ToolError("The top folder cannot be deleted.")
         if real.is_dir():
             real.rmdir()
         else:
-            _require_ordinary(real.lstat(), path)
+            _require_regular_file(real.lstat(), path)
             real.unlink()
     return f"Deleted {path}."
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
-    """The system's own message would show the model where the root is."""
+def _as_tool_error(path: str) -> Iterator[None]:
+    """Turns an OSError into a ToolError without the real path, which would show the model where the root is."""
     try:
         yield
     except OSError as error:
         raise ToolError(f"{path!r}: {error.strerror}.") from None
 
 
-def _require_ordinary(status: os.stat_result, path: str) -> None:
+def _require_regular_file(status: os.stat_result, path: str) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise ToolError(f"{path!r} is a folder. Name a file in it.")
     if not stat.S_ISREG(status.st_mode):
@@ -159,7 +159,7 @@ def _require_ordinary(status: os.stat_result, path: str) -> None:
         raise ToolError(f"{path!r} has hard links, so it may be a protected file under another name.")
 
 
-def _require_fit(data: bytes, path: str, settings: FileSettings) -> None:
+def _require_size(data: bytes, path: str, settings: FileSettings) -> None:
     if len(data) > settings.max_bytes:
         raise ToolError(f"{path!r} is over the limit of {settings.max_bytes:,} bytes (the setting max_bytes).")
 

@@ -15,11 +15,11 @@ _CODE_SUFFIXES = (".py", ".pyc", ".pyw", ".pyd", ".pth", ".so")
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 _MAX_PATH = 1000
 
-_Spelling = tuple[str, ...]
+_NormalizedPath = tuple[str, ...]
 
 
 class Root:
-    """A folder, less the files in it that Sayso's guarantees rest on."""
+    """The folder that file tools may use, except for the protected files in it, such as the store and the code."""
 
     def __init__(self, folder: str) -> None:
         if not folder.strip():
@@ -33,10 +33,10 @@ class Root:
         # A private name can be a link, and then what it leads to is private too.
         linked = [Path(os.path.realpath(self.folder / name)) for name in PRIVATE_NAMES]
         keys = Path(platformdirs.user_config_dir("sayso")).resolve()
-        self._protected = {_spelling(path) for path in (*protected(), *linked, keys)}
+        self._protected = {_normalize(path) for path in (*protected(), *linked, keys)}
 
     def to_read(self, path: str) -> Path:
-        """The real path. No link is followed, so rules and approvers see the very file. Raises ToolError."""
+        """Returns the real path. Raises ToolError for a link, so that rules and approvers see the file that is used."""
         if len(path) > _MAX_PATH or any(unicodedata.category(character) in ("Cc", "Cs") for character in path):
             raise ToolError(f"A path has at most {_MAX_PATH} characters, and no control characters.")
         written = self._as_written(path)
@@ -45,14 +45,14 @@ class Root:
         # At a loop of links `realpath` gives up, and what it returns may still hold a link.
         if not real.is_relative_to(self.folder) or os.path.realpath(real) != str(real):
             raise ToolError(f"{path!r} is outside the folder. Give a path inside it, such as notes/plan.txt.")
-        if self._hides(written) or self._hides(real):
+        if self._is_protected(written) or self._is_protected(real):
             raise ToolError(f"{path!r} is protected: file tools may not touch it.")
         if real != written:
             raise ToolError(f"{path!r} goes through a link. Give the file's own path.")
         return real
 
     def to_change(self, path: str) -> Path:
-        """The real path of a file that is not code. Raises ToolError."""
+        """Like `to_read`, but also refuses a file that Python could import."""
         real = self.to_read(path)
         if _is_code(real):
             raise ToolError(f"{path!r} is protected: the program could import it. File tools may not change code.")
@@ -65,17 +65,17 @@ class Root:
     def _as_written(self, path: str) -> Path:
         return Path(os.path.normpath(self.folder / path))
 
-    def _hides(self, path: Path) -> bool:
-        parts = _spelling(path)
+    def _is_protected(self, path: Path) -> bool:
+        parts = _normalize(path)
         if any(part in PRIVATE_NAMES or part.startswith(".env.") for part in parts):
             return True
-        owners = [(*parts[:-1], parts[-1].removesuffix(side)) for side in _SIDE_FILES]
+        databases = [(*parts[:-1], parts[-1].removesuffix(side)) for side in _SIDE_FILES]
         folders = [parts[:length] for length in range(1, len(parts))]
-        return not self._protected.isdisjoint(owners + folders)
+        return not self._protected.isdisjoint(databases + folders)
 
 
-def _spelling(path: PurePath) -> _Spelling:
-    """The same for all the names that macOS or Windows takes for one file."""
+def _normalize(path: PurePath) -> _NormalizedPath:
+    """Returns the same value for all spellings that macOS or Windows treats as one file."""
     return tuple(_name(part) for part in path.parts)
 
 
@@ -86,12 +86,12 @@ def _name(part: str) -> str:
 
 
 def _is_code(path: Path) -> bool:
-    """Whether Python could come to run it. Any folder below one on the import path can be imported as a package."""
-    parts = _spelling(path)
+    """True if Python could import the file. Any folder below one on the import path can be imported as a package."""
+    parts = _normalize(path)
     if sys.prefix != sys.base_prefix and path.is_relative_to(Path(sys.prefix).resolve()):
         return True
-    importable = [_spelling(Path(entry).resolve()) for entry in (*sys.path, "")]
-    importable += [_spelling(file.parent) for file in protected() if file.suffix == ".py" or file.name == "sayso.toml"]
+    importable = [_normalize(Path(entry).resolve()) for entry in (*sys.path, "")]
+    importable += [_normalize(file.parent) for file in protected() if file.suffix == ".py" or file.name == "sayso.toml"]
     if parts in importable or "site-packages" in parts:
         return True
     return parts[-1].endswith(_CODE_SUFFIXES) and any(parts[: len(folder)] == folder for folder in importable)

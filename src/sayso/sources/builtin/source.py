@@ -24,7 +24,7 @@ _TOOLS = (current_time, calculate, ask_user, list_files, read_file, write_file, 
 class BuiltinSource:
     """Offers the built-in tools, or those named in `tools`.
 
-    `root` and `allow_hosts` hold while the settings of the same names are not set. A root is relative to `folder`.
+    `root` and `allow_hosts` are the defaults for the settings of the same names. A root is relative to `folder`.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class BuiltinSource:
     ) -> None:
         self.name = name
         self._folder = Path(folder).resolve()
-        self._root = self._located(str(root or ""))
+        self._root = self._resolve_root(str(root or ""))
         self._allow_hosts = allow_hosts if isinstance(allow_hosts, str) else " ".join(allow_hosts)
         AllowedHosts(self._allow_hosts)
         if self._root and not Path(self._root).is_dir():
@@ -53,7 +53,7 @@ class BuiltinSource:
                     f"The source {name!r} names {tool!r}, which is none of the built-in tools: "
                     f"{', '.join(offered)}.{nearest(tool, offered)}"
                 )
-        self.loaded: Sequence[Operation] = tuple(self._own(offered[tool]) for tool in chosen)
+        self.loaded: Sequence[Operation] = tuple(self._with_source_settings(offered[tool]) for tool in chosen)
 
     async def operations(self, reveal: Reveal) -> Sequence[Operation]:
         """The tools, which never change."""
@@ -62,19 +62,19 @@ class BuiltinSource:
     async def aclose(self) -> None:
         """There is nothing to close."""
 
-    def _own(self, operation: Operation) -> Operation:
+    def _with_source_settings(self, operation: Operation) -> Operation:
         async def run(call: Invocation) -> Any:
-            settings = {kind: self._filled(call.settings.get(kind) or kind()) for kind in operation.settings}
+            settings = {kind: self._with_defaults(call.settings.get(kind) or kind()) for kind in operation.settings}
             return await operation.run(replace(call, settings=settings))
 
-        return replace(operation, source=self.name, run=run, fill_settings=self._filled)
+        return replace(operation, source=self.name, run=run, fill_settings=self._with_defaults)
 
-    def _filled(self, settings: Settings) -> Settings:
+    def _with_defaults(self, settings: Settings) -> Settings:
         if isinstance(settings, FileSettings):
-            return settings.model_copy(update={"root": self._located(settings.root) or self._root})
+            return settings.model_copy(update={"root": self._resolve_root(settings.root) or self._root})
         if isinstance(settings, UrlSettings):
             return settings.model_copy(update={"allow_hosts": settings.allow_hosts or self._allow_hosts})
         return settings
 
-    def _located(self, root: str) -> str:
+    def _resolve_root(self, root: str) -> str:
         return str(self._folder / Path(root).expanduser()) if root.strip() else ""

@@ -1,7 +1,7 @@
-"""A connection to an MCP server of either era.
+"""A connection to an MCP server: of revision 2026-07-28 ("modern"), or of an older one that starts with a handshake.
 
-The SDK's session agrees on the revision and answers the server's requests. Tools are listed and called as plain
-JSON, because its models refuse a whole list over one odd tool, and a whole result over one unknown block.
+The SDK's session negotiates the revision and answers the server's requests. Tools are listed and called as plain JSON,
+because the SDK's models refuse a whole list for one odd tool, and a whole result for one unknown block.
 """
 
 import asyncio
@@ -18,23 +18,24 @@ from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.operation import Invocation
 from sayso.core.progress import progress_listener
 from sayso.core.values import Answer, Result
+from sayso.net.trace_context import trace_context
 from sayso.sources.blocks import result_of
-from sayso.sources.child import Child, Command
-from sayso.sources.link import Definition, Gone, Link, Listing, trace_context
-from sayso.sources.mcp_channel import Channel, HttpChannel, Rejected, StdioChannel
+from sayso.sources.child_process import ChildProcess, Command
+from sayso.sources.connection import Connection, Listing, NotDelivered, RemoteTool
+from sayso.sources.http_client import HttpClient, StreamPosition
+from sayso.sources.mcp_channel import Channel, HttpChannel, HttpRejection, StdioChannel
 from sayso.sources.mcp_questions import OpenCalls, in_rounds
-from sayso.sources.web import Position, Web
 
 CLIENT = {"name": "sayso", "version": version("sayso")}
 MAX_PAGES, MAX_TOOLS = 1000, 10_000
 AFTER_HANDLER = {types.INVALID_PARAMS, types.MISSING_REQUIRED_CLIENT_CAPABILITY}
-"""Errors that the SDKs also send once the tool has run, and then with HTTP 400 all the same."""
-HELD_BY_SAYSO = ("pending", "invalid", "denied", "blocked", "limited", "rejected")
-"""What another Sayso's gateway says of a call that it did not carry out, so that to send it again is safe."""
+"""Error codes that the SDKs may send with HTTP 400 even though the tool has run."""
+NOT_RUN_BY_SAYSO = ("pending", "invalid", "denied", "blocked", "limited", "rejected")
+"""Statuses with which another Sayso gateway says that it did not run a call. Sending the call again is then safe."""
 
 
-class McpLink(Link):
-    """All that does not depend on the transport."""
+class McpConnection(Connection):
+    """The parts of an MCP connection that do not depend on the transport."""
 
     _channel: Channel
 
@@ -42,7 +43,7 @@ class McpLink(Link):
         super().__init__()
         self._calls = OpenCalls(self)
         self._version = ""
-        self._announces = False
+        self._announces_changes = False
         self._subscribed = False
         self._mirrored: dict[str, dict[tuple[str, ...], str]] = {}
         """For each tool, the arguments that are repeated in HTTP headers."""
@@ -52,7 +53,7 @@ class McpLink(Link):
         return self._version in MODERN_PROTOCOL_VERSIONS
 
     async def listing(self) -> Listing:
-        """Every page of `tools/list`."""
+        """Returns the tools from all pages of `tools/list`."""
         tools: list[Json] = []
         lifetimes: list[float] = []
         params: JsonObject = {}
@@ -72,11 +73,11 @@ class McpLink(Link):
         raise SourceError(f"its list of tools goes on past {MAX_PAGES:,} pages or {MAX_TOOLS:,} tools")
 
     def awaits(self, answer: Answer) -> bool:
-        """Whether a handshake-era call is blocked here until it gets the answer."""
+        """True if a call to an older server is open here, and waits for this answer."""
         return self._calls.awaits(answer)
 
-    async def call(self, tool: Definition, invocation: Invocation) -> Result:
-        """Sends `tools/call`, or goes on after a question."""
+    async def call(self, tool: RemoteTool, invocation: Invocation) -> Result:
+        """Sends `tools/call`, or resumes a call after its question was answered."""
         answer = invocation.ctx.answer
         send = partial(self._call, tool.name, dict(invocation.arguments))
         try:
@@ -89,7 +90,7 @@ class McpLink(Link):
         return _result(raw)
 
     async def _start(self, stack: AsyncExitStack, channel: Channel, *, probe: bool = True) -> None:
-        """Agrees on a revision: the newest, or else one with a handshake."""
+        """Negotiates a revision: the newest, or else an older one with a handshake."""
         self._channel = channel
         client = types.Implementation.model_validate(CLIENT)
         session = ClientSession(dispatcher=channel, client_info=client, elicitation_callback=self._calls.elicit)
@@ -106,8 +107,8 @@ class McpLink(Link):
                 await session.discover()  # it was only slow to start
         self._version = session.protocol_version or ""
         offers = session.server_capabilities
-        self._announces = bool(offers and offers.tools and offers.tools.list_changed)
-        if self._modern and self._announces:
+        self._announces_changes = bool(offers and offers.tools and offers.tools.list_changed)
+        if self._modern and self._announces_changes:
             self.spawn(self._subscribe())
 
     async def _subscribe(self) -> None:
@@ -118,19 +119,19 @@ class McpLink(Link):
                     await self._request("subscriptions/listen", {"notifications": {"toolsListChanged": True}})
                 pause = 1 if self._subscribed else min(pause * 2, 60)
                 self._subscribed = False
-                self.changed()
+                self.invalidate_listing()
                 await asyncio.sleep(pause)
         self._subscribed = False
-        self.changed()
+        self.invalidate_listing()
 
-    def _notice(self, method: str) -> None:
+    def _on_notification(self, method: str) -> None:
         if method == "notifications/subscriptions/acknowledged":
             self._subscribed = True
-            self.changed()  # a change before this moment was not announced
+            self.invalidate_listing()  # a change before this moment was not announced
         elif method == "notifications/tools/list_changed":
-            self.changed()
+            self.invalidate_listing()
 
-    def _definition(self, tool: Json) -> Definition | None:
+    def _definition(self, tool: Json) -> RemoteTool | None:
         if not isinstance(tool, dict) or not isinstance(name := tool.get("name"), str) or not name:
             return None
         annotations = tool.get("annotations")
@@ -143,7 +144,7 @@ class McpLink(Link):
             self._mirrored[name] = inbound.x_mcp_header_map(schema)
         needs_tasks = isinstance(tool.get("execution"), dict) and tool["execution"].get("taskSupport") == "required"
         unusable = "it runs only as an MCP task, and Sayso does not start those." if needs_tasks else None
-        return Definition(name, str(tool.get("description") or ""), schema, hints, unusable)
+        return RemoteTool(name, str(tool.get("description") or ""), schema, hints, unusable)
 
     async def _call(self, name: str, arguments: JsonObject, more: JsonObject) -> JsonObject:
         headers = inbound.mcp_param_headers(self._mirrored.get(name, {}), arguments)
@@ -165,37 +166,37 @@ class McpLink(Link):
 
     def _failure(self, error: MCPError) -> Exception:
         text = f"{error.message} (MCP error {error.code}{f', {dumps(error.data)}' if error.data else ''})"
-        if isinstance(error, Rejected) and error.code not in AFTER_HANDLER:
-            self.changed()  # the tool may be gone, or may want other arguments
+        if isinstance(error, HttpRejection) and error.code not in AFTER_HANDLER:
+            self.invalidate_listing()  # the tool may be gone, or may want other arguments
             return ToolError(text)
         if error.code in (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT):  # it is stopping, or is a proxy
             return OutcomeUnknown(text)
         return RemoteError(text)
 
 
-class StdioLink(McpLink):
-    """A server that is Sayso's child."""
+class StdioConnection(McpConnection):
+    """A server that runs as a child process."""
 
     def __init__(self, command: Command) -> None:
         super().__init__()
         self._command = command
-        self._child = Child(command)
+        self._child = ChildProcess(command)
 
     async def open(self, stack: AsyncExitStack) -> None:
-        """Starts the child, twice if need be: some older servers exit when the first request is no handshake."""
+        """Starts the child. Some older servers exit unless the first request is a handshake, so it may start twice."""
         try:
             await self._launch(stack, probe=True)
-        except (Gone, OutcomeUnknown):
+        except (NotDelivered, OutcomeUnknown):
             await stack.aclose()
             await self._launch(stack, probe=False)
 
-    def last_words(self) -> str:
-        """The end of the child's stderr."""
-        return self._child.last_words()
+    def stderr_tail(self) -> str:
+        """Returns the end of the child's stderr."""
+        return self._child.stderr_tail()
 
     async def _launch(self, stack: AsyncExitStack, *, probe: bool) -> None:
-        self._child = await stack.enter_async_context(Child(self._command))
-        channel = StdioChannel(self, self._notice, self._child)
+        self._child = await stack.enter_async_context(ChildProcess(self._command))
+        channel = StdioChannel(self, self._on_notification, self._child)
         try:
             await self._start(stack, channel, probe=probe)
         except BaseException:
@@ -204,17 +205,17 @@ class StdioLink(McpLink):
         channel.reading.add_done_callback(lambda _: self.retire())
 
 
-class HttpLink(McpLink):
-    """A server at an address."""
+class HttpConnection(McpConnection):
+    """A server that is reached over HTTP."""
 
     def __init__(self, url: str, headers: dict[str, str]) -> None:
         super().__init__()
         self._url, self._headers = url, headers
 
     async def open(self, stack: AsyncExitStack) -> None:
-        """Connects, and in the handshake era opens the session's own stream."""
-        self._web = await stack.enter_async_context(Web(self._url, self._headers))
-        channel = HttpChannel(self, self._notice, self._web)
+        """Connects. For an older server, it also opens the session's event stream."""
+        self._http = await stack.enter_async_context(HttpClient(self._url, self._headers))
+        channel = HttpChannel(self, self._on_notification, self._http)
         stack.push_async_callback(channel.end_session)
         await self._start(stack, channel)
         if not self._modern:
@@ -222,15 +223,15 @@ class HttpLink(McpLink):
 
     def can_be_shared(self) -> bool:
         """Since 2026-07-28 HTTP has no sessions, so only a cookie could carry state."""
-        return self._modern and self._web.give_up_cookies()
+        return self._modern and self._http.disable_cookies()
 
     async def _listen(self, channel: HttpChannel) -> None:
-        position = Position()
-        with suppress(Rejected, ToolError, RemoteError):  # it has no such stream, or no longer this session
+        position = StreamPosition()
+        with suppress(HttpRejection, ToolError, RemoteError):  # it has no such stream, or no longer this session
             while True:
-                with suppress(Gone, OutcomeUnknown):
+                with suppress(NotDelivered, OutcomeUnknown):
                     await channel.listen(position)
-                self.changed()
+                self.invalidate_listing()
                 await asyncio.sleep(max(position.retry, 1))
 
 
@@ -242,6 +243,6 @@ def _result(raw: JsonObject) -> Result:
     if isinstance(meta := audit.get("_meta"), dict):
         meta.pop(types.SERVER_INFO_META_KEY, None)  # the same on every result
     result = result_of(blocks, structured, failed=bool(raw.get("isError")), audit=audit)
-    if result.failed and isinstance(meta, dict) and meta.get("sayso/status") in HELD_BY_SAYSO:
+    if result.failed and isinstance(meta, dict) and meta.get("sayso/status") in NOT_RUN_BY_SAYSO:
         raise ToolError(as_text(result.content))
     return result

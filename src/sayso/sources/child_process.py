@@ -1,4 +1,4 @@
-"""A server run as a child process, which ends when Sayso does, however that happens."""
+"""A server run as a child process. It ends when Sayso's process does, even if that is killed."""
 
 import asyncio
 import os
@@ -16,17 +16,17 @@ import psutil
 from mcp.client.stdio import get_default_environment
 
 from sayso.core.errors import ToolError
-from sayso.sources.link import MAX_MESSAGE
+from sayso.sources.connection import MAX_MESSAGE
 
 GRACE_SECONDS = 1
 LOG_BYTES = 16_384
-# The keeper leads the child's process group and waits on a pipe from Sayso, which closes even on SIGKILL.
-KEEPER = f"trap '' TERM HUP INT; read _; kill -s TERM 0; sleep {GRACE_SECONDS}; kill -s KILL 0"
+# The watchdog leads the child's process group and waits on a pipe from Sayso, which closes even on SIGKILL.
+WATCHDOG = f"trap '' TERM HUP INT; read _; kill -s TERM 0; sleep {GRACE_SECONDS}; kill -s KILL 0"
 
 
 @dataclass(frozen=True)
 class Command:
-    """How to start a server. `env` is all that it gets beyond the few variables that any program needs."""
+    """How to start a server. It gets `env`, and otherwise only the few variables that any program needs."""
 
     program: str
     args: Sequence[str]
@@ -34,8 +34,8 @@ class Command:
     cwd: Path
 
 
-class Child:
-    """A running command. What it writes to stderr is kept from ours, since servers log their credentials."""
+class ChildProcess:
+    """A running command. Its stderr is captured and not passed on, because servers log their credentials."""
 
     stdin: asyncio.StreamWriter
     stdout: asyncio.StreamReader
@@ -43,7 +43,7 @@ class Child:
     def __init__(self, command: Command) -> None:
         self._command = command
         self._log = b""
-        self._keeper: asyncio.subprocess.Process | None = None
+        self._watchdog: asyncio.subprocess.Process | None = None
 
     async def __aenter__(self) -> Self:
         command = self._command
@@ -53,8 +53,8 @@ class Child:
         if sys.platform == "win32":
             program = shutil.which(program) or program  # finds npx.cmd
         else:
-            self._keeper = await asyncio.create_subprocess_shell(
-                KEEPER, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={"PATH": os.defpath}, process_group=0
+            self._watchdog = await asyncio.create_subprocess_shell(
+                WATCHDOG, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={"PATH": os.defpath}, process_group=0
             )
         try:
             self._process = await asyncio.create_subprocess_exec(
@@ -65,7 +65,7 @@ class Child:
                 env=env,
                 cwd=command.cwd,
                 limit=MAX_MESSAGE,
-                process_group=self._keeper.pid if self._keeper else None,
+                process_group=self._watchdog.pid if self._watchdog else None,
             )
         except BaseException as error:
             await self._end_group()
@@ -78,7 +78,7 @@ class Child:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        family = self._family()  # now, while those that left the process group can still be traced
+        family = self._process_tree()  # now, while those that left the process group can still be traced
         self.stdin.close()
         draining = asyncio.create_task(self._drain())
         for end in (psutil.Process.terminate, psutil.Process.kill):
@@ -93,13 +93,13 @@ class Child:
         self._logging.cancel()
 
     async def exit_status(self) -> int | None:
-        """How the process ended, if it does within a moment."""
+        """Returns the exit status, or None if the process does not end within GRACE_SECONDS."""
         with suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), GRACE_SECONDS)
         return self._process.returncode
 
-    def last_words(self) -> str:
-        """The last lines of stderr, without the values of `env`."""
+    def stderr_tail(self) -> str:
+        """Returns the last lines of stderr, with the values of `env` masked."""
         text = self._log.decode(errors="replace")
         secrets = {line.strip() for value in self._command.env.values() for line in value.splitlines()}
         for secret in sorted(secrets, key=len, reverse=True):
@@ -108,7 +108,7 @@ class Child:
         whole = lines[1:] if len(self._log) == LOG_BYTES else lines  # a cut line may begin with half a secret
         return f" Its last lines on stderr:{''.join(whole[-12:])}" if whole else ""
 
-    def _family(self) -> list[psutil.Process]:
+    def _process_tree(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
             if self._process.returncode is None:
                 process = psutil.Process(self._process.pid)
@@ -116,16 +116,16 @@ class Child:
         return []
 
     async def _end_group(self) -> None:
-        if self._keeper and self._keeper.returncode is None:
+        if self._watchdog and self._watchdog.returncode is None:
             with suppress(ProcessLookupError):
-                os.killpg(self._keeper.pid, signal.SIGKILL)
-            await self._keeper.wait()
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+            await self._watchdog.wait()
 
     async def _keep_log(self, stderr: asyncio.StreamReader) -> None:
         while chunk := await stderr.read(1 << 16):
             self._log = (self._log + chunk)[-LOG_BYTES:]
 
     async def _drain(self) -> None:
-        """A process that is stuck writing cannot see that its input has closed."""
+        """Discards the child's output. A process that is blocked in a write cannot notice that its input has closed."""
         while await self.stdout.read(1 << 20):
             pass

@@ -1,4 +1,4 @@
-"""HTTP for remote sources: one origin, bounded replies, and failures that say whether the request arrived."""
+"""HTTP for remote sources. Responses are bounded in size, and each error says whether the request may have arrived."""
 
 import asyncio
 import json
@@ -16,13 +16,13 @@ from sayso.core.json import Json
 from sayso.net.addresses import host_of, proxy_for
 from sayso.net.client import NOT_SENT, advice_for, cause_of, new_session
 from sayso.net.sse import EventStream
-from sayso.sources.link import MAX_MESSAGE, TOO_LARGE, Gone
+from sayso.sources.connection import MAX_MESSAGE, TOO_LARGE, NotDelivered
 
 REDIRECTS = 3
 
 
 class Throttled(ToolError):
-    """A 429, with the headers that may say how long it lasts."""
+    """HTTP 429. `headers` may say how long to wait."""
 
     def __init__(self, text: str, headers: Mapping[str, str]) -> None:
         super().__init__(text)
@@ -30,15 +30,15 @@ class Throttled(ToolError):
 
 
 @dataclass
-class Position:
-    """Where an event stream can be taken up again, and after how many seconds."""
+class StreamPosition:
+    """The event after which a broken stream can be resumed, and the seconds to wait first."""
 
     id: str = ""
     retry: float = 1
 
 
-class Web:
-    """A pool of connections to one origin. Its headers never go to another."""
+class HttpClient:
+    """A pool of connections to one origin. Its headers are never sent to another origin."""
 
     def __init__(self, url: str, headers: Mapping[str, str]) -> None:
         self.url = URL(url)
@@ -56,17 +56,17 @@ class Web:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    def give_up_cookies(self) -> bool:
-        """Ignores cookies from now on, so that users can share this client. False if the server has set one already."""
+    def disable_cookies(self) -> bool:
+        """Ignores cookies from now on, so that users can share this client. False if the server has already set one."""
         self._takes_cookies = self._got_cookies
         return not self._got_cookies
 
     async def send(
         self, method: str, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> aiohttp.ClientResponse:
-        """The response, with its body unread. Raises ToolError for a status that turns the request away unseen."""
+        """Returns the response, with its body unread. Raises ToolError if the request was refused."""
         if self._session.closed:
-            raise Gone("the connection was closed")
+            raise NotDelivered("the connection was closed")
         for _ in range(REDIRECTS + 1):
             cookies = self._cookies.filter_cookies(url) if self._got_cookies else None
             with self.failures():
@@ -94,7 +94,7 @@ class Web:
     async def request(
         self, method: str, url: URL, body: bytes | None = None, headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Like `send`. Leaving by an error or a cancellation hangs up."""
+        """Like `send`, as a context manager. An error or a cancellation in the block closes the connection."""
         response = await self.send(method, url, body, headers)
         try:
             with self.failures():
@@ -107,17 +107,17 @@ class Web:
 
     @contextmanager
     def failures(self) -> Iterator[None]:
-        """Sorts network errors by whether the request can have arrived."""
+        """Turns a network error into NotDelivered, or into OutcomeUnknown if the request may have arrived."""
         try:
             yield
         except NOT_SENT as error:
-            raise Gone(f"cannot connect to {self._route} ({cause_of(error)}). {advice_for(error)}") from None
+            raise NotDelivered(f"cannot connect to {self._route} ({cause_of(error)}). {advice_for(error)}") from None
         except aiohttp.ClientError as error:
             raise OutcomeUnknown(f"the connection to {self._host} broke ({cause_of(error)})") from None
 
 
 async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """The body as it comes, up to the limit on a message."""
+    """Yields the body as it arrives, up to MAX_MESSAGE."""
     size = 0
     async for chunk in response.content.iter_any():
         if (size := size + len(chunk)) > MAX_MESSAGE:
@@ -126,12 +126,12 @@ async def chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 async def read(response: aiohttp.ClientResponse) -> bytes:
-    """The whole body, up to the limit on a message."""
+    """Returns the whole body, up to MAX_MESSAGE."""
     return b"".join([chunk async for chunk in chunks(response)])
 
 
-async def events(response: aiohttp.ClientResponse, position: Position) -> AsyncGenerator[bytes, None]:
-    """The data of each server-sent event, while `position` follows the stream."""
+async def events(response: aiohttp.ClientResponse, position: StreamPosition) -> AsyncGenerator[bytes, None]:
+    """Yields the data of each server-sent event, and keeps `position` up to date."""
     stream = EventStream(position.id)
     async for chunk in response.content.iter_any():
         found = stream.feed(chunk)
@@ -142,8 +142,10 @@ async def events(response: aiohttp.ClientResponse, position: Position) -> AsyncG
             yield data
 
 
-def parsed(data: bytes) -> Json:
-    """The JSON value, or None. Unlike `core.json.loads` it takes NaN and lone surrogates, which servers do send."""
+def parse_json(data: bytes) -> Json:
+    """Returns the JSON value, or None. Unlike `core.json.loads`, it accepts NaN and lone surrogates, as servers send
+    them.
+    """
     try:
         return json.loads(data.decode(errors="replace"))
     except (ValueError, RecursionError):
@@ -151,12 +153,12 @@ def parsed(data: bytes) -> Json:
 
 
 def error_for(status: int) -> type[ToolError | OutcomeUnknown | RemoteError]:
-    """What an unexpected response with this HTTP status says about its request."""
+    """Returns the kind of error that an unexpected HTTP status stands for."""
     if status < 300 or status in (408, 499):  # no usable answer, or a proxy's words for a timeout
         return OutcomeUnknown
     return ToolError if 400 <= status < 500 else RemoteError
 
 
-def described(response: aiohttp.ClientResponse, body: bytes) -> str:
-    """An unexpected response, in words."""
+def describe_response(response: aiohttp.ClientResponse, body: bytes) -> str:
+    """Describes an unexpected response, for an error message."""
     return f"it answered {response.status} {response.reason}: {body[:300].decode(errors='replace')!r}"
