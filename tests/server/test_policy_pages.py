@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from sayso import Rule
-from sayso.server.api.policy import MOST_SHIFTS
 from sayso.server.ui.words import breakable
+from sayso.services.replay import MOST_SHIFTS
 from sayso.store import Change
 from tests.server.demo import DOWN
 from tests.server.kit import CRM, eventually, ok, refused

@@ -4,7 +4,8 @@ from pydantic import SecretStr
 
 from sayso import Settings, setting, tool
 from sayso.core.threads import block
-from sayso.server.unset_secrets import UnsetSecret, unset_secrets
+from sayso.services.principal import Principal
+from sayso.services.secrets import MissingSecretSetting, missing_settings
 from tests.server.kit import sign_in
 
 BANK = """
@@ -34,26 +35,30 @@ def statement(settings: Bank) -> str:
     """Read the statement."""
 
 
+def missing(project):
+    return block(missing_settings(project, Principal.for_command_line(project.runtime.store)))
+
+
 def test_a_required_secret_setting_is_listed_until_every_agent_that_needs_it_has_it(start_server):
     app_state = start_server(BANK)
     admin, dana = app_state.project.runtime.admin, sign_in(app_state.client(), "dana")
 
     def missing_for(*agents):
-        return [UnsetSecret("Bank key", ["bank.balance", "bank.statement"], set(agents))]
+        return [MissingSecretSetting("Bank key", ["bank.balance", "bank.statement"], set(agents))]
 
-    assert block(unset_secrets(app_state.app_state)) == missing_for("teller")
+    assert missing(app_state.project) == missing_for("teller")
     page = dana.get("/secrets").text
     assert "1 secret is needed and not set" in page
     assert 'href="/tools/bank.balance#settings"' in page
 
     admin.set_setting("bank.balance", "key", "the branch's key", owner="branch", by="dana")
-    assert block(unset_secrets(app_state.app_state)) == []
+    assert missing(app_state.project) == []
     admin.switch("support", "bank.statement", True, by="dana")
-    assert block(unset_secrets(app_state.app_state)) == missing_for("support")
+    assert missing(app_state.project) == missing_for("support")
     admin.set_setting("bank.balance", "key", "everyone's key", by="dana")
     assert "needed and not set" not in dana.get("/secrets").text
 
 
 def test_it_is_listed_while_no_agent_has_its_tools(start_server):
     app_state = start_server(BANK.partition("[agents")[0])
-    assert [(each.label, each.agents) for each in block(unset_secrets(app_state.app_state))] == [("Bank key", set())]
+    assert [(each.label, each.agents) for each in missing(app_state.project)] == [("Bank key", set())]

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, opened, table
+from sayso.cli.console import AsJson, done, emit, opened, principal_for, table
+from sayso.services import agents
 
 app = typer.Typer(help="List agents, and remove those that are not in sayso.toml.")
 
@@ -13,11 +14,7 @@ app = typer.Typer(help="List agents, and remove those that are not in sayso.toml
 def list_agents(as_json: AsJson = False) -> None:
     """List the agents: those of sayso.toml, those made in the UI, and others that have runs in the store."""
     with opened() as project:
-        agents, stored = project.agents, project.agents.stored
-        origins = {
-            name: "sayso.toml" if name in agents.declared else "the store" if name in stored else "its runs"
-            for name in agents.known_names()
-        }
+        origins = agents.origins(project, principal_for(project.runtime))
     if as_json:
         return emit([{"name": name, "origin": origin} for name, origin in origins.items()])
     return table(("Name", "Known from"), list(origins.items()), empty="No agents yet. Declare one in sayso.toml.")
@@ -30,5 +27,5 @@ def remove(name: Annotated[str, typer.Argument(help="The agent's name.")], as_js
     For an agent of sayso.toml, take it out of the file first. Its runs stay in the worklog.
     """
     with opened(create=False) as project:
-        project.agents.remove(name.strip())
+        agents.remove(project, principal_for(project.runtime), name.strip())
     done(as_json, {"name": name.strip()}, f"Removed {name.strip()}.")

@@ -5,14 +5,15 @@ from typing import Annotated
 import typer
 
 from sayso.cli import views
-from sayso.cli.console import AsJson, emit, note, opened, out, parse_arguments
+from sayso.cli.console import AsJson, emit, note, opened, out, parse_arguments, principal_for
 from sayso.cli.following import leave
 from sayso.cli.options import ForUser, ToolName, named
 from sayso.cli.text import joined
 from sayso.core.json import as_text
 from sayso.core.results import Call, Run
 from sayso.core.status import CallStatus
-from sayso.runtime.admin import system_user
+from sayso.core.threads import block
+from sayso.services import tools
 
 app = typer.Typer()
 
@@ -33,9 +34,9 @@ def call(
     """
     arguments = parse_arguments(args)
     with opened() as project:
-        runtime, caller = project.runtime, project.agents[agent] if agent else None
-        made = runtime.call(tool, arguments, agent=caller, role=role, user=user, key=key, by=system_user())
-        run = runtime.get_run(made.run_id)
+        principal = principal_for(project.runtime)
+        made = block(tools.call(project, principal, tool, arguments, agent=agent, key=key, role=role, user=user))
+        run = project.runtime.get_run(made.run_id)
     if as_json:
         emit(made)
     else:

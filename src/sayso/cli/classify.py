@@ -5,13 +5,12 @@ from typing import Annotated
 import typer
 
 from sayso.cli.asking import confirm
-from sayso.cli.console import AsJson, done, note, opened, table
+from sayso.cli.console import AsJson, done, note, opened, principal_for, table
 from sayso.cli.options import SourceName, Yes, named
 from sayso.cli.text import brief, count
 from sayso.core.threads import block
 from sayso.core.values import Severity
-from sayso.project import classifying
-from sayso.project.checks import suggested_severity
+from sayso.services import sources
 
 
 def classify(
@@ -27,15 +26,16 @@ def classify(
     """
     wanted = [Severity(only)] if only else list(Severity)
     with opened(create=not dry_run, lists=True) as project:
-        tools = {tool.operation.name: tool for tool in block(classifying.unclassified(project.runtime, source))}
-        suggested = {name: suggested_severity(tool.operation) for name, tool in tools.items()}
+        principal = principal_for(project.runtime)
+        tools = {tool.operation: tool for tool in block(sources.unclassified(project, principal, source))}
+        suggested = {name: tool.suggested_severity for name, tool in tools.items()}
         chosen = {name: severity for name, severity in suggested.items() if severity and severity in wanted}
         if chosen and not as_json:
-            rows = [(name, severity, brief(tools[name].spec.description, 70)) for name, severity in chosen.items()]
+            rows = [(name, severity, brief(tools[name].description, 70)) for name, severity in chosen.items()]
             table(("tool", "suggested", "description"), rows)
         if applied := bool(chosen) and not dry_run:
             confirm(f"These are the server's own claims. Classify {count(len(chosen), 'tool')} so?", yes=yes or as_json)
-            block(classifying.classify(project.runtime, source, chosen))
+            block(sources.classify(project, principal, source, chosen))
     if left := [name for name in tools if name not in chosen]:
         note(f"That leaves {count(len(left), 'tool')} unclassified. `sayso tools list {source}` has their commands.")
     said = f"Classified {count(len(chosen), 'tool')} of {source}." if applied else "Nothing was classified."

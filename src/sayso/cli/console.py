@@ -25,6 +25,7 @@ from sayso.core.json import Json, JsonObject, loads, plain
 if TYPE_CHECKING:
     from sayso.project import Project
     from sayso.runtime import Runtime
+    from sayso.services.principal import Principal
 
 DONE, FAILED, WRONG, WAITING = range(4)
 LARGEST_INPUT = 16 << 20
@@ -116,6 +117,13 @@ def records(*, create: bool = False, missing: str | None = None) -> Iterator["Ru
             _open_without_key_file(runtime := Runtime(_scratch(stack)))
         _process.scrub = runtime.store.secrets.scrub
         yield stack.enter_context(runtime)
+
+
+def principal_for(runtime: "Runtime") -> "Principal":
+    """Return the person at the command line, as the principal for a service."""
+    from sayso.services.principal import Principal
+
+    return Principal.for_command_line(runtime.store)
 
 
 def project_tables() -> JsonObject:

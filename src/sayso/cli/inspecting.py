@@ -1,124 +1,85 @@
-"""What policy says of a tool, for `sayso tools`."""
+"""Prints tools and the rules that apply to them, for `sayso tools`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from sayso.cli import rules
 from sayso.cli.console import fields, out, table
 from sayso.cli.text import brief, line
-from sayso.core.errors import NotFound, nearest
 from sayso.core.json import JsonObject
-from sayso.core.operation import Invocation, Operation
 from sayso.core.values import Tier
-from sayso.policy import Rule, Verdict
-from sayso.project.checks import classifying_command, suggested_severity
+from sayso.policy import Rule
+from sayso.project.checks import classifying_command
 from sayso.runtime.replay import Effect
-from sayso.runtime.toolbox import ResolvedTool, Toolbox
-from sayso.tools import foreign_parser
+from sayso.services.tool_info import ToolInfo
 
 
-def find(toolbox: Toolbox, source: str, name: str) -> ResolvedTool:
-    """The tool; or if there is none and a rule would match it, a stand-in, so that a glob can be tried on a name."""
-    if tool := toolbox.tools.get(f"{source}.{name}") or toolbox.tools.get(name):
-        return tool
-    if not any(rule.matches(source, name) for rule in toolbox.config.policy.rules):
-        hint = toolbox.down.get(source) or nearest(name, (tool.operation.name for tool in toolbox.tools.values()))
-        raise NotFound(f"The source {source} has no tool {name!r}, and no rule matches that name. {hint}")
-    operation = Operation(source=source, name=name, description="", schema={}, parse=foreign_parser({}), run=_absent)
-    return ResolvedTool(operation, toolbox.config.policy.ruling(operation), operation.spec)
+def granted_tiers(tool: ToolInfo) -> list[Tier]:
+    return [tier for tier in Tier if tier in tool.resolved.ruling.grants]
 
 
-async def _absent(_: Invocation) -> None:
-    raise NotFound("A stand-in is only looked at.")
-
-
-def verdict_for(tool: ResolvedTool, tier: Tier) -> Verdict:
-    """What a caller of this tier gets, before conditions and limits have seen the arguments."""
-    verdict = tool.authorize([tier])
-    if verdict.effect == "allow" and tool.ruling.requires_approval:
-        return replace(verdict, effect="ask", reason=f"{verdict.reason} Each call needs approval.")
-    if verdict.effect == "allow" and any(rule.deny_when or rule.approve_when for rule in tool.ruling.matching):
-        return replace(verdict, reason=f"{verdict.reason} Conditions then judge each call.")
-    return verdict
-
-
-def state_of(tool: ResolvedTool) -> str:
-    """`ready`, or in a word why nobody may call it."""
-    if tool.held:
-        return {"pin": "held", "unusable": "unusable"}.get(tool.held.rule, "off")
-    return "unclassified" if tool.ruling.severity is None else "faulty" if tool.ruling.fault else "ready"
-
-
-def summary(tool: ResolvedTool) -> JsonObject:
-    """A tool as a listing has it."""
-    operation, ruling = tool.operation, tool.ruling
+def summary(tool: ToolInfo) -> JsonObject:
+    """Return a tool as `list --json` prints it."""
+    held = tool.resolved.held
     return {
-        "tool": operation.full_name,
-        "source": operation.source,
-        "name": operation.name,
-        "description": tool.spec.description,
-        "state": state_of(tool),
-        "severity": ruling.severity,
-        "tier_grants": [tier for tier in Tier if tier in ruling.grants],
-        "requires_approval": ruling.requires_approval,
-        "untrusted": ruling.untrusted,
-        "rule": ruling.rule,
-        "held": tool.held and tool.held.reason,
-        "suggested_severity": None if ruling.severity else suggested_severity(operation),
-        "command": None if ruling.severity else classifying_command(operation),
+        "tool": tool.name,
+        "source": tool.source,
+        "name": tool.operation,
+        "description": tool.description,
+        "state": tool.state,
+        "severity": tool.severity,
+        "tier_grants": granted_tiers(tool),
+        "requires_approval": tool.approval == "always",
+        "untrusted": tool.untrusted,
+        "rule": tool.classified_by,
+        "held": held and held.reason,
+        "suggested_severity": None if tool.severity else tool.suggested_severity,
+        "command": None if tool.severity else classifying_command(tool.resolved.operation),
     }
 
 
-def explanation(tool: ResolvedTool) -> JsonObject:
-    """All that `inspect` knows of a tool."""
-    ruling = tool.ruling
+def explanation(tool: ToolInfo) -> JsonObject:
+    """Return a tool as `inspect --json` prints it."""
+    ruling = tool.resolved.ruling
     return summary(tool) | {
-        "schema": tool.spec.schema,
-        "declared_severity": tool.operation.severity,
+        "schema": tool.schema,
+        "declared_severity": tool.resolved.operation.severity,
         "winner": ruling.winner and rules.as_json(ruling.winner),
         "lost": [rules.as_json(rule) for rule in ruling.lost],
         "matching": [rules.as_json(rule) for rule in ruling.matching],
-        "verdicts": {tier: verdict_for(tool, tier) for tier in Tier},
+        "verdicts": tool.tiers,
     }
 
 
-def approval(tool: ResolvedTool) -> str:
-    """When a call asks."""
-    if tool.ruling.requires_approval:
-        return "always"
-    return "conditional" if any(rule.approve_when for rule in tool.ruling.matching) else "no"
-
-
 def show_rules(listed: Sequence[Rule]) -> None:
-    """Prints a source's rules."""
-    rows = [(rule.label, rule.match, rule.origin, rules.in_words(rules.keys_of(rule))) for rule in listed]
+    """Print a source's rules."""
+    rows = [(rule.label, rule.match, rule.origin, rules.describe(rule)) for rule in listed]
     table(("rule", "match", "written in", "says"), rows, empty="The source has no rules.")
 
 
-def show_verdicts(tools: Sequence[ResolvedTool]) -> None:
-    """Prints a line a tool."""
+def show_verdicts(tools: Sequence[ToolInfo]) -> None:
+    """Print one line for each tool, with the verdict for each tier."""
     rows = [
         (
-            tool.operation.full_name,
-            tool.ruling.severity or "unclassified",
-            *(Effect(verdict_for(tool, tier).effect) for tier in Tier),
-            tool.ruling.rule,
-            tuple(rule.label for rule in tool.ruling.lost),
+            tool.name,
+            tool.severity or "unclassified",
+            *(Effect(verdict.effect) for verdict in tool.tiers.values()),
+            tool.classified_by,
+            tuple(rule.label for rule in tool.resolved.ruling.lost),
         )
         for tool in tools
     ]
     table(("tool", "severity", *Tier, "won", "lost"), rows, empty="The source has no tools.")
 
 
-def show_tool(tool: ResolvedTool) -> None:
-    """Prints how the tool is classified, by what, and what each tier gets."""
-    operation, ruling = tool.operation, tool.ruling
+def show_tool(tool: ToolInfo) -> None:
+    """Print how the tool is classified, by which rule, and what each tier gets."""
+    operation, ruling = tool.resolved.operation, tool.resolved.ruling
     fields(
         {
-            "Tool": operation.full_name,
-            "Description": tool.spec.description and brief(tool.spec.description, 200),
-            "Severity": ruling.severity or "unclassified",
-            "Approval": approval(tool),
+            "Tool": tool.name,
+            "Description": tool.description and brief(tool.description, 200),
+            "Severity": tool.severity or "unclassified",
+            "Approval": tool.approval,
             "Idempotent": ruling.idempotent or None,
             "Repeats": "allowed" if ruling.allows_repeats else None,
             "Errors": "mean that nothing changed" if ruling.has_certain_errors else None,
@@ -130,7 +91,7 @@ def show_tool(tool: ResolvedTool) -> None:
             "won" if rule is ruling.winner else "lost" if rule.severity else "adds",
             rule.label,
             rule.origin,
-            rules.in_words(rules.keys_of(rule)),
+            rules.describe(rule),
         )
         for rule in ruling.matching
     ]
@@ -143,5 +104,4 @@ def show_tool(tool: ResolvedTool) -> None:
     elif any(rule.deny_when or rule.approve_when or rule.limits for rule in ruling.lost):
         out("A rule that lost only lost the classification: its conditions and limits still apply.")
     out()
-    verdicts = {tier: verdict_for(tool, tier) for tier in Tier}
-    table(("tier", "verdict", "why"), [(tier, Effect(v.effect), line(v.reason)) for tier, v in verdicts.items()])
+    table(("tier", "verdict", "why"), [(tier, Effect(v.effect), line(v.reason)) for tier, v in tool.tiers.items()])

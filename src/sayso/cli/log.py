@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
@@ -9,15 +10,14 @@ import typer
 
 from sayso.cli import options, timeline
 from sayso.cli.asking import confirm
-from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, out, records, table
+from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, out, principal_for, records, table
 from sayso.cli.options import RunId, named
 from sayso.cli.text import brief, cell, count, line
 from sayso.core.errors import ConfigError
 from sayso.core.protected import protected
 from sayso.core.results import Run
-from sayso.runtime.admin import system_user
-from sayso.store import Store
-from sayso.store.audit import erasure
+from sayso.runtime import Runtime
+from sayso.services import audit, verification
 from sayso.store.audit import export as exports
 from sayso.store.audit import verify as verifying
 
@@ -40,19 +40,31 @@ def list_runs(
 ) -> None:
     """List runs, newest first. A call made outside an agent is a run of its own."""
     wanted = {"status": status, "owner": owner, "agent": agent, "tool": tool, "user": user}
-    period = {"since": options.moment(since), "until": options.moment(until), "before": before}
-    if changes and any(wanted.values()):
-        raise ConfigError("Changes are filtered only by --since and --until.")
+    start, end = options.moment(since), options.moment(until)
+    if changes:
+        if any(wanted.values()):
+            raise ConfigError("Changes are filtered only by --since and --until.")
+        _list_changes(start, end, before, options.page_size(limit, as_json), as_json)
+        return
     with records() as runtime:
-        runs = options.page(runtime.runs, limit, as_json, changes=changes, **wanted, **period)
-        made = [each for run in runs for each in timeline.changes(runtime.store, run.id)] if changes else []
+        runs = options.page(runtime.runs, limit, as_json, **wanted, since=start, until=end, before=before)
     if as_json:
-        emit(made if changes else runs)
-    elif changes:
-        table(("run", "time", "by", "change"), [(c.run, c.at, c.by, str(c)) for c in made], empty="No changes match.")
-    else:
-        rows = [(r.id, r.started_at, r.status, r.agent, r.user, len(r.calls), _about(r)) for r in runs]
-        table(("run", "time", "status", "agent", "user", "calls", "about"), rows, empty="No runs match.")
+        emit(runs)
+        return
+    rows = [(r.id, r.started_at, r.status, r.agent, r.user, len(r.calls), _about(r)) for r in runs]
+    table(("run", "time", "status", "agent", "user", "calls", "about"), rows, empty="No runs match.")
+
+
+def _list_changes(since: datetime | None, until: datetime | None, before: str | None, most: int, as_json: bool) -> None:
+    with records() as runtime:
+        page = audit.list_changes(runtime, principal_for(runtime), since=since, until=until, before=before, limit=most)
+    if page.next:
+        options.note_more(most, page.next)
+    if as_json:
+        emit([{"run" if key == "run_id" else key: value for key, value in vars(each).items()} for each in page.items])
+        return
+    rows = [(each.run_id, each.at, each.by, timeline.describe_change(each)) for each in page.items]
+    table(("run", "time", "by", "change"), rows, empty="No changes match.")
 
 
 def _about(run: Run) -> str:
@@ -88,8 +100,11 @@ def verify(
         report = _verify_file(file, [verifying.public_key(public_key)])
     else:
         with records(missing="Give the key to check the export with as --public-key." if file else "") as runtime:
-            store = runtime.store
-            report = _verify_file(file, exports.public_keys(store)) if file else verifying.verify(store, public_key)
+            principal = principal_for(runtime)
+            if file:
+                report = _verify_file(file, audit.public_keys(runtime, principal))
+            else:
+                report = verification.verify(runtime, principal, public_key)
     if as_json:
         emit({"ok": report.ok, **vars(report)})
     elif report.ok:
@@ -128,7 +143,7 @@ def export(
     The file appears whole or not at all, and only you can read it. It replaces no file but an earlier export.
     """
     with records(missing="") as runtime:
-        report = _export(runtime.store, file.expanduser().resolve())
+        report = _export(runtime, file.expanduser().resolve())
     key = report.public_keys[0]
     done(as_json, {"file": str(file), **vars(report)}, f"Wrote {_size(report)} to {file}.")
     if not as_json:
@@ -140,7 +155,7 @@ def _is_export(file: Path) -> bool:
         return stream.read(20).startswith(('{"run":"run_', '{"type":"seal"'))
 
 
-def _export(store: Store, file: Path) -> verifying.Report:
+def _export(runtime: Runtime, file: Path) -> verifying.Report:
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise ConfigError(f"{file} cannot be written. Name a plain file in a folder that exists.")
     if file in protected() or (file.exists() and file.stat().st_size and not _is_export(file)):
@@ -148,7 +163,7 @@ def _export(store: Store, file: Path) -> verifying.Report:
     number, draft = tempfile.mkstemp(prefix=f".{file.name[:100]}.", dir=file.parent)
     try:
         with os.fdopen(number, "w", encoding="utf-8", newline="\n") as stream:
-            report = exports.export(store, stream.write)
+            report = audit.export(runtime, principal_for(runtime), stream.write)
             stream.flush()
             os.fsync(number)
         Path(draft).replace(file)
@@ -174,9 +189,13 @@ def erase(
     owner = "" if no_owner else owner
     age = options.span(older_than) if older_than else 0
     with records() as runtime:
-        which = f"of the user {user!r}" if user else f"older than {older_than}"
+        whose = f" of the owner {owner!r}" if owner else " who has no owner" if no_owner else ""
+        which = f"of the user {user!r}{whose}" if user else f"older than {older_than}"
         confirm(f"Erase the content of all runs {which}? This cannot be undone.", yes=yes or as_json)
-        erased = runtime.erase(user, owner=owner) if user else erasure.erase_older(runtime.store, age, system_user())
+        principal = principal_for(runtime)
+        erased = (
+            audit.erase_user(runtime, principal, user, owner) if user else audit.erase_older(runtime, principal, age)
+        )
     done(as_json, {"erased": erased}, f"Erased the content of {count(erased, 'run')}.")
 
 
@@ -184,5 +203,5 @@ def erase(
 def show_public_key(as_json: AsJson = False) -> None:
     """Print the public key that the worklog and its exports verify with."""
     with records(create=True) as runtime:
-        key, *earlier = exports.public_keys(runtime.store)
+        key, *earlier = audit.public_keys(runtime, principal_for(runtime))
     done(as_json, {"public_key": key, "earlier": earlier}, key)

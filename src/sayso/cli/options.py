@@ -75,10 +75,20 @@ def moment(text: str | None) -> datetime | None:
         ) from None
 
 
+def page_size(limit: int | None, as_json: bool) -> int:
+    """Return how many rows a listing shows."""
+    return limit or (JSON_ROWS if as_json else ROWS)
+
+
+def note_more(shown: int, last_id: str) -> None:
+    """Say how to get the rest of a listing."""
+    note(f"These are the newest {shown:,}. For more, raise --limit, or add --before {last_id}")
+
+
 def page(find: Callable[..., Sequence[Listed]], limit: int | None, as_json: bool, **wanted: object) -> list[Listed]:
-    """One page of a listing. If there are more, that is noted."""
-    most = limit or (JSON_ROWS if as_json else ROWS)
+    """Return one page of a listing, and note it if there are more."""
+    most = page_size(limit, as_json)
     found = list(find(limit=most + 1, **wanted))
     if len(found) > most:
-        note(f"These are the newest {most:,}. For more, raise --limit, or add --before {found[most - 1].id}")
+        note_more(most, found[most - 1].id)
     return found[:most]

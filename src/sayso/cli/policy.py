@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, emit, note, opened, out, progress, table
+from sayso.cli.console import AsJson, emit, note, opened, out, principal_for, progress, table
 from sayso.cli.text import count, line
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.operation import LOCAL
@@ -17,7 +17,8 @@ from sayso.project.project import KEYS, read_rules
 from sayso.project.tables import checked, read_toml, within
 from sayso.runtime.config import STORED
 from sayso.runtime.replay import Replay
-from sayso.runtime.replay import replay as judge
+from sayso.services import replay as replay_service
+from sayso.services import rules
 
 app = typer.Typer()
 
@@ -37,11 +38,13 @@ def replay(
     force, they are compared with what really happened. Nothing runs, and the rules are not stored.
     """
     with opened(create=False, lists=True) as project:
-        proposed, present = _rules_in(file, project), block(project.runtime.catalog.config()).policy.rules
-        kept = [rule for rule in present if add or rule.origin == STORED]
-        history = history or {*proposed, *kept} == set(present)
+        principal, proposed = principal_for(project.runtime), _rules_in(file, project)
+        present = block(rules.in_force(project, principal))
         with progress("Replaying") as advance:
-            outcome = judge(project.runtime, [*proposed, *kept], advance, baseline=None if history else present)
+            result = block(
+                replay_service.of_file_rules(project, principal, proposed, add=add, history=history, progress=advance)
+            )
+    outcome, history = result.replay, result.against_history
     for label in outcome.unmatched:
         note(f"The rule {line(label)} matches no tool.")
     if as_json:
@@ -57,13 +60,13 @@ def replay(
 def _rules_in(file: Path, project: Project) -> list[Rule]:
     with within(file):
         tables = checked(read_toml(file), KEYS)
-        rules, sources = read_rules(tables, file.name), {LOCAL, *project.kinds, *tables.get("sources", ())}
-        for rule in rules:
+        proposed, sources = read_rules(tables, file.name), {LOCAL, *project.kinds, *tables.get("sources", ())}
+        for rule in proposed:
             if rule.source not in sources and rule.source not in tables.get("plugins", ()):
                 raise ConfigError(
                     f"The rule {rule.label} names no source of this project.{nearest(rule.source.lower(), sources)}"
                 )
-    return rules
+    return proposed
 
 
 def _show(outcome: Replay, limit: int) -> None:

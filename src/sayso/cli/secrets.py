@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, out, read_secret, records
+from sayso.cli.console import AsJson, done, emit, note, out, principal_for, read_secret, records
 from sayso.core.errors import ConfigError
-from sayso.runtime.admin import system_user
+from sayso.core.threads import block
+from sayso.services import secrets
 from sayso.store.keys import Key
 
 app = typer.Typer()
@@ -20,7 +21,7 @@ def set_secret(ctx: typer.Context, name: Name, as_json: AsJson = False) -> None:
     if ctx.args:
         raise ConfigError("A secret is not taken from the command line, where others can see it. Leave the value out.")
     with records(create=True) as runtime:
-        runtime.admin.set_secret(name, read_secret(f"Value of {name}"))
+        block(secrets.put(runtime, principal_for(runtime), name, read_secret(f"Value of {name}")))
     done(as_json, {"name": name}, f"Stored the secret {name}.")
 
 
@@ -28,7 +29,7 @@ def set_secret(ctx: typer.Context, name: Name, as_json: AsJson = False) -> None:
 def list_secrets(as_json: AsJson = False) -> None:
     """List the secrets' names. No command shows a value."""
     with records() as runtime:
-        names = sorted(runtime.admin.secret_names())
+        names = block(secrets.names(runtime, principal_for(runtime)))
     if as_json:
         emit(names)
     elif names:
@@ -41,7 +42,7 @@ def list_secrets(as_json: AsJson = False) -> None:
 def unset(name: Name, as_json: AsJson = False) -> None:
     """Remove a secret."""
     with records() as runtime:
-        runtime.admin.unset_secret(name)
+        block(secrets.remove(runtime, principal_for(runtime), name))
     done(as_json, {"name": name}, f"Removed the secret {name}.")
 
 
@@ -53,8 +54,8 @@ def rotate_key(as_json: AsJson = False) -> None:
     signed with the old key still verifies.
     """
     with records(missing="") as runtime:
-        key = runtime.store.rotate_key(system_user())
-    done(as_json, {"public_key": key.public}, f"The key is rotated. The public key is now {key.public}")
+        public_key = secrets.rotate_key(runtime, principal_for(runtime))
+    done(as_json, {"public_key": public_key}, f"The key is rotated. The public key is now {public_key}")
     if os.environ.get("SAYSO_KEY"):
         note("Now set SAYSO_KEY to the value of SAYSO_NEW_KEY, for every process that uses this store.")
 

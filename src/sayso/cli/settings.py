@@ -1,20 +1,22 @@
 """`sayso settings`."""
 
 import re
+from dataclasses import fields
 from typing import Annotated
 
 import typer
 
 from sayso.cli.asking import read
-from sayso.cli.console import AsJson, done, emit, interactive, note, opened, read_secret, table
+from sayso.cli.console import AsJson, done, emit, interactive, note, opened, principal_for, read_secret, table
 from sayso.cli.options import ToolName, named
 from sayso.cli.text import literal
 from sayso.cli.views import level
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.threads import block
 from sayso.project import Project
-from sayso.runtime.references import Level, overrides
 from sayso.runtime.settings import Setting
+from sayso.services import settings
+from sayso.services.settings import SettingView
 
 app = typer.Typer()
 Key = Annotated[str, typer.Argument(metavar="KEY", help="The setting's name.")]
@@ -47,15 +49,16 @@ def set_setting(
     if found := _REFERENCE.fullmatch(value or ""):
         references.append({found[1]: found[2]})
     with opened() as project:
-        admin = project.runtime.admin
-        declared = _one(admin.get_settings(tool), tool, key)
+        principal = principal_for(project.runtime)
+        declared = _one(block(settings.get(project, principal, tool, owner=owner, agent=agent)), tool, key)
         if value is None and not references and not (value := _asked_for(declared)):
             raise ConfigError(f"No value was given for {key}.")
-        admin.set_setting(tool, key, references[0] if references else value, owner=owner, agent=agent)
-        stored = _one(admin.get_settings(tool, owner=owner, agent=agent), tool, key)
-        _note_stranger(project, agent)
-        _note_overrides(project, tool, key, Level(owner, agent))
-    done(as_json, stored, f"Set {key} of {tool} to {_shown(stored)}, {level(owner, agent)}.")
+        values = {key: references[0] if references else value}
+        stored = _one(block(settings.update(project, principal, tool, values, owner=owner, agent=agent)), tool, key)
+        _note_unknown_agent(project, agent)
+    if stored.overridden_for:
+        note(f"This does not reach those with a value of their own: {', '.join(map(str, stored.overridden_for))}.")
+    done(as_json, _as_json(stored), f"Set {key} of {tool} to {_shown(stored)}, {level(owner, agent)}.")
 
 
 @app.command()
@@ -68,15 +71,13 @@ def get(
 ) -> None:
     """Show a tool's settings, each with the level that gives it. A secret's value is never shown."""
     with opened(create=False) as project:
-        if agent and agent in project.agents:
-            owner = owner or project.agents[agent].owner
-        settings = project.runtime.admin.get_settings(tool, owner=owner, agent=agent)
-        _note_stranger(project, agent)
-    settings = [_one(settings, tool, key)] if key else settings
+        found = block(settings.get(project, principal_for(project.runtime), tool, owner=owner, agent=agent))
+        _note_unknown_agent(project, agent)
+    found = [_one(found, tool, key)] if key else found
     if as_json:
-        emit(settings[0] if key else settings)
+        emit(_as_json(found[0]) if key else [_as_json(each) for each in found])
         return
-    rows = [(each.key, _shown(each), each.level, each.description or each.label) for each in settings]
+    rows = [(each.key, _shown(each), each.level, each.description or each.label) for each in found]
     table(("key", "value", "level", "description"), rows, empty=f"{tool} has no settings.")
 
 
@@ -84,7 +85,7 @@ def get(
 def unset(tool: ToolName, key: Key, owner: Owner = None, agent: Agent = None, as_json: AsJson = False) -> None:
     """Remove the value at one level, so that the level below gives it."""
     with opened(create=False) as project:
-        project.runtime.admin.unset_setting(tool, key, owner=owner, agent=agent)
+        block(settings.unset(project, principal_for(project.runtime), tool, key, owner=owner, agent=agent))
     removed = {"tool": tool, "key": key, "owner": owner, "agent": agent}
     done(as_json, removed, f"Removed the value of {key} that was set {level(owner, agent)}.")
 
@@ -93,8 +94,13 @@ def _asked_for(setting: Setting) -> str:
     return read(f"{setting.label}: ") if interactive() and not setting.secret else read_secret(setting.label)
 
 
-def _one(settings: list[Setting], tool: str, key: str) -> Setting:
-    by_key = {each.key: each for each in settings}
+def _as_json(setting: SettingView) -> dict[str, object]:
+    """Leave out the fields that only matter over HTTP."""
+    return {field.name: getattr(setting, field.name) for field in fields(Setting)}
+
+
+def _one(found: list[SettingView], tool: str, key: str) -> SettingView:
+    by_key = {each.key: each for each in found}
     if key not in by_key:
         has = f"Its settings are {', '.join(by_key)}.{nearest(key, by_key)}" if by_key else "It declares none."
         raise ConfigError(f"{tool} has no setting {key!r}. {has}")
@@ -109,14 +115,7 @@ def _shown(setting: Setting) -> str:
     return literal(setting.value)
 
 
-def _note_overrides(project: Project, tool: str, key: str, changed: Level) -> None:
-    catalog = project.runtime.catalog
-    config, operation = block(catalog.config()), block(catalog.operation(tool))
-    if others := overrides(config, operation, key, changed, project.agents.declared):
-        note(f"This does not reach those with a value of their own: {', '.join(map(str, others))}.")
-
-
-def _note_stranger(project: Project, agent: str | None) -> None:
-    """It is no error: an agent that is declared in Python may share the store."""
+def _note_unknown_agent(project: Project, agent: str | None) -> None:
+    """An unknown agent is no error, because an agent that is declared in Python may share the store."""
     if agent and agent not in project.agents:
         note(f"This project has no agent {agent!r}.{nearest(agent, project.agents)}")

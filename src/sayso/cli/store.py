@@ -8,13 +8,14 @@ import typer
 
 from sayso.cli import options
 from sayso.cli.asking import confirm
-from sayso.cli.console import FAILED, AsJson, done, note, records
+from sayso.cli.console import FAILED, AsJson, done, note, principal_for, records
 from sayso.cli.text import count
+from sayso.core.threads import block
+from sayso.services import audit
 from sayso.store.backends.locations import default_location, driver_for, project_folder
 from sayso.store.backends.sqlite import FOLDER
 from sayso.store.copy import Copied
 from sayso.store.copy import copy as copy_store
-from sayso.store.repositories import worklog
 
 app = typer.Typer()
 
@@ -51,9 +52,10 @@ def acknowledge(
     unknown. For a store that is not the project's, set SAYSO_DATABASE_URL to its path or URL.
     """
     with records(create=True) as runtime:
-        if not keep_open_runs and runtime.store.loss() and (runs := runtime.store.read(worklog.open_runs)):
+        principal = principal_for(runtime)
+        if not keep_open_runs and (runs := audit.runs_cut_off_by_loss(runtime, principal)):
             confirm(f"Cancel the {count(len(runs), 'open run')} of the restored store?", yes=yes or as_json)
-        result = runtime.admin.acknowledge_restore(keep_open_runs=keep_open_runs)
+        result = block(audit.acknowledge_restore(runtime, principal, keep_open_runs=keep_open_runs))
     lines = ["The loss is on record, and the store can be used again."]
     if result.cancelled_runs:
         lines.append(f"Cancelled {count(len(result.cancelled_runs), 'open run')}.")

@@ -1,8 +1,6 @@
 """A run's events in words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
 
 from sayso.cli import views
 from sayso.cli.console import fields, out, table
@@ -12,45 +10,24 @@ from sayso.core.errors import DamagedRun
 from sayso.core.json import Json, loads
 from sayso.core.results import Run
 from sayso.core.values import moment
-from sayso.store import Store
+from sayso.services.audit import ChangeView
 from sayso.store.audit.entries import Entry
 
 SHOWN = 400
 """The most characters of a text. `sayso calls show` and `--json` have all."""
 
 
-@dataclass(frozen=True)
-class Change:
-    """A change to a rule, a setting or the like, as a listing has it."""
-
-    run: str
-    at: datetime
-    by: str
-    what: str
-    name: str
-    value: Json
-    removed: bool
-
-    def __str__(self) -> str:
-        value = "" if self.value is None else f": {brief(self.value, SHOWN)}"
-        return f"{self.what} {self._subject}{' removed' if self.removed else value}"
-
-    @property
-    def _subject(self) -> str:
-        if self.what != "setting":
-            return self.name
-        source, _, key, owner, agent = loads(self.name)
-        return f"{key} of {source}, {views.level(owner, agent)}"
-
-
-def changes(store: Store, run_id: str) -> list[Change]:
-    """What was changed in one run."""
-    intact = (entry.event for entry in store.events(run_id) if not entry.damaged)
-    return [_change(run_id, event) for event in intact if isinstance(event, events.Changed)]
-
-
-def _change(run_id: str, event: events.Changed) -> Change:
-    return Change(run_id, moment(event.at), event.by, event.what, event.name, event.value, event.removed)
+def describe_change(change: ChangeView) -> str:
+    """Return a change to a rule, a setting or the like, in words."""
+    if change.damaged:
+        return "(damaged)"
+    subject = change.name
+    if change.what == "setting":
+        source, _, key, owner, agent = loads(change.name)
+        subject = f"{key} of {source}, {views.level(owner, agent)}"
+    if change.removed:
+        return f"{change.what} {subject} removed"
+    return f"{change.what} {subject}" + ("" if change.value is None else f": {brief(change.value, SHOWN)}")
 
 
 def show(run: Run, entries: Sequence[Entry]) -> None:
@@ -118,5 +95,5 @@ def _details(run_id: str, event: events.Event) -> list[object]:
         case events.RunStatusChanged():
             return [_said(event.error)]
         case events.Changed():
-            return [_change(run_id, event), f"by {event.by}"]
+            return [describe_change(ChangeView.of(run_id, event)), f"by {event.by}"]
     return [f"{name}: {_said(value)}" for name, value in event.details().items() if value]

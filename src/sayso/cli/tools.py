@@ -7,18 +7,22 @@ import typer
 from sayso.cli import inspecting, rules
 from sayso.cli.asking import confirm
 from sayso.cli.classify import classify
-from sayso.cli.console import AsJson, done, emit, note, opened, out, table
+from sayso.cli.console import AsJson, done, emit, note, opened, out, principal_for, table
 from sayso.cli.options import SourceName, Yes, named
 from sayso.cli.text import brief, count, line
 from sayso.core.diffs import changed_words
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.threads import block
-from sayso.core.values import Severity, Tier
+from sayso.core.values import Severity
 from sayso.policy import Rule
 from sayso.project import Project
-from sayso.project.checks import classifying_command, suggested_severity
+from sayso.project.checks import classifying_command
 from sayso.runtime.config import STORED
-from sayso.runtime.toolbox import OWN, ResolvedTool, Toolbox
+from sayso.services import rules as rule_service
+from sayso.services import sources, tools
+from sayso.services.rules import Amendment
+from sayso.services.tool_info import ToolInfo
+from sayso.services.tools import ToolListing
 
 app = typer.Typer()
 RuleId = Annotated[str | None, typer.Option("--id", help="Which rule, if several are stored for the pattern.")]
@@ -33,57 +37,46 @@ def list_tools(
 ) -> None:
     """List the tools, with those that are unclassified or held, and the sources that are down."""
     with opened(create=False, lists=True) as project:
-        runtime = project.runtime
-        toolbox = block(runtime.catalog.toolbox(project.agents[agent].profile)) if agent else None
-        toolbox = toolbox or runtime.admin.tools(source or "*")
-    tools = [tool for tool in _sorted(toolbox) if source in (None, tool.operation.source)]
+        listing = block(tools.list_tools(project, principal_for(project.runtime), source=source, agent=agent))
     if as_json:
-        emit([inspecting.summary(tool) for tool in tools])
+        emit([inspecting.summary(tool) for tool in listing.tools])
     else:
         headings = ("tool", "state", "severity", "tiers", "approval", "description")
-        table(headings, map(_row, tools), empty="There are no tools. `sayso new tool NAME` adds one.")
-        _advise(tools)
-    _note_outages(toolbox)
+        table(headings, map(_row, listing.tools), empty="There are no tools. `sayso new tool NAME` adds one.")
+        _advise(listing.tools)
+    _note_outages(listing)
 
 
-def _sorted(toolbox: Toolbox) -> list[ResolvedTool]:
-    return [tool for _, tool in sorted(toolbox.tools.items()) if tool.operation.source != OWN]
-
-
-def _row(tool: ResolvedTool) -> tuple[object, ...]:
-    operation, ruling = tool.operation, tool.ruling
-    suggested = suggested_severity(operation)
+def _row(tool: ToolInfo) -> tuple[object, ...]:
     return (
-        operation.full_name,
-        inspecting.state_of(tool),
-        ruling.severity or (suggested and f"({suggested}?)"),
-        ",".join(tier for tier in Tier if tier in ruling.grants),
-        ruling.severity and inspecting.approval(tool),
-        brief(tool.spec.description.strip().partition("\n")[0], 50),
+        tool.name,
+        tool.state,
+        tool.severity or (tool.suggested_severity and f"({tool.suggested_severity}?)"),
+        ",".join(inspecting.granted_tiers(tool)),
+        tool.severity and tool.approval,
+        brief(tool.description.strip().partition("\n")[0], 50),
     )
 
 
-def _advise(tools: list[ResolvedTool]) -> None:
-    held = dict.fromkeys(tool.operation.source for tool in tools if inspecting.state_of(tool) == "held")
-    open_tools = (tool.operation for tool in tools if inspecting.state_of(tool) == "unclassified")
-    suggesting = dict.fromkeys(operation.source for operation in open_tools if suggested_severity(operation))
+def _advise(listed: list[ToolInfo]) -> None:
+    """Print what to do about the tools that cannot be called."""
+    held = dict.fromkeys(tool.source for tool in listed if tool.state == "held")
+    suggesting = dict.fromkeys(t.source for t in listed if t.state == "unclassified" and t.suggested_severity)
     advice = {
         "Unclassified tools never run. A severity here is only what the server's own hints suggest:": [
-            classifying_command(tool.operation) for tool in tools if tool.ruling.severity is None
+            classifying_command(tool.resolved.operation) for tool in listed if tool.severity is None
         ],
         "To take all of a source's suggestions at once:": [f"sayso tools classify {each}" for each in suggesting],
         "Held tools are new or changed, and wait for your review:": [f"sayso tools accept {each}" for each in held],
-        "Faulty tools are denied until their rules are fixed:": [
-            t.ruling.fault.reason for t in tools if t.ruling.fault
-        ],
+        "Faulty tools are denied until their rules are fixed:": [tool.fault for tool in listed if tool.fault],
     }
     for title, lines in advice.items():
         if lines:
             out("\n  ".join([f"\n{title}", *map(line, lines)]))
 
 
-def _note_outages(toolbox: Toolbox) -> None:
-    for source, why in toolbox.down.items():
+def _note_outages(listing: ToolListing) -> None:
+    for source, why in listing.down.items():
         note(f"The tools of {source} are left out, as it is down. {line(why)}")
 
 
@@ -95,21 +88,24 @@ def inspect(
 ) -> None:
     """Show a source's rules: which won, which lost, and the verdict for each tier."""
     with opened(create=False, lists=True) as project:
-        toolbox = project.runtime.admin.tools(source)
-    tools = [inspecting.find(toolbox, source, for_tool)] if for_tool else _sorted(toolbox)
-    if for_tool and tools[0].operation.full_name not in toolbox.tools:
-        hint = nearest(for_tool, (tool.operation.name for tool in toolbox.tools.values()))
-        note(f"{source} has no tool {for_tool!r} now.{hint} This is what its rules would say of one.")
+        principal = principal_for(project.runtime)
+        listing = block(tools.list_tools(project, principal, source=source))
+        in_force = block(rule_service.in_force(project, principal, source))
+        chosen = [tool for tool in listing.tools if for_tool in (None, tool.operation, tool.name)]
+        if for_tool and not chosen:
+            chosen = [block(tools.preview(project, principal, source, for_tool))]
+            hint = nearest(for_tool, (tool.operation for tool in listing.tools))
+            note(f"{source} has no tool {for_tool!r} now.{hint} This is what its rules would say of one.")
     if as_json:
-        explained = [inspecting.explanation(tool) for tool in tools]
+        explained = [inspecting.explanation(tool) for tool in chosen]
         emit(explained[0] if for_tool else explained)
     elif for_tool:
-        inspecting.show_tool(tools[0])
+        inspecting.show_tool(chosen[0])
     else:
-        inspecting.show_rules([rule for rule in toolbox.config.policy.rules if rule.source == source])
+        inspecting.show_rules(in_force)
         out()
-        inspecting.show_verdicts(tools)
-    _note_outages(toolbox)
+        inspecting.show_verdicts(chosen)
+    _note_outages(listing)
 
 
 def _switch(name: str, text: str) -> Any:
@@ -165,40 +161,41 @@ def set_operation(
         raise ConfigError(f"The rule would say nothing. Give it a --severity: {', '.join(Severity)}.")
     if add and (replace or rule_id):
         raise ConfigError("--add makes a new rule, so it goes with neither --replace nor --id.")
-    name = {"source": source.strip(), "operation": pattern.strip(), "match": match}
+    source, pattern = source.strip(), pattern.strip()
+    if match:
+        given["match"] = match
     with opened() as project:
-        admin = project.runtime.admin
-        found = None if add else admin.stored_rule(source.strip(), pattern.strip(), rule_id)
-        old = found[1] if found else None
-        kept = rules.carried_over(old, given) if old and not replace else {}
-        rule = Rule(**name, **kept, **given, origin=STORED)
+        principal = principal_for(project.runtime)
         if add:
-            admin.add_rule(rule)
+            stored = Amendment(Rule(source=source, operation=pattern, **given, origin=STORED), kept={}, dropped={})
+            block(rule_service.add(project, principal, stored.rule))
         else:
-            admin.set_rule(rule, rule_id=rule_id)
-        _report_rule(project, rule, old, kept, as_json)
+            amend = rule_service.amend(project, principal, source, pattern, given, rule_id=rule_id, keep=not replace)
+            stored = block(amend)
+        _report_rule(project, stored, as_json)
 
 
-def _report_rule(project: Project, rule: Rule, old: Rule | None, kept: dict[str, Any], as_json: bool) -> None:
-    admin, label = project.runtime.admin, rule.label
-    said = rules.keys_of(rule)
-    dropped = {key: value for key, value in rules.keys_of(old).items() if said.get(key) != value} if old else {}
-    toolbox = admin.tools(rule.source) if rule.source in project.kinds else None
-    tools = [t for t in _sorted(toolbox) if rule.matches(t.operation.source, t.operation.name)] if toolbox else []
-    remarks = [f"Kept from the rule that was stored: {rules.in_words(kept)}"] if kept else []
-    remarks += [f"No longer in the rule: {rules.in_words(dropped)}"] if dropped else []
-    remarks += rules.losses(rule, [tool.ruling for tool in tools])
-    if toolbox is None:
+def _report_rule(project: Project, stored: Amendment, as_json: bool) -> None:
+    """Print the rule that was stored, its effect on the tools that it matches, and anything surprising."""
+    rule, listing = stored.rule, ToolListing([], {})
+    if is_known := rule.source in project.kinds:
+        listing = block(tools.list_tools(project, principal_for(project.runtime), source=rule.source))
+    matched = [tool for tool in listing.tools if rule.matches(tool.source, tool.operation)]
+    remarks = [f"Kept from the rule that was stored: {rules.in_words(stored.kept)}"] if stored.kept else []
+    remarks += [f"No longer in the rule: {rules.in_words(stored.dropped)}"] if stored.dropped else []
+    remarks += rules.losses(rule, [tool.resolved.ruling for tool in matched])
+    if not is_known:
         remarks.append(f"This project has no source {rule.source!r}.{nearest(rule.source, project.kinds)}")
-    elif not tools:
-        remarks.append(toolbox.down.get(rule.source) or f"It matches no tool now.{nearest(label, toolbox.tools)}")
+    elif not matched:
+        hint = nearest(rule.label, (tool.name for tool in listing.tools))
+        remarks.append(listing.down.get(rule.source) or f"It matches no tool now.{hint}")
     if as_json:
-        emit(rules.as_json(rule) | {"tools": [tool.operation.full_name for tool in tools], "remarks": remarks})
+        emit(rules.as_json(rule) | {"tools": [tool.name for tool in matched], "remarks": remarks})
         return
-    out("\n".join(map(line, [f"Stored the rule {label}: {rules.in_words(said)}", *remarks])))
-    if tools:
+    out("\n".join(map(line, [f"Stored the rule {rule.label}: {rules.describe(rule)}", *remarks])))
+    if matched:
         out()
-        inspecting.show_verdicts(tools)
+        inspecting.show_verdicts(matched)
 
 
 app.command()(classify)
@@ -208,8 +205,9 @@ app.command()(classify)
 def unset_operation(source: SourceName, pattern: Pattern, rule_id: RuleId = None, as_json: AsJson = False) -> None:
     """Remove a stored rule. Those in sayso.toml are changed there."""
     with opened(create=False) as project:
-        rule = project.runtime.admin.unset_rule(source, pattern, rule_id=rule_id)
-    done(as_json, rules.as_json(rule), f"Removed the rule {line(rule.label)}: {rules.in_words(rules.keys_of(rule))}")
+        principal = principal_for(project.runtime)
+        rule = block(rule_service.remove(project, principal, source.strip(), pattern.strip(), rule_id=rule_id))
+    done(as_json, rules.as_json(rule), f"Removed the rule {line(rule.label)}: {rules.describe(rule)}")
 
 
 @app.command()
@@ -222,7 +220,8 @@ def accept(
 ) -> None:
     """Show how a source's tools have changed, and accept them as they are now."""
     with opened(create=False, lists=True) as project:
-        review = project.runtime.admin.review(source)
+        principal = principal_for(project.runtime)
+        review = block(sources.review(project, principal, source))
         for change in () if as_json else review.changes:
             out(f"{line(change.tool)} is {change.kind}:\n{change.diff}")
             for sign, title in (("-", "Words removed"), ("+", "Words added")):
@@ -232,7 +231,7 @@ def accept(
         accepted, changes = bool(review.changes) and not dry_run, count(len(review.changes), "change")
         if accepted:
             confirm(f"Accept {changes}?", yes=yes or as_json)
-            project.runtime.admin.accept(source, digest or review.digest)
+            block(sources.accept(project, principal, source, digest or review.digest))
     if not review.changes:
         text = f"The tools of {source} are as they were accepted."
     elif dry_run:

@@ -24,7 +24,7 @@ class AppState:
         self.config = ServerConfig.of(project)
         self.accounts = Accounts(self.store)
         self.sessions = Sessions(self.accounts)
-        self.verifier = Verifier(self.store)
+        self.verifier = Verifier(self.runtime)
         self.waiting = WaitingCalls(self.store)
         self.streams = 0
         """How many event streams are open."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sayso.server.api.overview import Bucket, Overview
+from sayso.services.overview import Bucket, Overview
 
 OUTCOMES = {
     "Succeeded": ("ok",),

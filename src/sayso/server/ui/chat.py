@@ -7,11 +7,12 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from sayso.server.api import agents, runs
+from sayso.server.api import runs
 from sayso.server.api.basics import Before, Name
 from sayso.server.app_state import AppState
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.ui.story import story_of
+from sayso.services import agents
 from sayso.services.principal import Principal
 from sayso.store.repositories import conversations
 from sayso.store.repositories.listings import Filter
@@ -40,7 +41,7 @@ async def chat_page(
     listing: Annotated[int, Query(ge=1, le=10_000)] = CONVERSATIONS_SHOWN,
 ) -> Response:
     app_state, principal = screen.app_state, screen.principal
-    view = await to_thread(agents.get_agent, app_state, principal, agent)
+    view = await to_thread(agents.get, screen.project, principal, agent)
     own, stories, earlier = Filter(agent=agent, user=principal.name), [], None
     if conversation:
         page = await runs.list_runs(app_state, principal, replace(own, before=before, limit=TURNS_SHOWN), conversation)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from urllib.parse import urlencode
 
-from sayso.server.verification import run_named_in
+from sayso.services.verification import run_named_in
 
 
 def listing(since: datetime, until: datetime, statuses: Sequence[str] = (), tool: str = "", show: str = "calls") -> str:

@@ -1,12 +1,15 @@
 """The Overview page."""
 
+from asyncio import to_thread
+
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
 from sayso.core.values import Tier
-from sayso.server.api import calls, overview
+from sayso.server.api import calls
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.services import overview
 from sayso.store.repositories.period_totals import RAN
 
 router = page_router()
@@ -19,8 +22,8 @@ async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> R
         return RedirectResponse(
             "/approvals" if waiting.total or screen.principal.tier != Tier.READER else "/agents", 303
         )
-    found = await overview.get_overview(screen.app_state, screen.principal, period)
+    found = await to_thread(overview.get, screen.project.runtime, screen.principal, period)
     waiting = await calls.inbox(screen.app_state, screen.principal, limit=5, order="oldest")
-    verification = await screen.app_state.verifier.latest()
+    verification = await screen.app_state.verifier.latest(screen.principal)
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
     return await screen.page("overview", overview=found, waiting=waiting, verification=verification, RAN=RAN, **drawn)

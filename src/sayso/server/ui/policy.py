@@ -3,55 +3,59 @@
 from fastapi import Response
 
 from sayso.core.errors import NotFound
-from sayso.server.api import policy, tools
 from sayso.server.api.basics import Admin
+from sayso.server.api.policy import RuleBody
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.services import replay, rules, sources, tools
 
 router = page_router()
 
 
 @router.get("/policy")
 async def policy_page(screen: TheScreen, admin: Admin) -> Response:
-    found = await policy.get_policy(screen.app_state, admin)
-    sources = await tools.list_sources(screen.app_state, admin)
+    project = screen.project
     return await screen.page(
-        "policy", policy=found, tools=await tools.list_tools(screen.app_state, admin), sources=sources
+        "policy",
+        policy=await rules.get_policy(project, admin),
+        sources=await sources.list_sources(project, admin),
+        tools=(await tools.list_tools(project, admin)).tools,
     )
 
 
 @router.get("/policy/rule")
 async def rule_page(screen: TheScreen, admin: Admin, id: str = "", tool: str = "", label: str = "") -> Response:
-    """The stored rule with this `id`, or a new one for a `tool`. A `label` opens its one stored rule, if it has one."""
-    rules, (source, _, operation) = (
-        (await policy.get_policy(screen.app_state, admin)).rules,
-        (tool or label).partition("."),
-    )
-    found = [each for each in rules if each.stored and (each.id == id if id else each.label == label)]
+    """Show the form for the stored rule with this `id`, or for a new rule about a `tool`.
+
+    A `label` opens the stored rule with that label if there is exactly one, and otherwise a new rule.
+    """
+    in_force = (await rules.get_policy(screen.project, admin)).rules
+    found = [each for each in in_force if each.stored and (each.id == id if id else each.label == label)]
     if id and not found:
         raise NotFound("This rule has been removed.")
-    stored = found[0] if len(found) == 1 else None
-    rule = stored.rule if stored else {"source": source, "operation": operation}
-    name = stored.label if stored else tool or label
-    values = {
-        "rule": rule,
-        "stored": stored,
-        "others": [each for each in rules if each.label == name and each != stored],
-    }
-    if not (sources := sorted(screen.app_state.runtime.catalog.names)):
+    if not (source_names := sorted(screen.project.runtime.catalog.names)):
         raise NotFound("A rule is about a source's tools, and there is no source yet. Declare one in sayso.toml.")
-    return await screen.page("rule", sources=sources, tools=await tools.list_tools(screen.app_state, admin), **values)
+    stored = found[0] if len(found) == 1 else None
+    name = stored.label if stored else tool or label
+    source, _, operation = name.partition(".")
+    return await screen.page(
+        "rule",
+        rule=stored.rule if stored else {"source": source, "operation": operation},
+        stored=stored,
+        others=[each for each in in_force if each.label == name and each != stored],
+        sources=source_names,
+        tools=(await tools.list_tools(screen.project, admin)).tools,
+    )
 
 
 @router.post("/policy/replay")
 async def replay_part(
     screen: TheScreen,
     admin: Admin,
-    rule: policy.RuleBody | None = None,
+    rule: RuleBody | None = None,
     unset: str = "",
     replaces: str = "",
     version: str = "",
 ) -> Response:
-    proposal = policy.Proposal(add=(rule,) if rule else (), unset=tuple(filter(None, (unset, replaces))))
-    return await screen.part(
-        "replay", replay=await policy.replay_policy(screen.app_state, admin, proposal), unset=unset, version=version
-    )
+    removed = [name for name in (unset, replaces) if name]
+    result = await replay.of_stored_rules(screen.project, admin, add=[rule] if rule else [], remove=removed)
+    return await screen.part("replay", replay=result, unset=unset, version=version)

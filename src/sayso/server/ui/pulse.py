@@ -13,6 +13,7 @@ from sayso.server.inbox import Inbox, may_follow
 from sayso.server.sessions import csrf_of
 from sayso.server.ui.cards import seqs_of
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.services import audit
 from sayso.services.principal import Principal
 
 router = page_router()
@@ -59,4 +60,6 @@ async def pulse(
 @router.get("/restore-notice")
 async def restore_notice_part(screen: TheScreen) -> Response:
     """A page that says that the store is held asks this at each pulse, until it no longer is."""
-    return await screen.part("restore_notice", loss=await to_thread(screen.app_state.store.loss))
+    return await screen.part(
+        "restore_notice", loss=await to_thread(audit.loss, screen.project.runtime, screen.principal)
+    )

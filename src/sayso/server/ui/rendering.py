@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from sayso.core.values import Severity, Tier, run_id_of
+from sayso.project import Project
 from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import CurrentAppState, Person, Route
 from sayso.server.app_state import AppState
@@ -20,6 +21,7 @@ from sayso.server.inbox import Inbox
 from sayso.server.sessions import csrf_of
 from sayso.server.ui import fields, links, words
 from sayso.server.ui.markdown import markdown
+from sayso.services import audit
 from sayso.services.principal import Principal
 
 SOURCE_WAIT = 2.0
@@ -73,13 +75,15 @@ class Screen:
     app_state: AppState
     principal: Principal
 
+    @property
+    def project(self) -> Project:
+        return self.app_state.project
+
     async def page(self, template: str, **values: object) -> Response:
         waiting = await asyncio.to_thread(Inbox.of, self.app_state, self.principal)
         badge = f"{len(waiting.calls):,}" if waiting.calls else ""
-        workers, loss = (
-            await self.app_state.background.workers_alive(),
-            await asyncio.to_thread(self.app_state.store.loss),
-        )
+        workers = await self.app_state.background.workers_alive()
+        loss = await asyncio.to_thread(audit.loss, self.project.runtime, self.principal)
         return await self.part(template, badge=badge, workers=workers, loss=loss, **values)
 
     async def part(self, template: str, **values: object) -> Response:

@@ -6,53 +6,54 @@ from dataclasses import replace
 from fastapi import Response
 
 from sayso.core.diffs import marked
-from sayso.core.errors import SourceError
-from sayso.project import classifying
-from sayso.project.checks import suggested_severity
-from sayso.server import trials
-from sayso.server.api import agents, settings, tools
+from sayso.core.errors import NotFound, SourceError
 from sayso.server.api.basics import Admin, Name
 from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.services import agents, settings, sources, tools
 
 router = page_router()
 
 
 @router.get("/tools")
 async def tools_page(screen: TheScreen) -> Response:
-    app_state, principal = screen.app_state, screen.principal
-    sources = await tools.list_sources(app_state, principal) if principal.admin else []
-    return await screen.page("tools", tools=await tools.list_tools(app_state, principal), sources=sources)
+    project, principal = screen.project, screen.principal
+    health = await sources.list_sources(project, principal) if principal.admin else []
+    return await screen.page("tools", tools=(await tools.list_tools(project, principal)).tools, sources=health)
 
 
 @router.get("/tools/{tool:path}")
 async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
-    app_state, principal = screen.app_state, screen.principal
-    view, known = (
-        await tools.get_tool(app_state, principal, tool),
-        await to_thread(agents.list_agents, app_state, principal),
-    )
-    found = await settings.get_settings(app_state, principal, tool, owner, agent) if principal.admin else []
+    project, principal = screen.project, screen.principal
+    info = await tools.get(project, principal, tool)
+    found = await settings.get(project, principal, tool, owner=owner, agent=agent) if principal.admin else []
     if found:
-        operation, config = await app_state.runtime.catalog.operation(tool), await app_state.runtime.catalog.config()
-        whose = (await app_state.aagent(agent)).owner if agent else owner
-        view = replace(view, description=settings.description_for(config, operation, whose or None, agent or None))
-    through = [each.name for each in known] if principal.admin else await trials.agents_with(app_state, principal, tool)
-    return await screen.page("tool", tool=view, settings=found, agents=known, through=through, owner=owner, agent=agent)
+        info = replace(info, description=await settings.description(project, principal, tool, owner=owner, agent=agent))
+    return await screen.page(
+        "tool",
+        tool=info,
+        settings=found,
+        agents=await to_thread(agents.list_agents, project, principal),
+        through=await tools.agents_to_call_through(project, principal, tool),
+        owner=owner,
+        agent=agent,
+    )
 
 
 @router.get("/sources/{source}")
 async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
+    project = screen.project
     try:
-        review = await tools.review_source(screen.app_state, admin, source)
-    except SourceError:  # the page says why it is down
+        review = await sources.review(project, admin, source)
+    except SourceError:  # the page says why the source is down
         review = None
-    view = next(each for each in await tools.list_sources(screen.app_state, admin) if each.name == source)
-    own = [tool for tool in await tools.list_tools(screen.app_state, admin) if tool.source == source]
+    view = next((each for each in await sources.list_sources(project, admin) if each.name == source), None)
+    if view is None:
+        raise NotFound(f"There is no source {source[:100]!r}.")
+    own = (await tools.list_tools(project, admin, source=source)).tools
     changes = [(change, marked(change.diff)) for change in review.changes] if review else []
     return await screen.page("source", source=view, review=review, changes=changes, tools=own)
 
 
 @router.get("/sources/{source}/classify")
 async def classify_page(screen: TheScreen, admin: Admin, source: str) -> Response:
-    found = await classifying.unclassified(screen.app_state.runtime, source)
-    return await screen.page("classify", source=source, tools=[(t, suggested_severity(t.operation)) for t in found])
+    return await screen.page("classify", source=source, tools=await sources.unclassified(screen.project, admin, source))

@@ -8,14 +8,14 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Response
 
-from sayso.core.errors import ConfigError, Forbidden
+from sayso.core.errors import ConfigError
 from sayso.core.status import CallStatus, RunStatus
-from sayso.server.api import agents, calls, log, runs
-from sayso.server.api.basics import Before, Name, Page, wanted_by
+from sayso.server.api import calls, runs
+from sayso.server.api.basics import Before, Name, wanted_by
 from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.server.ui.story import story_of
-from sayso.server.verification import run_named_in
+from sayso.services import agents, audit, verification
 from sayso.store.repositories.listings import UNCERTAIN_FILTER
 
 router = page_router()
@@ -24,9 +24,12 @@ Instant = Annotated[str, Query(max_length=40)]
 
 @router.get("/runs/{run_id}")
 async def run_page(screen: TheScreen, run_id: str) -> Response:
-    story, verifier = await to_thread(story_of, screen.app_state, screen.principal, run_id), screen.app_state.verifier
-    faults = (await to_thread(verifier.check_runs, [run_id]))[run_id]
-    return await screen.page("run", story=story, faults=faults, problems=(await verifier.latest()).problems_of(run_id))
+    story = await to_thread(story_of, screen.app_state, screen.principal, run_id)
+    damaged = await to_thread(
+        verification.damage_of, screen.project.runtime, screen.principal, [run_id], recheck=[run_id]
+    )
+    damage = damaged.get(run_id, verification.RunDamage({}, []))
+    return await screen.page("run", story=story, faults=damage.faults, problems=damage.problems)
 
 
 def _instant(typed: str) -> datetime | None:
@@ -59,17 +62,15 @@ async def worklog_page(
 ) -> Response:
     app_state, principal = screen.app_state, screen.principal
     wanted = await wanted_by(agent, user, tool, status, _instant(since), _instant(until), before, search=search)
-    if show == "changes" and not principal.admin:
-        raise Forbidden("Only an admin may see the changes.")
-    listings: dict[str, Callable[[], Awaitable[Page[Any]]]] = {
+    listings: dict[str, Callable[[], Awaitable[Any]]] = {
         "calls": partial(calls.list_calls, app_state, principal, wanted),
         "runs": partial(runs.list_runs, app_state, principal, wanted),
-        "changes": partial(log.list_changes, app_state, principal, before),
+        "changes": partial(to_thread, audit.list_changes, app_state.runtime, principal, before=before),
     }
     listing = await listings[show]()
-    if damaged := {each.id if show == "runs" else each.run_id for each in listing.items if each.damaged}:
-        await to_thread(app_state.verifier.check_runs, damaged)
-    verification = await app_state.verifier.latest()
+    is_damaged = {each.id if show == "runs" else each.run_id: each.damaged for each in listing.items}
+    unreadable = [run_id for run_id in is_damaged if is_damaged[run_id]]
+    damage = await to_thread(verification.damage_of, app_state.runtime, principal, is_damaged, recheck=unreadable)
     is_run = bool(wanted.search) and await to_thread(runs.is_readable, app_state, principal, str(wanted.search))
     return await screen.page(
         "worklog",
@@ -77,9 +78,9 @@ async def worklog_page(
         wanted=wanted,
         listing=listing,
         searched_run=wanted.search if is_run else None,
-        damaged=damaged | set(map(run_named_in, verification.report.problems if verification.report else ())),
-        agents=await to_thread(agents.list_agents, app_state, principal),
+        damaged={*unreadable, *damage},
+        agents=await to_thread(agents.list_agents, screen.project, principal),
         tools=sorted(app_state.runtime.catalog.operations) if principal.admin else [],
-        verification=verification if principal.admin else None,
+        verification=await app_state.verifier.latest(principal) if principal.admin else None,
         statuses=_status_choices(show, wanted.status),
     )

@@ -1,6 +1,6 @@
-"""What even an admin cannot do over HTTP: reach the server's files and environment, or redirect a secret.
+"""What only the command line may do: reach the server's files and environment, or redirect a secret.
 
-Whoever has the command line has all those anyway. A stolen session must not.
+Whoever has the command line can do all that anyway. Someone who has stolen an admin's session must not be able to.
 """
 
 import re
@@ -20,22 +20,28 @@ from sayso.runtime.settings import Setting
 from sayso.sources.builtin.files import FileSettings
 from sayso.sources.builtin.web import UrlSettings
 
-_HOSTED = re.compile(r"(openai|openai-chat|anthropic|gemini|ollama):(?!.*\.\.)\w[\w.:/@+-]{0,199}", re.ASCII)
-_REACHING = {(FileSettings, "root"), (UrlSettings, "allow_hosts")}
-_PATHS = {"path", "file-path", "directory-path"}
+_HOSTED_MODEL = re.compile(r"(openai|openai-chat|anthropic|gemini|ollama):(?!.*\.\.)\w[\w.:/@+-]{0,199}", re.ASCII)
+_AGENT_KEYS = {"model", "description", "instructions", "role", "tier_ceiling", "owner", "max_steps"}
+_LOCKED_SETTINGS = {(FileSettings, "root"), (UrlSettings, "allow_hosts")}
+_PATH_FORMATS = {"path", "file-path", "directory-path"}
 
 
 def known_models(project: Project) -> list[str]:
-    """The models that whoever wrote `sayso.toml` chose, and the demo."""
+    """Return the models that `sayso.toml` names, and the demo model."""
     declared = (table.get("model") for table in project.agents.declared.values())
     return list(dict.fromkeys([*filter(None, declared), f"local:{DEMO}"]))
 
 
-def check_model(project: Project, model: str | None, stored: JsonObject) -> None:
-    """A name after `local:`, or a plugin's prefix, can be a file or an address."""
+def check_agent(project: Project, keys: Iterable[str], model: str | None, stored: JsonObject) -> None:
+    """Raise Forbidden unless these keys and this model may be written over an agent's `stored` table.
+
+    A model's name after `local:`, or after a plugin's prefix, can be a file or an address.
+    """
+    if others := sorted(set(keys) - _AGENT_KEYS):
+        raise Forbidden(f"An agent's {', '.join(others)} can only be set in sayso.toml.")
     if model == stored.get("model"):
         return
-    if model and not (_HOSTED.fullmatch(model) or model in known_models(project)):
+    if model and not (_HOSTED_MODEL.fullmatch(model) or model in known_models(project)):
         raise Forbidden(
             "Here a model is openai:, openai-chat:, anthropic:, gemini: or ollama: and its name, or one of "
             f"{', '.join(known_models(project))}. Declare any other in sayso.toml."
@@ -46,7 +52,7 @@ def check_model(project: Project, model: str | None, stored: JsonObject) -> None
 
 
 def _is_free_text(schema: Json) -> bool:
-    """Only free text can name a host."""
+    """True if a value of this schema can be any text, and so can name a host."""
     if choices := schema.get("anyOf") or schema.get("oneOf"):
         return any(map(_is_free_text, choices))
     if schema.get("type") == "array":
@@ -56,12 +62,12 @@ def _is_free_text(schema: Json) -> bool:
 
 @dataclass(frozen=True)
 class SettingsGuard:
-    """Judges changes to one tool's settings at one level."""
+    """Checks changes to one tool's settings at one level."""
 
     config: Config
     operation: Operation
-    neighbours: Iterable[Operation]
-    """The source's tools, which share its settings."""
+    siblings: Iterable[Operation]
+    """The other tools of the same source, which can share the settings."""
     owner: str | None
     agent: str | None
 
@@ -72,65 +78,68 @@ class SettingsGuard:
         return [cls for cls in self.operation.settings if key in cls.model_fields][-1]
 
     def is_locked(self, setting: Setting) -> bool:
-        """Whether it names files or private hosts."""
+        """True if the setting names files or private hosts."""
         formats = (each.get("format") for each in (setting.schema, *setting.schema.get("anyOf", ())))
-        paths = _PATHS.intersection([*formats, *leaves(setting.schema.get("items"))])
-        return bool(paths) or (self._class_of(setting.key), setting.key) in _REACHING
+        paths = _PATH_FORMATS.intersection([*formats, *leaves(setting.schema.get("items"))])
+        return bool(paths) or (self._class_of(setting.key), setting.key) in _LOCKED_SETTINGS
 
     def _companions(self, key: str) -> dict[tuple[str, str], Setting]:
-        """The settings that some tool gets together with this one, by class and key."""
+        """Return the settings that some tool gets together with this one, by class and key."""
         own, found = self._class_of(key), dict[tuple[str, str], Setting]()
-        for operation in (each for each in (self.operation, *self.neighbours) if own in each.settings):
+        for operation in (each for each in (self.operation, *self.siblings) if own in each.settings):
             described = self._describe(operation)
             found |= {(cls.__name__, name): described[name] for cls in operation.settings for name in cls.model_fields}
         return found
 
     def secrets_beside(self, setting: Setting) -> list[tuple[str, bool]]:
-        """The secrets that a tool could send where this setting says, each with whether it is of another level.
+        """Return the secrets that a tool could send to an address in this setting, each with a flag.
 
-        One that this level inherits can be replaced here. One of a narrower or unrelated level cannot.
+        The flag is False for a secret that this level has or inherits, which can be replaced here. It is True for a
+        secret of a narrower or overlapping level, which cannot.
         """
         if setting.secret or not _is_free_text(setting.schema):
             return []
         companions, found = self._companions(setting.key), set()
         for (source, cls, key, owner, agent), value in self.config.settings.items():
             other = companions.get((cls or "", key or "")) if source == self.operation.source else None
-            apart = any(
+            is_disjoint = any(
                 mine and theirs and mine != theirs for mine, theirs in ((self.owner, owner), (self.agent, agent))
             )
-            if other and not apart and (other.secret or (is_reference(value) and key != setting.key)):
+            if other and not is_disjoint and (other.secret or (is_reference(value) and key != setting.key)):
                 found.add((other.key, owner not in (None, self.owner) or agent not in (None, self.agent)))
         found |= {(each.key, False) for each in companions.values() if each.secret and self._has_default(each.key)}
         return sorted(found)
 
     def _has_default(self, key: str) -> bool:
-        classes = (cls for each in (self.operation, *self.neighbours) for cls in each.settings)
+        classes = (cls for each in (self.operation, *self.siblings) for cls in each.settings)
         declared = (cls.model_fields[key] for cls in classes if key in cls.model_fields)
         return any(not each.is_required() and each.get_default(call_default_factory=True) for each in declared)
 
     def _require_unlocked(self, keys: Collection[str]) -> list[Setting]:
         chosen = [setting for key, setting in self._describe(self.operation).items() if key in keys]
         for setting in filter(self.is_locked, chosen):
-            raise Forbidden(f"{setting.label} says what the server's machine may be asked for. {self._how(setting)}")
+            raise Forbidden(
+                f"{setting.label} says what the server's machine may be asked for. {self._how_to_change(setting)}"
+            )
         return chosen
 
-    def _how(self, setting: Setting) -> str:
+    def _how_to_change(self, setting: Setting) -> str:
         return f"Change it on the server: sayso settings set {self.operation.full_name} {setting.key}"
 
     def check_set(self, values: Mapping[str, Json]) -> None:
-        """Text that goes beside a secret may be changed only by someone who gives that secret too."""
+        """Raise Forbidden unless each free text that is used with a secret comes with that secret."""
         if any(isinstance(value, Mapping) for value in values.values()):
             raise Forbidden("Over HTTP, a setting cannot refer to a secret or a variable. Use `sayso settings set`.")
         for setting in self._require_unlocked(values):
             for key, elsewhere in self.secrets_beside(setting):
                 why = f"{setting.label} could change where the secret {key!r} is sent"
                 if elsewhere:
-                    raise Forbidden(f"{why} for another owner or agent. {self._how(setting)}")
+                    raise Forbidden(f"{why} for another owner or agent. {self._how_to_change(setting)}")
                 if key not in values:
                     raise Forbidden(f"{why}, so enter that secret again with it.")
 
     def check_unset(self, key: str) -> None:
-        """A secret that is taken away would let an inherited one go where this level's text says."""
+        """Raise Forbidden if removing this secret would send an inherited one to an address set at this level."""
         for setting in self._require_unlocked([key]):
             level = (self.operation.source, self.owner, self.agent)
             here = {place[1:3] for place in self.config.settings if (place[0], *place[3:]) == level}
@@ -141,11 +150,11 @@ class SettingsGuard:
             ]
             if (
                 texts
-                and (setting.secret or self._is_referred(key))
+                and (setting.secret or self._is_reference_somewhere(key))
                 and (self.owner or self.agent or self._has_default(key))
             ):
                 raise Forbidden(f"Reset {', '.join(texts)} first: it would be used with an inherited secret.")
 
-    def _is_referred(self, key: str) -> bool:
+    def _is_reference_somewhere(self, key: str) -> bool:
         stored = self.config.settings.items()
         return any((place[0], place[2]) == (self.operation.source, key) and is_reference(v) for place, v in stored)
