@@ -68,7 +68,7 @@ def test_a_decision_made_elsewhere_stands(model, ledger):
         terminal.expect(MENU)
         sayso("calls", "reject", sayso("calls", "list", "--json").json[0]["id"]).ok()
         terminal.type("a\n")
-        terminal.expect("It was rejected")
+        terminal.expect("already rejected")
         assert (terminal.status(), ledger()) == (0, [])
 
 

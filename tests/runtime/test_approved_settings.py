@@ -7,9 +7,9 @@ import pytest
 from pydantic import SecretStr
 
 from sayso import Settings, tool
-from sayso.core.events import WaitStarted
 from sayso.core.threads import block
 from sayso.core.values import now
+from sayso.core.waits import ApprovalWait
 from sayso.runtime import settings
 from sayso.sources import BuiltinSource
 from sayso.store.keys import Key
@@ -83,7 +83,7 @@ def test_the_hash_depends_on_the_stores_key_and_the_call(runtime):
 
 
 def test_a_request_of_format_1_holds_until_a_setting_changes(runtime):
-    assert settings.are_as_approved(runtime.store, WaitStarted(at=now() + 1), "hash")
-    request = WaitStarted()
+    assert settings.are_as_approved(runtime.store, ApprovalWait(at=now() + 1), "hash")
+    request = ApprovalWait(at=now())
     runtime.set_setting("pay", "currency", "USD")
     assert not settings.are_as_approved(runtime.store, request, "hash")

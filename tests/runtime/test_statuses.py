@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from sayso import Conflict, Runtime, StoreError, ToolError, tool
-from sayso.core.status import CHANGES
+from sayso.core.status import NEXT_STATUSES
 from sayso.store.audit.verify import verify
 
 OUTCOMES = {"ok": "ok", "refuses": "failed", "raises": "failed", "hangs": "unknown", "crashes": "running"}
@@ -81,7 +81,7 @@ class GatedWrite(RuleBasedStateMachine):
 
     def teardown(self):
         steps = [entry.status for entry in self.runtime.store.events(self.call.run_id) if entry.call]
-        assert all(after in CHANGES[before] for before, after in pairwise(steps))
+        assert all(after in NEXT_STATUSES[before] for before, after in pairwise(steps))
         assert steps.count("running") == self.attempts
         self.runtime.close()
         assert verify(self.runtime.store).ok

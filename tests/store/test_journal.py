@@ -1,6 +1,7 @@
 """What a run's lease holder and outsiders may store, and who wins when both do."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -41,7 +42,7 @@ def moving(call, status):
         "running": Started(),
         "pending": WaitStarted(waits_for=Wait.AGENT),
     }
-    return special.get(status, Ended(status=CallStatus(status))).replace(call=call, tool="local.pay")
+    return replace(special.get(status, Ended(status=CallStatus(status))), call=call, tool="local.pay")
 
 
 async def with_call(store, status="queued", **start):
@@ -233,7 +234,7 @@ async def test_a_lease_holders_own_events_do_not_make_its_run_due(store):
 async def test_each_untrusted_result_taints_its_conversation(store):
     journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
     call = call_id(journal.state.id, 1)
-    for event in (Requested(call=call), moving(call, "ok").replace(untrusted="a page")):
+    for event in (Requested(call=call), replace(moving(call, "ok"), untrusted="a page")):
         journal.add(event)
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == "a page"

@@ -1,5 +1,7 @@
 """Which earlier writes bear on a new one, for each state that an earlier write can be in."""
 
+from dataclasses import replace
+
 import pytest
 
 from sayso.core.calls import CallState
@@ -30,7 +32,7 @@ def record(sql, begun, *events):
     call = CallState.of(Requested(call=begun.call))
     call.apply(Started(call=begun.call))
     for event in events:
-        writes.follow(sql, call, event.replace(call=begun.call))
+        writes.follow(sql, call, replace(event, call=begun.call))
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ async def sql(runtime):
         ([OK], REPEAT, NOTHING, NOTHING),
         ([UNKNOWN], EQUAL, OTHER, EQUAL),
         ([UNCERTAIN], EQUAL, OTHER, EQUAL),
-        ([UNCERTAIN.replace(reported=True)], EQUAL, NOTHING, EQUAL),
+        ([replace(UNCERTAIN, reported=True)], EQUAL, NOTHING, EQUAL),
         ([WaitStarted()], EQUAL, NOTHING, NOTHING),
         ([WaitStarted(), Decided(status=CallStatus.QUEUED)], EQUAL, NOTHING, NOTHING),
         ([WaitStarted(), DENIED], NOTHING, NOTHING, NOTHING),

@@ -107,7 +107,8 @@ def _inherit(event: RunStarted, outer: RunContext, call_id: str) -> RunStarted:
         token=calling.token,
         via=(*calling.via, calling.agent) if calling.agent else calling.via,
     )
-    return event.replace(
+    return replace(
+        event,
         caller=caller,
         parent=call_id,
         root=start.root or outer.state.id,

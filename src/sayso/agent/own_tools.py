@@ -9,6 +9,7 @@ from sayso.core.calls import PAGING_TOOL, CallState
 from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject
 from sayso.core.messages import Request, ToolSpec
+from sayso.core.rendering import full_text
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
 from sayso.runtime.pipeline.run_context import RunContext, current_context
@@ -32,7 +33,7 @@ async def _read_result(call_id: str, offset: int) -> Result:
     """
     context = current_context.get()
     call = await _find(context, call_id)
-    text = call.full_text
+    text = full_text(call)
     if not 0 <= offset < max(len(text), 1):
         raise ToolError(f"The offset must be from 0 to {max(len(text) - 1, 0)}.")
     page = text[offset : offset + context.limits.result_characters]

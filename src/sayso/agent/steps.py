@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from sayso.agent import context_size
-from sayso.core.calls import CallState, left_out
+from sayso.core.calls import CallState
 from sayso.core.messages import Message, ToolMessage
+from sayso.core.rendering import as_tool_message, full_text, left_out
 from sayso.core.state import RunState
 from sayso.core.values import call_id
 
@@ -65,7 +66,10 @@ class Step:
         results = zip(changed, self.messages[1:], strict=True)
         return [
             self.messages[0],
-            *(call.as_message(old.name) if call and isinstance(old, ToolMessage) else old for call, old in results),
+            *(
+                as_tool_message(call, old.name) if call and isinstance(old, ToolMessage) else old
+                for call, old in results
+            ),
         ]
 
 
@@ -94,15 +98,15 @@ def _common_length(lengths: list[int], total: int) -> int:
 def _preview(call: CallState, shown: int) -> CallState | None:
     if not call.ended:
         return None
-    text = call.full_text
+    text = full_text(call)
     shown = min(shown, len(text), call.ended.preview or shown)
-    return replace(call, ended=call.ended.replace(content=text, sources=(), preview=shown))
+    return replace(call, ended=replace(call.ended, content=text, sources=(), preview=shown))
 
 
 def _left_out(call: CallState) -> CallState | None:
     if not call.ended:
         return None
-    return replace(call, ended=call.ended.replace(content=left_out(call.id), sources=(), images=(), preview=None))
+    return replace(call, ended=replace(call.ended, content=left_out(call.id), sources=(), images=(), preview=None))
 
 
 def with_fewer_images(messages: Sequence[Message], max_bytes: int) -> list[Message]:

@@ -1,249 +1,281 @@
-"""What a call's events add up to."""
+"""The state of one call, folded from its events. `sayso.core.transitions` decides which event comes next."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Decided, Ended, Event, Linked, Requested, Started, WaitStarted
-from sayso.core.json import Json, JsonObject, as_text, dumps, loads
-from sayso.core.messages import ToolCall, ToolMessage
+from sayso.core.json import Json, JsonObject, dumps, loads
 from sayso.core.results import Call
-from sayso.core.status import CHANGES, SETTLED_AS, CallStatus, Decision, Wait
-from sayso.core.values import Caller, Severity, moment, now, run_id_of
+from sayso.core.status import NEXT_STATUSES, RESOLVED_STATUSES, CallStatus, Decision, Wait
+from sayso.core.values import Caller, Severity, call_number, moment, now, run_id_of
+from sayso.core.waits import ApprovalWait, CallWait, ExternalWait, QuestionWait, wait_from
 
 PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
-SOURCES_SHOWN = 50
-MAY_HAVE_ACTED_ADVICE = "It may have taken effect all the same, so do not simply repeat it."
 
-_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
-_DECIDED = {
+_DECISION_TEXTS = {
     Decision.REJECTED: "A person rejected this call.",
     Decision.EXPIRED: "This call was rejected, as nobody decided on it in time.",
     Decision.CANCELLED: "The run was cancelled while this call was waiting.",
     Decision.HAPPENED: "This call took effect, but its result was lost. Do not repeat it.",
     Decision.NOT_HAPPENED: "This call did not take effect.",
 }
-_BEGUN = " It had begun, and what it did until then may stand."
-_OPEN = {
-    CallStatus.QUEUED: "This call has not run yet. Do not ask for it again.",
-    CallStatus.PENDING: "This call is waiting for someone. Do not ask for it again.",
-    CallStatus.RUNNING: "This call is still running. Do not ask for it again.",
-}
 
 
 def plain_summary(tool: str, arguments: JsonObject) -> str:
-    """A sentence for any call."""
+    """Return a sentence that describes a call, for a tool that has no sentence of its own."""
     listed = ", ".join(f"{name}={dumps(value)}" for name, value in arguments.items())
     short = listed if len(listed) <= SUMMARY_CHARACTERS else listed[:SUMMARY_CHARACTERS] + "…"
     return f"Call {tool} with {short}" if listed else f"Call {tool}"
 
 
-def preview(text: str, shown: int, call_id: str) -> str:
-    """The start of a long result, and how to get the rest."""
-    return (
-        f"{text[:shown]}\n\n[Preview: the first {shown} of {len(text)} characters. "
-        f'Call {PAGING_TOOL} with call_id "{call_id}" and offset {shown} for more.]'
-    )
-
-
-def left_out(call_id: str) -> str:
-    """What stands for an old result that is no longer sent."""
-    return f'[This result is left out here. To read it, call {PAGING_TOOL} with call_id "{call_id}" and offset 0.]'
-
-
-def _listed(sources: tuple[str, ...]) -> str:
-    if not sources:
-        return ""
-    text = "\n\nSources:\n" + "\n".join(source[:2000] for source in sources[:SOURCES_SHOWN])
-    return f"{text}\nand {len(sources) - SOURCES_SHOWN} more" if len(sources) > SOURCES_SHOWN else text
+def parse_arguments(raw: str) -> Json:
+    """Return the arguments that a caller's text holds, or the text itself if it is not JSON."""
+    try:
+        return loads(raw.strip() or "{}")
+    except ValueError:
+        return raw
 
 
 @dataclass(eq=False, slots=True)
 class CallState:
-    """A call, with the latest event of each kind."""
+    """A call so far. Only `apply` changes it."""
 
     id: str
     tool: str
     requested: Requested
+    first_sent: Json
+    """The arguments as the caller sent them. Text, if they are not JSON."""
     sent: Json
-    """The arguments to validate: the caller's, or the approver's. Text, if they are no JSON."""
+    """The arguments to validate: the caller's, or the approver's."""
     arguments: Json
     """The arguments as they were last validated."""
-    first_sent: Json
     status: CallStatus = CallStatus.QUEUED
-    asked: WaitStarted | None = None
-    decided: Decided | None = None
-    request: WaitStarted | None = None
-    """The latest request for approval, and in `approval` its approval."""
-    approval: Decided | None = None
-    answered: Decided | None = None
-    """The answer to `asked`."""
-    answers: tuple[tuple[WaitStarted, Json], ...] = ()
-    """Every question that was answered, for an attempt that starts over."""
-    was_lost: bool = False
-    """An earlier attempt's outcome is still not known."""
-    ruled_out: bool = False
-    """Someone has said that the latest attempt did not happen."""
-    edited: bool = False
-    edited_by: str | None = None
+    version: int = 0
+    """How often the status has changed. A call's second wait has another version than its first."""
+    waits: tuple[CallWait, ...] = ()
+    """Every wait so far, oldest first, each with the decision that ended it."""
     started: Started | None = None
     ended: Ended | None = None
+    decided: Decided | None = None
+    """The latest event of each of these three kinds. A new attempt or decision clears `ended`."""
+    was_lost: bool = False
+    """An attempt's outcome was lost, and nobody has said that the attempt did not happen."""
+    ruled_out: bool = False
+    """Someone has said that the latest attempt did not happen."""
     child: str | None = None
+    """The run of the agent that carries out this call."""
     damaged: bool = False
-    version: int = 0
-    """How often its status has changed. A call that waits a second time has another version than the first time."""
 
     @classmethod
     def of(cls, requested: Requested) -> "CallState":
-        try:
-            sent = loads(requested.raw.strip() or "{}")
-        except ValueError:
-            sent = requested.raw
+        sent = parse_arguments(requested.raw)
         return cls(requested.call, requested.tool, requested, sent, sent, sent)
 
     @property
     def number(self) -> int:
-        """Its place in the run, from 1."""
-        return int(self.id[28:], 16)
+        """The call's position in its run, from 1."""
+        return call_number(self.id)
+
+    # Waits
+
+    @property
+    def wait(self) -> CallWait | None:
+        """The latest wait, which is over unless the call is pending."""
+        return self.waits[-1] if self.waits else None
+
+    @property
+    def open_wait(self) -> CallWait | None:
+        """The wait that the call is in now."""
+        return self.wait if self.status is CallStatus.PENDING else None
 
     @property
     def waits_for(self) -> Wait | None:
-        return self.asked.waits_for if self.asked and self.status is CallStatus.PENDING and not self.damaged else None
+        """The kind of the open wait. None for a damaged call, which cannot be decided."""
+        return wait.kind if (wait := self.open_wait) and not self.damaged else None
+
+    def is_expired_at(self, at: int) -> bool:
+        wait = self.open_wait
+        return wait is not None and wait.expires is not None and wait.expires <= at
 
     @property
     def expired(self) -> bool:
-        expires = self.asked.expires if self.asked and self.status is CallStatus.PENDING else None
-        return expires is not None and expires <= now()
+        return self.is_expired_at(now())
+
+    @property
+    def approval_request(self) -> ApprovalWait | None:
+        """The latest request for approval."""
+        for wait in reversed(self.waits):
+            if isinstance(wait, ApprovalWait):
+                return wait
+        return None
+
+    @property
+    def approval(self) -> Decided | None:
+        """The approval of the latest request, if it was given."""
+        return request.approval if (request := self.approval_request) else None
+
+    @property
+    def edited_by(self) -> str | None:
+        """The latest approver who changed the arguments."""
+        for wait in reversed(self.waits):
+            if isinstance(wait, ApprovalWait) and wait.editor:
+                return wait.editor
+        return None
+
+    @property
+    def answered_questions(self) -> list[QuestionWait]:
+        """Every question that was answered, oldest first. An attempt that starts over is given these answers."""
+        return [wait for wait in self.waits if isinstance(wait, QuestionWait) and wait.ended_by(Decision.ANSWERED)]
+
+    @property
+    def just_answered(self) -> QuestionWait | None:
+        """The latest question, if its answer is the latest decision. The next attempt continues from that answer."""
+        return wait if isinstance(wait := self.wait, QuestionWait) and self._was_just_submitted(wait) else None
+
+    @property
+    def submitted_result(self) -> JsonObject | None:
+        """An external tool's `Result` as JSON, if submitting it is the latest decision."""
+        wait, decided = self.wait, self.decided
+        return decided.value if isinstance(wait, ExternalWait) and decided and self._was_just_submitted(wait) else None
+
+    def _was_just_submitted(self, wait: CallWait) -> bool:
+        return self.decided is not None and wait.ended_by(Decision.ANSWERED) is self.decided
+
+    @property
+    def asked(self) -> Json:
+        return self.wait
+
+    @property
+    def request(self) -> Json:
+        return self.approval_request
+
+    @property
+    def edited(self) -> bool:
+        return self.edited_by is not None
+
+    # Attempts
 
     @property
     def repeatable(self) -> bool:
-        """Whether a second attempt does no harm, by what was declared when the first one started."""
+        """True if a second attempt does no harm, by what was declared when the latest attempt started."""
         return self.started is not None and (self.started.idempotent or self.started.severity is Severity.READ_ONLY)
 
     @property
     def may_have_acted(self) -> bool:
-        """Whether an attempt at a write was made that nobody has said did not happen."""
+        """True if an attempt at a write was made, and nobody has said that it did not happen."""
         return self.started is not None and self.started.severity is not Severity.READ_ONLY and not self.ruled_out
 
     @property
+    def has_lost_write(self) -> bool:
+        """True if an attempt at a write was lost. No later failure or refusal proves that nothing changed."""
+        return self.was_lost and self.may_have_acted
+
+    @property
     def uncertain(self) -> bool:
-        """Whether it failed but may have taken effect, and nobody has said which."""
+        """True if the call failed but may have taken effect, and nobody has resolved it."""
         return self.status is CallStatus.FAILED and self.ended is not None and self.ended.doubt
+
+    @property
+    def cleared_to_run(self) -> bool:
+        """True if a decision has queued the call, so that a side effect may follow without anyone being asked again."""
+        if self.status is not CallStatus.QUEUED or not self.decided:
+            return False
+        if self.just_answered:
+            return self.may_have_acted
+        return self.decided.decision in (Decision.APPROVED, Decision.NOT_HAPPENED)
 
     @property
     def idempotency_key(self) -> str:
         return (self.started and self.started.idempotency_key) or self.id
 
-    def check(self, event: Event) -> None:
-        """Raises StoreError if the event cannot follow the call's present status."""
-        allowed = CHANGES.get(self.status, frozenset())
+    # Folding events
+
+    def allows(self, event: Event) -> bool:
+        """Return whether the event can follow the call's present status in a worklog."""
+        if event.status is None:
+            return True
         if isinstance(event, Decided) and self.status is CallStatus.FAILED and self.started:
-            allowed = SETTLED_AS
-        elif isinstance(event, WaitStarted) and self.waits_for is Wait.APPROVAL is event.waits_for:
-            allowed = frozenset({CallStatus.PENDING})  # an edit is put to another approver
-        if event.status and event.status not in allowed:
+            return event.status in RESOLVED_STATUSES
+        if isinstance(event, WaitStarted) and self.waits_for is Wait.APPROVAL is event.waits_for:
+            return event.status is CallStatus.PENDING  # an edit is passed on to another approver
+        return event.status in NEXT_STATUSES.get(self.status, ())
+
+    def check(self, event: Event) -> None:
+        """Raise StoreError if the event cannot follow the call's present status."""
+        if not self.allows(event):
             raise StoreError(f"The call {self.id} cannot go from {self.status} to {event.status}.")
 
     def apply(self, event: Event) -> None:
-        """Takes in one of this call's events."""
+        """Fold in one of this call's events."""
         self.check(event)
-        if isinstance(event.status, CallStatus):
-            self.status = event.status
-            self.version += 1
-            self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
-            self.ruled_out = self.ruled_out and event.status not in (CallStatus.RUNNING, CallStatus.UNKNOWN)
-        if isinstance(event, (Started, WaitStarted)) and event.given is not None:
-            self.sent = event.given
         match event:
             case Started():
                 self.started, self.ended, self.arguments = event, None, event.arguments
             case Ended():
                 self.ended = event
-            case WaitStarted(waits_for=Wait.APPROVAL):
-                self.asked = self.request = event
-                self.approval, self.answered, self.arguments = None, None, event.arguments
-                if event.edited_by:
-                    self.edited, self.edited_by = True, event.edited_by
             case WaitStarted():
-                self.asked, self.answered = event, None
+                self.waits += (wait_from(event),)
+                if event.waits_for is Wait.APPROVAL:
+                    self.arguments = event.arguments
             case Decided():
-                self._decide(event)
+                self._apply_decision(event)
             case Linked():
                 self.child = event.run
+        if isinstance(event, (Started, WaitStarted)) and event.given is not None:
+            self.sent = event.given
+        if isinstance(event.status, CallStatus):
+            self.status = event.status
+            self.version += 1
+            self.was_lost = self.was_lost or event.status is CallStatus.UNKNOWN
+            self.ruled_out = self.ruled_out and event.status not in (CallStatus.RUNNING, CallStatus.UNKNOWN)
 
-    def _decide(self, event: Decided) -> None:
+    def _apply_decision(self, event: Decided) -> None:
         self.decided, self.ended = event, None
+        if wait := self.open_wait:
+            self.waits = (*self.waits[:-1], replace(wait, decision=event))
         if event.decision is Decision.NOT_HAPPENED:
             self.was_lost, self.ruled_out = False, True
-        if event.decision is Decision.APPROVED:
-            self.approval = event
-        self.answered = event if event.decision is Decision.ANSWERED else None
-        if self.answered and self.asked:
-            self.answers += ((self.asked, event.value),)
         if event.edit is not None:
-            self.sent, self.arguments, self.edited, self.edited_by = event.edit, event.arguments, True, event.by
+            self.sent, self.arguments = event.edit, event.arguments
+
+    # What users see
 
     @property
     def content(self) -> Json:
-        """The result, or the sentence that stands for one."""
+        """The result, or a sentence that says why there is none."""
         if self.ended:
             return self.ended.content
-        if self.decided and self.status.settled:
-            reason = f" Reason: {self.decided.reason}" if self.decided.reason else ""
-            begun = self.may_have_acted and self.asked is not None and self.asked.waits_for is not Wait.APPROVAL
-            return (
-                _DECIDED.get(self.decided.decision, "") + _BEGUN * (begun and self.status is not CallStatus.OK) + reason
-            )
-        return None
-
-    @property
-    def full_text(self) -> str:
-        """The whole result with its sources, as a model pages through it."""
-        return as_text(self.content) + _listed(self.ended.sources if self.ended else ())
+        if not self.decided or not self.status.settled:
+            return None
+        text = _DECISION_TEXTS.get(self.decided.decision, "")
+        waited_after_start = self.wait is not None and self.wait.kind is not Wait.APPROVAL
+        if self.may_have_acted and waited_after_start and self.status is not CallStatus.OK:
+            text += " It had begun, and what it did until then may stand."
+        return f"{text} Reason: {self.decided.reason}" if self.decided.reason else text
 
     @property
     def summary(self) -> str:
-        """The sentence that was last put to someone, or after an edit, one about the new arguments."""
-        if self.asked is None:
-            return ""
-        if self.asked is self.request and self.approval and self.approval.edit is not None:
-            still_true = self.approval.summary and self.approval.arguments == self.arguments
-            return self.approval.summary if still_true else plain_summary(self.tool, self.arguments)
-        return self.asked.summary
-
-    def as_tool_call(self) -> ToolCall:
-        """The request, in a form that every provider accepts in a history."""
-        raw = self.requested.raw
-        usable = raw.strip() and isinstance(self.sent, dict)
-        name = _ILLEGAL.sub("_", self.requested.name)[:64] or "unnamed"
-        return ToolCall(self.requested.wire_id, name, raw if usable else "{}")
-
-    def as_message(self, name: str) -> ToolMessage:
-        """The one result that the model gets for this call."""
-        text = _OPEN.get(self.status) or as_text(self.content)
-        ended = self.ended or Ended(status=self.status)
-        if ended.preview is not None:
-            text = preview(text, ended.preview, self.id)
-        if self.uncertain and MAY_HAVE_ACTED_ADVICE not in text:
-            text += f"\n[{MAY_HAVE_ACTED_ADVICE}]"
-        if ended.late:
-            text = f"[{ended.late}]\n{text}"
-        if self.edited:
-            text = f"[The approver changed the arguments to {dumps(self.arguments)}]\n{text}"
-        text += _listed(ended.sources)
-        return ToolMessage(self.requested.wire_id, name, text, self.status is not CallStatus.OK, ended.images)
+        """The sentence that was last put to someone, or after an edit, a sentence about the new arguments."""
+        wait = self.wait
+        if isinstance(wait, ApprovalWait) and (approval := wait.approval) and approval.edit is not None:
+            still_true = approval.summary and approval.arguments == self.arguments
+            return approval.summary if still_true else plain_summary(self.tool, self.arguments)
+        return wait.summary if wait else ""
 
     def view(self, caller: Caller) -> Call:
-        """The call as users see it."""
-        ended, asked = self.ended, self.asked
-        waiting = asked if self.status is CallStatus.PENDING else None
-        judged = next((event for event in (ended, waiting, self.started, asked) if event and event.rule), None)
+        """Return the call as users see it."""
+        ended, wait, open_wait, request = self.ended, self.wait, self.open_wait, self.approval_request
+        latest_request = request if request is wait else None
+        open_request = request if request is open_wait else None
+        judged = next(
+            (each for each in (ended, open_request, self.started, latest_request) if each and each.rule), None
+        )
         rejection = self.decided if self.decided and self.decided.decision is Decision.REJECTED else None
         verdict = self.approval or rejection
         refused_for = ended.repeats if ended else None
-        held_for = self.request.repeats or next(iter(self.request.earlier), None) if self.request else None
-        repeated = self.request and held_for and held_for in (self.request.repeats, self.request.succeeded)
+        held_for = request.repeats or next(iter(request.earlier), None) if request else None
+        repeated = request and held_for and held_for in (request.repeats, request.succeeded)
         return Call(
             id=self.id,
             run_id=run_id_of(self.id),
@@ -266,10 +298,10 @@ class CallState:
             rule=judged.rule if judged else "",
             policy=judged.policy if judged else "",
             waits_for=self.waits_for,
-            reason=asked.reason if asked else "",
-            schema=waiting.schema if waiting else None,
-            grants=asked.grants if asked else (),
-            expires_at=moment(waiting.expires) if waiting and waiting.expires else None,
+            reason=latest_request.reason if latest_request else "",
+            schema=open_wait.schema if open_wait else None,
+            grants=wait.grants if wait else (),
+            expires_at=moment(open_wait.expires) if open_wait and open_wait.expires else None,
             decided_by=verdict.by if verdict else None,
             settled_by=self.decided.by if self.decided and self.decided is not verdict else None,
             latency_ms=ended.latency_ms if ended else None,

@@ -23,6 +23,7 @@ from sayso.core.events import (
 )
 from sayso.core.json import Json, JsonObject
 from sayso.core.messages import Message, Reply, UserMessage
+from sayso.core.rendering import as_tool_call, as_tool_message
 from sayso.core.results import Run
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import Usage, moment, now
@@ -156,9 +157,9 @@ class RunState:
         """The run as a model is told it. The messages of a settled turn are made once, to be encoded once."""
         if self.reply is None or self._turn_is_told:
             return self._messages
-        asked = tuple(call.as_tool_call() for call in self.latest_calls)
+        asked = tuple(as_tool_call(call) for call in self.latest_calls)
         told: list[Message] = [Reply(self.reply.text, asked, self.reply.usage, opaque=self.reply.opaque)]
-        told += [call.as_message(request.name) for call, request in zip(self.latest_calls, asked, strict=True)]
+        told += [as_tool_message(call, request.name) for call, request in zip(self.latest_calls, asked, strict=True)]
         if self.open_calls:
             return self._messages + told
         self._messages += told
@@ -196,7 +197,8 @@ class RunState:
 
     def needs_someone_else(self, call: CallState, person: str) -> bool:
         """Whether the call was put to a separate approver, which this person cannot be."""
-        return call.request is not None and call.request.separate_approver and self.has_asked_for(call, person)
+        request = call.approval_request
+        return request is not None and request.separate_approver and self.has_asked_for(call, person)
 
     @property
     def requester(self) -> str | None:

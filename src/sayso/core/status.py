@@ -1,13 +1,13 @@
-"""The statuses of calls and runs, and every change that a call's may make."""
+"""The statuses of calls and runs, and which status of a call may follow which."""
 
 from sayso.core.values import LenientEnum
 
 
 class CallStatus(LenientEnum):
-    """Where a call stands."""
+    """The status of a call."""
 
     QUEUED = "queued"
-    """Asked for, or decided, and waiting for its turn."""
+    """Requested or approved, and not started yet."""
     RUNNING = "running"
     PENDING = "pending"
     """Waiting for an approval, an answer or an external result."""
@@ -24,12 +24,12 @@ class CallStatus(LenientEnum):
 
     @property
     def settled(self) -> bool:
-        """Whether nothing more can happen to the call."""
-        return self not in CHANGES
+        """True if the call has its result, and its run no longer waits for it."""
+        return self not in NEXT_STATUSES
 
 
 class RunStatus(LenientEnum):
-    """Where a run stands."""
+    """The status of a run."""
 
     RUNNING = "running"
     PAUSED = "paused"
@@ -43,7 +43,7 @@ class RunStatus(LenientEnum):
 
 
 class Wait(LenientEnum):
-    """What a pending call waits for."""
+    """The kind of thing that a pending call waits for. `sayso.core.waits` has a class for each."""
 
     APPROVAL = "approval"
     EXTERNAL = "external"
@@ -53,7 +53,7 @@ class Wait(LenientEnum):
 
 
 class Decision(LenientEnum):
-    """What ends a call's wait."""
+    """How a call's wait ended, or how its unknown outcome was resolved."""
 
     APPROVED = "approved"
     REJECTED = "rejected"
@@ -69,12 +69,13 @@ def _statuses(words: str) -> frozenset[CallStatus]:
     return frozenset(map(CallStatus, words.split()))
 
 
-CHANGES = {
+NEXT_STATUSES = {
     CallStatus.QUEUED: _statuses("running pending unknown ok failed invalid denied blocked limited rejected cancelled"),
     CallStatus.RUNNING: _statuses("ok failed blocked unknown pending"),
     CallStatus.PENDING: _statuses("queued rejected cancelled unknown"),
     CallStatus.UNKNOWN: _statuses("queued ok failed"),
 }
+"""What may follow each open status in a worklog. `sayso.core.transitions` chooses among these."""
 
-SETTLED_AS = _statuses("ok failed")
+RESOLVED_STATUSES = _statuses("ok failed")
 """What a failed call can still become, once someone has found out whether it took effect."""

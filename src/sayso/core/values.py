@@ -212,6 +212,10 @@ def require_text(what: str, value: object, *, optional: bool = False, longest: i
         raise ConfigError(f"{what} must be 1 to {longest} characters of ordinary text.")
 
 
+_CALL_NUMBER_STARTS = len("call_") + 13 + 10
+"""In a call's id, the number follows the time and the random part of `new_id`."""
+
+
 def new_id(kind: str) -> str:
     """A unique id that starts with the time, so that indexes grow at their end."""
     return f"{kind}_{time.time_ns() // 1000:013x}{os.urandom(5).hex()}"
@@ -228,13 +232,23 @@ def time_of(run_id: str) -> int:
 
 
 def call_id(run_id: str, number: int) -> str:
-    """A call's id holds its run's, so that calls sort by run and need no index to find it."""
-    return f"call_{run_id[4:]}{number:04x}"
+    """Return the id of a run's call. It starts like the run's id, so calls sort by run and need no index to find it."""
+    return f"{call_id_prefix(run_id)}{number:04x}"
+
+
+def call_id_prefix(run_id: str) -> str:
+    """Return what the ids of a run's calls start with. `run_id` may also be only the start of an id."""
+    return f"call_{run_id[4:]}"
 
 
 def run_id_of(call_id: str) -> str:
-    """The run that a call belongs to."""
-    return f"run_{call_id[5:28]}"
+    """Return the id of the run that a call belongs to."""
+    return f"run_{call_id[5:_CALL_NUMBER_STARTS]}"
+
+
+def call_number(call_id: str) -> int:
+    """Return a call's position in its run, from 1."""
+    return int(call_id[_CALL_NUMBER_STARTS:], 16)
 
 
 def now() -> int:

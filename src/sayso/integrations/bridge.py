@@ -9,6 +9,7 @@ from sayso.agent import Agent
 from sayso.core.conversation import Conversation, ModelTurn
 from sayso.core.json import Json, JsonObject, fingerprint, plain
 from sayso.core.messages import ToolMessage
+from sayso.core.rendering import as_tool_message
 from sayso.core.results import Call
 from sayso.core.state import RunState
 from sayso.runtime.direct import run_key
@@ -50,7 +51,7 @@ class BridgeResult:
     @classmethod
     def of(cls, state: RunState) -> "BridgeResult":
         call = next(iter(state.calls.values()))
-        return cls(call.view(state.start.caller), call.as_message(call.requested.name))
+        return cls(call.view(state.start.caller), as_tool_message(call, call.requested.name))
 
     @property
     def waits(self) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import partial
 
-from sayso.core.calls import CallState
+from sayso.core.calls import parse_arguments
 from sayso.core.conversation import Conversation
 from sayso.core.errors import Conflict
-from sayso.core.events import Requested, RunStarted
+from sayso.core.events import RunStarted
 from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
@@ -92,6 +92,5 @@ async def call_once(
 
 def _require_same(state: RunState, name: str, raw: str) -> None:
     for call in () if state.erased else state.calls.values():
-        first, again = (CallState.of(Requested(raw=text)).sent for text in (call.requested.raw, raw))
-        if name not in (call.tool, call.requested.name) or first != again:
+        if name not in (call.tool, call.requested.name) or call.first_sent != parse_arguments(raw):
             raise Conflict(f"This key was used for another call, {call.id}. Give each call a key of its own.")

@@ -4,15 +4,16 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-from sayso.core.calls import CallState
+from sayso.core.commands import Cancel, Interrupt
 from sayso.core.errors import Conflict, DamagedRun, NotFound, StoreError
-from sayso.core.events import CancelRequested, Ended, Event, RunStatusChanged, Tainted
-from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.events import CancelRequested, RunStatusChanged, Tainted
+from sayso.core.status import CallStatus, RunStatus
 from sayso.core.threads import wait_despite_cancellation
 from sayso.core.values import require_text
 from sayso.runtime.pipeline.gates import approval_has_expired
+from sayso.runtime.pipeline.recording import propose, record
 from sayso.runtime.pipeline.run_context import Drained, RunContext
-from sayso.runtime.recovery import decided, lost, recover, require_tools
+from sayso.runtime.recovery import recover, require_tools
 from sayso.store import Journal, Store
 
 RETRY_MS = 30_000
@@ -109,27 +110,10 @@ async def _wind_up(journal: Journal) -> None:
                 journal.add(Tainted(untrusted=inner.untrusted))
     for call in state.open_calls:
         while call.status is CallStatus.PENDING:
-            await journal.propose(_cut_short(call))
+            await propose(journal, call, Cancel())
         if call.status in (CallStatus.QUEUED, CallStatus.RUNNING):
-            journal.add(_cut_short(call))
+            record(journal, call, Cancel())
     journal.add(RunStatusChanged(status=RunStatus.CANCELLED))
-
-
-def _cut_short(call: CallState) -> Event:
-    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.CANCELLED)
-    if call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:  # no shield has seen that result
-        status = CallStatus.FAILED if call.answered.value["failed"] else CallStatus.OK
-        return ended.replace(status=status, content="The run was cancelled before this call's result was passed on.")
-    if call.may_have_acted:
-        return lost(call, "The run was cancelled after this call had begun")
-    if call.status is CallStatus.PENDING:
-        return decided(call, Decision.CANCELLED, CallStatus.CANCELLED)
-    if call.status is CallStatus.RUNNING:
-        acted = " What the agent had done by then stands." * bool(call.child)
-        return ended.replace(
-            status=CallStatus.FAILED, content=f"The run was cancelled before this call finished.{acted}"
-        )
-    return ended.replace(content="The run was cancelled before this call's turn, and it was not carried out.")
 
 
 async def mark_if_orphaned(store: Store, run_id: str) -> bool:
@@ -142,7 +126,7 @@ async def mark_if_orphaned(store: Store, run_id: str) -> bool:
 
     async def mark() -> None:
         for call in cut:
-            journal.add(lost(call, "The call was interrupted"))
+            record(journal, call, Interrupt())
         if cut and not journal.state.start.background:
             journal.add(RunStatusChanged(status=RunStatus.PAUSED))
 

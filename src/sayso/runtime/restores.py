@@ -4,18 +4,16 @@ import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
 
-from sayso.core.calls import CallState
+from sayso.core.commands import LoseInRestore
 from sayso.core.errors import Conflict, DamagedRun
 from sayso.core.events import Changed, RunStatusChanged
-from sayso.core.status import CallStatus, Decision, RunStatus, Wait
+from sayso.core.status import RunStatus
 from sayso.core.values import require_text
 from sayso.runtime import lifecycle
-from sayso.runtime.recovery import lost
+from sayso.runtime.pipeline.recording import record
 from sayso.store import Store, Transaction
 from sayso.store.audit.witness import RESTORE
 from sayso.store.repositories import worklog, writes
-
-_LETS_IT_RUN = (Decision.APPROVED, Decision.NOT_HAPPENED)
 
 
 @dataclass(frozen=True)
@@ -42,29 +40,21 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
         await lifecycle.cancel(store, run_id, by)
     done = Acknowledgement(loss, [] if keep_open_runs else runs, runs if keep_open_runs else [], unknown)
 
-    def record(tx: Transaction) -> None:
+    def log_it(tx: Transaction) -> None:
         store.witness.acknowledge(tx)
         store.log(tx, [Changed(what=RESTORE, name="acknowledged", by=by, value=vars(done))])
 
-    await store.awrite(record)
+    await store.awrite(log_it)
     await asyncio.to_thread(store.seal)
     store.witness.forget_predecessors()
     return done
-
-
-def _was_cleared(call: CallState) -> bool:
-    if call.status is not CallStatus.QUEUED or not call.decided:
-        return False
-    if call.answered and call.asked and call.asked.waits_for is Wait.QUESTION:
-        return call.may_have_acted
-    return call.decided.decision in _LETS_IT_RUN
 
 
 async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
     """Returns the ids of the run's calls that were cleared to run, and so may have."""
     journal = await lifecycle.claim_when_free(store, run_id)
     state = journal.state
-    authorized = [call for call in state.open_calls if _was_cleared(call)]
+    authorized = [call for call in state.open_calls if call.cleared_to_run]
 
     def add_writes(tx: Transaction) -> None:
         for call in authorized:
@@ -74,7 +64,7 @@ async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
         if authorized:
             await store.awrite(add_writes)  # first, as the events below update these rows
         for call in authorized:
-            journal.add(lost(call, "The store was restored to a time when this call was about to run"))
+            record(journal, call, LoseInRestore())
         if authorized and state.status is RunStatus.RUNNING:
             journal.add(RunStatusChanged(status=RunStatus.PAUSED))
     finally:

@@ -10,11 +10,11 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sayso.core.errors import ConfigError, nearest
-from sayso.core.events import WaitStarted
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
 from sayso.core.operation import Operation
 from sayso.core.secrets import require_unmasked
 from sayso.core.settings import Settings
+from sayso.core.waits import ApprovalWait
 from sayso.runtime.config import Config
 from sayso.runtime.credentials import is_reference
 from sayso.store import Change, Store
@@ -97,7 +97,7 @@ def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], S
     return hmac.digest(config.key.secret, f"sayso settings {call_id} {values}".encode(), "sha256")[:16].hex()
 
 
-def are_as_approved(store: Store, request: WaitStarted, present_hash: str) -> bool:
+def are_as_approved(store: Store, request: ApprovalWait, present_hash: str) -> bool:
     """Whether a call's settings are still those under which its approval was requested."""
     if request.settings or not present_hash:
         return request.settings == present_hash

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from sayso.core.calls import PAGING_TOOL, CallState
+from sayso.core.calls import PAGING_TOOL, parse_arguments
 from sayso.core.errors import DamagedRun
 from sayso.core.events import Requested, Started
 from sayso.core.json import Json, leaves
@@ -89,7 +89,7 @@ def _first_said_and_damaged(tx: Transaction, earlier: tuple[str, int, int], bare
         except DamagedRun:
             damaged = min(damaged, turn)
             continue
-        sent = CallState.of(event).sent if isinstance(event, Requested) else None
+        sent = parse_arguments(event.raw) if isinstance(event, Requested) else None
         if any(bare in text for text in leaves([sent, event.given if isinstance(event, Started) else None])):
             return turn, damaged
     return earlier[2], damaged

@@ -72,7 +72,8 @@ def _without_generated_defaults(operation: Operation, call: CallState, values: J
 
 def retried_by(call: CallState, earlier: EarlierWrites | None = None) -> tuple[str, ...]:
     """Returns the ids of the equal calls that this call retries. They stay listed after they are settled."""
-    return tuple(sorted({*(call.request.retries if call.request else ()), *(earlier.equal if earlier else ())}))
+    request = call.approval_request
+    return tuple(sorted({*(request.retries if request else ()), *(earlier.equal if earlier else ())}))
 
 
 def _blank_differences(values: Json, one: Json, other: Json) -> Json:

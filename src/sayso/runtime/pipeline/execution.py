@@ -3,17 +3,19 @@
 import asyncio
 from dataclasses import dataclass
 
+from sayso.core.commands import AbortStart, BeginWait, Start
 from sayso.core.errors import ConfigError
-from sayso.core.events import Ended, Started
-from sayso.core.status import CallStatus, Wait
+from sayso.core.status import CallStatus
 from sayso.core.values import Severity
+from sayso.core.waits import ExternalWait
 from sayso.runtime import settings
 from sayso.runtime.config import Config
 from sayso.runtime.pipeline import deduplication
 from sayso.runtime.pipeline.gates import AuthorizedCall, summarize
 from sayso.runtime.pipeline.precheck import over_limit
+from sayso.runtime.pipeline.recording import event_for, record
 from sayso.runtime.pipeline.run_context import RunContext
-from sayso.runtime.pipeline.running import run_and_record, waiting
+from sayso.runtime.pipeline.running import run_and_record
 from sayso.store import Transaction
 from sayso.store.journal import Proposal
 from sayso.store.leases import this_process
@@ -32,19 +34,16 @@ async def execute(context: RunContext, authorized: AuthorizedCall) -> bool:
         proposal = await _start(context, authorized)
     except asyncio.CancelledError:
         if call.status is CallStatus.RUNNING and not call.was_lost:  # its start was committed meanwhile
-            text = "The run was cancelled just before this call, which was not carried out."
-            context.journal.add(
-                Ended(call=call.id, tool=call.tool, status=CallStatus.FAILED, content=text, unchanged=True)
-            )
+            record(context.journal, call, AbortStart())
         raise
     if proposal.exceeded:
-        context.stop(call, over_limit(proposal.exceeded), authorized.toolbox.config.policy.version)
+        context.refuse(call, over_limit(proposal.exceeded), authorized.toolbox.config.policy.version)
     elif not proposal.taken:
         if context.state.cancelling:
             await asyncio.Future()  # the run's cancellation ends this wait
         return False
     elif handover:
-        context.journal.add(waiting(authorized, Wait.EXTERNAL, handover))
+        record(context.journal, call, BeginWait(ExternalWait(summary=handover, grants=authorized.grants)))
     else:
         await run_and_record(context, authorized)
     return True
@@ -52,24 +51,25 @@ async def execute(context: RunContext, authorized: AuthorizedCall) -> bool:
 
 async def _start(context: RunContext, authorized: AuthorizedCall) -> Proposal:
     """Proposes the call's start. While an equal write is running, it waits for that one's outcome."""
-    premises, write = _Premises(context, authorized), authorized.write
-    proposal = await context.journal.propose(_started(authorized), authorized.reservations, premises.hold, write)
+    journal, premises, write = context.journal, _Premises(context, authorized), authorized.write
+
+    async def propose_start() -> Proposal:
+        started = event_for(journal, authorized.call.id, _start_command(authorized))
+        return await journal.propose(started, authorized.reservations, premises.hold, write)
+
+    proposal = await propose_start()
     if write and premises.running:
         async with deduplication.queue_of(write):
             while running := premises.running:
-                await deduplication.wait_for_outcome(context.journal.store, write, running)
+                await deduplication.wait_for_outcome(journal.store, write, running)
                 premises.running = None
-                proposal = await context.journal.propose(
-                    _started(authorized), authorized.reservations, premises.hold, write
-                )
+                proposal = await propose_start()
     return proposal
 
 
-def _started(authorized: AuthorizedCall) -> Started:
+def _start_command(authorized: AuthorizedCall) -> Start:
     call, ruling, key = authorized.call, authorized.tool.ruling, authorized.invocation.ctx.idempotency_key
-    return Started(
-        call=call.id,
-        tool=call.tool,
+    return Start(
         arguments=authorized.arguments.json,
         given=authorized.given,
         repaired=authorized.arguments.repaired,

@@ -8,13 +8,13 @@ from typing import NamedTuple, NoReturn
 from sayso.core.calls import CallState, plain_summary
 from sayso.core.delivery import Delivery
 from sayso.core.errors import ConfigError, Conflict, InvalidArguments, nearest
-from sayso.core.events import WaitStarted
 from sayso.core.json import Json, JsonObject
 from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.shield import Stage
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
-from sayso.core.values import Reservation, Severity, now, seconds
+from sayso.core.values import Reservation, Severity, Tier, now, seconds
+from sayso.core.waits import ApprovalWait
 from sayso.policy import EarlierCall, Facts, Verdict
 from sayso.runtime import settings
 from sayso.runtime.pipeline import deduplication, precheck, summaries
@@ -52,13 +52,18 @@ class AuthorizedCall(NamedTuple):
         return given if given != self.call.sent and self.toolbox.config.scrubbed.scrub(given) == given else None
 
     @property
+    def grants(self) -> tuple[Tier, ...]:
+        """The tiers that may decide on the call, lowest first."""
+        return tuple(sorted(self.tool.ruling.grants, key=lambda tier: tier.rank))
+
+    @property
     def settings_hash(self) -> str:
         return settings.keyed_hash(self.toolbox.config, self.call.id, self.invocation.settings)
 
 
 async def clear(
     context: RunContext, toolbox: Toolbox, call: CallState, *, held_up: bool, look_back: bool
-) -> AuthorizedCall | WaitStarted:
+) -> AuthorizedCall | ApprovalWait:
     """Takes a call through the stages. Raises Stop at the first that refuses it.
 
     Most writes have no earlier one that bears on them, and their start checks that anyway. So the earlier writes are
@@ -181,7 +186,7 @@ def invoke(
     read = context.journal.store.aread
     waiting = partial(read, partial(has_waiting_call, caller=caller, source=tool.operation.source))
     gone = partial(read, partial(caller_is_gone, run=context.state.id))
-    delivery = None if call.answers else Delivery()  # the part before a question has been sent
+    delivery = None if call.answered_questions else Delivery()  # the part before a question has been sent
     return Invocation(
         arguments.values,
         ctx,
@@ -226,43 +231,37 @@ async def _is_approved(context: RunContext, authorized: AuthorizedCall) -> bool:
     It must come from someone whom policy still lets give it.
     """
     call, ruling = authorized.call, authorized.tool.ruling
-    if not call.approval or not call.request:
+    if not (request := call.approval_request) or not (approval := request.approval):
         return False
     if await approval_has_expired(context, call):
-        raise CallRefused(
-            CallStatus.REJECTED, "The approval expired before the call was carried out.", call.request.rule
-        )
+        raise CallRefused(CallStatus.REJECTED, "The approval expired before the call was carried out.", request.rule)
+    state = context.state
     return (
-        call.request.definition == authorized.tool.operation.version
-        and settings.are_as_approved(context.journal.store, call.request, authorized.settings_hash)
+        request.definition == authorized.tool.operation.version
+        and settings.are_as_approved(context.journal.store, request, authorized.settings_hash)
         and context.journal.store.secrets.scrub(authorized.arguments.json) == call.arguments
-        and set(authorized.earlier.ids) <= set(call.request.earlier)
-        and authorized.earlier.succeeded in (None, call.request.succeeded)
-        and call.approval.tier in ruling.grants
-        and not (
-            ruling.separate_approver
-            and (not context.state.requester or context.state.has_asked_for(call, call.approval.by))
-        )
+        and set(authorized.earlier.ids) <= set(request.earlier)
+        and authorized.earlier.succeeded in (None, request.succeeded)
+        and approval.tier in ruling.grants
+        and not (ruling.separate_approver and (not state.requester or state.has_asked_for(call, approval.by)))
     )
 
 
-async def _ask(context: RunContext, authorized: AuthorizedCall, needs: list[Verdict]) -> WaitStarted:
+async def _ask(context: RunContext, authorized: AuthorizedCall, needs: list[Verdict]) -> ApprovalWait:
     operation, ruling = authorized.tool.operation, authorized.tool.ruling
     if ruling.separate_approver and not context.state.requester:
         text = f"{authorized.call.tool} needs an approver other than whoever asks, and nobody is named as asking."
         raise CallRefused(CallStatus.DENIED, f"{text} Pass `user` or `by`.", needs[0].rule)
-    if (shown := authorized.call.request) and shown.settings not in ("", authorized.settings_hash):
+    if (shown := authorized.call.approval_request) and shown.settings not in ("", authorized.settings_hash):
         needs = [*needs, Verdict("ask", "settings", "A setting of the tool has changed since the last request.")]
-    return WaitStarted(
-        call=authorized.call.id,
-        tool=authorized.call.tool,
+    return ApprovalWait(
         summary=await summarize(context, authorized),
         reason=" ".join(need.reason for need in needs),
         arguments=authorized.arguments.json,
         given=authorized.given,
         schema=operation.schema,
         expires=now() + round(seconds(context.limits.approval_wait) * 1000),
-        grants=tuple(sorted(ruling.grants, key=lambda tier: tier.rank)),
+        grants=authorized.grants,
         separate_approver=ruling.separate_approver,
         earlier=authorized.earlier.ids,
         repeats=authorized.earlier.repeats,

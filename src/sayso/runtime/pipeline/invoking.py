@@ -50,7 +50,7 @@ async def _converse(context: RunContext, authorized: AuthorizedCall) -> object:
         value = await tool.operation.run(invocation)
         return await read_generators(value, context.limits.result_bytes, is_write=not tool.reads)
 
-    if not call.answers:
+    if not (answered := call.answered_questions):
         return await run(invocation)
     if invocation.ctx.answer:
         try:
@@ -58,11 +58,11 @@ async def _converse(context: RunContext, authorized: AuthorizedCall) -> object:
         except OutcomeUnknown:  # as when the connection on which a server asked has closed
             if not call.repeatable:
                 raise
-    answer, earlier = None, list(call.answers)
+    answer = None
     while True:
         try:
             return await run(replace(invocation, ctx=replace(invocation.ctx, answer=answer)))
         except Question as question:
-            if not earlier or (earlier[0][0].summary, earlier[0][0].schema) != (str(question), question.schema):
+            if not answered or (answered[0].summary, answered[0].schema) != (str(question), question.schema):
                 raise
-            answer = Answer(earlier.pop(0)[1], question.state)
+            answer = Answer(answered.pop(0).answer, question.state)

@@ -7,11 +7,10 @@ from pydantic import TypeAdapter
 
 from sayso.core.bounds import TooLarge, drained
 from sayso.core.calls import CallState
-from sayso.core.events import Ended
+from sayso.core.commands import Ending, Finish
 from sayso.core.json import Json, as_text, dumps, plain
 from sayso.core.limits import Limits
 from sayso.core.shield import Stage
-from sayso.core.status import CallStatus
 from sayso.core.values import Result
 from sayso.runtime.pipeline.run_context import RunContext
 from sayso.runtime.toolbox import OWN, ResolvedTool
@@ -62,45 +61,35 @@ def stored_result(values: Json) -> Result:
     return _results().validate_python(values)
 
 
-def bare_outcome(call: CallState, *, failed: bool) -> Ended:
-    """The outcome of a call that returned, without its result. A failure says nothing of an attempt that was lost."""
-    ended = Ended(call=call.id, tool=call.tool, status=CallStatus.OK)
-    if not failed:
-        return ended
-    doubt = call.was_lost and call.may_have_acted
-    return ended.replace(status=CallStatus.FAILED, unchanged=not doubt, doubt=doubt)
-
-
 async def conclude(
     context: RunContext, call: CallState, tool: ResolvedTool, value: object, *, is_read: bool = False
-) -> Ended:
-    """The outcome of a call that returned. A write whose result cannot be passed on is still reported as done."""
+) -> Finish:
+    """Return the outcome of a call that returned a value. A write whose result is withheld still counts as done."""
     failed = isinstance(value, Result) and value.failed
-    ended = bare_outcome(call, failed=failed)
 
-    def withheld(why: str, status: CallStatus) -> Ended:
-        if tool.reads or failed:
-            return ended.replace(
-                status=CallStatus.FAILED if failed else status, content=f"The result is withheld: {why}"
-            )
-        return ended.replace(content=f"The call was carried out, but its result is withheld: {why} Do not repeat it.")
+    def withheld(why: str, ending_of_read: Ending) -> Finish:
+        if failed or tool.reads:
+            return Finish(ending=Ending.FAILED if failed else ending_of_read, content=f"The result is withheld: {why}")
+        text = f"The call was carried out, but its result is withheld: {why} Do not repeat it."
+        return Finish(ending=Ending.SUCCEEDED, content=text)
 
     try:
         result = as_result(value, context.limits, is_read=is_read)
     except ValueError as error:
-        return withheld(f"{error}.", CallStatus.FAILED)
+        return withheld(f"{error}.", Ending.RESULT_UNUSABLE)
     scrub = context.journal.store.secrets.scrub
     content = sources = await context.screen(Stage.RESULT, scrub(result.content), call)
     if result.sources and not content.blocked:
         sources = await context.screen(Stage.RESULT, scrub(list(result.sources)), call)
     if blocked := content.blocked or sources.blocked:
-        return withheld(blocked, CallStatus.BLOCKED).replace(rule="shield", audit=result.audit)
+        return replace(withheld(blocked, Ending.RESULT_BLOCKED), rule="shield", audit=result.audit)
     untrusted = f"the result of {call.tool}" if tool.ruling.untrusted or result.untrusted else None
     untrusted = f"a shield flagged the result of {call.tool}" if content.flagged or sources.flagged else untrusted
     context.mark(untrusted)
     most = context.limits.result_characters
     too_long = context.state.start.model and tool.operation.source != OWN and len(as_text(content.value)) > most
-    return ended.replace(
+    return Finish(
+        ending=Ending.FAILED if failed else Ending.SUCCEEDED,
         content=content.value,
         sources=tuple(sources.value) if result.sources else (),
         images=tuple(result.images),

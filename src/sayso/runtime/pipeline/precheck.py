@@ -51,7 +51,8 @@ def is_switched_off(config: Config, state: RunState, call: CallState, agent: Pro
     """A tool that an agent had only by a switch is also off once that switch is gone."""
     if (switch := switch_of(config, state, call)) is not None:
         return not switch
-    return bool(call.request and call.request.switched_on) and not (agent and agent.declares(call.tool))
+    request = call.approval_request
+    return bool(request and request.switched_on) and not (agent and agent.declares(call.tool))
 
 
 def switch_of(config: Config, state: RunState, call: CallState) -> bool | None:
@@ -82,9 +83,10 @@ async def require_runnable(
     verdict = tool.authorize((*facts.caller.tiers, *(agent.tiers if agent else ())))
     if verdict.effect == "deny":
         raise CallRefused(CallStatus.DENIED, verdict.reason)
-    if call.request and call.request.definition != tool.operation.version and facts.args == call.arguments:
+    request = call.approval_request
+    if request and request.definition != tool.operation.version and facts.args == call.arguments:
         return  # the arguments may not fit the new definition, for which approval is asked again
     if (verdict := tool.ruling.judge(facts)).effect == "deny":
         raise CallRefused(CallStatus.DENIED, f"Policy denies it. {verdict.reason}")
-    key = call.request.idempotency_key if call.request and facts.args == call.arguments else None
+    key = request.idempotency_key if request and facts.args == call.arguments else None
     await require_room(catalog.store, call.id, tool.ruling.reservations(facts), key)

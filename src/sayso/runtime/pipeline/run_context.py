@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from sayso.core.bounds import shortened
 from sayso.core.calls import CallState
+from sayso.core.commands import Refuse
 from sayso.core.errors import SaysoError
-from sayso.core.events import Ended, Flagged, RunStatusChanged, Tainted
+from sayso.core.events import Flagged, RunStatusChanged, Tainted
 from sayso.core.json import Json, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
@@ -19,6 +20,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Answer, Caller, Context, Tier, seconds
 from sayso.runtime.catalog import Catalog
+from sayso.runtime.pipeline.recording import record
 from sayso.runtime.profile import HasProfile, Profile
 from sayso.runtime.toolbox import Toolbox, VisibleTools
 from sayso.store import Journal
@@ -149,25 +151,22 @@ class RunContext:
         if self.outer:
             yield from self.outer.and_callers()
 
-    def stop(self, call: CallState, stop: CallRefused, policy: str = "") -> None:
-        """Ends a call that is not going to run. If an earlier attempt at it was lost, it is uncertain."""
-        warning = " An earlier attempt may have taken effect." if call.may_have_acted else ""
-        ended = Ended(
-            call=call.id,
-            tool=call.tool,
-            status=stop.status,
-            content=stop.text + warning,
-            rule=stop.rule,
+    def refuse(self, call: CallState, refusal: CallRefused, policy: str = "") -> None:
+        """End a call that a gate refused under this policy version."""
+        command = Refuse(
+            kind=refusal.status,
+            text=refusal.text,
+            rule=refusal.rule,
             policy=policy,
-            error=stop.error,
-            repeats=stop.repeats,
+            error=refusal.error,
+            repeats=refusal.repeats,
         )
-        self.journal.add(ended.replace(status=CallStatus.FAILED, doubt=True) if warning and call.was_lost else ended)
+        record(self.journal, call, command)
 
 
 def tool_context_of(state: RunState, call: CallState | None, idempotency_key: str | None) -> Context:
     """The context that a tool's code gets for a call of this run."""
-    start, answered = state.start, call and call.answered
+    start, question = state.start, call.just_answered if call else None
     return Context(
         owner=start.caller.owner,
         user=start.caller.user,
@@ -177,7 +176,7 @@ def tool_context_of(state: RunState, call: CallState | None, idempotency_key: st
         idempotency_key=idempotency_key or (call.idempotency_key if call else ""),
         subject=plain(start.subject),
         state=plain(state.tool_state) if state.tool_state else {},
-        answer=Answer(answered.value, call.asked.state) if call and call.asked and answered else None,
+        answer=Answer(question.answer, question.state) if question else None,
     )
 
 

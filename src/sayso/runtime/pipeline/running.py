@@ -8,21 +8,22 @@ import traceback
 from dataclasses import dataclass, replace
 
 from sayso.core.bounds import limited_json, merged_state
-from sayso.core.calls import MAY_HAVE_ACTED_ADVICE
+from sayso.core.commands import BeginWait, Ending, Finish
 from sayso.core.errors import OutcomeUnknown, Question, RemoteError, StoreError, ToolError
-from sayso.core.events import Ended, WaitStarted
 from sayso.core.json import as_text, plain
 from sayso.core.operation import Invocation
-from sayso.core.status import CallStatus, Wait
+from sayso.core.rendering import MAY_HAVE_ACTED_ADVICE
+from sayso.core.transitions import CANCELLED_BEFORE_RESULT, UNKNOWN_OUTCOME_ADVICE
 from sayso.core.values import Result, now, seconds
+from sayso.core.waits import AgentWait, QuestionWait
 from sayso.runtime.pipeline.attempts import Attempt
 from sayso.runtime.pipeline.gates import AuthorizedCall
 from sayso.runtime.pipeline.invoking import run_tool
-from sayso.runtime.pipeline.outcomes import bare_outcome, conclude
+from sayso.runtime.pipeline.outcomes import conclude
+from sayso.runtime.pipeline.recording import record
 from sayso.runtime.pipeline.run_context import RunContext, current_context
 from sayso.runtime.toolbox import ResolvedTool
 
-UNKNOWN = "It may or may not have taken effect. Do not repeat it: a person has to find out."
 CUT_OFF = "It was cut off."
 
 _log = logging.getLogger("sayso")
@@ -45,13 +46,6 @@ class _Execution:
     cancellation: asyncio.CancelledError | None = None
 
 
-def waiting(authorized: AuthorizedCall, waits_for: Wait, summary: str) -> WaitStarted:
-    grants = tuple(sorted(authorized.tool.ruling.grants, key=lambda tier: tier.rank))
-    return WaitStarted(
-        call=authorized.call.id, tool=authorized.call.tool, waits_for=waits_for, summary=summary, grants=grants
-    )
-
-
 def timeout_of(context: RunContext, tool: ResolvedTool) -> float:
     return tool.ruling.timeout or seconds(context.limits.tool_timeout)
 
@@ -70,14 +64,15 @@ async def run_and_record(context: RunContext, authorized: AuthorizedCall) -> Non
     if isinstance(ran.error, StoreError):  # as in a called agent's run: the call stays open, for the next to take up
         raise ran.error
     try:
-        event = await _outcome(context, authorized, ran)
+        command = await _outcome(context, authorized, ran)
     except asyncio.CancelledError as cancellation:  # in a shield or in `reconcile`
-        event, ran.cancellation = _unscreened(context, authorized, ran), cancellation
-    if isinstance(event, Ended):
-        event = event.replace(latency_ms=round(took * 1000, 3))
+        command, ran.cancellation = _unscreened(context, authorized, ran), cancellation
+    if isinstance(command, Finish):
+        late = None
         if took > timeout and not ran.lost:
-            event = event.replace(late=f"The tool took {took:.3g} seconds, which is past its timeout of {timeout:g}.")
-    context.journal.add(event)
+            late = f"The tool took {took:.3g} seconds, which is past its timeout of {timeout:g}."
+        command = replace(command, latency_ms=round(took * 1000, 3), late=late)
+    record(context.journal, authorized.call, command)
     if ran.cancellation:
         raise ran.cancellation
 
@@ -116,7 +111,7 @@ async def _run_in_own_task(context: RunContext, authorized: AuthorizedCall, time
     return ran
 
 
-async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Ended | WaitStarted:
+async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Finish | BeginWait:
     call, tool, error = authorized.call, authorized.tool, ran.error
     if ran.lost:
         return _lost(context, authorized, ran, ran.lost)
@@ -124,10 +119,10 @@ async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execut
         said = await conclude(context, call, tool, Result.fail(context.shorten(str(error)) or "No answer came."))
         return _lost(context, authorized, ran, as_text(said.content))
     if isinstance(error, Delegated):
-        return waiting(authorized, Wait.AGENT, str(error))
+        return BeginWait(AgentWait(summary=str(error), grants=authorized.grants))
     if isinstance(error, Question):
         try:
-            return _asking(context, authorized, error)
+            return BeginWait(_question_wait(context, authorized, error))
         except (ValueError, TypeError) as problem:
             error = problem
     if error is None:
@@ -137,68 +132,81 @@ async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execut
     return await _failed(context, authorized, error)
 
 
-async def _returned(context: RunContext, authorized: AuthorizedCall, value: object, *, cached: bool = False) -> Ended:
-    ended = await conclude(context, authorized.call, authorized.tool, value, is_read=True)
+async def _returned(context: RunContext, authorized: AuthorizedCall, value: object, *, cached: bool = False) -> Finish:
+    """Return the outcome of a tool that returned a value, with its changes to the run's state."""
+    finish = await conclude(context, authorized.call, authorized.tool, value, is_read=True)
     state, left_out = merged_state(
         context.state.tool_state, authorized.state, authorized.invocation.ctx.state, context.limits
     )
-    return ended.replace(cached=cached, state=state, error=context.shorten(left_out) if left_out else None)
+    if not cached and state is None and not left_out:  # most calls
+        return finish
+    return replace(finish, cached=cached, state=state, error=context.shorten(left_out) if left_out else None)
 
 
-def _asking(context: RunContext, authorized: AuthorizedCall, question: Question) -> WaitStarted:
-    schema = None if question.schema is None else dict(plain(question.schema))
-    state = limited_json(question.state, context.limits.state_bytes)
-    expires = now() + round(seconds(context.limits.approval_wait) * 1000)
-    return waiting(authorized, Wait.QUESTION, str(question)).replace(schema=schema, state=state, expires=expires)
+def _question_wait(context: RunContext, authorized: AuthorizedCall, question: Question) -> QuestionWait:
+    """Raises ValueError or TypeError if the question's schema or state cannot be stored."""
+    return QuestionWait(
+        summary=str(question),
+        grants=authorized.grants,
+        schema=None if question.schema is None else dict(plain(question.schema)),
+        state=limited_json(question.state, context.limits.state_bytes),
+        expires=now() + round(seconds(context.limits.approval_wait) * 1000),
+    )
 
 
-def _failure(context: RunContext, authorized: AuthorizedCall, error: BaseException | None, content: str) -> Ended:
-    trace = error and context.shorten("".join(traceback.format_exception(error)))
-    return bare_outcome(authorized.call, failed=True).replace(content=content, error=trace)
+def _traceback_of(context: RunContext, error: BaseException | None) -> str | None:
+    return None if error is None else context.shorten("".join(traceback.format_exception(error)))
 
 
-def _lost(context: RunContext, authorized: AuthorizedCall, ran: _Execution, why: str) -> Ended:
+def _lost(context: RunContext, authorized: AuthorizedCall, ran: _Execution, why: str) -> Finish:
+    """Return the outcome of a call that got no answer. Only a write that may have been sent becomes unknown."""
+    trace = _traceback_of(context, ran.error)
     if authorized.tool.reads:
-        return _failure(context, authorized, ran.error, f"The call failed. {why}")
+        return Finish(ending=Ending.FAILED, content=f"The call failed. {why}", error=trace)
     if ran.lost and (delivery := authorized.invocation.delivery) and delivery.withdraw():
-        return _failure(context, authorized, ran.error, f"The call was not run, as its source was not ready. {why}")
-    ended = _failure(context, authorized, ran.error, f"The call's outcome is unknown. {why} {UNKNOWN}")
+        text = f"The call was not run, as its source was not ready. {why}"
+        return Finish(ending=Ending.FAILED, content=text, error=trace)
     # A request that was cut off may still be on its way, so `reconcile` must wait for this process to end.
     stopped = ran.attempt is None or (ran.attempt.stopped and ran.lost is not CUT_OFF)
-    return ended.replace(status=CallStatus.UNKNOWN, unchanged=False, doubt=False, stopped=stopped)
+    text = f"The call's outcome is unknown. {why} {UNKNOWN_OUTCOME_ADVICE}"
+    return Finish(ending=Ending.LOST, content=text, error=trace, stopped=stopped)
 
 
-async def _failed(context: RunContext, authorized: AuthorizedCall, error: BaseException) -> Ended:
-    """The outcome of a tool that raised, or whose remote source answered with an error."""
+async def _failed(context: RunContext, authorized: AuthorizedCall, error: BaseException) -> Finish:
+    """Return the outcome of a tool that raised, or whose remote source answered with an error."""
     call, tool, remote = authorized.call, authorized.tool, isinstance(error, RemoteError)
     reported = isinstance(error, RemoteError) and error.reported
     certain = tool.reads or (tool.ruling.has_certain_errors and (reported or not tool.operation.remote))
     answer = None if certain else await ask_reconcile(context, tool, authorized.invocation)
     if answer:
         result = "The call took effect, though it ended in an error. Do not repeat it." if answer is True else answer
-        ended = await conclude(context, call, tool, result)
-        return ended.replace(rule=ended.rule or "reconcile", error=_failure(context, authorized, error, "").error)
+        finish = await conclude(context, call, tool, result)
+        return replace(finish, rule=finish.rule or "reconcile", error=_traceback_of(context, error))
     if isinstance(error, RemoteError):
-        ended = await _returned(
-            context, authorized, replace(error.result or Result(context.shorten(str(error))), failed=True)
-        )
+        report = replace(error.result or Result(context.shorten(str(error))), failed=True)
+        finish = await _returned(context, authorized, report)
     else:
-        ended = _failure(context, authorized, error, "The tool failed with an internal error.")
-    if certain or answer is False:
-        return ended.replace(rule="reconcile") if answer is False else ended
-    content = ended.content if remote else f"{ended.content} {MAY_HAVE_ACTED_ADVICE}"
-    return ended.replace(content=content, unchanged=False, doubt=True, reported=reported)
+        text = "The tool failed with an internal error."
+        finish = Finish(ending=Ending.FAILED, content=text, error=_traceback_of(context, error))
+    if answer is False:
+        return replace(finish, rule="reconcile")
+    if certain:
+        return finish
+    content = finish.content if remote else f"{finish.content} {MAY_HAVE_ACTED_ADVICE}"
+    return replace(finish, ending=Ending.UNCERTAIN, content=content, reported=reported)
 
 
-def _unscreened(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Ended:
-    """The outcome without anything that the tool said, for a run that was cancelled before the shields had seen it."""
+def _unscreened(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Finish:
+    """Return the outcome without the tool's words, for a run that was cancelled before the shields had seen them."""
     if isinstance(ran.error, OutcomeUnknown):
         return _lost(context, authorized, ran, "No answer came.")
-    failed = ran.error is not None or (isinstance(ran.value, Result) and ran.value.failed)
-    ended = bare_outcome(authorized.call, failed=failed)
     if ran.error and not isinstance(ran.error, ToolError) and not authorized.tool.reads:
-        ended = ended.replace(unchanged=False, doubt=True)
-    return ended.replace(content="The run was cancelled before this call's result was passed on.")
+        ending = Ending.UNCERTAIN
+    elif ran.error is not None or (isinstance(ran.value, Result) and ran.value.failed):
+        ending = Ending.FAILED
+    else:
+        ending = Ending.SUCCEEDED
+    return Finish(ending=ending, content=CANCELLED_BEFORE_RESULT)
 
 
 async def ask_reconcile(context: RunContext, tool: ResolvedTool, invocation: Invocation) -> object:

@@ -5,14 +5,16 @@ from functools import partial
 from itertools import groupby
 
 from sayso.core.calls import CallState
-from sayso.core.events import Requested, WaitStarted
+from sayso.core.commands import BeginWait, RequestCall
 from sayso.core.json import Json, loads
-from sayso.core.status import CallStatus, Wait
+from sayso.core.status import CallStatus
 from sayso.core.values import call_id
+from sayso.core.waits import ApprovalWait
 from sayso.runtime import tracing
 from sayso.runtime.pipeline.execution import execute
 from sayso.runtime.pipeline.gates import AuthorizedCall, clear
 from sayso.runtime.pipeline.outcomes import conclude, stored_result
+from sayso.runtime.pipeline.recording import event_for, record
 from sayso.runtime.pipeline.run_context import CallRefused, RunContext
 from sayso.runtime.toolbox import Toolbox
 
@@ -42,7 +44,8 @@ def request(
     ):
         wire_id = own_id
     full_name = tool.operation.full_name if tool else name
-    context.journal.add(Requested(call=own_id, tool=full_name, name=name, wire_id=wire_id, raw=raw))
+    command = RequestCall(tool=full_name, name=name, wire_id=wire_id, raw=raw)
+    context.journal.add(event_for(context.journal, own_id, command))
     call = state.calls[own_id]
     if raw.count("[") + raw.count("{") > limits.argument_depth and _is_too_deep(call, limits.argument_depth):
         stop = CallRefused(
@@ -51,14 +54,17 @@ def request(
     if call.requested.raw != sent and not stop:
         stop = CallRefused(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
     if stop:
-        context.stop(call, stop, toolbox.config.policy.version)
+        context.refuse(call, stop, toolbox.config.policy.version)
 
 
 def _is_too_deep(call: CallState, levels: int) -> bool:
-    try:
-        return _is_deeper(loads(call.requested.raw), levels)
+    if call.first_sent != call.requested.raw:
+        return _is_deeper(call.first_sent, levels)
+    try:  # the text could not be parsed, and its depth may be the reason
+        loads(call.requested.raw)
     except ValueError as error:
         return "recursion limit" in str(error)
+    return False
 
 
 def _is_deeper(value: Json, levels: int) -> bool:
@@ -119,11 +125,11 @@ async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_
 async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:
     """False if the call must be judged again, as the configuration or the earlier writes are not what was assumed."""
     tool = toolbox.find(call.tool)
-    if tool and call.answered and call.asked and call.asked.waits_for is Wait.EXTERNAL:
-        context.journal.add(await conclude(context, call, tool, stored_result(call.answered.value)))
+    if tool and (result := call.submitted_result):
+        record(context.journal, call, await conclude(context, call, tool, stored_result(result)))
         return True
     try:
-        verdict: AuthorizedCall | WaitStarted | CallRefused = await clear(
+        verdict: AuthorizedCall | ApprovalWait | CallRefused = await clear(
             context, toolbox, call, held_up=held_up, look_back=again
         )
     except CallRefused as stop:
@@ -132,8 +138,8 @@ async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, 
         return held_up or await execute(context, verdict)
     if not again and await context.catalog.config() is not toolbox.config:
         return False  # once only, or frequent changes could keep a call from ever getting its answer
-    if isinstance(verdict, WaitStarted):
-        context.journal.add(verdict)
+    if isinstance(verdict, ApprovalWait):
+        record(context.journal, call, BeginWait(verdict))
     elif not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
-        context.stop(call, verdict, toolbox.config.policy.version)
+        context.refuse(call, verdict, toolbox.config.policy.version)
     return True

@@ -34,7 +34,7 @@ async def describe_edit(
 
     An approval holds only for the request's definition and settings, so the sentence is made only under those.
     """
-    caller, request = state.start.caller, call.request
+    caller, request = state.start.caller, call.approval_request
     with suppress(Exception):  # the tool's validators and settings can raise anything
         with waiting_at_most(LISTING_WAIT):
             toolbox = await catalog.toolbox(Profile(tools=(supply,)))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from sayso.core.calls import MAY_HAVE_ACTED_ADVICE, preview
 from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.messages import ToolSpec
+from sayso.core.rendering import MAY_HAVE_ACTED_ADVICE, preview
 from sayso.core.results import Call
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Severity

@@ -12,7 +12,7 @@ from typing import Any
 
 from sayso.core.conversation import Conversation
 from sayso.core.json import JsonObject
-from sayso.core.values import Caller
+from sayso.core.values import Caller, call_id_prefix
 from sayso.store.audit.entries import Entry
 from sayso.store.backends.driver import Transaction
 
@@ -139,7 +139,7 @@ def _unlike_signed(row: Row, run: Logged, signed: Collection[Sequence[str]]) -> 
 
 
 def _of_calls(tx: Transaction, run: Logged) -> Iterator[str]:
-    prefix = f"call_{run.first.run[4:]}"
+    prefix = call_id_prefix(run.first.run)
     query = "SELECT id, run, tool, status, expires FROM calls WHERE id > ? AND id < ?"
     listed = tx.execute(query, (prefix, prefix + "~")).fetchall()
     said = {

@@ -5,22 +5,17 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sayso.core.calls import CallState
+from sayso.core.commands import CancelDamaged, RequestCall
 from sayso.core.errors import DamagedRun, NotFound
-from sayso.core.events import CancelRequested, Ended, Event, Requested, RunStarted, RunStatusChanged
+from sayso.core.events import CancelRequested, Event, RunStarted, RunStatusChanged
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import time_of
+from sayso.core.transitions import transition
+from sayso.core.values import call_id_prefix, now, time_of
 from sayso.store.audit.entries import Entry, encode, fold, new_salt
 from sayso.store.audit.run_check import CHANGED, chain_faults
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import worklog
-
-_CUT_SHORT = {
-    CallStatus.QUEUED: CallStatus.CANCELLED,
-    CallStatus.PENDING: CallStatus.CANCELLED,
-    CallStatus.RUNNING: CallStatus.UNKNOWN,
-}
-_TOLD = "The run was damaged, and was cancelled before this call had an outcome."
 
 
 class StoredRun(NamedTuple):
@@ -89,8 +84,8 @@ def cancel(tx: Transaction, run_id: str, by: str | None) -> RunState:
         worklog.claim(tx, run_id, "cancelling")
         events: list[Event] = [CancelRequested(by=by)]
         for call in state.calls.values():
-            if call.status in _CUT_SHORT:
-                events.append(Ended(call=call.id, tool=call.tool, status=_CUT_SHORT[call.status], content=_TOLD))
+            if not call.status.settled and call.status is not CallStatus.UNKNOWN:
+                events.append(transition(state, call.id, CancelDamaged(), now()))
         events.append(RunStatusChanged(status=RunStatus.CANCELLED))
         worklog.append(tx, run_id, worklog.head_of(tx, run_id), [(each, encode(each, new_salt())) for each in events])
         worklog.release(tx, run_id, "cancelling", ended=True)
@@ -116,11 +111,12 @@ def _add_listed(tx: Transaction, state: RunState) -> None:
     for (status,) in tx.execute("SELECT status FROM runs WHERE id = ?", (state.id,)).fetchall():
         with suppress(ValueError):
             state.status = RunStatus(status)
-    prefix = f"call_{state.id[4:]}"
+    prefix = call_id_prefix(state.id)
     listed = tx.execute("SELECT id, tool, status FROM calls WHERE id > ? AND id < ?", (prefix, prefix + "~"))
     for call_id, tool, status in listed.fetchall():
-        call = state.calls.setdefault(call_id, CallState.of(Requested(call=call_id, tool=tool, at=state.start.at)))
+        if call_id not in state.calls:
+            state.calls[call_id] = CallState.of(transition(state, call_id, RequestCall(tool=tool), state.start.at))
         with suppress(ValueError):
-            call.status = CallStatus(status)
+            state.calls[call_id].status = CallStatus(status)
     for call in state.calls.values():
         call.damaged = True

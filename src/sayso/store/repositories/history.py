@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import groupby
 
-from sayso.core.calls import left_out
 from sayso.core.errors import DamagedRun
 from sayso.core.events import Ended
 from sayso.core.json import dumps, loads
+from sayso.core.rendering import left_out
 from sayso.core.state import RunState
 from sayso.store.audit.entries import Entry, digest_of
 from sayso.store.backends.driver import Transaction

@@ -6,7 +6,7 @@ from datetime import datetime
 from itertools import product
 
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import call_id, first_id, now, run_id_of
+from sayso.core.values import call_id, call_id_prefix, first_id, now, run_id_of
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import tool_names
 from sayso.store.repositories.clock import safe_now
@@ -98,7 +98,7 @@ def call_status(word: str) -> str:
 
 def calls(tx: Transaction, wanted: Filter) -> list[str]:
     """The ids of the calls that match."""
-    first, past = (f"call_{run[4:]}" for run in _span(wanted))
+    first, past = map(call_id_prefix, _span(wanted))
     prefix = f"call_{_searched_id(wanted)}"
     first, past = max(first, prefix), min(past, prefix + "~")
     statuses = set(map(call_status, wanted.status.split(","))) if wanted.status else {""}
