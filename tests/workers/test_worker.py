@@ -62,7 +62,7 @@ async def test_a_run_whose_job_was_lost_is_swept_up(project, start, reaches, que
 
 async def test_the_periodic_job_seals_the_log(project, start, reaches, query, until, monkeypatch):
     monkeypatch.setattr(worker, "MAINTAIN_EVERY", 1)
-    monkeypatch.setattr("sayso.store.store.SEAL_EVERY", 3600)
+    monkeypatch.setattr("sayso.store.maintenance.SEAL_EVERY", 3600)
     async with work(project):
         await reaches(await start(), "completed")
         await until(lambda: not query("SELECT id FROM runs WHERE sealed = 0"))

@@ -7,34 +7,38 @@ import sys
 import threading
 import weakref
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from sayso.core.errors import SaysoError
 from sayso.store import leases
 
-if TYPE_CHECKING:
-    from sayso.store.store import Store
 
-stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
+class _Store(Protocol):
+    def before_fork(self) -> None: ...
+
+    def after_fork(self, *, in_child: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+
+stores: weakref.WeakSet[_Store] = weakref.WeakSet()
 _log = logging.getLogger("sayso")
-_forking: list["Store"] = []
+_forking: list[_Store] = []
 _one_fork = threading.Lock()
 
 
 def _before_fork() -> None:
     _one_fork.acquire()
     for store in list(stores):
-        store.db.before_fork()
+        store.before_fork()
         _forking.append(store)
 
 
 def _after_fork(in_child: bool) -> None:
-    """A child holds none of its parent's runs."""
     while _forking:
-        (store := _forking.pop()).db.after_fork(in_child=in_child)
-        if in_child:
-            store.owned.clear()
-            leases.held.clear()
+        _forking.pop().after_fork(in_child=in_child)
+    if in_child:
+        leases.held.clear()
     _one_fork.release()
 
 

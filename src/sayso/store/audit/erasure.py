@@ -1,16 +1,13 @@
 """Removing content from the worklog, in a way that it still verifies and says what was removed."""
 
 import time
-from typing import TYPE_CHECKING
 
 from sayso.core.errors import StoreError
 from sayso.core.events import Changed
 from sayso.core.values import first_id, new_id, now
 from sayso.store.backends.driver import Transaction
+from sayso.store.base import BaseStore
 from sayso.store.repositories import a2a_tasks, conversations, meta, user_cache, writes
-
-if TYPE_CHECKING:
-    from sayso.store.store import Store
 
 ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
@@ -31,7 +28,7 @@ def open_runs_of(tx: Transaction, owner: str, user: str) -> list[str]:
     return [run for (run,) in tx.execute(query, (user, owner)).fetchall()]
 
 
-def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
+def erase_user(store: BaseStore, owner: str, user: str, by: str) -> int:
     """Erases the user's ended runs, cached results and the hashes of their writes. Returns how many runs."""
     with store.db.transaction() as tx:
         user_cache.delete_results(tx, user)
@@ -42,14 +39,14 @@ def erase_user(store: "Store", owner: str, user: str, by: str) -> int:
     return erased
 
 
-def erase_older(store: "Store", seconds: float, by: str) -> int:
+def erase_older(store: BaseStore, seconds: float, by: str) -> int:
     """Erases the ended runs in which nothing has happened for this long. Returns how many."""
     erased = apply_retention(store, now() - round(seconds * 1000), by)
     _await_purge(store)
     return erased
 
 
-def apply_retention(store: "Store", cutoff: int, by: str = "retention") -> int:
+def apply_retention(store: BaseStore, cutoff: int, by: str = "retention") -> int:
     """Erases the ended runs whose last event is from before `cutoff`. It leaves the purge to its caller."""
     cutoff = max(0, cutoff)
     quiet = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
@@ -61,7 +58,7 @@ def request_purge(tx: Transaction) -> None:
     meta.write(tx, "purge", new_id("purge"))
 
 
-def purge(store: "Store") -> bool:
+def purge(store: BaseStore) -> bool:
     """Has the database drop the removed content, if there is any. False while a reader could still see it."""
     if not (request := store.db.read(lambda tx: meta.read(tx, "purge"))):
         return True
@@ -69,11 +66,11 @@ def purge(store: "Store") -> bool:
         if not store.db.driver.purge(tx):
             return False
     with store.db.transaction() as tx:
-        tx.execute("DELETE FROM meta WHERE name = 'purge' AND value = ?", (request,))
+        meta.delete_if(tx, "purge", request)
     return True
 
 
-def _await_purge(store: "Store") -> None:
+def _await_purge(store: BaseStore) -> None:
     """Holds no lock between its attempts, so others write meanwhile."""
     deadline = time.monotonic() + PURGE_WAIT
     while not purge(store):
@@ -85,22 +82,29 @@ def _await_purge(store: "Store") -> None:
         time.sleep(0.05)
 
 
-def _erase(store: "Store", condition: str, values: tuple[object, ...], name: str, by: str) -> int:
-    erased = 0
-    while True:
-        with store.db.transaction() as tx:
-            query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}"
-            rows = tx.execute(query, values).fetchall()
-            if runs := [(run,) for run, _ in rows]:
-                tx.executemany("UPDATE events SET data = NULL WHERE run = ?", runs)
-                # Without its lease, a process that is just resuming a failed run can add nothing to it.
-                authorized = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
-                tx.executemany(f"UPDATE runs SET erased = 1, {authorized} WHERE id = ?", runs)
-                user_cache.delete_responses_about(tx, store.key(tx), {run for (run,) in runs})
-                a2a_tasks.delete(tx, [run for (run,) in runs])
-                conversations.forget_erased(tx, {thread for _, thread in rows if thread})
-                request_purge(tx)
-                store.log(tx, [Changed(what=ERASURE, name=name, by=by, value=[run for (run,) in runs])])
-        erased += len(runs)
-        if len(runs) < _AT_ONCE:
-            return erased
+def _erase(store: BaseStore, condition: str, values: tuple[object, ...], name: str, by: str) -> int:
+    """Erases the ended runs that meet an SQL condition. `name` says in the worklog which runs they were."""
+    erased: list[str] = []
+
+    def erase_batch(tx: Transaction) -> bool:
+        query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}"
+        if conversation_of := dict(tx.execute(query, values).fetchall()):
+            erased.extend(runs := list(conversation_of))
+            _erase_runs(store, tx, runs)
+            conversations.forget_erased(tx, set(filter(None, conversation_of.values())))
+            store.log(tx, [Changed(what=ERASURE, name=name, by=by, value=runs)])
+        return len(conversation_of) == _AT_ONCE
+
+    store.in_batches(erase_batch)
+    return len(erased)
+
+
+def _erase_runs(store: BaseStore, tx: Transaction, runs: list[str]) -> None:
+    rows = [(run,) for run in runs]
+    tx.executemany("UPDATE events SET data = NULL WHERE run = ?", rows)
+    # Without its lease, a process that is just resuming a failed run can add nothing to that run.
+    cleared = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"
+    tx.executemany(f"UPDATE runs SET erased = 1, {cleared} WHERE id = ?", rows)
+    user_cache.delete_responses_about(tx, store.key(tx), set(runs))
+    a2a_tasks.delete(tx, runs)
+    request_purge(tx)

@@ -9,14 +9,14 @@ from sayso.core.json import dumps, loads
 from sayso.core.values import moment, now
 from sayso.store.audit.entries import Entry
 from sayso.store.audit.verify import Chains, Report, read_checkpoints, verify
+from sayso.store.base import BaseStore
 from sayso.store.keys import signed_by
 from sayso.store.repositories import meta
-from sayso.store.store import Store
 
 _DATA = ',"data":'
 
 
-def export(store: Store, write: Callable[[str], object]) -> Report:
+def export(store: BaseStore, write: Callable[[str], object]) -> Report:
     """Seals the log and writes it, a line at a time. A log that does not verify gets no seal, and raises StoreError."""
     store.seal()
     whole = sha256()
@@ -38,7 +38,7 @@ def export(store: Store, write: Callable[[str], object]) -> Report:
     return report
 
 
-def public_keys(store: Store) -> list[str]:
+def public_keys(store: BaseStore) -> list[str]:
     """The store's public key, then those that it had before."""
     report = Report()
     with store.db.snapshot() as tx:

@@ -13,9 +13,9 @@ from sayso.store.audit.entries import COLUMNS, Entry, digest_of, link
 from sayso.store.audit.erasure import ERASURE
 from sayso.store.audit.witness import RESTORE
 from sayso.store.backends.driver import Transaction
+from sayso.store.base import BaseStore
 from sayso.store.keys import signed_by
 from sayso.store.repositories import meta
-from sayso.store.store import Store
 
 MOST_PROBLEMS = 100
 _PAGE = 2000
@@ -102,7 +102,7 @@ def public_key(text: str) -> str:
     return key
 
 
-def verify(store: Store, key: str | None = None, on_entry: Callable[[Entry], None] | None = None) -> Report:
+def verify(store: BaseStore, key: str | None = None, on_entry: Callable[[Entry], None] | None = None) -> Report:
     """Checks the whole store, by its own key or a public one. `on_entry` sees each entry that was checked."""
     report, loss = Report(), store.loss()
     with store.db.snapshot() as tx:

@@ -21,6 +21,7 @@ from sayso.store.keys import Key
 T = TypeVar("T")
 
 ENCRYPTED = EncryptedColumn("cache", ("namespace", "name"), "{} {}".format)
+SWEEP_BATCH = 2000
 _LIVE = "FROM cache WHERE namespace = ? AND expires > ?"
 _PUT = (
     "INSERT INTO cache (namespace, name, value, encrypted, expires) VALUES (?, ?, ?, ?, ?)"
@@ -88,9 +89,11 @@ class EncryptedNamespace(_Namespace[T]):
         return self.decode(loads(ENCRYPTED.decrypt(key, encrypted, self.name, name)))
 
 
-def sweep(tx: Transaction, at: int) -> None:
-    """Deletes the values that had expired by this time."""
-    tx.execute("DELETE FROM cache WHERE expires <= ?", (at,))
+def sweep(tx: Transaction, at: int) -> bool:
+    """Deletes a batch of the values that had expired by this time. Returns True if more may be left."""
+    batch = f"SELECT namespace, name FROM cache WHERE expires <= ? LIMIT {SWEEP_BATCH}"
+    query = f"DELETE FROM cache WHERE (namespace, name) IN ({batch}) AND expires <= ?"
+    return tx.execute(query, (at, at)).rowcount == SWEEP_BATCH
 
 
 def _expiry(seconds: float) -> int:

@@ -11,3 +11,8 @@ def read(tx: Transaction, name: str) -> str:
 
 def write(tx: Transaction, name: str, value: str) -> None:
     tx.execute("INSERT INTO meta VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value", (name, value))
+
+
+def delete_if(tx: Transaction, name: str, value: str) -> None:
+    """Deletes the fact, unless someone has changed it from `value`."""
+    tx.execute("DELETE FROM meta WHERE name = ? AND value = ?", (name, value))

@@ -165,3 +165,14 @@ def due(tx: Transaction, limit: int) -> list[str]:
     ready = tx.execute("SELECT id FROM runs WHERE due <= ? AND holder IS NULL ORDER BY due LIMIT ?", (now(), limit))
     found = [run for (run,) in ready.fetchall()]
     return (orphans(tx, background=True) + found)[:limit]
+
+
+def renew_leases(tx: Transaction, leases: Sequence[tuple[str, str | None]]) -> None:
+    """Extends the lease of each run, given with its holder, unless another holder has taken the run over."""
+    rows = [(now() + LEASE_MS, run, holder) for run, holder in leases]
+    tx.executemany("UPDATE runs SET lease = ? WHERE id = ? AND holder = ?", rows)
+
+
+def last_seq_by_holder(tx: Transaction) -> dict[str | None, int]:
+    """Returns the number of the last event of each run that has a lease holder."""
+    return dict(tx.execute("SELECT holder, seq FROM runs WHERE holder IS NOT NULL").fetchall())

@@ -1,0 +1,77 @@
+"""Deleting what has expired, erasing what is past retention, and sealing the worklog."""
+
+import logging
+import threading
+import time
+from functools import partial
+
+from sayso.store.audit import erasure
+from sayso.store.base import BaseStore
+from sayso.store.repositories import cache, counters, deliveries, writes
+
+SEAL_EVERY = 10.0
+
+_log = logging.getLogger("sayso")
+
+
+class Maintenance:
+    """Runs SEAL_EVERY seconds after a write, on a thread of its own, so that it holds up neither calls nor leases."""
+
+    def __init__(self, store: BaseStore) -> None:
+        self._store = store
+        self.after_fork()
+
+    def after_fork(self) -> None:
+        """Forgets the parent's thread, which a child does not have."""
+        self._thread: threading.Thread | None = None
+        self._may_start = threading.Lock()
+        """Held while the store closes, so that no new thread opens it again."""
+
+    def run(self) -> None:
+        """Does all maintenance now, on this thread."""
+        store = self._store
+        store.unsealed_since = None
+        with store.db.transaction() as tx:
+            safe = counters.note_time(tx).safe
+            counters.sweep(tx, safe)
+            writes.sweep(tx, safe)
+            deliveries.sweep(tx, safe)
+            more = cache.sweep(tx, safe)
+        if more:
+            store.in_batches(partial(cache.sweep, at=safe))
+        if store.retention:
+            erasure.apply_retention(store, safe - round(store.retention * 1000))
+        store.seal()
+        if not erasure.purge(store):
+            store.note_unsealed()  # so that the purge is tried again
+
+    def start_if_due(self) -> bool:
+        """Starts maintenance in the background if it is due. Returns False once none is under way or to come."""
+        if self._thread and self._thread.is_alive():
+            return True
+        if (since := self._store.unsealed_since) is None:
+            return False
+        if time.monotonic() - since > SEAL_EVERY and self._may_start.acquire(blocking=False):
+            try:
+                thread = threading.Thread(target=self._run_and_warn, name="sayso maintenance", daemon=True)
+                thread.start()
+                self._thread = thread
+            finally:
+                self._may_start.release()
+        return True
+
+    def _run_and_warn(self) -> None:
+        """Only logs a failure. Its cause shows again at the next commit, whose caller gets the error."""
+        try:
+            self.run()
+        except Exception as error:
+            _log.warning("%s", self._store.secrets.scrub(str(error)))
+
+    def finish(self) -> None:
+        """Waits for maintenance that is under way, then seals what this process has written since."""
+        with self._may_start:
+            if self._thread:
+                self._thread.join()
+            if self._store.unsealed_since:
+                self._store.write(lambda tx: None)  # returns after the writes that are still waiting
+                self.run()
