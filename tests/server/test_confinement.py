@@ -3,7 +3,7 @@
 import pytest
 
 from sayso import Agent, tool
-from sayso.server.api import basics
+from sayso.services import paging
 from sayso.store import Change
 from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel, call
@@ -135,7 +135,7 @@ def test_a_new_user_gets_nothing_of_a_removed_one(app_state, dana, monkeypatch):
         for client in (app_state.acting(agent="support", user=run["user"]), new):
             refused(client.get(f"/api/v1/runs/{run['id']}"), 404)
         assert ok(dana.get(f"/api/v1/runs/{run['id']}"))["status"] == "cancelled"
-    monkeypatch.setattr(basics, "MOST_SCANNED", 1)
+    monkeypatch.setattr(paging, "MOST_SCANNED", 1)
     assert ok(new.get("/api/v1/runs?limit=1")) == ok(new.get("/api/v1/calls?limit=1")) == {"items": [], "next": None}
     model = script(app_state.project, "Hello.")
     assert reaches(new, start(new)["id"], "completed")["id"] != runs[0]["id"]

@@ -201,7 +201,7 @@ def test_a_decision_does_not_land_on_a_later_wait_that_is_not_the_deciders(app_s
         await runtime.aapprove(label.id, by="dana")
         await runtime.aresume(label.run_id)
 
-    monkeypatch.setattr("sayso.server.api.calls.remember_decision", move_on)
+    monkeypatch.setattr("sayso.services.inbox.remember_decision", move_on)
     body = {"result": "Printed", "version": label.version + 3 if names_version else None}
     refused(app_state.acting(user="edith").post(f"/api/v1/calls/{label.id}/submit", json=body), 409)
     later = runtime.get_call(label.id)

@@ -7,7 +7,7 @@ from itertools import takewhile
 import pytest
 
 from sayso import load
-from sayso.server.api import basics
+from sayso.services import paging
 from sayso.store import Change
 from sayso.testing import call
 from sayso.workers import work
@@ -170,7 +170,7 @@ def test_a_stream_ends_with_its_token(app_state, dana):
 
 
 def test_paging_gives_each_row_once_though_most_are_others(app_state, dana, monkeypatch):
-    monkeypatch.setattr(basics, "MOST_SCANNED", 5)
+    monkeypatch.setattr(paging, "MOST_SCANNED", 5)
     tokens = [app_state.accounts.create_token(name, agent="support", by="test") for name in "ab"]
     made = [
         app_state.project.runtime.call(

@@ -8,7 +8,6 @@ from sayso.project import Project
 from sayso.server.config import ServerConfig
 from sayso.server.sessions import Sessions
 from sayso.server.verification import Verifier
-from sayso.server.waiting import WaitingCalls
 from sayso.services.accounts import Accounts
 from sayso.workers import Background
 
@@ -25,7 +24,6 @@ class AppState:
         self.accounts = Accounts(self.store)
         self.sessions = Sessions(self.accounts)
         self.verifier = Verifier(self.runtime)
-        self.waiting = WaitingCalls(self.store)
         self.streams = 0
         """How many event streams are open."""
         self.closing = False
@@ -40,5 +38,5 @@ class AppState:
 
     async def aagent(self, name: str) -> Agent:
         """The same, for the event loop. A stored agent is read from the store, which may be across a network."""
-        at_hand = name in self.project.agents.declared or self.store.db.driver.embedded
+        at_hand = name in self.project.agents.declared or self.store.is_embedded
         return self.agent(name) if at_hand else await asyncio.to_thread(self.agent, name)

@@ -6,5 +6,8 @@ A service is a module of plain functions, called as `service.verb(project, princ
 - raises Sayso's own errors: `Forbidden`, `Conflict`, and `NotFound`, also for what the principal may not know of;
 - returns frozen values, without the parts that the principal may not see.
 
+A function that needs nothing but the store takes the runtime in place of the project. A command can then call it
+without running any of the project's code.
+
 Functions block, unless they are `async`. Nothing here knows of HTTP or terminals, or imports an extra.
 """

@@ -7,7 +7,7 @@ from sayso.core.calls import CallState
 from sayso.core.errors import Forbidden
 from sayso.core.events import PRIVATE_ERROR, WaitStarted
 from sayso.core.json import JsonObject
-from sayso.core.results import Call
+from sayso.core.results import Call, Run
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Caller, Tier, now
@@ -19,7 +19,7 @@ from sayso.store.repositories.tokens import Token
 from sayso.store.repositories.users import User
 from sayso.store.repositories.writes import UNCERTAIN_MS
 
-_SHOWN = {
+_PUBLIC_FIELDS = {
     "run_started": "conversation",
     "run_moved": "error",
     "cancel_requested": "by",
@@ -35,7 +35,7 @@ _SHOWN = {
     "marked": "untrusted",
     "noted": "topic",
 }
-"""The fields of each event that others than admins see. One that is added later stays hidden until it is listed."""
+"""The fields of each event that a principal who is no admin sees. A new field stays hidden until it is listed."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Principal:
     at_command_line: bool = False
     """True for the person at the command line. Their `user` is no account, even if an account has the same name."""
     intact_runs: frozenset[str] = field(default=frozenset(), repr=False, compare=False)
-    """Runs that were just read and had no removed user or agent. It spares a long listing one query for each."""
+    """Runs that are known to have no removed user or agent. This spares a long listing one query for each run."""
 
     @classmethod
     def for_command_line(cls, store: Store, name: str | None = None) -> "Principal":
@@ -67,7 +67,7 @@ class Principal:
 
     @property
     def name(self) -> str:
-        """What the worklog records them as. No user's name has a space."""
+        """The name that the worklog records. A token's cannot pass for a user's, since no user's name has a space."""
         return self.user.name if self.user else f"token {self.token and self.token.name}"
 
     @property
@@ -76,7 +76,7 @@ class Principal:
 
     @property
     def deciding_tier(self) -> Tier | None:
-        """An admin decides with whichever tier the operation grants."""
+        """The tier to decide with. None for an admin, who decides with whichever tier the operation grants."""
         return None if self.admin else self.tier
 
     @property
@@ -100,24 +100,25 @@ class Principal:
             raise Forbidden("This token only reads the metrics.")
 
     def may_use(self, agent: str) -> bool:
+        """Return whether the agent is open to the principal."""
         if self.user:
             return self.user.admin or agent in self.user.agents
         return self.token is not None and self.token.agent == agent
 
     def require_agent(self, agent: str) -> None:
-        """The answer is the same whether or not the agent exists."""
+        """Raise Forbidden unless the agent is open to the principal. The error does not say whether it exists."""
         if not self.may_use(agent):
             whose = "has not been opened to you. Ask an admin" if self.user else "is not this token's"
             raise Forbidden(f"The agent {agent!r} {whose}.")
 
     def _caller_of(self, state: RunState) -> Caller:
-        """A run of a removed user or agent is not the run of whoever has that name now."""
+        """Return the run's caller, without a user or agent that was removed: a new one of that name is another."""
         if state.id in self.intact_runs:
             return state.start.caller
         return self.store.read(partial(removals.present_caller, state=state))
 
-    def owns(self, state: RunState) -> bool:
-        """Whether the run is theirs. A token for one user has that user's runs, and any other only those it began."""
+    def is_own_run(self, state: RunState) -> bool:
+        """Return whether the run is the principal's. A token has the runs that it began, and those of its one user."""
         caller = state.start.caller
         if self.user:
             return caller.user == self.user.name and self._caller_of(state).user is not None
@@ -129,16 +130,17 @@ class Principal:
         return is_theirs and self._caller_of(state) == caller
 
     def may_read(self, state: RunState) -> bool:
-        return self.admin or self.owns(state)
+        """Return whether the principal may read the whole run."""
+        return self.admin or self.is_own_run(state)
 
     def has_agent_of(self, state: RunState) -> bool:
-        """Whether the run's agent is open to this user. A call that no agent made is for admins."""
+        """Return whether the run's agent is open to this user. A call that no agent made is for admins."""
         if self.user is None or self.admin:
             return self.admin
         return state.start.caller.agent in self.user.agents and self._caller_of(state).agent is not None
 
     def may_decide(self, state: RunState, call: CallState) -> bool:
-        """Whether the call's latest wait is one for them.
+        """Return whether the principal may decide the call's latest wait.
 
         A question or an external call is for the run's own user and the agent's operators. An external result is
         the tool's own word, so it also takes a tier that may call the tool.
@@ -153,29 +155,47 @@ class Principal:
         return self.has_agent_of(state)
 
     def may_settle(self, state: RunState, call: CallState) -> bool:
-        """An unknown outcome is for those who could approve the call, whatever else it has waited for."""
+        """Return whether the principal may settle the call's unknown outcome. That takes the right to approve it."""
         return self._is_granted(call.request) and self.has_agent_of(state)
 
     def _is_granted(self, asked: WaitStarted | None) -> bool:
         grants = asked.grants if asked and asked.grants else (Tier.OPERATOR,)
         return self.user is not None and (self.admin or self.user.tier in grants)
 
-    def awaited_by(self, state: RunState, call: CallState) -> bool:
-        """Whether the call belongs in their inbox now."""
+    def is_awaited(self, state: RunState, call: CallState) -> bool:
+        """Return whether the call waits for the principal now, and so belongs in their inbox."""
         waits = call.status is CallStatus.UNKNOWN or (call.waits_for not in (None, Wait.AGENT) and not call.expired)
         if call.uncertain and call.ended:
             waits = now() < call.ended.at + UNCERTAIN_MS  # for as long as it holds equal calls back
         return waits and not call.damaged and self.may_decide(state, call)
 
-    def call(self, call: Call) -> Call:
-        """The call as they may see it: tracebacks and audit data are for admins."""
+    def may_follow(self, state: RunState, call: CallState) -> bool:
+        """Return whether the principal may see what became of a call: their own, or one put to people like them."""
+        if self.may_read(state) or (call.asked and self.may_decide(state, call)):
+            return True
+        return bool(call.request or call.decided or call.was_lost or call.uncertain) and self.may_settle(state, call)
+
+    def visible_run(self, run: Run) -> Run:
+        """Return the run as the principal may see it. An error that may name the deployment's insides is for admins."""
+        if self.admin:
+            return run
+        return replace(
+            run,
+            error=run.error and run.public_error,
+            calls=[self.visible_call(call) for call in run.calls],
+            pending=[self.visible_call(call) for call in run.pending],
+            unknown=[self.visible_call(call) for call in run.unknown],
+        )
+
+    def visible_call(self, call: Call) -> Call:
+        """Return the call as the principal may see it. Tracebacks and audit data are for admins."""
         return call if self.admin else replace(call, error=None, audit=None)
 
-    def event(self, entry: Entry) -> JsonObject:
-        """The event as they may see it."""
+    def visible_event(self, entry: Entry) -> JsonObject:
+        """Return the event as the principal may see it."""
         event = entry.to_json()
         if data := event["data"]:
-            shown = _SHOWN.get(entry.type, "").split()
+            shown = _PUBLIC_FIELDS.get(entry.type, "").split()
             event["data"] = data if self.admin else {key: value for key, value in data.items() if key in shown}
             if entry.type == "run_moved" and data.get("error") and not (self.admin or data.get("public")):
                 event["data"]["error"] = PRIVATE_ERROR

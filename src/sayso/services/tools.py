@@ -125,7 +125,7 @@ async def call(
         by=principal.name if principal.at_command_line else None,
         background=not principal.at_command_line,
     )
-    return principal.call(made)
+    return principal.visible_call(made)
 
 
 async def _open_agents(project: Project, principal: Principal) -> dict[str, Agent]:

@@ -1,11 +1,9 @@
 """What the routes share: who may come in, and the shapes of bodies and listings."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Annotated, Any, Generic, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -13,18 +11,15 @@ from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict
 
 from sayso.core.json import Json, loads
+from sayso.project import Project
 from sayso.server import idempotency
 from sayso.server.app_state import AppState
 from sayso.server.credentials import principal_of
 from sayso.server.sessions import NotSignedIn
+from sayso.services.paging import Filter
 from sayso.services.principal import Principal
-from sayso.store import Transaction
 from sayso.store.repositories import versions
-from sayso.store.repositories.listings import Filter
 
-T = TypeVar("T")
-MOST_SCANNED = 400
-"""How many rows one page looks at. Where few of them are the visitor's, a page is short and still has a `next`."""
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 
 
@@ -36,14 +31,6 @@ class Body(BaseModel):
 
 class Refusal(BaseModel):
     detail: str
-
-
-@dataclass(frozen=True)
-class Page(Generic[T]):
-    """Newest first. Pass `next` as `before` for more, until it is null."""
-
-    items: list[T]
-    next: str | None
 
 
 class _JsonRequest(Request):
@@ -114,6 +101,11 @@ async def _app_state(request: Request) -> AppState:
     return app_state
 
 
+async def _project(request: Request) -> Project:
+    project: Project = request.app.state.app_state.project
+    return project
+
+
 async def _principal(request: Request) -> Principal:
     principal = principal_of(request)
     if principal is None:
@@ -122,6 +114,7 @@ async def _principal(request: Request) -> Principal:
 
 
 CurrentAppState = Annotated[AppState, Depends(_app_state)]
+CurrentProject = Annotated[Project, Depends(_project)]
 Anyone = Annotated[Principal, Depends(_principal)]
 
 
@@ -176,26 +169,3 @@ async def wanted_by(
 
 
 Wanted = Annotated[Filter, Depends(wanted_by)]
-
-
-async def paged(
-    app_state: AppState,
-    find: Callable[[Transaction, Filter], list[str]],
-    wanted: Filter,
-    show: Callable[[str], T | None],
-) -> Page[T]:
-    """A page of what `find` lists, without those that `show` gives None for."""
-
-    def fill() -> Page[T]:
-        most, items, last = max(MOST_SCANNED, wanted.limit), list[T](), None
-        found = app_state.store.read(lambda tx: find(tx, replace(wanted, limit=wanted.limit + 1)))
-        for number, each in enumerate(found):
-            if len(items) == wanted.limit or number == most:
-                return Page(items, last)
-            if (item := show(last := each)) is not None:
-                items.append(item)
-            if number == wanted.limit:
-                found += app_state.store.read(lambda tx: find(tx, replace(wanted, before=each, limit=most)))  # noqa: B023
-        return Page(items, None)
-
-    return await asyncio.to_thread(fill)

@@ -17,8 +17,7 @@ from sayso.core.json import Json, as_text
 from sayso.runtime import Runtime
 from sayso.runtime.restores import Acknowledgement
 from sayso.server.api.basics import Admin, Before, Body, CurrentAppState, Limit, Wanted, api_router
-from sayso.server.api.calls import list_calls
-from sayso.services import audit
+from sayso.services import audit, calls
 from sayso.services.audit import ChangePage
 from sayso.services.principal import Principal
 from sayso.services.verification import Verification
@@ -116,7 +115,7 @@ def cell(value: Json) -> str:
 async def export_calls(app_state: CurrentAppState, principal: Admin, wanted: Wanted) -> Response:
     """Exports all the calls that match, a row each, for a spreadsheet. Times are in UTC."""
     wanted = replace(wanted, limit=200)
-    first = await list_calls(app_state, principal, wanted)
+    first = await asyncio.to_thread(calls.listing, app_state.runtime, principal, wanted)
 
     async def rows() -> AsyncIterator[str]:
         page = first
@@ -127,6 +126,8 @@ async def export_calls(app_state: CurrentAppState, principal: Admin, wanted: Wan
             yield text.getvalue()
             if page.next is None:
                 return
-            page = await list_calls(app_state, principal, replace(wanted, before=page.next))
+            page = await asyncio.to_thread(
+                calls.listing, app_state.runtime, principal, replace(wanted, before=page.next)
+            )
 
     return _download(rows(), "text/csv", "calls.csv")

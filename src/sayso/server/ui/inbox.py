@@ -1,4 +1,4 @@
-"""The inbox: the calls that wait for the visitor, and what came of those that they decided."""
+"""The inbox: the calls that wait for the user, and what came of those that they decided."""
 
 from asyncio import to_thread
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ from urllib.parse import urlencode
 from fastapi import Response
 from fastapi.responses import RedirectResponse
 
+from sayso.runtime import Runtime
 from sayso.server.api.basics import Before, Name
-from sayso.server.app_state import AppState
-from sayso.server.inbox import Inbox, decided_by
-from sayso.server.ui.cards import Card, read_card
-from sayso.server.ui.history import History, history_of
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.server.waiting import WaitingCall
+from sayso.services import call_history, cards, inbox
+from sayso.services.call_history import CallHistory
+from sayso.services.cards import Card
+from sayso.services.inbox import Inbox
 from sayso.services.principal import Principal
+from sayso.services.waiting_calls import WaitingCall
 
 router = page_router()
 PAGE_SIZE = 25
@@ -47,12 +48,12 @@ class InboxTotals:
 
 
 def _card(
-    app_state: AppState, principal: Principal, call_id: str, version: int | None = None
-) -> tuple[Card, History | None]:
+    runtime: Runtime, principal: Principal, call_id: str, version: int | None = None
+) -> tuple[Card, CallHistory | None]:
     """With a `version`, a later wait has no buttons here: it is an arrival like any other."""
-    card = read_card(app_state, principal, call_id)
+    card = cards.read(runtime, principal, call_id)
     if card.waiting and version in (None, card.call.version):
-        return card, history_of(app_state, principal, card)
+        return card, call_history.read(runtime, principal, call_id)
     return card.closed(), None
 
 
@@ -61,8 +62,8 @@ async def approvals_page(
     screen: TheScreen, agent: Name = None, tool: Name = None, after: Before = None, call: Before = None
 ) -> Response:
     """The page after a cursor, or the one that holds `call`. A `call` that waits no more is shown first."""
-    app_state, principal = screen.app_state, screen.principal
-    waiting = await to_thread(Inbox.of, app_state, principal)
+    runtime, principal = screen.project.runtime, screen.principal
+    waiting = await to_thread(inbox.read, runtime, principal)
     matching, totals = waiting.matching(agent, tool), InboxTotals.of(waiting, agent, tool)
     ids = [each.call.id for each in matching]
     first = sum(each.position <= (after or "") for each in matching)
@@ -76,7 +77,7 @@ async def approvals_page(
         "approvals",
         inbox=waiting,
         totals=totals,
-        cards=await to_thread(lambda: [_card(app_state, principal, call_id) for call_id in shown]),
+        cards=await to_thread(lambda: [_card(runtime, principal, call_id) for call_id in shown]),
         first=first,
         next=matching[first + PAGE_SIZE - 1].position if len(ids) > first + PAGE_SIZE else None,
     )
@@ -84,20 +85,20 @@ async def approvals_page(
 
 @router.get("/approvals/totals")
 async def totals_part(screen: TheScreen, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
-    waiting = await to_thread(Inbox.of, screen.app_state, screen.principal)
+    waiting = await to_thread(inbox.read, screen.project.runtime, screen.principal)
     return await screen.part("approval_part", totals=InboxTotals.of(waiting, agent, tool, seen))
 
 
 @router.get("/approvals/decided")
 async def decided_page(screen: TheScreen) -> Response:
-    app_state, principal = screen.app_state, screen.principal
-    cards = await to_thread(
-        lambda: [read_card(app_state, principal, call.id).closed() for call in decided_by(app_state, principal)]
+    runtime, principal = screen.project.runtime, screen.principal
+    decided = await to_thread(
+        lambda: [cards.read(runtime, principal, call.id).closed() for call in inbox.decided(runtime, principal)]
     )
-    return await screen.page("decided", cards=cards)
+    return await screen.page("decided", cards=decided)
 
 
 @router.get("/approvals/{call_id}/card")
 async def card_part(screen: TheScreen, call_id: str, version: int = 0) -> Response:
-    card, history = await to_thread(_card, screen.app_state, screen.principal, call_id, version)
+    card, history = await to_thread(_card, screen.project.runtime, screen.principal, call_id, version)
     return await screen.page("approval_part", card=card, history=history)

@@ -6,10 +6,9 @@ from fastapi import Response
 from fastapi.responses import RedirectResponse
 
 from sayso.core.values import Tier
-from sayso.server.api import calls
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.services import overview
+from sayso.services import inbox, overview
 from sayso.store.repositories.period_totals import RAN
 
 router = page_router()
@@ -18,12 +17,12 @@ router = page_router()
 @router.get("/")
 async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> Response:
     if not screen.principal.admin:
-        waiting = await calls.inbox(screen.app_state, screen.principal, limit=1)
+        waiting = await to_thread(inbox.page, screen.project.runtime, screen.principal, limit=1)
         return RedirectResponse(
             "/approvals" if waiting.total or screen.principal.tier != Tier.READER else "/agents", 303
         )
     found = await to_thread(overview.get, screen.project.runtime, screen.principal, period)
-    waiting = await calls.inbox(screen.app_state, screen.principal, limit=5, order="oldest")
+    waiting = await to_thread(inbox.page, screen.project.runtime, screen.principal, limit=5, oldest_first=True)
     verification = await screen.app_state.verifier.latest(screen.principal)
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
     return await screen.page("overview", overview=found, waiting=waiting, verification=verification, RAN=RAN, **drawn)

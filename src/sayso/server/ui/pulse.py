@@ -7,14 +7,10 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from sayso.server.api.basics import CurrentAppState, Person
-from sayso.server.app_state import AppState
 from sayso.server.credentials import credentials_of
-from sayso.server.inbox import Inbox, may_follow
 from sayso.server.sessions import csrf_of
-from sayso.server.ui.cards import seqs_of
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.services import audit
-from sayso.services.principal import Principal
+from sayso.services import audit, cards, inbox
 
 router = page_router()
 MOST_RUNS = 100
@@ -30,19 +26,6 @@ class Pulse:
     """Those of the page's `RUN:SEQ` that the store has moved past."""
 
 
-def _stale(app_state: AppState, principal: Principal, shown: list[str]) -> list[str]:
-    """A run that the visitor may not follow looks the same as one that has not changed."""
-    latest = seqs_of(app_state, *(each.partition(":")[0] for each in shown))
-
-    def is_stale(run_id: str, seq: str) -> bool:
-        if run_id not in latest or str(latest[run_id]) == seq:
-            return False
-        state = app_state.store.state(run_id)
-        return principal.may_read(state) or any(may_follow(principal, state, call) for call in state.calls.values())
-
-    return [each for each in shown if is_stale(*each.partition(":")[::2])]
-
-
 @router.get("/pulse")
 async def pulse(
     app_state: CurrentAppState,
@@ -52,7 +35,9 @@ async def pulse(
 ) -> Pulse:
     def read() -> Pulse:
         csrf = "" if principal.token else csrf_of(credentials_of(request).cookie)
-        return Pulse(principal.name, csrf, len(Inbox.of(app_state, principal).calls), _stale(app_state, principal, run))
+        shown = [each.partition(":")[::2] for each in run]
+        stale = [":".join(each) for each in cards.changed_runs(app_state.runtime, principal, shown)]
+        return Pulse(principal.name, csrf, len(inbox.read(app_state.runtime, principal).calls), stale)
 
     return await to_thread(read)
 

@@ -17,11 +17,10 @@ from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import CurrentAppState, Person, Route
 from sayso.server.app_state import AppState
 from sayso.server.credentials import credentials_of, principal_of
-from sayso.server.inbox import Inbox
 from sayso.server.sessions import csrf_of
 from sayso.server.ui import fields, links, words
 from sayso.server.ui.markdown import markdown
-from sayso.services import audit
+from sayso.services import audit, inbox
 from sayso.services.principal import Principal
 
 SOURCE_WAIT = 2.0
@@ -80,7 +79,7 @@ class Screen:
         return self.app_state.project
 
     async def page(self, template: str, **values: object) -> Response:
-        waiting = await asyncio.to_thread(Inbox.of, self.app_state, self.principal)
+        waiting = await asyncio.to_thread(inbox.read, self.project.runtime, self.principal)
         badge = f"{len(waiting.calls):,}" if waiting.calls else ""
         workers = await self.app_state.background.workers_alive()
         loss = await asyncio.to_thread(audit.loss, self.project.runtime, self.principal)

@@ -9,14 +9,15 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Response
 
 from sayso.core.errors import ConfigError
+from sayso.core.results import Run
 from sayso.core.status import CallStatus, RunStatus
-from sayso.server.api import calls, runs
+from sayso.runtime import Runtime
 from sayso.server.api.basics import Before, Name, wanted_by
 from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.server.ui.story import story_of
-from sayso.services import agents, audit, verification
-from sayso.store.repositories.listings import UNCERTAIN_FILTER
+from sayso.services import agents, audit, calls, runs, timeline, verification
+from sayso.services.paging import UNCERTAIN_FILTER, Filter, Page
+from sayso.services.principal import Principal
 
 router = page_router()
 Instant = Annotated[str, Query(max_length=40)]
@@ -24,7 +25,7 @@ Instant = Annotated[str, Query(max_length=40)]
 
 @router.get("/runs/{run_id}")
 async def run_page(screen: TheScreen, run_id: str) -> Response:
-    story = await to_thread(story_of, screen.app_state, screen.principal, run_id)
+    story = await to_thread(timeline.read, screen.project.runtime, screen.principal, run_id)
     damaged = await to_thread(
         verification.damage_of, screen.project.runtime, screen.principal, [run_id], recheck=[run_id]
     )
@@ -47,6 +48,11 @@ def _status_choices(show: str, chosen: str | None) -> list[tuple[str, str]]:
     return [(each, each.replace(",", ", ")) for each in dict.fromkeys([*sets, chosen]) if each]
 
 
+def _runs(runtime: Runtime, principal: Principal, wanted: Filter) -> Page[Run]:
+    page = runs.listing(runtime, principal, wanted)
+    return Page([each.run for each in page.items], page.next)
+
+
 @router.get("/worklog")
 async def worklog_page(
     screen: TheScreen,
@@ -63,15 +69,15 @@ async def worklog_page(
     app_state, principal = screen.app_state, screen.principal
     wanted = await wanted_by(agent, user, tool, status, _instant(since), _instant(until), before, search=search)
     listings: dict[str, Callable[[], Awaitable[Any]]] = {
-        "calls": partial(calls.list_calls, app_state, principal, wanted),
-        "runs": partial(runs.list_runs, app_state, principal, wanted),
+        "calls": partial(to_thread, calls.listing, app_state.runtime, principal, wanted),
+        "runs": partial(to_thread, _runs, app_state.runtime, principal, wanted),
         "changes": partial(to_thread, audit.list_changes, app_state.runtime, principal, before=before),
     }
     listing = await listings[show]()
     is_damaged = {each.id if show == "runs" else each.run_id: each.damaged for each in listing.items}
     unreadable = [run_id for run_id in is_damaged if is_damaged[run_id]]
     damage = await to_thread(verification.damage_of, app_state.runtime, principal, is_damaged, recheck=unreadable)
-    is_run = bool(wanted.search) and await to_thread(runs.is_readable, app_state, principal, str(wanted.search))
+    is_run = bool(wanted.search) and await to_thread(runs.is_readable, app_state.runtime, principal, str(wanted.search))
     return await screen.page(
         "worklog",
         show=show,
