@@ -58,7 +58,17 @@ def test_a_message_whose_reply_was_dropped_runs_once_however_it_is_sent_again(vi
     assert (prompts(app_state), done(app_state.project)) == (["Note it"], ["note Hi"])
 
 
-def test_text_outlasts_back_and_the_end_of_a_session(visit, app_state):
+def test_a_confirmed_message_can_be_said_again(visit, app_state):
+    script(app_state.project, "Sure?", "Done.")
+    page = visit("rita", CHAT)
+    for reply in ("Sure?", "Done."):
+        say(page, "Yes")
+        expect(page.locator(".said").last).to_have_text(reply)
+        expect(page.locator("#outbox")).to_be_hidden()
+    assert prompts(app_state) == ["Yes", "Yes"]
+
+
+def test_text_survives_back_and_the_end_of_a_session(visit, app_state):
     page = visit("rita", CHAT)
     box_of(page).fill("A long story")
     page.get_by_role("link", name="Tools").click()

@@ -15,11 +15,13 @@ OUTCOMES = {
     "Open": ("queued", "running", "pending"),
 }
 DIRECTIONS = {"Input": ("input_tokens",), "Output": ("output_tokens",)}
-_LINES = 4
+_GRID_LINES = 4
 
 
 @dataclass(frozen=True)
-class Piece:
+class Segment:
+    """One series' part of a column."""
+
     series: str
     value: int
     y: float
@@ -31,7 +33,7 @@ class Column:
     start: datetime
     end: datetime
     x: float
-    pieces: list[Piece]
+    segments: list[Segment]
     labelled: bool
 
 
@@ -40,7 +42,7 @@ class Chart:
     """Stacked columns. `lines` has each grid line's value and height, and `totals` each series' sum."""
 
     series: Mapping[str, Sequence[str]]
-    """What each series adds up, by its name."""
+    """The statuses or counters that each series adds up, by the series' name."""
     columns: list[Column]
     width: float
     lines: list[tuple[int, float]]
@@ -48,8 +50,8 @@ class Chart:
 
 
 def round_step(largest: int) -> int:
-    """The least round number of which _LINES steps reach the largest value."""
-    least = max(1, math.ceil(largest / _LINES))
+    """Return the smallest round distance between grid lines with which the chart fits the largest value."""
+    least = max(1, math.ceil(largest / _GRID_LINES))
     scale = 10 ** (len(str(least)) - 1)
     return next(
         int(step) for each in (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8, 10) if least <= (step := each * scale) == int(step)
@@ -64,19 +66,20 @@ def _stacked(
         for bucket in overview.buckets
     ]
     step = round_step(max(sum(stack.values()) for stack in stacks))
-    unit, slot, columns = 100 / (step * _LINES), 100 / len(stacks), []
+    unit, slot, columns = 100 / (step * _GRID_LINES), 100 / len(stacks), []
     for index, (bucket, stack) in enumerate(zip(overview.buckets, stacks, strict=True)):
-        pieces, top = [], 100.0
+        segments, top = [], 100.0
         for name, value in stack.items():
             top -= value * unit
-            pieces += [Piece(name, value, round(top, 2), round(value * unit, 2))] * bool(value)
+            if value:
+                segments.append(Segment(name, value, round(top, 2), round(value * unit, 2)))
         x, labelled = round((index + 0.14) * slot, 2), index % (len(stacks) // 4) == 2
-        columns.append(Column(bucket.start, bucket.end, x, pieces, labelled))
+        columns.append(Column(bucket.start, bucket.end, x, segments, labelled))
     return Chart(
         series=series,
         columns=columns,
         width=round(0.72 * slot, 2),
-        lines=[(step * line, 100 - 100 * line / _LINES) for line in range(_LINES + 1)],
+        lines=[(step * line, 100 - 100 * line / _GRID_LINES) for line in range(_GRID_LINES + 1)],
         totals={name: sum(stack[name] for stack in stacks) for name in series},
     )
 

@@ -1,4 +1,4 @@
-"""Values as a page says them. These are the templates' filters; Jinja escapes what they return."""
+"""The templates' filters, which turn values into text. Jinja escapes what they return."""
 
 import json
 import re
@@ -8,8 +8,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from sayso.core.json import Json, as_text, dumps, loads
+from sayso.core.json import Json, JsonObject, as_text, dumps, loads
 from sayso.core.values import moment
+from sayso.policy import Limit
 
 _INVISIBLE = re.compile(
     "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\xad\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
@@ -25,7 +26,7 @@ _TONES = {
 
 
 def shown(value: Json, most: int | None = None) -> str:
-    """Text as it is and anything else as JSON, with hidden characters spelled out: an approver must see them."""
+    """Return text as it is and anything else as JSON. Hidden characters are spelled out, so that approvers see them."""
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if len(text) > _LINE and not isinstance(value, str):
         text = json.dumps(value, indent=2, ensure_ascii=False)
@@ -35,37 +36,37 @@ def shown(value: Json, most: int | None = None) -> str:
 
 
 def brief(value: Json, most: int = 90) -> str:
-    """One short line. An object reads `key: value, key: value`."""
+    """Return the value as one short line. An object reads `key: value, key: value`."""
     text = ", ".join(f"{key}: {as_text(item)}" for key, item in value.items()) if isinstance(value, dict) else value
     line = shown(" ".join(as_text("" if text is None else text)[: 4 * most].split()))
     return line if len(line) <= most else f"{line[:most]}…"
 
 
 def breakable(name: str) -> Markup:
-    """A name that wraps after a dot, an underscore or a slash, rather than in the middle of a word."""
+    """Return markup for a name that wraps after a dot, an underscore or a slash, and not within a word."""
     return Markup("<wbr>").join(re.split(r"(?<=[._/])(?=[^._/])", shown(name)))
 
 
 def parsed(text: str) -> Json:
-    """The JSON in the text, or else the text."""
+    """Return the JSON value in the text, or else the text."""
     with suppress(ValueError):
         return loads(text)
     return text
 
 
 def subject(name: str) -> str:
-    """What a change was made to. The names of settings and switches are stored as lists."""
+    """Return the name of what a change was made to. The names of settings and switches are stored as lists."""
     parts = parsed(name)
     return " · ".join(str(part) for part in parts if part) if isinstance(parts, list) else name
 
 
 def tone(word: str | None) -> str:
-    """The colour of a status, a verdict, a severity or a level."""
+    """Return the colour for a status, a verdict, a severity or a level."""
     return next((name for name, words in _TONES.items() if word in words.split()), "plain")
 
 
 def number(value: float) -> str:
-    """Such as 1,234 or 56.7k."""
+    """Return a number as text, such as 1,234 or 56.7k."""
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if value >= max(size * 0.9995, 10_000):
             return f"{value / size:.3g}{unit}"
@@ -79,7 +80,7 @@ def duration(milliseconds: float) -> str:
 
 
 def instant(at: datetime | str | int) -> datetime:
-    """A time, however an event or a view holds it."""
+    """Return a datetime, whichever way an event or a view holds the time."""
     return moment(at) if isinstance(at, int) else datetime.fromisoformat(at) if isinstance(at, str) else at
 
 
@@ -88,7 +89,7 @@ def is_this_year(at: datetime) -> bool:
 
 
 def relative(at: datetime) -> str:
-    """Such as `5 min ago` or `in 7 days`."""
+    """Return a time relative to now, such as `5 minutes ago` or `in 7 days`."""
     ahead = (at - datetime.now(UTC)).total_seconds()
     if abs(ahead) >= 60:
         return f"in {_length(ahead)}" if ahead > 0 else f"{_length(-ahead)} ago"
@@ -101,27 +102,32 @@ def _length(seconds: float) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def gap(earlier: datetime, later: datetime) -> str:
-    """Such as `2 days later`, or nothing if it is under ten minutes."""
+    """Return the time between two messages, such as `2 days later`, or nothing if it is under ten minutes."""
     seconds = (later - earlier).total_seconds()
     return f"{_length(seconds)} later" if seconds >= 600 else ""
 
 
 def decided_under(rule: str) -> str:
-    """What a verdict's `rule` means. Only a name with a dot is a rule's."""
+    """Explain a verdict's `rule`. A name with a dot is a rule's label, and any other names a built-in check."""
     return f"Rule: {rule}" if "." in rule else _NOT_RULES.get(rule, f"Check: {rule}")
 
 
+def limit_in_words(keys: JsonObject) -> str:
+    """Describe a rule's limit, in the words of the command line and of refusals."""
+    return str(Limit(**keys))
+
+
 def segment(name: str) -> str:
-    """A name as one step of an address."""
+    """Quote a name as one segment of a URL's path."""
     return quote(name, safe="*")
 
 
 def is_link(address: object) -> bool:
-    """Only the web's own schemes become links: a tool's source could say `javascript:`."""
+    """True for an http or https address. Nothing else becomes a link, as a tool could return `javascript:`."""
     return isinstance(address, str) and bool(re.fullmatch(r"https?://[^\s\x00-\x1f]+", address, re.IGNORECASE))
 
 
@@ -142,6 +148,7 @@ FILTERS = {
         gap,
         decided_under,
         plural,
+        limit_in_words,
         segment,
         is_link,
         dumps,

@@ -1,8 +1,8 @@
-// A press must decide the call that the person has read. So cards stay where they are, and a card that has only just
-// appeared or moved takes no press.
+// A click must decide the call that the person has read. So cards keep their place, and a card that has only just
+// appeared or moved ignores clicks for a moment.
 //
-//   data-card  What the call waits for, or "closed". The element's id is the call's.
-//   data-keep  A version. While it stays the same, the element stays too, with what was typed or opened in it.
+//   data-card  What the call waits for, or "closed". The element's id is the call's id.
+//   data-keep  A version. While it is unchanged, a refresh keeps the element, with whatever was typed or opened in it.
 
 const PAUSE_MS = 1000; // longer than a double tap
 const OPEN = "[data-card]:not([data-card=closed])";
@@ -54,11 +54,11 @@ export function carryCards(old, fresh) {
   }
 }
 
-// For a decided card that the fresh HTML has dropped, as a timeline does.
+// Returns a stand-in for a decided card that the fresh HTML has dropped, as a timeline does.
 function placeholder(card) {
   const left = Object.assign(document.createElement("article"), { id: card.id, className: "card closed", tabIndex: -1 });
   left.dataset.card = "closed";
-  left.append(card.querySelector("h2") ?? "", Object.assign(document.createElement("p"), { textContent: "It waits no more." }));
+  left.append(card.querySelector("h2") ?? "", Object.assign(document.createElement("p"), { textContent: "This call is no longer waiting." }));
   return left;
 }
 

@@ -1,9 +1,9 @@
-// The chat's composer. A message leaves the box at once, so that typing can go on, and stays in an outbox with its
-// idempotency key until the server has confirmed it. The outbox outlasts a reload, and is sent in order.
+// The chat's composer. A message leaves the text box at once, so that typing can continue, and waits in an outbox until
+// the server has confirmed it. The outbox survives a reload, and is sent in order, one message at a time.
 
 import { keepDraft, recall, remember } from "./drafts.js";
 import { keepingEnd, load, refresh, settle } from "./page.js";
-import { forgetKey, newKey, request } from "./request.js";
+import { forgetKey, request } from "./request.js";
 
 const composer = document.querySelector(".composer");
 const box = composer.querySelector("textarea");
@@ -30,7 +30,7 @@ function type(text) {
   keepDraft(box);
 }
 
-// The JSON of a typed answer, for the control that the question's card has.
+// Returns a typed answer as JSON that fits the control on the question's card.
 function answerOf(card, text) {
   const control = card.querySelector("form").elements.result;
   const kind = control?.closest("[data-in]") ? undefined : control?.dataset.kind;
@@ -60,7 +60,7 @@ async function showTurn(run) {
     unsent.before(turn);
   });
   settle(turn);
-  refresh("conversations").catch(() => {}); // the pulse says if the connection is lost
+  refresh("conversations").catch(() => {}); // pulse.js reports a lost connection
 }
 
 async function deliver(message) {
@@ -68,15 +68,14 @@ async function deliver(message) {
   message.mayHaveArrived = true;
   showOutbox();
   try {
-    const { answer } = await request(message.api, message.body, { "Idempotency-Key": message.key });
+    const { answer } = await request(message.api, message.body, { slot: outboxName });
     await showTurn(message.turn ?? answer.id);
     outbox.shift();
+    forgetKey(outboxName);
   } catch (error) {
     const wasRefused = error.status >= 400 && error.status < 500 && !mayHaveArrived;
     if (wasRefused) type([outbox.shift().text, box.value].filter(Boolean).join("\n"));
     throw error;
-  } finally {
-    forgetKey(message.api);
   }
 }
 
@@ -98,7 +97,7 @@ composer.addEventListener("submit", (event) => {
   showProblem("");
   try {
     const isRetyped = outbox.some((message) => message.text.trim() === text.trim());
-    if (text.trim() && !isRetyped) outbox.push({ ...messageOf(text), text, key: newKey() });
+    if (text.trim() && !isRetyped) outbox.push({ ...messageOf(text), text });
   } catch (error) {
     return showProblem(error.message);
   }
@@ -113,7 +112,7 @@ box.addEventListener("keydown", (event) => {
   composer.requestSubmit();
 });
 
-// From the first letter on, a reload or a new sign-in comes back to the end of this conversation, even a new one.
+// Put the conversation in the address as soon as typing starts, so that a reload or a new sign-in returns to it.
 box.addEventListener("input", () => {
   const query = `?${new URLSearchParams({ conversation })}`;
   if (location.search !== query) history.replaceState(null, "", query);
@@ -122,6 +121,7 @@ box.addEventListener("input", () => {
 unsent.querySelector("[data-retry]").addEventListener("click", () => (showProblem(""), flush()));
 unsent.querySelector("[data-discard]").addEventListener("click", () => {
   outbox.length = 0;
+  forgetKey(outboxName);
   showProblem("");
   showOutbox();
 });

@@ -1,4 +1,4 @@
-// What is typed in a form with data-draft="NAME" outlasts a reload, Back and the end of a session. It is kept for this
+// What is typed in a form with data-draft="NAME" survives a reload, Back and the end of a session. It is kept for this
 // tab and this user, until they sign out.
 
 const keyOf = (name) => `${document.querySelector("meta[name=user]").content} ${name}`;

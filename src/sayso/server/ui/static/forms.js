@@ -1,4 +1,4 @@
-// Sends a form or a button to the API. A submitting button's attributes go before its form's.
+// Sends a form or a button to the API. A submitting button's attributes override its form's.
 //
 //   data-api      METHOD ADDRESS
 //   data-body     A button's JSON. A form sends its controls (see values.js).
@@ -31,7 +31,7 @@ const regionOf = (button) => button.closest("[data-src], #settings")?.id ?? "mai
 let lastAnswer;
 
 async function confirmed(question) {
-  await lastAnswer; // or the last question's close event, which comes a moment late, would answer this one
+  await lastAnswer; // the previous question's close event comes a moment late, and must not answer this question
   const dialog = document.getElementById("confirm");
   dialog.querySelector("p").textContent = question;
   dialog.returnValue = "";
@@ -40,7 +40,7 @@ async function confirmed(question) {
   return lastAnswer;
 }
 
-// Goes to the address that was chosen in a select. Until the new page is there, the select says what this one shows.
+// Goes to the address that was chosen in a select. Until the new page loads, the select names the present page.
 export async function navigate(select) {
   const address = select.value;
   select.selectedIndex = Math.max(0, [...select.options].findIndex((each) => each.defaultSelected));
@@ -105,8 +105,8 @@ async function act(option, form, button) {
   button.ariaBusy = "true";
   const markSaved = form && beginSaving(form);
   if (form) lastSent.delete(form);
-  if (option("show")) steadily(() => document.getElementById(option("into")).replaceChildren()); // it is the last request's
-  const { answer, isRepeat } = await request(api, body, preconditions(option));
+  if (option("show")) steadily(() => document.getElementById(option("into")).replaceChildren()); // clear the previous result
+  const { answer, isRepeat } = await request(api, body, { headers: preconditions(option) });
   if (!option("into")) markSaved?.();
   if (!option("into") && button.closest("form")) rebase(button.closest("form"));
   await follow(option, form, button, answer).catch(() => {
@@ -134,7 +134,7 @@ export async function send(form, button) {
   }
 }
 
-// By the second half of a double click, the first may be done, and another button may be under the pointer.
+// Ignore the second click of a double click. The first may have finished and moved another button under the pointer.
 document.addEventListener("click", (event) => {
   const button = event.target.closest("button");
   if (event.detail < 2 || !(button?.matches("[data-api]") || (button?.form && button.type === "submit"))) return;

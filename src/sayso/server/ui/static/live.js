@@ -1,5 +1,5 @@
-// Streams the latest runs on the page, for their text as it is written and for their news without delay. An event only
-// says that there is news: the server renders it. All other runs are followed by pulse.js.
+// Streams the events of the latest runs on the page, to show text as it is written and changes without delay. An event
+// only triggers a refresh, as the server renders all HTML. pulse.js polls for the other runs.
 
 import { keepingEnd, refresh } from "./page.js";
 

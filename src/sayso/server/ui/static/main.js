@@ -1,4 +1,4 @@
-// What clicks and keys do. The listeners are on the document, so content that is swapped in needs no setting up.
+// Handles clicks and keys. The listeners are on the document, so content that is swapped in needs no setting up.
 
 import "./drafts.js";
 import "./pulse.js";

@@ -1,4 +1,4 @@
-// Putting fresh HTML from the server into the page.
+// Puts fresh HTML from the server into the page.
 
 import { carryCards, isUnchanged, pauseAll, steadily } from "./cards.js";
 import { applyFilter } from "./filter.js";
@@ -15,13 +15,13 @@ export function toast(text, isProblem = false) {
   toastTimer = setTimeout(() => (box.textContent = ""), isProblem ? 10000 : 3500);
 }
 
-// A message may cover a button, so a press puts it away.
+// A toast may cover a button, so a click dismisses it.
 document.getElementById("toast")?.addEventListener("click", () => {
   toast("");
   pauseAll();
 });
 
-// What new content needs: the reader's time zone, the filter, and streams for its runs.
+// Sets up new content: applies the reader's time zone and the filter, and opens streams for its runs.
 export function settle(root) {
   localizeTimes(root);
   applyFilter();
@@ -69,7 +69,7 @@ function swap(old, fresh) {
     old.replaceWith(fresh);
   });
   for (const dialog of fresh.querySelectorAll("dialog[open]")) {
-    dialog.close(); // one that was moved is no longer modal
+    dialog.close(); // a dialog that was moved is no longer modal
     dialog.showModal();
   }
   const successors = [focused.id, focusedCard, "main"].map((id) => document.getElementById(id));

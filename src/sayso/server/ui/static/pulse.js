@@ -1,7 +1,7 @@
-// Keeps every page true to the store, and says so when it cannot.
+// Polls the server to keep the page up to date, and shows a notice when that fails.
 //
-//   data-follows  RUN:SEQ for each run that the element shows. It is fetched again when one of them moves on.
-//   data-poll     The element is fetched again at every beat.
+//   data-follows  RUN:SEQ for each run that the element shows. It is fetched again when one of them changes.
+//   data-poll     The element is fetched again at every poll.
 
 import { steadily } from "./cards.js";
 import { refresh, showWaiting } from "./page.js";
@@ -29,7 +29,7 @@ async function beat() {
   if (response.type === "opaqueredirect") return "signed-out";
   if (!response.ok) return "lost";
   const pulse = await response.json();
-  if (pulse.user !== meta("user").content) return location.reload(); // or a press would be in another's name
+  if (pulse.user !== meta("user").content) return location.reload(); // or a click would act in another user's name
   meta("csrf").content = pulse.csrf;
   showWaiting(pulse.waiting ? pulse.waiting.toLocaleString("en") : "");
   const stale = parts.filter((part) => part.isConnected && followed(part).some((run) => pulse.stale.includes(run)));

@@ -1,4 +1,4 @@
-// What is typed stays until it is saved or cancelled, and not a moment longer.
+// Keeps what was typed in a form across refreshes, until the form is saved or cancelled.
 
 import { attribute, isChanged, within } from "./values.js";
 
@@ -15,13 +15,13 @@ function placeOf(control) {
   return `${control.closest("[data-in]")?.dataset.in} ${name}`;
 }
 
-// The form in `fresh` that does what `form` does in `old`.
+// Returns the form in `fresh` that does what `form` does in `old`.
 function twinOf(form, old, fresh) {
   const alike = (root) => formsIn(root).filter((each) => attribute(each, "data-api") === attribute(form, "data-api"));
   return alike(fresh)[alike(old).indexOf(form)];
 }
 
-// Call it as a form is sent, and call its result once that has worked. What was typed in between is still unsaved.
+// Call this when a form is sent, and call the returned function on success. What was typed in between stays unsaved.
 export function beginSaving(form) {
   const states = within(form, CONTROLS).map((control) => [control, stateOf(control)]);
   return () => states.forEach(([control, state]) => saved.set(control, state));
@@ -56,7 +56,7 @@ function discard(dialog) {
   for (const problem of within(dialog, "p.problem[role=alert]")) problem.remove();
 }
 
-// Cancel, Escape and a successful save all close a dialog. One that is open again by now was only moved.
+// Cancel, Escape and a successful save all close a dialog. A dialog that is open again by now was only moved.
 document.addEventListener("close", ({ target: dialog }) => dialog.open || discard(dialog), true);
 
 // The close event comes a moment late, so quick keys can open a dialog again before it has been cleared.

@@ -1,4 +1,4 @@
-// A form's controls as JSON text. The text is joined by hand, so that a large whole number stays exact.
+// Turns a form's controls into JSON text. The text is joined by hand, so that a large whole number stays exact.
 //
 //   data-kind      text (as typed), number, json, choice, several, object or list (a fieldset around its parts), or
 //                  address (it fills a {name} in the form's address). With none, the text is trimmed and left out when
