@@ -13,11 +13,11 @@ from typing import Annotated, Literal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, SecretStr, TypeAdapter, field_serializer, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_serializer, field_validator
+from pydantic.json_schema import SkipJsonSchema
 
 from sayso.core.errors import InvalidArguments
 from sayso.tools import operations_of, tool
-from sayso.tools.plain import plain_type
 
 
 def operation(function):
@@ -85,9 +85,32 @@ def test_schemas_have_no_titles_but_keep_a_property_of_that_name():
     assert '"title": "' not in json.dumps(order.schema)
 
 
-@pytest.mark.parametrize("kind", [str, int, float, bool, list[list[int]], str | None, list[Literal["a", "b"]] | None])
-def test_the_quick_schemas_are_those_of_pydantic(kind):
-    assert plain_type(kind).schema == TypeAdapter(kind).json_schema()
+def test_a_tool_keeps_the_version_that_release_0_1_0_gave_it():
+    """Approvals that wait in a store are bound to the version."""
+
+    def refund(order: str, euros: float = 1, tags: list[str] | None = None, mode: Literal["b", "a"] = "a"):
+        """Refund an order.
+
+        Args:
+            order: Its number.
+        """
+
+    assert operation(refund).version == "3f1029fb816a7a71"
+
+
+def test_a_parameter_that_the_schema_skips_is_hidden_from_policy_too():
+    def send(to: str, key: SkipJsonSchema[str] = "own"): ...
+
+    parsed = operation(send).parse({"to": "a"})
+    assert (parsed.json, parsed.values) == ({"to": "a"}, {"to": "a", "key": "own"})
+
+
+def test_an_integer_never_becomes_infinity():
+    def scale(by: dict[str, float], cap: float = float("inf")): ...
+
+    assert operation(scale).parse({"by": {}}).values["cap"] == float("inf")
+    with pytest.raises(InvalidArguments, match="'by' is too large"):
+        operation(scale).parse({"by": {"a": 10**400}})
 
 
 @pytest.mark.parametrize(

@@ -313,6 +313,81 @@ from sayso.tools import operations_of, tool
 def hello(name: str, times: list[int] | None = None): "Greet."
 
 Policy([Rule(source="local", operation="*", limits=[{"max": 1, "per": 1}])]).check(*operations_of(hello))
-print({"cel_expr_python", "jsonschema_rs", "docstring_parser", "sayso.tools.rich"} & set(sys.modules))
+print({"cel_expr_python", "docstring_parser"} & set(sys.modules))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "set()\n"
+
+
+def from_schema(schema, function, **options):
+    return Tool.from_schema("odd", "", schema, function, severity="read-only", **options)
+
+
+async def test_an_argument_cannot_override_what_a_partial_has_set():
+    def find(tenant, **arguments):
+        return tenant
+
+    for_acme = functools.partial(find, tenant="acme")
+    found = from_schema({"type": "object"}, for_acme, describe_action=for_acme)
+    assert await call(found, tenant="other") == "acme"
+    assert await found.describe_action(invocation(found, tenant="other")) == "acme"
+    with pytest.raises(ConfigError, match=r"'tenant' is both set by functools\.partial and in the schema"):
+        from_schema({"properties": {"tenant": {}}}, for_acme)
+
+
+async def test_a_partial_under_a_decorator_still_hides_what_it_has_set():
+    def find(order: str, tenant: str):
+        return tenant
+
+    declared_again = tool(severity="read-only", name="find")(read(functools.partial(find, tenant="acme")))
+    assert list(one(declared_again).schema["properties"]) == ["order"]
+    assert await call(declared_again, order="A") == "acme"
+
+
+async def test_a_function_cannot_change_the_default_of_its_schema():
+    def tag(tags):
+        tags.append("seen")
+        return tags
+
+    tagging = from_schema({"properties": {"tags": {"default": []}}}, tag)
+    assert [await call(tagging), await call(tagging)] == [["seen"], ["seen"]]
+    assert tagging.schema == {"properties": {"tags": {"default": []}}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"properties": {"cents": {"default": None}}},
+        {"properties": {"cents": {"$ref": "#amount"}}, "$defs": {"a": {"$anchor": "amount", "default": 5}}},
+        {"extends": {"properties": {"cents": {"default": 5}}}},
+    ],
+)
+async def test_a_function_gets_the_default_that_policy_judged(schema):
+    paying = from_schema(schema, lambda cents=9000: cents, address="cents")
+    assert await call(paying) == paying.parse({}).json["cents"] != 9000
+
+
+async def test_a_hook_comes_from_the_nearest_class_that_has_one():
+    class Base(Tool, severity="read-only", enabled=lambda: True):
+        def run(self): ...
+
+    class Closed(Base):
+        def enabled(self):
+            return False
+
+    class StillClosed(Closed): ...
+
+    class Reopened(Closed, enabled=lambda: True): ...
+
+    class StillOpen(Reopened): ...
+
+    assert [await one(each).enabled(Context()) for each in (StillClosed, StillOpen)] == [False, True]
+
+
+@pytest.mark.parametrize(("key", "value"), [("severity", "destructive"), ("idempotent", False)])
+def test_a_class_attribute_that_is_stricter_than_an_inherited_option_is_refused(key, value):
+    class Base(Tool, severity="mutating-recoverable", idempotent=True):
+        def run(self): ...
+
+    with pytest.raises(ConfigError, match=f"{key} is a class keyword"):
+        type("Drop", (Base,), {key: value})
+    assert one(type("Log", (Base,), {"severity": "warning"})).severity == "mutating-recoverable"

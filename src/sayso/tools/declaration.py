@@ -1,4 +1,4 @@
-"""A tool that has been read and checked, and the `Operation` that it becomes."""
+"""Reading a function or a schema into a `Declaration`, and making an `Operation` from the declaration."""
 
 import dataclasses
 import functools
@@ -14,29 +14,38 @@ from sayso.core.operation import Arguments, Invocation, Operation
 from sayso.core.settings import Settings
 from sayso.core.threads import call_any
 from sayso.core.values import Context
+from sayso.schema.dialects import upgraded
 from sayso.schema.view import SchemaView
-from sayso.tools.docstrings import Words
+from sayso.tools.docstrings import Docstring
 from sayso.tools.foreign import foreign_parser
-from sayso.tools.options import HOOKS, checked, python_name
+from sayso.tools.options import HOOKS, require_python_name, validate_options
 from sayso.tools.parameters import Parameters
-from sayso.tools.signature import VARIADIC, Plan, annotation_of, injected_kind, parameters_of, positional_only
+from sayso.tools.signature import (
+    VARIADIC,
+    Binding,
+    annotation_of,
+    fixed_keywords,
+    injected_kind,
+    parameters_of,
+    positional_only,
+)
 
 
 @dataclass(frozen=True)
 class Hook:
-    """`describe_action`, `reconcile` or `enabled`."""
+    """A tool's `describe_action`, `reconcile` or `enabled` function."""
 
     function: Any
-    plan: Plan
+    binding: Binding
 
-    def bound(self, owner: object) -> Callable[[Invocation], Awaitable[Any]]:
-        """Calls the function, as a method of the owner if it is one."""
+    def bound(self, instance: object) -> Callable[[Invocation], Awaitable[Any]]:
+        """Return a callable that runs the hook for an invocation, as a method of `instance` if the hook is a method."""
         function = self.function
         if isinstance(function, classmethod):
-            function = function.__get__(None, owner if isinstance(owner, type) else type(owner))
-        elif self.plan.takes_self:
-            function = types.MethodType(function, owner)
-        return lambda invocation: call_any(self.plan.bind(function, invocation))
+            function = function.__get__(None, instance if isinstance(instance, type) else type(instance))
+        elif self.binding.takes_self:
+            function = types.MethodType(function, instance)
+        return lambda invocation: call_any(self.binding.bind(function, invocation))
 
 
 @dataclass(frozen=True)
@@ -44,23 +53,25 @@ class Declaration:
     """All that is known about a tool before there is an instance to run it on."""
 
     options: Mapping[str, Any]
-    """Fields of the Operation, as they are."""
+    """The fields that are passed unchanged to the Operation."""
     schema: JsonObject
     parse: Callable[[JsonObject], Arguments]
-    plan: Plan
+    binding: Binding
     hooks: Mapping[str, Hook]
 
-    def operation(self, function: Callable[..., Any] | None, origin: object, owner: object = None) -> Operation:
-        """The tool that runs this function, which is already bound if it is a method."""
-        plan, external = self.plan, self.options.get("external")
+    def operation(self, function: Callable[..., Any] | None, origin: object, instance: object = None) -> Operation:
+        """Return the operation that runs this function. A method must be bound already."""
+        binding, external = self.binding, self.options.get("external")
 
         async def run(invocation: Invocation) -> Any:
             if external or function is None:
                 raise ConfigError(f"Tool {self.options['name']} is external: submit its result instead of running it.")
-            return await call_any(plan.bind(function, invocation), "tool")
+            return await call_any(binding.bind(function, invocation), "tool")
 
-        hooks = {name: _ADAPTERS[name](hook.bound(owner)) for name, hook in self.hooks.items()}
-        kinds = [kind for p in (plan, *(hook.plan for hook in self.hooks.values())) for kind in p.injected.values()]
+        hooks = {name: _ADAPTERS[name](hook.bound(instance)) for name, hook in self.hooks.items()}
+        kinds = [
+            kind for p in (binding, *(hook.binding for hook in self.hooks.values())) for kind in p.injected.values()
+        ]
         settings = tuple(dict.fromkeys(kind for kind in kinds if issubclass(kind, Settings)))
         return Operation(
             **self.options, **hooks, schema=self.schema, parse=self.parse, run=run, settings=settings, origin=origin
@@ -85,18 +96,24 @@ _ADAPTERS: dict[str, Callable[[Any], Any]] = {
 
 
 def from_function(
-    function: Callable[..., Any], name: str, words: Words, options: Mapping[str, Any], *, method: bool | None = None
+    function: Callable[..., Any],
+    name: str,
+    docstring: Docstring,
+    options: Mapping[str, Any],
+    *,
+    method: bool | None = None,
 ) -> Declaration:
-    """Reads a signature. `method` says whether the first parameter is the instance; None goes by its looks."""
-    given = {"name": name, "description": words.description} | checked(options)
-    python_name(given["name"])
+    """Declare a tool from a signature. `method` says whether the first parameter is `self`; None means guess."""
+    given = {"name": name, "description": docstring.description} | validate_options(options)
+    require_python_name(given["name"])
     parameters = parameters_of(function)
-    owned = method is not None
+    in_class = method is not None
     if method is None:
         method = _written_in_a_class(function) and _starts_with_self(parameters)
     if method and not (parameters and _starts_with_self(parameters)):
         raise ConfigError("Its method must take self first.")
-    parameters = parameters[method:]
+    if method:
+        parameters = parameters[1:]
     visible, injected = [], {}
     for parameter in parameters:
         if parameter.kind in VARIADIC:
@@ -109,17 +126,17 @@ def from_function(
             injected[parameter.name] = kind
         else:
             visible.append(parameter.replace(annotation=annotation))
-    typed = Parameters(function, visible, words.parameters)
-    plan = Plan(None, injected, positional_only(parameters), takes_self=method)
-    arguments = dict.fromkeys(parameter.name for parameter in visible)
-    return _declared(given, typed.schema, typed.parse, plan, arguments, owned=owned or method)
+    typed = Parameters(function, visible, docstring.parameters)
+    binding = Binding(None, injected, positional_only(parameters), takes_self=method)
+    arguments = dict.fromkeys((parameter.name for parameter in visible), Parameter.empty)
+    return _declaration(given, typed.schema, typed.parse, binding, arguments, in_class=in_class or method)
 
 
 def from_json_schema(
     schema: JsonObject, function: Callable[..., Any] | None, options: Mapping[str, Any]
 ) -> Declaration:
-    """Takes the schema as it is, and checks that the function takes what the schema declares."""
-    given = {"description": ""} | checked(options)
+    """Declare a tool from a schema, which is kept unchanged. Checks that the function takes the declared arguments."""
+    given = {"description": ""} | validate_options(options)
     if not given.get("name", "").strip():
         raise ConfigError("It has no name.")
     if not callable(function) and not (function is None and given.get("external")):
@@ -128,31 +145,36 @@ def from_json_schema(
         schema = plain(schema)  # a copy: the definition is pinned
     except ValueError as error:
         raise ConfigError(f"The schema is not JSON: {error}") from None
-    parse, view = foreign_parser(schema), SchemaView.of(schema)
-    arguments = {name: view.defaults.get(name) for name in view.fields}
-    plan = Plan(None, {})
+    parse, view = foreign_parser(schema), SchemaView.of(upgraded(schema))
+    arguments = {name: view.defaults.get(name, Parameter.empty) for name in view.fields}
+    binding = Binding(None, {})
     if function is not None and not given.get("external"):
-        plan = _plan("the function", function, parameters_of(function), arguments, {}, view.is_open, strict=False)
-        if plan.names is not None and (missing := [name for name in arguments if name not in plan.names]):
+        binding = _binding_by_name(
+            "the function", function, parameters_of(function), arguments, {}, view.is_open, strict=False
+        )
+        if binding.names is not None and (missing := [name for name in arguments if name not in binding.names]):
             raise ConfigError(f"The function does not take {missing[0]!r}. Add that parameter, or **arguments.")
-        if clash := plan.injected.keys() & arguments:
+        if clash := binding.injected.keys() & arguments:
             raise ConfigError(f"{min(clash)!r} is both injected and in the schema. Rename the parameter.")
-        plan = dataclasses.replace(plan, names=None)
-    return _declared(given, schema, parse, plan, arguments, any_name=view.is_open)
+        if fixed := binding.fixed & arguments.keys():
+            raise ConfigError(f"{min(fixed)!r} is both set by functools.partial and in the schema. Remove one of them.")
+        binding = dataclasses.replace(binding, names=None)
+    return _declaration(given, schema, parse, binding, arguments, is_open=view.is_open)
 
 
-def _declared(
+def _declaration(
     given: dict[str, Any],
     schema: JsonObject,
     parse: Callable[[JsonObject], Arguments],
-    run: Plan,
+    run: Binding,
     arguments: Mapping[str, Any],
     *,
-    any_name: bool = False,
-    owned: bool = False,
+    is_open: bool = False,
+    in_class: bool = False,
 ) -> Declaration:
-    if (address := given.get("address")) is not None and address not in (names := SchemaView.of(schema).fields):
-        raise ConfigError(f"address must name an argument, and there is no {address!r}.{_choices(address, names)}")
+    address = given.get("address")
+    if address is not None and address not in (names := SchemaView.of(upgraded(schema)).fields):
+        raise ConfigError(f"address must name an argument, and there is no {address!r}.{_suggestion(address, names)}")
     hooks = {}
     for name in HOOKS:
         if (function := given.pop(name, None)) is None:
@@ -160,28 +182,35 @@ def _declared(
         inner = function.__func__ if isinstance(function, staticmethod | classmethod) else function
         parameters = parameters_of(inner)
         takes_self = isinstance(function, classmethod) or (
-            owned and any(first.name in ("self", "cls") for first in parameters[:1])
+            in_class and any(first.name in ("self", "cls") for first in parameters[:1])
         )
+        if takes_self:
+            parameters = parameters[1:]
         if name == "enabled":
-            plan = _predicate_plan(inner, parameters[takes_self:])
+            binding = _enabled_binding(inner, parameters)
         else:
-            plan = _plan(name, inner, parameters[takes_self:], arguments, run.injected, any_name)
-        plan = dataclasses.replace(plan, takes_self=takes_self)
-        hooks[name] = Hook(function if isinstance(function, classmethod) else inner, plan)
+            binding = _binding_by_name(name, inner, parameters, arguments, run.injected, is_open)
+        binding = dataclasses.replace(binding, takes_self=takes_self)
+        hooks[name] = Hook(function if isinstance(function, classmethod) else inner, binding)
     return Declaration(given, schema, parse, run, hooks)
 
 
-def _plan(
+def _binding_by_name(
     role: str,
     function: Callable[..., Any],
     parameters: list[Parameter],
     arguments: Mapping[str, Any],
     shared: Mapping[str, type],
-    any_name: bool,
+    is_open: bool,
     strict: bool = True,
-) -> Plan:
-    """For a function that picks arguments by name. `arguments` has the value of each for when it is left out."""
-    names, injected, fallbacks = [], {}, {}
+) -> Binding:
+    """Return the binding for a function that picks some of a tool's arguments by name.
+
+    `arguments` has each argument's default in the schema, or `Parameter.empty`. `shared` has the parameters that are
+    injected into the tool's own function. With `strict`, even a parameter with a default must be an argument.
+    """
+    names, injected, schema_defaults = [], {}, {}
+    fallbacks: dict[str, Any] = {}
     for parameter in (parameter for parameter in parameters if parameter.kind not in VARIADIC):
         name, needed = parameter.name, parameter.default is Parameter.empty
         bare = parameter.annotation is Parameter.empty
@@ -189,27 +218,36 @@ def _plan(
         if kind := kind or shared.get(name) or (Context if bare and name == "ctx" and name not in arguments else None):
             injected[name] = kind
             continue
-        if name not in arguments and not any_name and (needed or strict):
-            raise ConfigError(f"{role} takes {name!r}, which the tool does not have.{_choices(name, arguments)}")
+        if name not in arguments and not is_open and (needed or strict):
+            raise ConfigError(f"{role} takes {name!r}, which the tool does not have.{_suggestion(name, arguments)}")
         names.append(name)
-        if needed or arguments.get(name) is not None:  # the schema's default is the one that policy judged
-            fallbacks[name] = arguments.get(name)
+        if arguments.get(name, Parameter.empty) is not Parameter.empty:
+            schema_defaults[name] = arguments[name]
+        elif needed:
+            fallbacks[name] = None
         elif parameter.kind is Parameter.POSITIONAL_ONLY:
             fallbacks[name] = parameter.default
     takes_all = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters)
-    return Plan(None if takes_all else tuple(names), injected, positional_only(parameters), fallbacks)
+    return Binding(
+        names=None if takes_all else tuple(names),
+        injected=injected,
+        positional=positional_only(parameters),
+        fallbacks=fallbacks,
+        schema_defaults=schema_defaults,
+        fixed=fixed_keywords(function),
+    )
 
 
-def _predicate_plan(function: Callable[..., Any], parameters: list[Parameter]) -> Plan:
+def _enabled_binding(function: Callable[..., Any], parameters: list[Parameter]) -> Binding:
     first = [parameter for parameter in parameters[:1] if parameter.kind not in VARIADIC]
     more = [p for p in parameters[1:] if p.default is Parameter.empty and p.kind not in VARIADIC]
     kinds = [annotation_of(parameter, function) for parameter in first]
     if more or any(kind not in (Parameter.empty, Any, object) and injected_kind(kind) is not Context for kind in kinds):
         raise ConfigError("enabled is asked before there are any arguments. Take only `ctx: Context`, or nothing.")
-    return Plan((), {parameter.name: Context for parameter in first}, positional_only(first))
+    return Binding((), {parameter.name: Context for parameter in first}, positional_only(first))
 
 
-def _choices(name: str, known: Collection[str]) -> str:
+def _suggestion(name: str, known: Collection[str]) -> str:
     return nearest(name, known) or f" Its arguments are: {', '.join(known) or 'none'}."
 
 

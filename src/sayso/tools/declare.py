@@ -10,8 +10,8 @@ from sayso.core.json import JsonObject
 from sayso.core.operation import Operation
 from sayso.core.values import Severity
 from sayso.tools.declaration import Declaration, from_function, from_json_schema
-from sayso.tools.docstrings import Words, read_docstring
-from sayso.tools.options import HOOKS, Behaviour, Options, checked, declaring, no_severity, snake_case
+from sayso.tools.docstrings import Docstring, read_docstring
+from sayso.tools.options import HOOKS, Behaviour, Options, declaring, no_severity, snake_case, validate_options
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -34,10 +34,10 @@ def _tool(misplaced: Any = None, /, *, severity: Any = None, **options: Any) -> 
                 raise ConfigError('@tool is for functions. For a class, write class Name(Tool, severity="...").')
             if severity is None:
                 raise no_severity(_DECORATE)
-            declaration = from_function(function, name, words_of(function), {"severity": severity, **options})
-        marked = _twin(function)
-        setattr(marked, MARK, declaration)
-        return marked
+            declaration = from_function(function, name, docstring_of(function), {"severity": severity, **options})
+        declared = _wrapper(function)
+        setattr(declared, MARK, declaration)
+        return declared
 
     return decorate
 
@@ -45,28 +45,31 @@ def _tool(misplaced: Any = None, /, *, severity: Any = None, **options: Any) -> 
 if TYPE_CHECKING:  # type checkers insist on the severity; at run time, leaving it out gets an error with the fix
 
     def tool(*, severity: Severity | str, **options: Unpack[Options]) -> Callable[[F], F]:
-        """Makes a tool of a function or a method, sync or async. It stays callable as it was."""
+        """Declare a function or a method, sync or async, as a tool. It can still be called directly."""
 
 else:
     tool = _tool
     tool.__name__ = tool.__qualname__ = "tool"
-    tool.__doc__ = "Makes a tool of a function or a method, sync or async. It stays callable as it was. See `Options`."
+    tool.__doc__ = "Declare a function or a method, sync or async, as a tool. It can still be called directly."
 
 
 def name_of(function: Any) -> str:
-    """The name that a callable gives its tool."""
+    """Return the default tool name for a callable."""
     if isinstance(function, functools.partial):
         return name_of(function.func)
     return getattr(function, "__name__", None) or snake_case(type(function).__name__)
 
 
-def words_of(function: Any) -> Words:
-    """What a callable's docstring says."""
-    return words_of(function.func) if isinstance(function, functools.partial) else read_docstring(function.__doc__)
+def docstring_of(function: Any) -> Docstring:
+    """Return a callable's parsed docstring."""
+    return docstring_of(function.func) if isinstance(function, functools.partial) else read_docstring(function.__doc__)
 
 
-def _twin(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function to put the mark on. The original may be a bound method, or be declared again with other options."""
+def _wrapper(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a new function to hold the declaration.
+
+    The original cannot hold it: it may be a bound method, or be declared again with other options.
+    """
 
     def call(*args: Any, **keywords: Any) -> Any:
         return function(*args, **keywords)
@@ -94,7 +97,7 @@ class Tool:
         with declaring(cls.__name__):
             own = {"severity": severity, **options} if severity is not None else {**options}
             merged = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).get("_tool_options", {}).items()}
-            checked(merged | own)
+            validate_options(merged | own)
             cls._tool_options = {key: value for key, value in own.items() if key not in ("name", "description")}
             setattr(cls, MARK, _from_class(cls, merged | own) if hasattr(cls, "run") else None)
 
@@ -108,7 +111,7 @@ class Tool:
         severity: Severity | str | None = None,
         **options: Unpack[Behaviour],
     ) -> Operation:
-        """A tool from a JSON Schema. `function` gets the arguments as keywords; an external tool needs none."""
+        """Return a tool with a JSON Schema. `function` gets the arguments as keywords; an external tool needs none."""
         with declaring(name):
             if severity is None:
                 raise no_severity('Tool.from_schema(..., severity="...")')
@@ -119,15 +122,38 @@ class Tool:
 def _from_class(cls: type[Tool], options: dict[str, Any]) -> Declaration:
     if "severity" not in options:
         raise no_severity(f'class {cls.__name__}(Tool, severity="...")')
-    for key in ("requires_approval", "untrusted", "external"):  # ignoring one of these would be unsafe
-        if getattr(cls, key, None) is True and not options.get(key):
-            raise ConfigError(f"{key} is a class keyword: write class {cls.__name__}(Tool, {key}=True, ...).")
+    _reject_options_as_attributes(cls, options)
     for hook in HOOKS:
-        if hasattr(cls, hook) and (hook in vars(cls) or hook not in options):
+        if _nearest_is_a_method(cls, hook):
             options[hook] = inspect.getattr_static(cls, hook)
     run = inspect.getattr_static(cls, "run")
     function = getattr(cls, "run")  # noqa: B009 (the base class has none)
-    on_class, on_run = read_docstring(cls.__doc__), words_of(function)
-    words = Words(on_class.description or on_run.description, {**on_class.parameters, **on_run.parameters})
+    on_class, on_run = read_docstring(cls.__doc__), docstring_of(function)
+    docstring = Docstring(on_class.description or on_run.description, {**on_class.parameters, **on_run.parameters})
     method = inspect.isfunction(run)
-    return from_function(function, snake_case(cls.__name__), words, options, method=method)
+    return from_function(function, snake_case(cls.__name__), docstring, options, method=method)
+
+
+def _nearest_is_a_method(cls: type[Tool], hook: str) -> bool:
+    """Whether the nearest class that defines the hook defines it as a method, rather than as a class keyword."""
+    for base in cls.__mro__:
+        if hook in vars(base):
+            return True
+        if hook in vars(base).get("_tool_options", ()):
+            return False
+    return False
+
+
+def _reject_options_as_attributes(cls: type[Tool], options: Mapping[str, Any]) -> None:
+    """Raise ConfigError for a class attribute that looks like a stricter option. Ignoring it would be unsafe."""
+    stricter: dict[str, list[Any]] = {
+        key: [True] for key in ("requires_approval", "untrusted", "external") if not options.get(key)
+    }
+    stricter["severity"] = [str(each) for each in Severity if each.rank > Severity(options["severity"]).rank]
+    if options.get("idempotent"):
+        stricter["idempotent"] = [False]
+    for key, values in stricter.items():
+        written = getattr(cls, key, None)
+        for value in values:
+            if isinstance(written, type(value)) and written == value:
+                raise ConfigError(f"{key} is a class keyword: write class {cls.__name__}(Tool, {key}={value!r}, ...).")

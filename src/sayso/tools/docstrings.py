@@ -1,4 +1,4 @@
-"""What a docstring tells the model."""
+"""Reading the descriptions of a tool and its parameters from a docstring."""
 
 import inspect
 import re
@@ -17,18 +17,18 @@ _PARAMETERS = re.compile(
 
 
 @dataclass(frozen=True)
-class Words:
+class Docstring:
     """A tool's description, and those of its parameters."""
 
     description: str = ""
     parameters: Mapping[str, str] = field(default_factory=dict)
 
 
-def read_docstring(docstring: str | None) -> Words:
-    """Reads the Google, NumPy and reST styles. What is not about a parameter stays in the description."""
+def read_docstring(docstring: str | None) -> Docstring:
+    """Parse the Google, NumPy or reST style. Text that is not about a parameter stays in the description."""
     text = inspect.cleandoc(docstring or "") + "\n"
     if not (sections := _PARAMETERS.findall(text)):
-        return Words(text.strip())
+        return Docstring(text.strip())
     import docstring_parser
 
     parameters = {
@@ -37,4 +37,4 @@ def read_docstring(docstring: str | None) -> Words:
         if parameter.description
         for name in parameter.arg_name.split(",")
     }
-    return Words(re.sub(r"\n{3,}", "\n\n", _PARAMETERS.sub("", text) if parameters else text).strip(), parameters)
+    return Docstring(re.sub(r"\n{3,}", "\n\n", _PARAMETERS.sub("", text) if parameters else text).strip(), parameters)

@@ -8,7 +8,7 @@ from sayso.core.operation import Operation
 
 
 def same_code(one: Operation, other: Operation) -> bool:
-    """True for one function, also if its file was imported twice, and for one class's tool on any instance."""
+    """True for the same function, even if its file was imported twice, and for a class's tool on any instance."""
     if one.name != other.name or one.origin is None:
         return False
     if one.origin is other.origin:
@@ -18,7 +18,7 @@ def same_code(one: Operation, other: Operation) -> bool:
 
 
 def _definitions(origin: object) -> Iterator[tuple[str, str]]:
-    """The file and qualified name of a function, or those of a class and then of its bases."""
+    """Yield the file and qualified name of a function, or those of a class and then of its bases."""
     if inspect.ismethod(origin):
         origin = origin.__func__
     if callable(origin) and not inspect.isclass(origin):

@@ -9,25 +9,25 @@ from sayso.core.errors import ConfigError, nearest
 from sayso.core.values import Severity, seconds
 
 HOOKS = ("describe_action", "reconcile", "enabled")
-_SWITCHES = ("requires_approval", "idempotent", "concurrent", "cache", "external", "untrusted")
+_BOOLEAN_OPTIONS = ("requires_approval", "idempotent", "concurrent", "cache", "external", "untrusted")
 
 
 class Behaviour(TypedDict, total=False):
     """The options that say how a tool is run."""
 
     requires_approval: bool | None
-    """By default, only a destructive tool does."""
+    """Whether each call needs approval. By default, only a destructive tool's calls do."""
     describe_action: Callable[..., Any] | None
-    """Gives the sentence that an approver reads. It takes any of the tool's parameters, by name."""
+    """Returns the sentence that an approver reads. It may take any of the tool's parameters, by name."""
     idempotent: bool
-    """Running it twice does no more than running it once, so an interrupted call may be repeated."""
+    """Running the tool twice does no more than running it once, so an interrupted call may be repeated."""
     reconcile: Callable[..., Any] | None
     """Says whether an interrupted call took effect: False, None for "cannot tell", or True or the result."""
     concurrent: bool | None
-    """Whether it may run beside its neighbours in a turn. By default, only a read-only tool does."""
+    """Whether a call may run at the same time as adjacent calls in a reply. By default, only if it is read-only."""
     timeout: float | str | None
     enabled: Callable[..., Any] | None
-    """Says whether the tool is on offer. It takes the `Context`, or nothing."""
+    """Says whether the tool is available. It takes the `Context`, or nothing."""
     cache: bool
     """Ask the provider to cache the prompt up to this definition."""
     cache_for: float | str | None
@@ -35,7 +35,7 @@ class Behaviour(TypedDict, total=False):
     external: bool
     """The body never runs: the call waits until someone submits its result."""
     untrusted: bool
-    """Its results hold text that a stranger may have written."""
+    """The tool's results hold text that a third party may have written."""
     address: str | None
     """The argument that names where a request goes."""
 
@@ -49,7 +49,7 @@ class Options(Behaviour, total=False):
 
 @contextmanager
 def declaring(name: str) -> Iterator[None]:
-    """Names the tool in any ConfigError."""
+    """Add the tool's name to any ConfigError that the block raises."""
     try:
         yield
     except ConfigError as error:
@@ -57,32 +57,32 @@ def declaring(name: str) -> Iterator[None]:
 
 
 def no_severity(fix: str) -> ConfigError:
-    """The error for a tool that does not say how much harm it can do."""
+    """Return the error for a tool that was declared without a severity."""
     return ConfigError(f"It has no severity. Write {fix}, with one of {', '.join(Severity)}.")
 
 
 def snake_case(name: str) -> str:
-    """`HelloTool` as `hello_tool`, and `HTTPGet` as `http_get`."""
+    """Convert `HelloTool` to `hello_tool`, and `HTTPGet` to `http_get`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-def python_name(name: str) -> str:
-    """The name, if Python code may declare it."""
+def require_python_name(name: str) -> str:
+    """Return the name if a Python tool may have it. Raises ConfigError."""
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         fit = re.sub(r"[^a-z0-9]+", "_", snake_case(name)).lstrip("_0123456789").rstrip("_") or "my_tool"
         raise ConfigError(f'The name {name!r} must match [a-z][a-z0-9_]*. Rename it, or pass name="{fit}".')
     return name
 
 
-def checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are set, as an `Operation` holds them."""
+def validate_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are set, converted to the types that an `Operation` holds. Raises ConfigError."""
     known = ["severity", *Options.__annotations__]
     for key, value in options.items():
         if key not in known:
             raise ConfigError(f"There is no option {key!r}.{nearest(key, known) or ' Use ' + ', '.join(known) + '.'}")
         if value is None:
             continue
-        if key in _SWITCHES and not isinstance(value, bool):
+        if key in _BOOLEAN_OPTIONS and not isinstance(value, bool):
             raise ConfigError(f"{key} must be True or False, not {value!r}.")
         if key in HOOKS and not (callable(value) or isinstance(value, classmethod)):
             raise ConfigError(f"{key} must be a function, not {value!r}.")

@@ -1,5 +1,6 @@
 """Reading a function's parameters, and calling it with an invocation."""
 
+import copy
 import functools
 import inspect
 import sys
@@ -11,6 +12,7 @@ from inspect import Parameter
 from typing import Annotated, Any
 
 from sayso.core.errors import ConfigError
+from sayso.core.json import JsonObject
 from sayso.core.operation import Invocation
 from sayso.core.settings import Settings
 from sayso.core.values import Context
@@ -19,21 +21,30 @@ VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
-class Plan:
-    """How to call one function."""
+class Binding:
+    """How an invocation's arguments, context and settings are passed to one function."""
 
     names: tuple[str, ...] | None
-    """The arguments that it takes. None: all that there are."""
+    """The arguments that the function takes. None if it takes them all."""
     injected: Mapping[str, type]
     positional: tuple[str, ...] = ()
     fallbacks: Mapping[str, Any] = field(default_factory=dict)
-    """For parameters that need a value though a foreign schema lets the argument be left out."""
+    """Values for parameters that need one even when the argument is left out."""
+    schema_defaults: JsonObject = field(default_factory=dict)
+    """The defaults that policy judged. Each call gets a copy, so a tool cannot change them for later calls."""
+    fixed: frozenset[str] = frozenset()
+    """The keywords that `functools.partial` has set. No argument may override them."""
     takes_self: bool = False
 
     def bind(self, function: Callable[..., Any], invocation: Invocation) -> Callable[[], Any]:
-        """The function with everything that it takes."""
+        """Return the function with all its parameters filled in."""
         sent = invocation.arguments
         keywords = {**self.fallbacks, **(sent if self.names is None else {n: sent[n] for n in self.names if n in sent})}
+        for name, default in self.schema_defaults.items():
+            if name not in sent:
+                keywords[name] = copy.deepcopy(default)
+        for name in self.fixed:
+            keywords.pop(name, None)
         for name, kind in self.injected.items():
             keywords[name] = invocation.settings[kind] if issubclass(kind, Settings) else invocation.ctx
         leading = [keywords.pop(name) for name in self.positional]
@@ -41,7 +52,7 @@ class Plan:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
-    """The parameters that a caller may still give."""
+    """Return the parameters that a caller may still give."""
     inner = _innermost(function)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise ConfigError("A generator cannot be used, as a call has one result. Return a list instead of yielding.")
@@ -49,17 +60,25 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise ConfigError(f"The signature of {function!r} cannot be read. Wrap it in a function of your own.") from None
-    fixed = function.keywords if isinstance(function, functools.partial) else ()  # not the model's to change
+    fixed = fixed_keywords(function)
     return [parameter for parameter in parameters if parameter.name not in fixed]
 
 
+def fixed_keywords(function: Callable[..., Any]) -> frozenset[str]:
+    """Return the keywords that a `functools.partial` has set, also under decorators. The model must not change them."""
+    function = inspect.unwrap(function, stop=lambda layer: isinstance(layer, functools.partial))
+    if not isinstance(function, functools.partial):
+        return frozenset()
+    return fixed_keywords(function.func).union(function.keywords)
+
+
 def positional_only(parameters: list[Parameter]) -> tuple[str, ...]:
-    """The names that cannot be passed as keywords."""
+    """Return the names that cannot be passed as keywords."""
     return tuple(parameter.name for parameter in parameters if parameter.kind is Parameter.POSITIONAL_ONLY)
 
 
 def namespace_of(function: Callable[..., Any]) -> Mapping[str, Any]:
-    """The local names that the function's annotations could see, while the code that defines it is still running."""
+    """Return the local names that the function's annotations can use, while the defining code is still running."""
     inner = _innermost(function)
     path = getattr(inner, "__qualname__", "")
     names: dict[str, Any] = {}
@@ -73,7 +92,7 @@ def namespace_of(function: Callable[..., Any]) -> Mapping[str, Any]:
 
 
 def annotation_of(parameter: Parameter, function: Callable[..., Any]) -> Any:
-    """The parameter's annotation, with any text in it evaluated."""
+    """Return the parameter's annotation, with any forward references evaluated."""
     if type(parameter.annotation) is type:
         return parameter.annotation
     holder = types.SimpleNamespace(__annotations__={"it": parameter.annotation})
@@ -88,7 +107,10 @@ def annotation_of(parameter: Parameter, function: Callable[..., Any]) -> Any:
 
 
 def injected_kind(annotation: Any) -> type | None:
-    """`Context` or the `Settings` class, if the annotation asks for one. It may be optional or `Annotated`."""
+    """Return `Context` or the `Settings` class that the annotation asks for, if any.
+
+    It may be optional or `Annotated`.
+    """
     origin, inside = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is None:
         return annotation if isinstance(annotation, type) and issubclass(annotation, Context | Settings) else None

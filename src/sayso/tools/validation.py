@@ -1,7 +1,8 @@
-"""Checking arguments against a JSON Schema: the one repair, and errors that a model can act on."""
+"""Validating arguments against a JSON Schema, repairing JSON sent as a string, and errors that a model can act on."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,12 +20,12 @@ _TYPES = {
     name: f"{'an' if name[0] in 'aio' else 'a'} {name}"
     for name in ("array", "boolean", "integer", "number", "object", "string")
 }
-_SHOWN = 5
-_EXPLAINED = 50_000
+_MAX_MESSAGES = 5
+_MAX_EXPLANATION_COST = 50_000
 
 
-class Checker:
-    """A compiled schema. Nothing that it refers to is fetched. Raises ValueError for a schema that is not one."""
+class ArgumentValidator:
+    """A compiled schema. References are never fetched. Raises ValueError if the schema is invalid."""
 
     def __init__(self, schema: JsonObject, **options: Any) -> None:
         import jsonschema_rs
@@ -32,11 +33,14 @@ class Checker:
         self.schema = schema
         self.view = SchemaView.of(schema)
         self._validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value", **options)
-        self.by_alias = {alias: name for name, alias in aliases_for(self.view.fields).items()}
-        """The arguments that a model is offered under another name."""
+
+    @cached_property
+    def by_alias(self) -> dict[str, str]:
+        """The real name of each argument that a model is offered under an alias."""
+        return {alias: name for name, alias in aliases_for(self.view.fields).items()}
 
     def check(self, sent: JsonObject) -> tuple[JsonObject, tuple[str, ...]]:
-        """The arguments after repairs, and the paths that were repaired. Raises InvalidArguments."""
+        """Return the arguments after repairs, and the paths that were repaired. Raises InvalidArguments."""
         if not isinstance(sent, dict):
             raise InvalidArguments("The arguments must be a JSON object.")
         if self.by_alias:
@@ -46,40 +50,44 @@ class Checker:
             if self._validator.is_valid(sent):
                 return sent, ()
             repaired: list[str] = []
-            given = _decoded(sent, self.view, (), repaired)
+            given = _decode_strings(sent, self.view, (), repaired)
             if repaired:
                 _require_finite(given)
                 if self._validator.is_valid(given):
                     return given, tuple(repaired)
             if _too_costly_to_explain(given, self.view):
                 raise InvalidArguments("The arguments do not fit the schema. Send fewer at once to be told where.")
-            raise invalid(self._complaints(self._validator.iter_errors(given)))
+            raise invalid_arguments(self._messages(self._validator.iter_errors(given)))
         except InvalidArguments:
             raise
         except (ValueError, RecursionError) as error:
-            raise invalid([f"The arguments are not plain JSON ({error})"]) from None
+            raise invalid_arguments([f"The arguments are not plain JSON ({error})"]) from None
 
     def _without_aliases(self, sent: JsonObject) -> JsonObject:
         for alias, name in self.by_alias.items():
             if alias in sent and name in sent:
-                raise invalid([f"{alias!r} stands for {spell((name,))}. Send only one of them"])
+                raise invalid_arguments([f"{alias!r} stands for {format_path((name,))}. Send only one of them"])
         return {self.by_alias.get(key, key): value for key, value in sent.items()}
 
-    def _complaints(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
+    def _messages(self, errors: Iterable["ValidationError"]) -> Iterator[str]:
         for error in errors:
             path, kind = tuple(error.instance_path), error.kind.name
-            if branches := _live_branches(error):
-                yield from self._complaints(branches[0])
+            if branches := _plausible_branches(error):
+                yield from self._messages(branches[0])
             elif kind == "additionalProperties":
-                known = self._beside(error).get("properties", ())
-                yield from (undeclared((*path, name), known) for name in _detail(error, "unexpected"))
+                known = self._failed_subschema(error).get("properties", ())
+                yield from (undeclared_message((*path, name), known) for name in _detail(error, "unexpected"))
             elif kind == "required":
-                yield f"{spell((*path, _detail(error, 'property')))} is required"
+                yield f"{format_path((*path, _detail(error, 'property')))} is required"
             else:
-                yield f"{spell(path)} must be {wanted}" if (wanted := _wanted(error)) else _quoted(error)
+                yield (
+                    f"{format_path(path)} must be {expected}"
+                    if (expected := _expected(error))
+                    else _library_message(error)
+                )
 
-    def _beside(self, error: "ValidationError") -> JsonObject:
-        """The subschema that holds the keyword that failed."""
+    def _failed_subschema(self, error: "ValidationError") -> JsonObject:
+        """Return the subschema that holds the keyword that failed."""
         node: Any = self.schema
         try:
             for step in error.schema_path[:-1]:
@@ -89,27 +97,27 @@ class Checker:
         return node if isinstance(node, dict) else {}
 
 
-def invalid(complaints: Iterable[str]) -> InvalidArguments:
-    """One short error for the first few complaints."""
-    first = [clip(complaint, 400).rstrip(".") for complaint in islice(complaints, _SHOWN + 1)]
-    sentences = [text if text.endswith("?") else f"{text}." for text in dict.fromkeys(first[:_SHOWN])]
-    return InvalidArguments(" ".join(sentences) + (" There are more errors." if len(first) > _SHOWN else ""))
+def invalid_arguments(messages: Iterable[str]) -> InvalidArguments:
+    """Return one short error made of the first few messages."""
+    first = [clip(message, 400).rstrip(".") for message in islice(messages, _MAX_MESSAGES + 1)]
+    sentences = [text if text.endswith("?") else f"{text}." for text in dict.fromkeys(first[:_MAX_MESSAGES])]
+    return InvalidArguments(" ".join(sentences) + (" There are more errors." if len(first) > _MAX_MESSAGES else ""))
 
 
-def undeclared(path: Path, known: Iterable[str]) -> str:
-    """The complaint about a key that the schema does not have."""
+def undeclared_message(path: Path, known: Iterable[str]) -> str:
+    """Return the message for a key that the schema does not declare."""
     names = list(known)
     hint = nearest(str(path[-1]), names) or (f" Use only: {', '.join(names)}" if names else " Leave it out")
-    return f"{spell(path)} is not declared.{hint}"
+    return f"{format_path(path)} is not declared.{hint}"
 
 
-def spell(path: Sequence[str | int]) -> str:
-    """A path for a message, such as `'items[0].price'`."""
+def format_path(path: Sequence[str | int]) -> str:
+    """Return a path as a message shows it, such as `'items[0].price'`."""
     return repr(clip(_dotted(path), 100)) if path else "The arguments"
 
 
 def clip(text: str, length: int) -> str:
-    """The text, cut with a mark if it is longer."""
+    """Return the text, cut to `length` characters with an ellipsis if it is longer."""
     return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
@@ -121,12 +129,12 @@ def _detail(error: "ValidationError", name: str) -> Any:
     return getattr(error.kind, name)
 
 
-def _quoted(error: "ValidationError") -> str:
-    return f"{spell(error.instance_path)}: {error.message}"
+def _library_message(error: "ValidationError") -> str:
+    return f"{format_path(error.instance_path)}: {error.message}"
 
 
-def _wanted(error: "ValidationError") -> str:
-    """What would have fitted, for errors about the kind of a value. Empty for the rest."""
+def _expected(error: "ValidationError") -> str:
+    """Describe what would have been valid, for an error about a type or a choice. Empty for other errors."""
     match error.kind.name:
         case "type":
             return " or ".join(_TYPES.get(name, name) for name in _detail(error, "types"))
@@ -135,17 +143,17 @@ def _wanted(error: "ValidationError") -> str:
         case "const":
             return dumps(_detail(error, "expected_value"))
     here = (inner for branch in _branches(error) for inner in branch if inner.instance_path == error.instance_path)
-    return " or ".join(dict.fromkeys(filter(None, map(_wanted, here))))
+    return " or ".join(dict.fromkeys(filter(None, map(_expected, here))))
 
 
 def _branches(error: "ValidationError") -> list[list["ValidationError"]]:
-    """Why each member of a union failed. Empty unless all did."""
+    """Return the errors of each member of a union. Empty unless every member failed."""
     branches = _detail(error, "context") if error.kind.name in ("anyOf", "oneOf") else []
     return branches if all(branches) else []
 
 
-def _live_branches(error: "ValidationError") -> list[list["ValidationError"]]:
-    """The members of a union that the value may be meant for: those of its type, the closest first."""
+def _plausible_branches(error: "ValidationError") -> list[list["ValidationError"]]:
+    """Return the errors of the union's members that have the value's type, the closest member first."""
     typed = [
         branch
         for branch in _branches(error)
@@ -154,14 +162,14 @@ def _live_branches(error: "ValidationError") -> list[list["ValidationError"]]:
     return sorted(typed, key=lambda branch: (any(e.kind.name == "const" for e in branch), len(branch)))
 
 
-def _decoded(value: Json, view: SchemaView, path: Path, repaired: list[str]) -> Json:
-    """A copy in which each string is decoded that holds other JSON and stands where the schema allows no string."""
+def _decode_strings(value: Json, view: SchemaView, path: Path, repaired: list[str]) -> Json:
+    """Return a copy in which JSON inside a string is decoded wherever the schema allows no string."""
     if path and view.types is None:
         return value
     if isinstance(value, dict):
-        return {key: _decoded(item, view.field(key), (*path, key), repaired) for key, item in value.items()}
+        return {key: _decode_strings(item, view.field(key), (*path, key), repaired) for key, item in value.items()}
     if isinstance(value, list):
-        return [_decoded(item, view.item, (*path, index), repaired) for index, item in enumerate(value)]
+        return [_decode_strings(item, view.item, (*path, index), repaired) for index, item in enumerate(value)]
     if isinstance(value, str) and "string" not in (view.types or ()):
         try:
             inside = loads(value)
@@ -174,9 +182,12 @@ def _decoded(value: Json, view: SchemaView, path: Path, repaired: list[str]) -> 
 
 
 def _too_costly_to_explain(value: Json, view: SchemaView) -> bool:
-    """The validator lists every error under every member of a union, each with a copy of the value it is about."""
+    """Whether listing the errors could take too long.
+
+    The validator lists every error under every member of a union, each with a copy of the offending value.
+    """
     cost, waiting = 0, [(value, view, 1, 1)]
-    while waiting and cost <= _EXPLAINED:
+    while waiting and cost <= _MAX_EXPLANATION_COST:
         value, view, depth, ways = waiting.pop()
         ways *= view.schema_count
         cost += depth * ways * (1 + len(value) // 1000 if isinstance(value, str) else 1)
@@ -184,11 +195,11 @@ def _too_costly_to_explain(value: Json, view: SchemaView) -> bool:
             waiting += [(item, view.field(key), depth + 1, ways) for key, item in value.items()]
         elif isinstance(value, list):
             waiting += [(item, view.item, depth + 1, ways) for item in value]
-    return cost > _EXPLAINED
+    return cost > _MAX_EXPLANATION_COST
 
 
 def _require_finite(value: Json) -> None:
-    """`1e999` is read as infinity, which the validator would take for null."""
+    """Reject NaN and infinity, which the validator would take for null. `1e999` is parsed as infinity."""
     for item in value.values() if isinstance(value, dict) else value:
         if isinstance(item, float):
             if not math.isfinite(item):
