@@ -6,7 +6,8 @@ import time
 import pytest
 
 from sayso import Agent, ConfigError, Rule, Runtime, ToolError, tool
-from sayso.runtime.replay import DAMAGED, ERASED, GONE, STOPPED, UNFIT, replay
+from sayso.runtime.replay import replay
+from sayso.runtime.replayed_runs import Skip
 from sayso.testing import ScriptedModel, call
 
 
@@ -131,7 +132,7 @@ def test_it_says_what_it_could_not_judge():
     with Runtime(tools=[changed]) as runtime:
         outcome = replay(runtime, [rule("find", severity="destructive")])
         assert (outcome.calls, outcome.unmatched) == (0, ["local.find"])
-        assert outcome.skipped == {ERASED: 1, UNFIT: 1, STOPPED: 1, GONE: 1}
+        assert outcome.skipped == {Skip.ERASED: 1, Skip.INVALID_NOW: 1, Skip.STOPPED_EARLIER: 1, Skip.TOOL_GONE: 1}
         with pytest.raises(ConfigError, match="account"):
             replay(runtime, [rule(deny_when="args.cents > 1")])
 
@@ -156,7 +157,7 @@ def test_a_damaged_run_is_not_judged():
         query = "UPDATE events SET data = '{' WHERE call = ? AND type = 'started'"
         runtime.store.db.write(lambda sql: sql.execute(query, (first.id,)))
         outcome = replay(runtime, [])
-    assert (outcome.calls, outcome.skipped) == (1, {DAMAGED: 1})
+    assert (outcome.calls, outcome.skipped) == (1, {Skip.DAMAGED: 1})
 
 
 def test_a_call_is_logged_under_the_rule_that_waived_its_approval():

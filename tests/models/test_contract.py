@@ -6,9 +6,12 @@ from dataclasses import replace
 
 import pytest
 
+from sayso.core.calls import CallState
 from sayso.core.errors import ConfigError, ModelError
+from sayso.core.events import Requested
 from sayso.core.json import plain
 from sayso.core.messages import Model, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
+from sayso.core.rendering import as_tool_call
 from sayso.core.values import Image, Usage
 from tests.models.formats import FORMATS, Turn
 from tests.models.provider import ADD_NOTE, HI, TOOLS, only, serving
@@ -145,7 +148,8 @@ async def test_empty_turns_and_neighbouring_user_messages(provider):
 @pytest.mark.parametrize("name", ["", "multi_tool_use.parallel", "9 lives", "x" * 300])
 async def test_a_call_to_an_impossible_name_leaves_a_history_that_is_accepted(provider, name):
     provider.will(Turn("Sorry."))
-    messages = [*HI.messages, Reply(calls=(ToolCall("c1", name, "{}"),)), ToolMessage("c1", name, "No such tool", True)]
+    call = as_tool_call(CallState.of(Requested(name=name, wire_id="c1")))
+    messages = [*HI.messages, Reply(calls=(call,)), ToolMessage("c1", call.name, "No such tool", True)]
     assert (await provider.model().reply(Request(messages=messages))).text == "Sorry."
 
 

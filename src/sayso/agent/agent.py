@@ -4,7 +4,6 @@ import asyncio
 import copy
 import re
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, Unpack
@@ -15,7 +14,7 @@ from sayso.agent.loop import Loop, resolve_tool_choice
 from sayso.agent.options import AgentOptions, Budget, RunOptions, ToolChoice, require_count, validate_tool_choice
 from sayso.agent.update_stream import UpdateStream
 from sayso.core.bounds import require_prompt_fits, run_option
-from sayso.core.errors import ConfigError, Conflict, NotFound, nearest, require_known
+from sayso.core.errors import ConfigError, NotFound, nearest, require_known
 from sayso.core.events import RunStarted
 from sayso.core.json import plain
 from sayso.core.limits import Limits
@@ -32,11 +31,10 @@ from sayso.models import open_model, provider_of
 from sayso.net.trace_context import trace_context
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
-from sayso.runtime.direct import run_key
 from sayso.runtime.pipeline.run_context import RunContext, visible
 from sayso.runtime.profile import ToolRef, supplies
+from sayso.runtime.run_keys import run_key, start_once
 from sayso.store.backends.locations import default_location
-from sayso.store.repositories import worklog
 from sayso.tools import declared_methods
 
 LONGEST_KEY = 2000
@@ -311,13 +309,13 @@ class Agent:
         _require_prompt(prompt, self.runtime.limits)
         store = self.runtime.store
         start = replace(await self.first_event(options), background=True, trace=trace_context() or None)
-        key = run_key(start.caller, "run", key)
-        while not (first := key and await store.aread(partial(worklog.find, key=key))):
-            journal = store.start(start, key=key)
-            with suppress(Conflict):
-                await Loop(self, self.runtime.context(journal, self)).run(plain(prompt), queue_only=True)
-                return journal.state.view()
-        return await self._view((await store.open(first)).state)
+        journal, is_new = await start_once(
+            store,
+            run_key(start.caller, "run", key),
+            partial(store.start, start),
+            lambda journal: Loop(self, self.runtime.context(journal, self)).run(plain(prompt), queue_only=True),
+        )
+        return journal.state.view() if is_new else await self._view(journal.state)
 
     async def acancel(self, run_id: str) -> Run:
         """Cancels a run, in whichever process it runs. Every call gets a result, so the conversation can continue."""

@@ -12,7 +12,7 @@ from sayso.core.messages import ToolMessage
 from sayso.core.rendering import as_tool_message
 from sayso.core.results import Call
 from sayso.core.state import RunState
-from sayso.runtime.direct import run_key
+from sayso.runtime.run_keys import run_key
 from sayso.store import Transaction
 from sayso.store.repositories import conversations, worklog
 

@@ -281,11 +281,3 @@ def result_text(result: ToolMessage, *, flagged: bool = False) -> str:
 def legal_id(call_id: str) -> str:
     """An id from another provider may have other characters, or more of them."""
     return call_id if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call_id) else f"call_{fingerprint(call_id)}"
-
-
-def legal_name(name: str) -> str:
-    """A model may call a name that no tool could have. A provider would refuse the history that repeats it."""
-    if name.isascii() and name.isidentifier():
-        return name[:64]
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    return (name if re.match("[A-Za-z_]", name) else f"_{name}")[:64]

@@ -8,7 +8,7 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, legal_name, result_text, turns
+from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, result_text, turns
 from sayso.models.assembly import Unplaceable
 from sayso.models.fallbacks import Detours, Fallback
 from sayso.models.images import media_type_of
@@ -156,7 +156,7 @@ class Anthropic(Adapter):
         blocks = []
         for part, fields in parts_of(message, AnthropicReader.wire):
             if isinstance(part, ToolCall):
-                call = {"id": legal_id(part.id), "name": legal_name(part.name), "input": loads(part.arguments)}
+                call = {"id": legal_id(part.id), "name": part.name, "input": loads(part.arguments)}
                 blocks.append({"type": "tool_use", **call})
             else:
                 blocks += [fields] if part is None else _text(part)

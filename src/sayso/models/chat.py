@@ -8,7 +8,7 @@ from sayso.core.json import JsonObject
 from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Image
 from sayso.models import schemas, vendors
-from sayso.models.adapter import Adapter, array, encode, legal_name, result_text
+from sayso.models.adapter import Adapter, array, encode, result_text
 from sayso.models.chat_reader import THOUGHTS, ChatReader
 from sayso.models.fallbacks import LLAMA_CPP, Detours, Fallback
 from sayso.models.images import media_type_of
@@ -94,7 +94,7 @@ class Chat(Adapter):
         for part, fields in parts_of(message, ChatReader.wire):
             spelled.setdefault("content", message.text or None)
             if isinstance(part, ToolCall):
-                function = {"name": legal_name(part.name), "arguments": part.arguments}
+                function = {"name": part.name, "arguments": part.arguments}
                 call = {"id": part.id, "type": "function", "function": function, **fields}
                 spelled.setdefault("tool_calls", []).append(call)
             elif part is None:

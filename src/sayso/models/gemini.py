@@ -9,7 +9,7 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, array, encode, legal_name, result_text, turns
+from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, array, encode, result_text, turns
 from sayso.models.fallbacks import Detours
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
@@ -146,7 +146,7 @@ def _output_schema(schema: JsonObject) -> JsonObject:
 
 def _response(message: ToolMessage) -> JsonObject:
     result = {"error" if message.failed else "output": result_text(message, flagged=True)}
-    response: JsonObject = {"id": message.call_id, "name": legal_name(message.name), "response": result}
+    response: JsonObject = {"id": message.call_id, "name": message.name, "response": result}
     if message.images:
         response["parts"] = [
             {"inlineData": {"mimeType": media_type_of(each), "data": each.data}} for each in message.images
@@ -158,7 +158,7 @@ def _parts(reply: Reply) -> list[JsonObject]:
     parts = []
     for part, fields in parts_of(reply, GeminiReader.wire):
         if isinstance(part, ToolCall):
-            call = {"id": part.id, "name": legal_name(part.name), "args": loads(part.arguments)}
+            call = {"id": part.id, "name": part.name, "args": loads(part.arguments)}
             first = {"thoughtSignature": UNSIGNED} if part is reply.calls[0] else {}
             parts.append({"functionCall": call, **first, **fields})
         elif part is None:

@@ -7,7 +7,7 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import ONE_AT_A_TIME, Adapter, array, encode, legal_name, result_text
+from sayso.models.adapter import ONE_AT_A_TIME, Adapter, array, encode, result_text
 from sayso.models.endpoint import Endpoint, find_endpoint
 from sayso.models.fallbacks import Detours, Fallback
 from sayso.models.parts import Part, parts_of
@@ -108,14 +108,14 @@ class Ollama(Adapter):
         if isinstance(message, UserMessage):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
-            call = {"tool_call_id": message.call_id, "tool_name": legal_name(message.name)}
+            call = {"tool_call_id": message.call_id, "tool_name": message.name}
             images = {"images": [image.data for image in message.images]} if message.images else {}
             return encode({"role": "tool", "content": result_text(message), **call, **images})
         spelled: JsonObject = {}
         for part, fields in parts_of(message, OllamaReader.wire):
             spelled |= {"content": message.text, **fields}
             if isinstance(part, ToolCall):
-                function = {"name": legal_name(part.name), "arguments": loads(part.arguments)}
+                function = {"name": part.name, "arguments": loads(part.arguments)}
                 spelled.setdefault("tool_calls", []).append({"id": part.id, "function": function})
         return encode({"role": "assistant", **spelled}) if spelled else b""
 

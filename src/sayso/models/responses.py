@@ -8,7 +8,7 @@ from sayso.core.json import Json, JsonObject, fingerprint
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import Adapter, array, encode, legal_id, legal_name, result_text
+from sayso.models.adapter import Adapter, array, encode, legal_id, result_text
 from sayso.models.assembly import Unplaceable
 from sayso.models.chat import data_url, output_format
 from sayso.models.failures import failure_in_reply
@@ -199,7 +199,7 @@ def _item(part: str | ToolCall | None, fields: JsonObject) -> Json:
     if part is None:
         return fields
     if isinstance(part, ToolCall):
-        call = {"call_id": legal_id(part.id), "name": legal_name(part.name), "arguments": part.arguments}
+        call = {"call_id": legal_id(part.id), "name": part.name, "arguments": part.arguments}
         return {"type": "function_call", **call, **fields}
     message = {"type": "message", "role": "assistant", **fields}
     if "id" not in fields:

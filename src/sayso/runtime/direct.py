@@ -7,21 +7,15 @@ from sayso.core.calls import parse_arguments
 from sayso.core.conversation import Conversation
 from sayso.core.errors import Conflict
 from sayso.core.events import RunStarted
-from sayso.core.json import fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import Caller
 from sayso.runtime.lifecycle import claim_when_free, own, take_up
 from sayso.runtime.pipeline.run_context import RunContext
 from sayso.runtime.pipeline.scheduler import request, settle
+from sayso.runtime.run_keys import run_key, start_once
 from sayso.runtime.toolbox import Toolbox
 from sayso.store import Journal, Store
-from sayso.store.repositories import conversations, worklog
-
-
-def run_key(caller: Caller, kind: str, key: str | None) -> str | None:
-    """A key is its caller's own: nobody else's call can be reached or blocked with it."""
-    return None if key is None else fingerprint(kind, caller.owner, caller.agent, caller.user, caller.token, key)
+from sayso.store.repositories import conversations
 
 
 async def begin(context: RunContext, toolbox: Toolbox, name: str, raw: str) -> None:
@@ -72,20 +66,17 @@ async def call_once(
     request_hash: str | None,
 ) -> RunState:
     """Makes a call, or with a key that was used before, returns or goes on with the first."""
-    key = run_key(start.caller, "call", key)
-    while not (first := key and await store.aread(partial(worklog.find, key=key))):
-        journal = store.start(start, key=key, conversation=conversation, request=request_hash)
-        try:
-            await begin(context_for(journal), toolbox, name, raw)
-        except Conflict:
-            if journal.seq:  # it was stored, so the key was not the trouble
-                raise
-        else:
-            return journal.state
-    journal = await store.open(first)
+    journal, is_new = await start_once(
+        store,
+        run_key(start.caller, "call", key),
+        partial(store.start, start, conversation=conversation, request=request_hash),
+        lambda journal: begin(context_for(journal), toolbox, name, raw),
+    )
+    if is_new:
+        return journal.state
     _require_same(journal.state, name, store.secrets.scrub(raw))
     if not journal.state.status.ended:
-        journal = await claim_when_free(store, first)
+        journal = await claim_when_free(store, journal.state.id)
         await resume(context_for(journal))
     return journal.state
 

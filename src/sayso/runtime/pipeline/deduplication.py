@@ -20,7 +20,7 @@ from sayso.core.operation import Arguments, Operation
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import run_id_of
-from sayso.policy import Verdict
+from sayso.policy import Risks
 from sayso.runtime.pipeline.run_context import CallRefused, RunContext
 from sayso.runtime.toolbox import ResolvedTool, Toolbox
 from sayso.store import Store
@@ -130,20 +130,14 @@ def _digest_from_log(toolbox: Toolbox, operation: Operation, state: RunState, ca
     return None
 
 
-def reasons_to_ask(earlier: EarlierWrites) -> list[Verdict]:
-    """Returns the reasons why these earlier calls make a write need approval."""
-    reasons = []
-    if earlier.equal:
-        reasons.append(Verdict("ask", "doubt", f"The same call may have taken effect already ({earlier.equal[-1]})."))
-    if earlier.others:
-        text = f"An earlier call of this tool did not succeed, but may have taken effect ({earlier.others[-1]})."
-        reasons.append(Verdict("ask", "doubt", text))
-    if earlier.repeats:
-        reasons.append(Verdict("ask", "repeat", f"This repeats a call that has just succeeded ({earlier.repeats})."))
-    elif earlier.succeeded:
-        text = f"Another attempt at this call has succeeded ({earlier.succeeded}), so this would do it a second time."
-        reasons.append(Verdict("ask", "repeat", text))
-    return reasons
+def with_earlier_writes(risks: Risks, earlier: EarlierWrites) -> Risks:
+    """Returns the risks of a write, with those added that its earlier calls bring."""
+    return risks._replace(
+        uncertain_equal=earlier.equal[-1] if earlier.equal else None,
+        uncertain_other=earlier.others[-1] if earlier.others else None,
+        repeats=earlier.repeats,
+        succeeded=earlier.succeeded,
+    )
 
 
 async def refuse_repeat(context: RunContext, repeated: str) -> CallRefused:

@@ -15,7 +15,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Reservation, Severity, Tier, now, seconds
 from sayso.core.waits import ApprovalWait
-from sayso.policy import EarlierCall, Facts, Verdict
+from sayso.policy import EarlierCall, Evaluation, Facts, Risks, Verdict, evaluate
 from sayso.runtime import settings
 from sayso.runtime.pipeline import deduplication, precheck, summaries
 from sayso.runtime.pipeline.addresses import was_given
@@ -26,7 +26,7 @@ from sayso.store.repositories.removals import caller_is_gone
 from sayso.store.repositories.waiting_callers import has_waiting_call
 from sayso.store.repositories.writes import EarlierWrites, Write
 
-_NO_WRITES = EarlierWrites()
+_NO_WRITES, _NO_RISKS = EarlierWrites(), Risks()
 
 
 class AuthorizedCall(NamedTuple):
@@ -72,15 +72,16 @@ async def clear(
     tool = toolbox.find(call.tool) or await _refuse_unknown(context, toolbox, call)
     await _authorize(context, tool, call)
     arguments = _validate(tool.operation, call.sent)
-    facts, verdict = _judge(context, tool, arguments)
+    evaluation = _evaluate(context, tool, arguments)
     if context.all_shields:
         checked = await context.screen(Stage.ARGUMENTS, arguments.json, call)
         if checked.blocked:
             raise CallRefused(CallStatus.BLOCKED, checked.blocked, "shield")
         if checked.changed:
             arguments = _validate(tool.operation, checked.value)
-            facts, verdict = _judge(context, tool, arguments)
-    needs = await _need_of_approval(context, tool, arguments, verdict)
+            evaluation = _evaluate(context, tool, arguments)
+    risks = await _risks_of_untrusted_content(context, tool, arguments)
+    needs = evaluation.reasons_to_ask(risks)
     write, earlier = None if tool.reads else deduplication.describe(context, toolbox, tool, call, arguments), _NO_WRITES
     if write and (needs or look_back):
         earlier = await deduplication.look_back(context, toolbox, tool, write)
@@ -88,8 +89,9 @@ async def clear(
             earlier = replace(earlier, repeats=None)
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
             raise await deduplication.refuse_repeat(context, earlier.repeats)
-        needs += deduplication.reasons_to_ask(earlier)
-    invocation, reservations = invoke(context, toolbox, tool, call, arguments, earlier), tool.ruling.reservations(facts)
+        needs = evaluation.reasons_to_ask(deduplication.with_earlier_writes(risks, earlier))
+    invocation = invoke(context, toolbox, tool, call, arguments, earlier)
+    verdict, reservations = evaluation.verdict, evaluation.reservations()
     authorized = AuthorizedCall(
         call, tool, arguments, invocation, verdict, reservations, toolbox, context.state.tool_state, write, earlier
     )
@@ -152,12 +154,12 @@ def _validate(operation: Operation, sent: Json) -> Arguments:
         raise CallRefused(CallStatus.INVALID, text, error=traceback.format_exc()) from None
 
 
-def _judge(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> tuple[Facts, Verdict]:
-    facts = Facts(arguments.json, context.caller, earlier_results(context.state) if tool.ruling.reads_results else ())
-    verdict = tool.ruling.judge(facts)
-    if verdict.effect == "deny":
-        raise CallRefused(CallStatus.DENIED, verdict.reason, verdict.rule)
-    return facts, verdict
+def _evaluate(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> Evaluation:
+    results = earlier_results(context.state) if tool.ruling.reads_results else ()
+    evaluation = evaluate(tool.ruling, Facts(arguments.json, context.caller, results))
+    if evaluation.denied:
+        raise CallRefused(CallStatus.DENIED, evaluation.verdict.reason, evaluation.verdict.rule)
+    return evaluation
 
 
 def earlier_results(state: RunState) -> list[EarlierCall]:
@@ -198,17 +200,13 @@ def invoke(
     )
 
 
-async def _need_of_approval(
-    context: RunContext, tool: ResolvedTool, arguments: Arguments, verdict: Verdict
-) -> list[Verdict]:
-    state, needs = context.state, [verdict] if verdict.effect == "ask" else []
-    if state.untrusted and tool.ruling.asks_after_untrusted:
-        read = f"The conversation has read untrusted content ({state.untrusted})"
-        if not tool.reads:
-            needs.append(Verdict("ask", "untrusted", f"{read}, which may have asked for this."))
-        elif tool.operation.address and not await was_given(context, str(arguments.json.get(tool.operation.address))):
-            needs.append(Verdict("ask", "untrusted", f"{read}, and no message or result held this address."))
-    return needs
+async def _risks_of_untrusted_content(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> Risks:
+    if not (untrusted := context.state.untrusted):
+        return _NO_RISKS
+    address = tool.operation.address
+    if address and tool.reads and tool.ruling.asks_after_untrusted:  # else the search would be wasted
+        return Risks(untrusted, invented_address=not await was_given(context, str(arguments.json.get(address))))
+    return Risks(untrusted)
 
 
 async def approval_has_expired(context: RunContext, call: CallState) -> bool:

@@ -11,7 +11,7 @@ from sayso.core.calls import CallState
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.core.values import Reservation
-from sayso.policy import Facts
+from sayso.policy import Facts, evaluate
 from sayso.runtime.catalog import Catalog
 from sayso.runtime.config import Config
 from sayso.runtime.listing_wait import waiting_at_most
@@ -86,7 +86,7 @@ async def require_runnable(
     request = call.approval_request
     if request and request.definition != tool.operation.version and facts.args == call.arguments:
         return  # the arguments may not fit the new definition, for which approval is asked again
-    if (verdict := tool.ruling.judge(facts)).effect == "deny":
-        raise CallRefused(CallStatus.DENIED, f"Policy denies it. {verdict.reason}")
+    if (evaluation := evaluate(tool.ruling, facts)).denied:
+        raise CallRefused(CallStatus.DENIED, f"Policy denies it. {evaluation.verdict.reason}")
     key = request.idempotency_key if request and facts.args == call.arguments else None
-    await require_room(catalog.store, call.id, tool.ruling.reservations(facts), key)
+    await require_room(catalog.store, call.id, evaluation.reservations(), key)

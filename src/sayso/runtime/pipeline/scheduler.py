@@ -77,11 +77,7 @@ def _is_deeper(value: Json, levels: int) -> bool:
 
 async def settle(context: RunContext, toolbox: Toolbox) -> None:
     """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
-    if len(calls := context.state.open_calls) == 1:  # most turns
-        if calls[0].status is CallStatus.QUEUED:
-            await _advance(context, toolbox, calls[0], held_up=False)
-        return
-    groups = [list(neighbours) for _, neighbours in groupby(calls, partial(_company, toolbox))]
+    groups = [list(group) for _, group in groupby(context.state.open_calls, partial(_company, toolbox))]
     held_up = False
     for group in groups:
         if group is not groups[0] and not held_up:
@@ -100,6 +96,9 @@ def _company(toolbox: Toolbox, call: CallState) -> object:
 
 
 async def _together(context: RunContext, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+    if len(calls) == 1:  # most replies: no task is needed, and the caller's next commit stores the outcome
+        await _advance(context, toolbox, calls[0], held_up)
+        return
     slots = asyncio.Semaphore(context.limits.parallel_calls)
 
     async def advance(call: CallState) -> None:

@@ -14,7 +14,7 @@ from sayso.core.json import JsonObject, fingerprint
 from sayso.core.state import RunState
 from sayso.core.status import RunStatus, Wait
 from sayso.core.values import now
-from sayso.runtime.direct import run_key
+from sayso.runtime.run_keys import run_key
 from sayso.runtime.toolbox import ResolvedTool
 from sayso.store import Transaction
 from sayso.store.audit.entries import fold
