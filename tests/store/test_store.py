@@ -125,8 +125,8 @@ def test_runs_by_status_time_and_kind(busy):
 def test_totals_are_the_same_before_and_after_sealing(busy):
     def totals():
         found = {}
-        for tally in busy.store.db.read(usage_stats.since):
-            found[tally.name, tally.measure] = found.get((tally.name, tally.measure), 0) + tally.count
+        for usage in busy.store.db.read(usage_stats.all_time):
+            found[usage.name, usage.measure] = found.get((usage.name, usage.measure), 0) + usage.count
         return found
 
     before = totals()
@@ -157,5 +157,5 @@ def test_a_forked_childs_writes_outlast_its_parents_close(open_runtime, shop):
 def test_filters_take_what_the_command_line_does(busy):
     assert busy.calls(tool="refund", since="1h") == busy.calls(tool="local.refund") != []
     assert busy.runs(until="1h") == []
-    with pytest.raises(ConfigError, match="'user'"):
+    with pytest.raises(TypeError, match="'usr'"):
         busy.runs(usr="u1")

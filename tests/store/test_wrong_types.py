@@ -31,7 +31,9 @@ def test_one_damaged_event_stops_nothing(tmp_path, shop, column, value):
             }
             assert len([each.to_json() for each in runtime.calls()]) == 7
             assert all(entry.to_json() for run, _ in damaged for entry in store.events(run))
-            assert store.db.read(usage_stats.since) and store.db.read(lambda sql: period_totals.read(sql, 24, 0, 10**6))
+            assert store.db.read(usage_stats.all_time) and store.db.read(
+                lambda sql: period_totals.read(sql, 24, 0, 10**6)
+            )
             runtime.maintain()
         assert not verify(store).ok
     if column in ("run", "seq", "hash"):  # the event that was witnessed is then missing, which may hold the store

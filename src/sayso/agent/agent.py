@@ -34,7 +34,7 @@ from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.pipeline.run_context import RunContext, visible
 from sayso.runtime.profile import ToolRef, supplies
 from sayso.runtime.run_keys import run_key, start_once
-from sayso.store.backends.locations import default_location
+from sayso.store.locations import default_location
 from sayso.tools import declared_methods
 
 LONGEST_KEY = 2000

@@ -130,15 +130,14 @@ def project_tables() -> JsonObject:
     """The content of `sayso.toml`, with nothing that it names loaded."""
     from sayso.project.project import KEYS
     from sayso.project.tables import checked, read_toml, within
-    from sayso.store.backends.locations import PROJECT_FILE, project_folder
+    from sayso.store.locations import PROJECT_FILE, project_folder
 
     with within(file := project_folder() / PROJECT_FILE):
         return checked(read_toml(file), KEYS) if file.exists() else {}
 
 
 def _exists(runtime: "Runtime") -> bool:
-    driver = runtime.store.db.driver
-    return not driver.embedded or Path(driver.location).exists()
+    return not runtime.store.is_embedded or Path(runtime.store.location).exists()
 
 
 def _scratch(stack: ExitStack) -> Path:

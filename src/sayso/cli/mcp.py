@@ -9,7 +9,7 @@ import typer
 
 from sayso.cli.console import opened, out, reserved_stdout
 from sayso.core.errors import ConfigError, extra
-from sayso.store.backends.locations import PROJECT_FILE
+from sayso.store.locations import PROJECT_FILE
 
 app = typer.Typer()
 

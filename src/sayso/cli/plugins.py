@@ -4,7 +4,7 @@ import typer
 
 from sayso.cli.console import AsJson, emit, note, project_tables, table
 from sayso.project import plugins
-from sayso.store.backends.locations import PROJECT_FILE
+from sayso.store.locations import PROJECT_FILE
 
 app = typer.Typer()
 

@@ -18,7 +18,7 @@ def serve(
     """Serve the admin UI, the API, the MCP gateway and A2A."""
     with extra("server"):
         from sayso.server import running
-    from sayso.store.backends.locations import project_folder
+    from sayso.store.locations import project_folder
 
     with running.listen(host, port) as listener:
         (running.serve_reloading if reload else running.serve)(project_folder(), listener, host)

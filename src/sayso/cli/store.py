@@ -12,10 +12,10 @@ from sayso.cli.console import FAILED, AsJson, done, note, principal_for, records
 from sayso.cli.text import count
 from sayso.core.threads import block
 from sayso.services import audit
-from sayso.store.backends.locations import default_location, driver_for, project_folder
-from sayso.store.backends.sqlite import FOLDER
+from sayso.store import Store
 from sayso.store.copy import Copied
 from sayso.store.copy import copy as copy_store
+from sayso.store.locations import default_location, embedded_location
 
 app = typer.Typer()
 
@@ -30,7 +30,7 @@ def copy(
 ) -> None:
     """Copy the SQLite store into PostgreSQL, whole, and verify the copy. Stop all that uses the store first."""
     present = default_location()
-    copied = copy_store(source or (present if driver_for(present).embedded else _embedded()), url.strip())
+    copied = copy_store(source or (present if Store.at(present).is_embedded else embedded_location()), url.strip())
     done(as_json, copied, _summary(copied))
     if not copied.report.ok:
         note(f"The copy is complete, but does not verify. {copied.report.problems[0]}")
@@ -66,15 +66,11 @@ def acknowledge(
     done(as_json, result, "\n".join(lines))
 
 
-def _embedded() -> Path:
-    return project_folder() / FOLDER / "sayso.db"
-
-
 def _summary(copied: Copied) -> str:
     rows, file = copied.rows, copied.key_file
     key = f'export SAYSO_KEY="$(cat {shlex.quote(file)})"' if file else "# and SAYSO_KEY, as it is now"
     return (
-        f"Copied {rows['runs']:,} runs, {rows['events']:,} events and {rows['records']:,} records to {copied.target}."
+        f"Copied {rows['runs']:,} runs, {rows['events']:,} events and all other data to {copied.target}."
         f"{' The worklog verifies there.' if copied.report.ok else ''}\n\n"
         "Set these for every server, worker and command, and start `sayso worker` beside `sayso serve`:\n\n"
         f"  export SAYSO_DATABASE_URL={shlex.quote(copied.target)}  # with its password and options\n"

@@ -28,7 +28,7 @@ from sayso.project.agents import Agents, require_name
 from sayso.project.tables import Table, build, checked, kind_of, read_toml, within
 from sayso.runtime import Runtime
 from sayso.runtime.credentials import credentials_in
-from sayso.store.backends.locations import PROJECT_FILE, default_location, project_folder
+from sayso.store.locations import PROJECT_FILE, default_location, project_folder
 
 KEYS: dict[str, Any] = {
     "plugins": Sequence[str],

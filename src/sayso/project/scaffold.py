@@ -17,7 +17,7 @@ from sayso.core.operation import LOCAL
 from sayso.models import open_model
 from sayso.project.project import Project
 from sayso.runtime.toolbox import OWN
-from sayso.store.backends.locations import PROJECT_FILE
+from sayso.store.locations import PROJECT_FILE
 
 LOCAL_MODEL = "local:granite-350m"
 

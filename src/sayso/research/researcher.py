@@ -63,7 +63,7 @@ class Researcher:
         options = RunOptions(user=user, subject=about, state={REPORT: plain(checks)})
         name = await self._cache_name(agent, prompt, options) if self.cache_for else ""
         if name and refresh:
-            await store.awrite(lambda tx: RESULTS.delete(tx, name))
+            await store.awrite(lambda tx: RESULTS.delete(tx, name), locks=[])
         elif name and (kept := await store.aread(lambda tx: RESULTS.get(tx, store.key(tx), name))):
             return replace(_assessments().validate_python(kept), cached=True)
         run = await agent.arun(f"{prompt}\n\nSubject: {dumps(about)}" if about else prompt, **options)
@@ -72,7 +72,9 @@ class Researcher:
         whole = all(call.status in (CallStatus.OK, CallStatus.INVALID, CallStatus.DENIED) for call in run.calls)
         if self.cache_for and run.status is RunStatus.COMPLETED and whole:
             keep_for = min(self.cache_for, store.retention or self.cache_for)
-            await store.awrite(lambda tx: RESULTS.put(tx, store.key(tx), name, assessment.to_json(), keep_for))
+            await store.awrite(
+                lambda tx: RESULTS.put(tx, store.key(tx), name, assessment.to_json(), keep_for), locks=[]
+            )
         return assessment
 
     async def aresume(self, run_id: str) -> Assessment:

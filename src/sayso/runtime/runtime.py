@@ -32,7 +32,7 @@ from sayso.runtime.profile import HasProfile, Profile, ToolRef
 from sayso.runtime.toolbox import ResolvedTool
 from sayso.store import Journal, Store
 from sayso.store.audit import erasure
-from sayso.store.backends.locations import default_location, driver_for
+from sayso.store.locations import default_location
 from sayso.store.repositories import listings, removals, worklog
 from sayso.store.repositories.listings import Filter
 
@@ -56,7 +56,7 @@ class Runtime(Closing):
         retention: float | str | None = None,
     ) -> None:
         location = os.fspath(store or default_location())
-        self.store = Store(driver_for(location), None if retention is None else seconds(retention))
+        self.store = Store.at(location, None if retention is None else seconds(retention))
         for password in database_passwords(location):
             self.store.secrets.learn(password)
         self.limits = limits or Limits()

@@ -17,7 +17,7 @@ from sayso.core.errors import Conflict, StoreError
 from sayso.core.json import fingerprint, loads
 from sayso.core.values import now
 from sayso.server.credentials import principal_of
-from sayso.store import Store, Transaction
+from sayso.store import Store, Transaction, locks
 from sayso.store.repositories.user_cache import REQUESTS, RESPONSES, IdempotentRequest, StoredResponse, name_for
 
 KEY_SECONDS = 7 * 86400
@@ -46,13 +46,11 @@ class _Key:
         """Binds the key to a request's content. Returns False if an equal request came first."""
         # Keyed, because the body may hold a password.
         digest = hmac.digest(self.store.hash_key(tx), f"sayso request {content}".encode(), "sha256").hex()
-        while not REQUESTS.add(tx, self.name, IdempotentRequest(digest, now()), KEY_SECONDS):
-            if (first := self.read(tx)) is None:
-                continue  # the first request has just released the key
-            if first.digest != digest:
-                raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
-            return False
-        return True
+        if (first := self.read(tx)) is None:
+            REQUESTS.put(tx, self.name, IdempotentRequest(digest, now()), KEY_SECONDS)
+        elif first.digest != digest:
+            raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
+        return first is None
 
     def release(self, tx: Transaction) -> None:
         REQUESTS.delete(tx, self.name)
@@ -91,7 +89,8 @@ async def answer_once(
     key = _Key(store, name_for(caller, request.method, request.scope["path"], sent_key))
     content = fingerprint(sent_key, request.url.query, await _body_of(request))
 
-    while not (is_first := await store.awrite(partial(key.claim, content=content))) and not starts_run:
+    lock = [locks.named("idempotency key", key.name)]
+    while not (is_first := await store.awrite(partial(key.claim, content=content), lock)) and not starts_run:
         if answer := await key.first_answer():
             return answer
     try:
@@ -99,10 +98,11 @@ async def answer_once(
     except Exception as error:
         if is_first and not (starts_run and isinstance(error, StoreError)):  # then the run may have begun
             with suppress(StoreError):  # the route's own error says more
-                await store.awrite(key.release)
+                await store.awrite(key.release, lock)
         raise
     if not starts_run:
-        await store.awrite(partial(key.finish, response=response, refusal=request.scope.get("sayso.replay_refusal")))
+        refusal = request.scope.get("sayso.replay_refusal")
+        await store.awrite(partial(key.finish, response=response, refusal=refusal), lock)
     elif not is_first:
         response.headers[REPLAYED] = "true"
     return response

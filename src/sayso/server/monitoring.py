@@ -1,37 +1,20 @@
 """The health check and Prometheus metrics. Those come from the store, so each server reports the whole deployment."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from sayso.core.errors import Forbidden
-from sayso.core.values import now
 from sayso.server.api.basics import Anyone, CurrentAppState
 from sayso.server.app_state import AppState
-from sayso.store import Transaction
-from sayso.store.repositories import meta, usage_stats
-from sayso.store.repositories.countable import HOUR_MS, TOKENS
+from sayso.store.repositories import listings, meta, usage_stats
+from sayso.store.repositories.countable import TOKENS
 
 router = APIRouter(include_in_schema=False)
-_WAITING = (
-    "SELECT count(*) FROM calls WHERE status NOT IN ('ok', 'running') AND status = ?"  # as the partial index says it
-)
-
-
-def _totals(tx: Transaction) -> dict[tuple[str, str], list[float]]:
-    """The database adds up the old hours; the latest day may still have events that are not sealed."""
-    hour, totals = now() // HOUR_MS - 24, defaultdict[tuple[str, str], list[float]](lambda: [0, 0])
-    query = "SELECT name, measure, sum(count), sum(total) FROM tallies WHERE hour < ? GROUP BY name, measure"
-    recent = [(each.name, each.measure, each.count, each.total) for each in usage_stats.since(tx, hour * HOUR_MS)]
-    for name, measure, count, total in [*tx.execute(query, (hour,)).fetchall(), *recent]:
-        totals[name, measure][0] += float(count)
-        totals[name, measure][1] += total
-    return totals
 
 
 @dataclass(frozen=True)
@@ -45,15 +28,16 @@ class _Collector:
         tokens = CounterMetricFamily("sayso_tokens", "Tokens that models counted.", labels=["agent", "direction"])
         waiting = GaugeMetricFamily("sayso_waiting_calls", "Calls that wait for someone.", labels=["status"])
         with self.app_state.store.snapshot() as tx:
-            for (name, measure), (count, total) in sorted(_totals(tx).items()):
+            for usage in usage_stats.all_time(tx):
+                name, measure, count, total = astuple(usage)
                 if measure in TOKENS:
                     tokens.add_metric([name, measure.removesuffix("_tokens")], total)
                 else:
                     calls.add_metric([name, measure], count)
                     time.add_metric([name, measure], total / 1000)
             for status in ("pending", "unknown"):
-                waiting.add_metric([status], tx.execute(_WAITING, (status,)).fetchall()[0][0])
-            running = tx.execute("SELECT count(*) FROM runs WHERE status = 'running'").fetchall()[0][0]
+                waiting.add_metric([status], listings.count_waiting_calls(tx, status))
+            running = listings.count_running_runs(tx)
         yield from (calls, time, tokens, waiting)
         yield GaugeMetricFamily("sayso_running_runs", "Runs that are queued or under way.", running)
         yield GaugeMetricFamily(

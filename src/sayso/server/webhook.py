@@ -80,14 +80,14 @@ class Webhook:
         return None
 
     async def _deliver(self, session: aiohttp.ClientSession, due: DueCall) -> None:
-        if (notice := await self._store.awrite(partial(self._claim, due))) is None:
+        if (notice := await self._store.awrite(partial(self._claim, due), locks=[])) is None:
             return
         if fault := await self._send(session, notice):
             wait = RETRIES[min(notice.attempts, len(RETRIES)) - 1]
             _log.warning("The webhook for %s failed (%s). It is tried again in %g s.", due.id, fault, wait)
-            await self._store.awrite(partial(deliveries.delay, call=due, seconds=wait))
+            await self._store.awrite(partial(deliveries.delay, call=due, seconds=wait), locks=[])
         else:
-            await self._store.awrite(partial(deliveries.record_success, call=due, message_id=notice.id))
+            await self._store.awrite(partial(deliveries.record_success, call=due, message_id=notice.id), locks=[])
 
     async def _send(self, session: aiohttp.ClientSession, notice: _Notice) -> str | None:
         """What went wrong, if anything. It never quotes the address, which may be a secret itself."""

@@ -1,6 +1,7 @@
 """The store as the rest of Sayso uses it."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -15,6 +16,7 @@ from sayso.core.values import new_id, require_text, run_id_of
 from sayso.store import key_rotation, leases, process
 from sayso.store.audit.entries import Entry
 from sayso.store.backends.driver import Driver, Transaction
+from sayso.store.backends.locations import driver_for
 from sayso.store.base import BaseStore
 from sayso.store.heartbeat import Heartbeat
 from sayso.store.journal import Journal
@@ -41,6 +43,11 @@ class Store(BaseStore):
         """Set by a process that is shutting down: its background runs finish what is under way, and start no more."""
         self._heartbeat, self._maintenance = Heartbeat(self.db), Maintenance(self)
         process.stores.add(self)
+
+    @classmethod
+    def at(cls, location: str | os.PathLike[str], retention: float | None = None) -> "Store":
+        """Returns the store at a file's path or a postgresql:// URL. Nothing is opened until its first use."""
+        return cls(driver_for(location), retention)
 
     def start(
         self,

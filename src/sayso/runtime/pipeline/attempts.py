@@ -82,7 +82,7 @@ class Attempt:
 
     async def _renew(self, store: Store) -> None:
         keep_for = leases.LEASE_MS / 1000
-        await store.awrite(lambda tx: OVERDUE.put(tx, self.call_id, self.process, keep_for))
+        await store.awrite(lambda tx: OVERDUE.put(tx, self.call_id, self.process, keep_for), locks=[])
 
     async def _report_its_end(self, store: Store) -> None:
         looks = 0
@@ -100,7 +100,7 @@ class Attempt:
 
     async def _note_its_end(self, store: Store) -> None:
         journal = await store.open(run_id_of(self.call_id))
-        await store.awrite(lambda tx: OVERDUE.delete(tx, self.call_id))
+        await store.awrite(lambda tx: OVERDUE.delete(tx, self.call_id), locks=[])
         if not journal.state.erased:
             how = "returned without an error, so it has probably taken effect" if self.returned else "stopped"
             journal.add(Noted(topic=_topic(self.call_id), value=f"After its timeout, the tool {how}."))

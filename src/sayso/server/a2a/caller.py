@@ -73,7 +73,9 @@ class Caller:
         run = await self.agent.astart(
             prompt, key=key, user=self.token.user, conversation=context, token=self.token.id, by=self._by
         )
-        await self._store.awrite(lambda tx: a2a_tasks.add(tx, self.token.id, self.agent.name, context, run.id))
+        await self._store.awrite(
+            lambda tx: a2a_tasks.add(tx, self.token.id, self.agent.name, context, run.id), locks=[]
+        )
         return run.id
 
     async def _go_on(self, message: types.Message) -> None:
@@ -88,7 +90,9 @@ class Caller:
         if question := tasks.question_of(run):
             with suppress(Conflict):  # someone else has just answered, and the task goes on
                 await runtime.asubmit(question.id, tasks.answer_in(message, question), by=self._by)
-            await self._store.awrite(lambda tx: ANSWERED.put(tx, name, True, seconds(runtime.limits.approval_wait)))
+            await self._store.awrite(
+                lambda tx: ANSWERED.put(tx, name, True, seconds(runtime.limits.approval_wait)), locks=[]
+            )
         elif not run.unknown and not any(call.asked or call.decided for call in state.calls.values()):
             raise UnsupportedOperationError(f"The task {run.id} is at work, and has asked nothing. Wait for its end.")
         # Clients send a message to take up a task after authorization. It decides nothing, and the model never sees it.

@@ -216,9 +216,9 @@ class CallDispatcher:
         if call.untrusted:  # its conversation may have started afresh since the call ended
             await self._note_seen(visit.request.client, Seen(call.untrusted))
         visit.require_client()
-        taken = await self._store.awrite(partial(deduplication.collect, run_id=call.run_id))
+        taken = await self._store.awrite(partial(deduplication.collect, run_id=call.run_id), locks=[])
         if taken and visit.gone:
-            await self._store.awrite(partial(deduplication.put_back, run_id=call.run_id))
+            await self._store.awrite(partial(deduplication.put_back, run_id=call.run_id), locks=[])
         return taken
 
 

@@ -1,24 +1,11 @@
-"""Where a store is."""
+"""Choosing the driver for a store's location."""
 
 import os
 from pathlib import Path
 
 from sayso.core.errors import ConfigError, extra
 from sayso.store.backends.driver import Driver
-from sayso.store.backends.sqlite import FOLDER, Sqlite
-
-PROJECT_FILE = "sayso.toml"
-
-
-def project_folder(start: Path | None = None) -> Path:
-    """The nearest folder with a `sayso.toml`, or else the current one."""
-    here = (start or Path.cwd()).resolve()
-    return next((folder for folder in (here, *here.parents) if (folder / PROJECT_FILE).is_file()), here)
-
-
-def default_location(folder: Path | None = None) -> str:
-    """SAYSO_DATABASE_URL, or else the embedded store in the project folder."""
-    return os.environ.get("SAYSO_DATABASE_URL", "").strip() or str((folder or project_folder()) / FOLDER / "sayso.db")
+from sayso.store.backends.sqlite import Sqlite
 
 
 def driver_for(location: str | os.PathLike[str]) -> Driver:

@@ -173,3 +173,12 @@ def expired(tx: Transaction, limit: int = 500) -> list[str]:
     """The pending calls whose time is certainly up."""
     rows = tx.execute("SELECT id FROM calls WHERE expires <= ? LIMIT ?", (safe_now(tx), limit))
     return [call for (call,) in rows.fetchall()]
+
+
+def count_waiting_calls(tx: Transaction, status: str) -> int:
+    """Returns the number of calls with this status, which is `pending` or `unknown`."""
+    return int(tx.execute(f"SELECT count(*) FROM calls c WHERE c.status = ?{_NOT_OK}", (status,)).fetchall()[0][0])
+
+
+def count_running_runs(tx: Transaction) -> int:
+    return int(tx.execute("SELECT count(*) FROM runs WHERE status = 'running'").fetchall()[0][0])

@@ -5,9 +5,7 @@ They are added up as the log is sealed, so a step pays nothing for them.
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 
-from sayso.core.values import moment
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import period_totals
 from sayso.store.repositories.countable import HOUR_MS, LATENCY, TOKENS, Countable, unsealed
@@ -15,12 +13,13 @@ from sayso.store.repositories.tool_names import counted_as
 
 
 @dataclass(frozen=True)
-class Tally:
-    """For a tool and a call's status: how many, and their milliseconds. For an agent and one of TOKENS: the model's
-    turns, and their tokens. A call that was `unknown` and then settled counts under both statuses.
+class Usage:
+    """A counter. Either `name` is a tool and `measure` a status, and it counts calls and their milliseconds, or `name`
+    is an agent and `measure` one of TOKENS, and it counts the model's replies and their tokens.
+
+    A call that was `unknown` and then settled counts under both statuses.
     """
 
-    hour: datetime
     name: str
     measure: str
     count: int
@@ -54,14 +53,13 @@ def count(tx: Transaction, last_run: str) -> None:
     )
 
 
-def since(tx: Transaction, at: int = 0) -> list[Tally]:
-    """The totals from this time's hour on, with what is not sealed yet. Read them in one snapshot."""
-    totals = _totals(unsealed(tx))
-    for hour, name, measure, number, total in tx.execute("SELECT * FROM tallies WHERE hour >= ?", (at // HOUR_MS,)):
-        totals[hour, name, measure][0] += number
-        totals[hour, name, measure][1] += total
-    return [
-        Tally(moment(hour * HOUR_MS), name, measure, int(number), total)
-        for (hour, name, measure), (number, total) in sorted(totals.items())
-        if hour >= at // HOUR_MS
-    ]
+def all_time(tx: Transaction) -> list[Usage]:
+    """Returns every counter, summed over all hours and with the events that are not sealed yet. Use a snapshot."""
+    query = "SELECT name, measure, sum(count), sum(total) FROM tallies GROUP BY name, measure"
+    rows = tx.execute(query).fetchall()
+    rows += [(name, measure, *sums) for (_, name, measure), sums in _totals(unsealed(tx)).items()]
+    totals: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0, 0.0])
+    for name, measure, number, total in rows:
+        totals[name, measure][0] += int(number)
+        totals[name, measure][1] += total
+    return [Usage(name, measure, int(number), total) for (name, measure), (number, total) in sorted(totals.items())]
