@@ -36,7 +36,7 @@ FINDINGS = [
 
 
 def minutes_ago(minutes):
-    return patch("sayso.core.values.time", SimpleNamespace(time_ns=lambda: time.time_ns() - int(minutes * 60e9)))
+    return patch("sayso.core.wall_clock.time", SimpleNamespace(time_ns=lambda: time.time_ns() - int(minutes * 60e9)))
 
 
 async def busy_hour(project, dice, calls):

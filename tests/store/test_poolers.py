@@ -77,7 +77,7 @@ def test_a_setting_that_another_client_leaves_behind_weakens_no_commit(
     pooled, postgres_cluster, postgres_url, monkeypatch, default, expected
 ):
     """As when the pooler's mode is changed under a process that has passed the check."""
-    monkeypatch.setattr("sayso.store.backends.postgres.require_own_session", lambda *_: None)
+    monkeypatch.setattr("sayso.store.backends.postgres_pool.require_own_session", lambda *_: None)
     with postgres_cluster.connect() as admin:
         admin.execute(f"ALTER DATABASE {postgres_url.rpartition('/')[2]} SET synchronous_commit = {default}")
     url = pooled(pool_mode="transaction")

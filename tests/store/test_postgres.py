@@ -170,7 +170,7 @@ def test_connections_are_bounded_and_nested_reads_get_one(store):
             )
 
     with ThreadPoolExecutor(40) as threads:
-        assert 1 < max(threads.map(nested, range(80))) <= 10
+        assert 1 < max(threads.map(nested, range(80))) <= 9  # the pool may open one too many
 
 
 def test_a_frozen_writer_loses_the_lock_and_its_write(store, url):

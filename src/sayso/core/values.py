@@ -2,13 +2,13 @@
 
 import os
 import re
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Self
 
+from sayso.core import wall_clock
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.json import Json, JsonObject, plain
 
@@ -218,7 +218,7 @@ _CALL_NUMBER_STARTS = len("call_") + 13 + 10
 
 def new_id(kind: str) -> str:
     """A unique id that starts with the time, so that indexes grow at their end."""
-    return f"{kind}_{time.time_ns() // 1000:013x}{os.urandom(5).hex()}"
+    return f"{kind}_{wall_clock.time_ns() // 1000:013x}{os.urandom(5).hex()}"
 
 
 def first_id(kind: str, at: int) -> str:
@@ -253,7 +253,7 @@ def call_number(call_id: str) -> int:
 
 def now() -> int:
     """Milliseconds since 1970, as the store keeps every time."""
-    return time.time_ns() // 1_000_000
+    return wall_clock.time_ns() // 1_000_000
 
 
 def moment(milliseconds: int) -> datetime:

@@ -13,6 +13,7 @@ from sayso.store import migrations
 from sayso.store.audit.verify import Report, verify
 from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.backends.locations import driver_for
+from sayso.store.backends.sqlite_locks import Connection
 from sayso.store.keys import Key, key_file
 from sayso.store.repositories import meta
 from sayso.store.store import Store
@@ -64,7 +65,7 @@ def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
 @contextmanager
 def _alone(path: str) -> Iterator[Transaction]:
     """In WAL mode every open connection holds a lock, so this one is had only when there is no other, idle or not."""
-    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None)) as tx:
+    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None, factory=Connection)) as tx:
         try:
             tx.execute("PRAGMA locking_mode = EXCLUSIVE")
             tx.execute("BEGIN EXCLUSIVE")

@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from sayso.core.json import dumps, loads
-from sayso.store.backends.driver import Driver, Transaction
+from sayso.store.backends.driver import ANY_RUN, Driver, Transaction
 
 T = TypeVar("T")
-ANY_RUN = "*"
 _PIECE = 1200
 """Characters in one announcement, which holds 8,000 bytes. JSON spends up to six on each."""
 

@@ -1,8 +1,11 @@
 """Noticing that a store has lost commits, as by a restore, and starting nothing until an admin has acknowledged it.
 
-Events and checkpoints are never deleted, and commits have one order. So a store has lost nothing that this machine saw
-if it still holds the newest event and checkpoint in the machine's `WitnessFile`. That is checked when the store is
-opened, and in every writing transaction, as a restore or a failover may happen under a running process.
+Events and checkpoints are never deleted, and a restore keeps the commits up to some point. So a store has lost nothing
+that this machine saw if it still holds the newest events and checkpoint in the machine's `WitnessFile`. That is checked
+when the store is opened, and in every writing transaction, as a restore may happen under a running process.
+
+Of two commits that were in flight together, either may be the newer. A commit therefore vouches only for the lines that
+were in the file before it began. It writes over no other line, and spares no other line from being checked.
 """
 
 import threading
@@ -21,12 +24,13 @@ RESTORE = "restore"
 BEHIND = "behind"
 """The name in `meta` under which a store says what it has lost, so that the processes of all machines wait."""
 _ACKNOWLEDGED = "acknowledged"
-_STATUS = ", ".join(f"(SELECT value FROM meta WHERE name = '{name}')" for name in (BEHIND, _ACKNOWLEDGED))
-_EVENT = ", (SELECT hash FROM events WHERE run = ? AND seq = ?)"
-_CHECKPOINT = ", (SELECT signature FROM checkpoints WHERE number = ?)"
+_CHECK = f"""SELECT column1, column2, (SELECT hash FROM events WHERE run = column1 AND seq = column2),
+    CASE WHEN column1 = '' THEN (SELECT signature FROM checkpoints WHERE number = column2) END,
+    (SELECT value FROM meta WHERE name = '{BEHIND}'), (SELECT value FROM meta WHERE name = '{_ACKNOWLEDGED}')
+    FROM (VALUES {{}}) AS seen"""
 _HASH_DIGITS = 32
-_MOST = 500
-"""Of the sightings in many files, the latest this many are checked: a row has room for only so many columns."""
+_MOST_SIGHTINGS = 2000
+"""Of the sightings in many files, only the latest this many are checked: a query takes only so many parameters."""
 
 Later = Callable[[], list[Any]]
 
@@ -41,23 +45,24 @@ class _Check:
 
     sightings: list[Sighting]
     answer: Later
-    """One row: the recorded loss, the latest acknowledgement, and the store's hash for each sighting."""
+    """The rows of _CHECK, of which there is at least one. Each ends in the recorded loss and the acknowledgement."""
 
     @property
     def acknowledged(self) -> int:
-        return int(self.answer()[0][1] or 0)
+        return int(self.answer()[0][-1] or 0)
 
     @property
     def is_recorded(self) -> bool:
-        return bool(self.answer()[0][0])
+        return bool(self.answer()[0][-2])
 
     def loss(self) -> str | None:
         """What the store has lost, if anything."""
-        recorded, _, *hashes = self.answer()[0]
-        if recorded:
+        rows = self.answer()
+        if recorded := rows[0][-2]:
             return str(recorded)
-        for seen, stored in zip(self.sightings, hashes, strict=True):
-            if _short(stored) != seen.hash and seen.acknowledged >= self.acknowledged:
+        stored = {(run, number): event or checkpoint for run, number, event, checkpoint, _, _ in rows}
+        for seen in self.sightings:
+            if _short(stored[seen.run, seen.number]) != seen.hash and seen.acknowledged >= self.acknowledged:
                 what = f"event {seen.number} of {seen.run}" if seen.run else f"checkpoint {seen.number}"
                 return f"It was restored from a backup, emptied or made anew: it once held {what}, and now does not."
         return None
@@ -65,6 +70,8 @@ class _Check:
 
 @dataclass(slots=True)
 class _Transaction:
+    """What the witness keeps about the transaction that is open on a thread."""
+
     lines: set[bytes]
     check: _Check
     run: str | None = None
@@ -75,49 +82,48 @@ class _Transaction:
 
 
 class Witness:
-    """One process's side of that check. `Database` tells it of each writing transaction."""
+    """Makes the check for one process. `Transactions` tells it of each writing transaction."""
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._thread = threading.local()
         self._file: WitnessFile
-        self._settled: set[bytes] = set()
+        self._vouched_for: set[bytes] = set()
         """Lines that are older than an event in one of the other lines, and so cannot be lost without it."""
 
     def open(self, tx: Transaction) -> None:
         """Checks a store that has just been opened, outside any transaction."""
-        self._file, self._settled = WitnessFile(self._driver, meta.read(tx, "id")), set()
-        if (check := self._check(tx, self._file.all_lines())).loss() and not check.is_recorded:
-            self._driver.begin_writing(tx)
-            self._record(tx, self._check(tx, self._file.all_lines()))
-            tx.execute("COMMIT")
+        self._file, self._vouched_for = WitnessFile(self._driver, meta.read(tx, "id")), set()
+        self._record_loss(tx, self._check(tx, self._file.all_lines()))
 
     def loss(self, tx: Transaction) -> str | None:
-        """What the store has lost since a restore was last acknowledged, if anything. Call it outside a snapshot."""
+        """Returns what the store has lost since a restore was last acknowledged, if anything. Not for a snapshot."""
         return self._check(tx, self._file.all_lines()).loss()
 
     def _check(self, tx: Transaction, lines: Iterable[bytes]) -> _Check:
-        found, query = sorted(sightings(lines), reverse=True)[:_MOST], f"SELECT {_STATUS}"
-        values: list[object] = []
-        for seen in found:
-            query += _EVENT if seen.run else _CHECKPOINT
-            values += (seen.run, seen.number) if seen.run else (seen.number,)
+        found = sorted(sightings(lines), reverse=True)[:_MOST_SIGHTINGS]
+        values = [value for seen in found for value in (seen.run, seen.number)] or ["", 0]
+        query = _CHECK.format(", ".join(["(?, ?)"] * (len(values) // 2)))
         return _Check(found, self._later(tx.execute(query, values)))
 
     def _later(self, rows: Rows) -> Later:
         """SQLite's rows are fetched at once: a statement that is left unfinished would outlast its transaction."""
         return rows.fetchall().copy if self._driver.embedded else rows.fetchall
 
-    def _record(self, tx: Transaction, check: _Check) -> None:
-        if (loss := check.loss()) and not check.is_recorded:
-            meta.write(tx, BEHIND, loss)
+    def _record_loss(self, tx: Transaction, check: _Check) -> None:
+        """Stores a loss that a check has found, unless it was acknowledged since. Call it outside a transaction."""
+        if check.loss() and not check.is_recorded:
+            self._driver.begin_writing(tx)
+            if loss := self._check(tx, self._file.all_lines()).loss():
+                meta.write(tx, BEHIND, loss)
+            tx.execute("COMMIT")
 
     def began(self, tx: Transaction) -> None:
         lines = self._file.lines()
-        self._thread.transaction = _Transaction(lines, self._check(tx, lines - self._settled))
+        self._thread.transaction = _Transaction(lines, self._check(tx, lines - self._vouched_for))
 
     def note_events(self, run_id: str, *, starting: bool = False) -> None:
-        """Says that the transaction has added events to a run. If they start a run or a call, it may refuse them."""
+        """Notes that the transaction has added events to a run. After a loss, refuses events that are `starting`."""
         transaction: _Transaction = self._thread.transaction
         if starting and (loss := transaction.check.loss()):
             raise StoreError(
@@ -128,12 +134,11 @@ class Witness:
         transaction.run = run_id
 
     def note_checkpoint(self) -> None:
-        """Says that the transaction may have added a checkpoint."""
+        """Notes that the transaction may have added a checkpoint."""
         self._thread.transaction.sealed = True
 
     def committing(self, tx: Transaction) -> None:
         transaction: _Transaction = self._thread.transaction
-        self._record(tx, transaction.check)  # before the lines that show the loss are written over
         if transaction.run:
             query = "SELECT id, seq, head FROM runs WHERE id = ?"
             transaction.newest_event = self._later(tx.execute(query, (transaction.run,)))
@@ -141,14 +146,15 @@ class Witness:
             query = "SELECT '', number, signature FROM checkpoints ORDER BY number DESC LIMIT 1"
             transaction.newest_checkpoint = self._later(tx.execute(query))
 
-    def committed(self) -> None:
-        """Runs before the commit's caller goes on, so a tool starts only once its start is in the file too."""
+    def committed(self, tx: Transaction) -> None:
+        """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
         transaction: _Transaction = self._thread.transaction
+        self._record_loss(tx, transaction.check)  # before the lines that show the loss are written over
         events = transaction.newest_event()
         for run, number, hashed in events + transaction.newest_checkpoint():
-            self._file.write(Sighting(transaction.check.acknowledged, run, number, _short(hashed)))
+            self._file.write(Sighting(transaction.check.acknowledged, run, number, _short(hashed)), transaction.lines)
         if events:
-            self._settled = transaction.lines
+            self._vouched_for = transaction.lines
         if transaction.sealed:
             self._file.sync()
 

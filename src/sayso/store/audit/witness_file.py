@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -17,9 +17,10 @@ from platformdirs import user_state_path
 from sayso.core.protected import protect
 from sayso.store.backends.driver import Driver
 
-_SLOTS, _SLOT_BYTES = 16, 128
-"""For events, and as many for checkpoints. Each thread of each process picks one, so writers need no lock."""
-_FILE_BYTES = 2 * _SLOTS * _SLOT_BYTES
+_SLOT_BYTES = 128
+_CHECKPOINT_SLOTS = 16
+_EVENT_SLOTS, _CONCURRENT_EVENT_SLOTS = 16, 64
+"""Each thread of each process prefers one slot, so writers need no lock. PostgreSQL has more writers at a time."""
 _TEMPORARY = "temporary-"
 
 _log = logging.getLogger("sayso")
@@ -51,7 +52,7 @@ def sightings(lines: Iterable[bytes]) -> list[Sighting]:
 
 
 class WitnessFile:
-    """It is mapped into memory: a commit then costs no system call, and what it wrote outlasts a kill."""
+    """One store's file. It is mapped into memory, so a commit costs no system call and its line outlasts a kill."""
 
     def __init__(self, driver: Driver, store_id: str) -> None:
         folder = user_state_path("sayso", appauthor=False)
@@ -61,6 +62,8 @@ class WitnessFile:
         self._store_id, self._location = store_id, driver.location
         self.path = folder / "stores" / f"{self._place}.{store_id}"
         self._content: mmap.mmap | bytearray | None = None
+        self._event_slots = _EVENT_SLOTS if driver.embedded else _CONCURRENT_EVENT_SLOTS
+        self._slots = self._event_slots + _CHECKPOINT_SLOTS
 
     def all_lines(self) -> set[bytes]:
         """The lines of this file, and of every other that says what a store in this place should hold."""
@@ -102,9 +105,15 @@ class WitnessFile:
         """This file's lines. The first call makes the file."""
         return set(bytes(self._mapped()).split(b"\n"))
 
-    def write(self, sighting: Sighting) -> None:
-        slot = threading.get_native_id() % _SLOTS + (0 if sighting.run else _SLOTS)
-        self._mapped()[slot * _SLOT_BYTES : (slot + 1) * _SLOT_BYTES] = sighting.to_line()
+    def write(self, sighting: Sighting, older: Collection[bytes]) -> None:
+        """Writes a sighting over one of the `older` lines. Any other line may be of a commit that came after it."""
+        first, count = (0, self._event_slots) if sighting.run else (self._event_slots, _CHECKPOINT_SLOTS)
+        content, preferred = self._mapped(), threading.get_native_id()
+        for step in range(count + 1):  # if no line is older, the last step is back at the preferred slot
+            start = (first + (preferred + step) % count) * _SLOT_BYTES
+            if bytes(content[start : start + _SLOT_BYTES - 1]) in older:
+                break
+        content[start : start + _SLOT_BYTES] = sighting.to_line()
 
     def sync(self) -> None:
         """Puts the file on disk, and makes it again if it was deleted."""
@@ -117,16 +126,16 @@ class WitnessFile:
 
     def _mapped(self) -> mmap.mmap | bytearray:
         if self._content is None:
-            self._content = self._open((b" " * (_SLOT_BYTES - 1) + b"\n") * 2 * _SLOTS)
+            self._content = self._open((b" " * (_SLOT_BYTES - 1) + b"\n") * self._slots)
         return self._content
 
     def _open(self, initial: bytes) -> mmap.mmap | bytearray:
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with self.path.open("a+b", buffering=0) as file:  # appending harms nothing if two make it at once
-                if file.tell() < _FILE_BYTES:
+                if file.tell() < len(initial):
                     file.write(initial)
-                return mmap.mmap(file.fileno(), _FILE_BYTES)
+                return mmap.mmap(file.fileno(), len(initial))
         except (OSError, ValueError) as error:
             _log.warning(
                 "A restore of %s will be noticed here only while this process runs. %s cannot be written: %s. "

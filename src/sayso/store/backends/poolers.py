@@ -2,10 +2,13 @@
 
 import os
 from collections.abc import Callable
+from typing import Any
+
+import psycopg
 
 from sayso.core.errors import StoreError
-from sayso.store.backends.postgres_pool import Connection
 
+Connection = psycopg.Connection[Any]
 NOTICE_SECONDS = 3.0
 
 

@@ -1,194 +1,185 @@
-"""A bounded number of connections to PostgreSQL, and the way that statements travel over them."""
+"""A process's connections to PostgreSQL, kept by psycopg_pool."""
 
-import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from enum import Enum
+from typing import Any, Self
 
 import psycopg
 from psycopg.adapt import Buffer, Loader, Transformer
 from psycopg.pq import TransactionStatus
+from psycopg_pool import ConnectionPool, PoolTimeout
 
-Connection = psycopg.Connection[Any]
+from sayso.store.backends.poolers import require_own_session
+from sayso.store.backends.postgres_clock import DatabaseClock
+from sayso.store.backends.postgres_writer import THREADS
 
-ALONE = ""
-"""The use of a connection for a statement outside any transaction."""
 LOCK_WAIT = 30
+"""Seconds to wait for a lock or a free connection."""
 RESTART_WAIT = 5.0
-"""How long a server that was there before gets to come back."""
-_MESSAGE_BYTES = 256 * 1024
+"""Seconds that a server which was reached before gets to come back."""
+
+# Every query has an index made for it, which the planner passes over while a growing table's statistics lag.
+_SETTINGS = f"SET lock_timeout = '{LOCK_WAIT}s'; SET enable_seqscan = off; SET jit = off"
+
+StatementResult = tuple[int, list[Any]]
+"""A statement's count of rows, and its rows."""
 
 
-def _storable(value: object) -> object:
+class Use(Enum):
+    """What a connection is borrowed for. Each use has a quota, so a read inside a transaction never waits for it."""
+
+    WRITING = "writing"
+    SNAPSHOT = "snapshot"
+    STATEMENT = "one statement outside any transaction"
+
+
+QUOTAS = {Use.WRITING: THREADS + 2, Use.SNAPSHOT: 4, Use.STATEMENT: 4}
+"""Beside the writer's threads, leases are renewed and the log is sealed."""
+
+
+def _escape_nul(text: str) -> str:
     """PostgreSQL's text cannot hold NUL. This escape keeps texts distinct and in order, and never alters JSON."""
-    if isinstance(value, str):
-        return value.replace("\1", "\1\2").replace("\0", "\1\1")
-    return int(value) if isinstance(value, bool) else value
+    return text.replace("\1", "\1\2").replace("\0", "\1\1")
 
 
-class _Text(Loader):
+class _TextLoader(Loader):
+    """Undoes `_escape_nul`."""
+
     def load(self, data: Buffer) -> str:
         text = str(data, "utf-8")
         return re.sub("\1([\1\2])", lambda escape: chr(ord(escape[1]) - 1), text) if "\1" in text else text
 
 
-class _Link:
-    """One connection."""
+class PooledConnection(psycopg.Connection[Any]):
+    """A connection that sends many statements in one message, with their values quoted by libpq."""
 
-    def __init__(self, connection: Connection) -> None:
-        connection.adapters.register_loader("text", _Text)
-        self.connection, self._cursor = connection, connection.cursor()
-        self._quote = Transformer(connection).as_literal
+    @classmethod
+    def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        """Connects. The pool passes an `opener`, which knows what to do about a server that is away."""
+        opener: Callable[[], Self] | None = options.get("opener")
+        return opener() if opener else super().connect(conninfo, **options)
+
+    def set_up(self) -> None:
+        self.execute(_SETTINGS)
+        self.adapters.register_loader("text", _TextLoader)
+        self._cursor, self._as_literal = self.cursor(), Transformer(self).as_literal
+
+    def _quote(self, value: object) -> bytes:
+        if isinstance(value, str):
+            return self._as_literal(_escape_nul(value))
+        if isinstance(value, int):
+            return b" %d" % value  # the space keeps a minus sign from starting a comment
+        return b"NULL" if value is None else self._as_literal(value)
 
     def bind(self, query: str, parameters: Sequence[Any]) -> bytes:
+        """Returns the query with a value in place of each `?`."""
         if not parameters:
             return query.encode()
         first, *parts = query.encode().split(b"?")
-        values = (b"NULL" if value is None else self._quote(_storable(value)) for value in parameters)
-        return first + b"".join(value + part for value, part in zip(values, parts, strict=True))
+        return first + b"".join([self._quote(value) + part for value, part in zip(parameters, parts, strict=True)])
 
-    def run(self, statements: list[bytes]) -> Iterator[tuple[int, list[Any]]]:
-        """Each statement's count of rows, and its rows."""
-        cursor = self._cursor.execute(b"\n;".join(statements))
+    def send(self, statements: Sequence[bytes]) -> list[StatementResult]:
+        """Runs the statements in one round trip."""
+        cursor, results = self._cursor.execute(b"\n;".join(statements)), []
         while result := cursor.pgresult:
-            yield cursor.rowcount, cursor.fetchall() if result.ntuples else []
+            results.append((cursor.rowcount, cursor.fetchall() if result.ntuples else []))
             if not cursor.nextset():
-                return
+                break
+        return results
+
+
+def connect(conninfo: str) -> PooledConnection:
+    return PooledConnection.connect(conninfo, autocommit=True, prepare_threshold=None)
+
+
+class _Opener:
+    """Opens connections for the pool's thread, and keeps the latest error, which the pool would only log."""
+
+    def __init__(self, conninfo: str, location: str) -> None:
+        """Makes the first connection at once, so that a wrong address, password or pooler is reported at once."""
+        self._conninfo, self._first = conninfo, [first := connect(conninfo)]
+        self.error: psycopg.Error | None = None
+        self.closed = threading.Event()
+        try:
+            require_own_session(first, lambda: connect(conninfo), location)
+        except BaseException:
+            first.close()
+            raise
+
+    def __call__(self) -> PooledConnection:
+        """Tries ten times a second while the server restarts. The pool's own back-off would lose seconds."""
+        deadline = time.monotonic() + RESTART_WAIT
+        while True:
+            try:
+                connection = self._first.pop() if self._first else connect(self._conninfo)
+                connection.set_up()
+            except psycopg.Error as error:
+                self.error = error
+                if time.monotonic() > deadline or self.closed.wait(0.1):
+                    raise
+            else:
+                self.error = None
+                return connection
 
 
 class Pool:
-    """Connections, of which none is tested before use: a stale one shows by failing, and is then replaced.
+    """Lends connections without testing them. A stale connection shows by failing, and `replace_idle` follows."""
 
-    `counts` has how many may be in use for the transactions that each statement begins, and ALONE. As each use has
-    its own, a read made inside a transaction never waits for that transaction's end.
-    """
+    def __init__(self, conninfo: str, location: str) -> None:
+        self.clock = DatabaseClock()
+        self._quotas = {use: threading.Semaphore(count) for use, count in QUOTAS.items()}
+        self._opener = _Opener(conninfo, location)
+        self._pool = ConnectionPool(
+            connection_class=PooledConnection,
+            kwargs={"opener": self._opener},
+            name="sayso",
+            min_size=1,
+            max_size=sum(QUOTAS.values()),
+            max_idle=60,
+            reconnect_timeout=0,
+            num_workers=1,
+            open=True,
+        )
+        self._pool.wait(LOCK_WAIT)  # or the first caller would have the pool open a second connection
 
-    def __init__(self, open_one: Callable[[], Connection], counts: Mapping[str, int]) -> None:
-        self.pid = os.getpid()
-        self.reached = False
-        self.idle: list[_Link] = []
-        self.slots = {use: threading.Semaphore(count) for use, count in counts.items()}
-        self._open = open_one
-
-    def take(self) -> _Link:
+    def take(self, use: Use) -> PooledConnection:
+        if not self._quotas[use].acquire(timeout=LOCK_WAIT):
+            raise psycopg.OperationalError(f"none of this process's connections came free in {LOCK_WAIT} s")
         try:
-            return self.idle.pop()
-        except IndexError:
-            link, self.reached = _Link(self._open()), True
-            return link
+            return self._wait_for_connection()
+        except BaseException:
+            self._quotas[use].release()
+            raise
 
-    def drop_idle(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self.idle.pop().connection.close()
-
-
-class _Result:
-    """A statement's rows. To ask for them sends the statement, if it is still held back."""
-
-    def __init__(self, send: Callable[[], None]) -> None:
-        self._send = send
-        self.outcome: tuple[int, list[Any]] | None = None
-
-    def _outcome(self) -> tuple[int, list[Any]]:
-        if self.outcome is None:
-            self._send()
-        if self.outcome is None:
-            raise psycopg.OperationalError("the statement's transaction has failed")
-        return self.outcome
-
-    @property
-    def rowcount(self) -> int:
-        return self._outcome()[0]
-
-    def fetchall(self) -> list[Any]:
-        return self._outcome()[1]
-
-    def fetchone(self) -> Any:
-        return next(iter(self), None)
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self.fetchall())
-
-
-class Session:
-    """Borrows a connection for one statement, or for one transaction.
-
-    In a transaction, statements are held back until a result is needed, and go as one message with their values
-    quoted by libpq. That spares round trips under the writers' lock. It also leaves the server waiting only between
-    whole messages, where its timeout sees a frozen client; inside a pipeline of prepared statements it does not.
-    """
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._link: _Link | None = None
-        self._slot: threading.Semaphore | None = None
-        self._held: list[tuple[bytes, _Result]] = []
-        self._held_bytes = 0
-
-    def execute(self, query: str, parameters: Sequence[Any] = (), /) -> _Result:
-        if self._link is None:
-            return self._begin(query, [parameters])
-        result = self._hold(self._link, query, parameters)
-        if query in ("COMMIT", "ROLLBACK") or ";" in query or self._held_bytes > _MESSAGE_BYTES:
-            self._send()
-        return result
-
-    def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
-        if self._link is None:
-            self._begin(query, list(rows))
-        else:
-            for row in rows:
-                self.execute(query, row)
-
-    def _hold(self, link: _Link, query: str, parameters: Sequence[Any]) -> _Result:
-        text, result = link.bind(query, parameters), _Result(self._send)
-        self._held.append((text, result))
-        self._held_bytes += len(text)
-        return result
-
-    def _begin(self, query: str, rows: list[Sequence[Any]]) -> _Result:
-        """The store writes only in transactions, so what comes outside one may be sent again."""
-        pool, deadline, result = self._pool, 0.0, _Result(self._send)
+    def _wait_for_connection(self) -> PooledConnection:
+        """Asks in short steps, because the pool resumes connecting only when it is asked."""
+        began = time.monotonic()
         while True:
-            slot, link = pool.slots.get(query) or pool.slots[ALONE], None
-            if not slot.acquire(timeout=LOCK_WAIT):
-                raise psycopg.OperationalError(f"none of this process's connections came free in {LOCK_WAIT} s")
-            self._slot = slot
             try:
-                self._link = link = pool.take()
-                for row in rows:
-                    result = self._hold(link, query, row)
-                self._send()
-                return result
-            except BaseException as error:
-                lost = isinstance(error, psycopg.Error) and (link is None or link.connection.broken)
-                self.close()
-                deadline = deadline or time.monotonic() + RESTART_WAIT
-                if not lost or not pool.reached or time.monotonic() > deadline:
-                    raise
-            pool.drop_idle()
-            time.sleep(0 if link else 0.1)
+                return self._pool.getconn(timeout=0.25)
+            except PoolTimeout:
+                error = self._opener.error
+                if time.monotonic() - began > (RESTART_WAIT if error else LOCK_WAIT):
+                    raise psycopg.OperationalError(str(error or f"no connection was made in {LOCK_WAIT} s")) from None
 
-    def _send(self) -> None:
-        held, self._held, self._held_bytes = self._held, [], 0
-        if (link := self._link) is None:
-            return
-        if held:
-            for (_, result), outcome in zip(held, link.run([text for text, _ in held]), strict=False):
-                result.outcome = outcome
-        if link.connection.pgconn.transaction_status == TransactionStatus.IDLE:
-            self._pool.idle.append(link)
-            self._link = None
-            self.close()
+    def give_back(self, connection: PooledConnection, use: Use) -> None:
+        """Takes a connection back, and rolls back a transaction that is still open on it."""
+        try:
+            if connection.pgconn.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with suppress(psycopg.Error):
+                    connection.rollback()
+        finally:
+            self._pool.putconn(connection)
+            self._quotas[use].release()
+
+    def replace_idle(self) -> None:
+        self._pool.drain()
 
     def close(self) -> None:
-        link, slot = self._link, self._slot
-        self._link, self._slot, self._held, self._held_bytes = None, None, [], 0
-        if link:
-            link.connection.close()
-        if slot:
-            slot.release()
+        """Closes the idle connections now, and each of the others when it is given back."""
+        self._opener.closed.set()
+        self._pool.close()

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from sayso.core.protected import protect
 from sayso.store.backends import sqlite_files
 from sayso.store.backends.driver import Transaction
 from sayso.store.backends.sqlite_locks import CONNECTION, LOCK_WAIT, Connection
+from sayso.store.locks import Lock
 
 FOLDER = ".sayso"
 _TEXT = partial(str, encoding="utf-8", errors="replace")
@@ -21,7 +22,7 @@ _TEXT = partial(str, encoding="utf-8", errors="replace")
 
 
 class Sqlite:
-    """One file in WAL mode, synced at every commit. Other processes learn of news by looking."""
+    """One file in WAL mode, synced at every commit. Other processes learn of changes by polling."""
 
     embedded = True
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError)
@@ -90,14 +91,18 @@ class Sqlite:
     def unlock(self, tx: Transaction) -> None:
         cast(Connection, tx).unlock()
 
-    def begin_writing(self, tx: Transaction, *, patient: bool = True) -> None:
+    def begin_writing(self, tx: Transaction, *, wait: bool = True) -> None:
         self._refuse_if_lost()
         try:
-            cast(Connection, tx).lock_for_writing(LOCK_WAIT if patient else 0)
+            cast(Connection, tx).lock_for_writing(LOCK_WAIT if wait else 0)
         except StoreError as error:
             self._lost = str(error)
             raise
         tx.execute("BEGIN IMMEDIATE")
+
+    def begin_concurrent(self, tx: Transaction, locks: Collection[Lock], *, optimistic: bool) -> None:
+        """SQLite has one writer at a time, which is as good as holding every lock."""
+        self.begin_writing(tx)
 
     def begin_reading(self, tx: Transaction) -> None:
         tx.execute("BEGIN")
@@ -105,11 +110,11 @@ class Sqlite:
     def purge(self, tx: Transaction) -> bool:
         return cast(Connection, tx).empty_log()
 
-    def announce(self, tx: Transaction, run_ids: Sequence[str]) -> None:
-        """SQLite has no way to."""
+    def announce(self, tx: Transaction, messages: Sequence[str]) -> None:
+        """Does nothing, as SQLite cannot reach other processes."""
 
-    def listen(self, on_news: Callable[[str], None]) -> None:
-        """Nothing is announced."""
+    def listen(self, on_message: Callable[[str], None]) -> None:
+        """Does nothing, as nothing is announced."""
 
     def close(self) -> None:
         self._opened = self._lost = None

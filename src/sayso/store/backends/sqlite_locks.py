@@ -13,10 +13,13 @@ import os
 import sqlite3
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from sayso.core.errors import StoreError
 from sayso.store.backends import sqlite_files
+from sayso.store.locks import Lock
 
 if sys.platform != "win32":
     import fcntl
@@ -28,7 +31,24 @@ LOG_BYTES = 4 << 20
 
 
 class Connection(sqlite3.Connection):
-    """A connection that relies on SQLite's own locks."""
+    """A `Transaction` that relies on SQLite's own locks. Writers take turns, and a read costs no round trip."""
+
+    alone = True
+
+    def lock(self, *locks: Lock) -> None:
+        pass
+
+    def require_alone(self) -> None:
+        pass
+
+    def lock_if_free(self, lock: Lock) -> str:
+        return "TRUE"
+
+    def prefetch(self, query: str, parameters: Sequence[Any] = (), /) -> None:
+        pass
+
+    def assume(self, query: str, parameters: Sequence[Any], /) -> bool:
+        return False
 
     def attach(self, path: str) -> None:
         """Takes the store's files into use, once the store is in WAL mode."""
