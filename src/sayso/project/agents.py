@@ -1,4 +1,4 @@
-"""A project's agents: those in `sayso.toml`, and those that were made in the UI."""
+"""A project's agents: those in `sayso.toml`, and those that were stored through the UI or the API."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,7 +17,7 @@ from sayso.runtime import Runtime, removal
 from sayso.runtime.admin import system_user
 from sayso.store import Change, Transaction
 from sayso.store.repositories import removals
-from sayso.store.repositories.versions import Expected
+from sayso.store.repositories.versions import ABSENT, Expected
 
 KEYS: dict[str, Any] = {
     "model": str | None,
@@ -26,7 +26,7 @@ KEYS: dict[str, Any] = {
     "shields": Sequence[dict[str, Any]],
     "budget": dict[str, Any],
 }
-"""What `[agents.NAME]` takes."""
+"""The keys of `[agents.NAME]`, with their types."""
 
 
 class NoSuchAgent(NotFound, KeyError):
@@ -35,7 +35,7 @@ class NoSuchAgent(NotFound, KeyError):
 
 
 def require_name(kind: str, name: str) -> None:
-    """Names of agents and sources go into addresses, patterns and tools' names."""
+    """Raise ConfigError unless the name of an agent or a source is safe in addresses, patterns and tools' names."""
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,63}", name):
         raise ConfigError(f"The name of {kind} is up to 64 letters, digits, '_' and '-', starting with a letter.")
 
@@ -45,48 +45,49 @@ def _expected(name: str, version: str | None) -> Expected:
 
 
 class Agents(Mapping[str, Agent]):
-    """Agents by name. One that is stored is made again when its record changes."""
+    """Agents by name. A stored agent is built again whenever its stored table changes."""
 
     def __init__(self, runtime: Runtime, enabled: list[plugins.Plugin]) -> None:
         self._runtime, self._plugins = runtime, enabled
         self.declared: dict[str, Table] = {}
         """The tables of the agents in `sayso.toml`."""
-        self._made: dict[str, tuple[Table, Agent]] = {}
+        self._built: dict[str, tuple[Table, Agent]] = {}
         runtime.agents.load = self.get
 
     def declare(self, name: str, table: Table) -> None:
-        """Adds an agent of the file's."""
-        self._made[name] = table, self._make(name, table)
+        """Add an agent that `sayso.toml` declares."""
+        self._built[name] = table, self._build(name, table)
         self.declared[name] = table
 
     @property
     def stored(self) -> Mapping[str, JsonObject]:
-        """The tables of the agents that were made in the UI."""
+        """The tables of the stored agents."""
         return self._runtime.store.read(self._runtime.catalog.read_config).agents
 
     def known_names(self) -> list[str]:
-        """These agents' names, and those of others that have runs in the store, such as an application's own."""
+        """Return these agents' names, and those of other agents with runs in the store, such as an application's."""
         return sorted({*self, *self._runtime.store.read(removals.agents_with_runs)})
 
     def require_known(self, name: str) -> str:
-        """Returns the name if it is among `known_names`. Raises NotFound."""
+        """Return the name if it is among `known_names`. Raises NotFound."""
         if name not in self and not self._runtime.store.read(partial(removals.has_runs, agent=name)):
             raise self.not_found(name)
         return name
 
     def save(self, name: str, table: Table, *, by: str | None = None, version: str | None = None) -> None:
-        """Checks and stores an agent's table, over this `version`. A new agent gets nothing of an earlier one."""
+        """Check and store an agent's table, if it still has this `version`. A new agent inherits nothing."""
         self._require_undeclared(name)
-        agent, store, by = self._make(name, table), self._runtime.store, by or system_user()
+        agent, store, by = self._build(name, table), self._runtime.store, by or system_user()
         if name not in self.stored and self._has_leftovers(name):
             if not store.read(partial(removals.was_removed, party="agent", name=name)):
                 self._runtime.agents.forget(name)
                 raise Conflict(
                     f"Another agent named {name!r} has runs, settings or tokens in the store. "
-                    f"Choose another name, or end that agent first: sayso agents remove {name}"
+                    f"Choose another name, or remove that agent first: sayso agents remove {name}"
                 )
-            removal.remove_agent(store, name, by)  # finishes a removal that was cut short, or made by release 0.1.0
-        self._made[name] = table, agent
+            # Finish a removal that was cut short, or made by release 0.1.0. Spare an agent that was created meanwhile.
+            removal.remove_agent(store, name, by, _expected(name, ABSENT))
+        self._built[name] = table, agent
         shown = {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
 
         def write(tx: Transaction) -> None:
@@ -96,20 +97,19 @@ class Agents(Mapping[str, Agent]):
         store.write(write)
 
     def remove(self, name: str, *, by: str | None = None, version: str | None = None) -> None:
-        """Removes an agent with its switches, settings, tokens and conversations, and cancels its open runs.
+        """Remove an agent with its switches, settings, tokens and conversations, and cancel its open runs.
 
-        It also takes the name of an agent that has left `sayso.toml`, or an application's code.
+        This also cleans up after an agent that was taken out of `sayso.toml` or of an application's code.
         """
         self._require_undeclared(name)
         if name not in self.stored and not self._has_leftovers(name):
             raise self.not_found(name)
-        self._runtime.store.read(_expected(name, version).require)  # before any run is cancelled
-        removal.remove_agent(self._runtime.store, name, by or system_user())
+        removal.remove_agent(self._runtime.store, name, by or system_user(), _expected(name, version))
         self._runtime.agents.forget(name)
-        self._made.pop(name, None)
+        self._built.pop(name, None)
 
     def not_found(self, name: str) -> NoSuchAgent:
-        """The error for a name that is no agent's, with the nearest that is."""
+        """Return the error for an unknown name. It suggests the nearest agent's name."""
         known = f"The agents are {', '.join(self)}." if self else "Declare one as [agents.NAME] in sayso.toml."
         return NoSuchAgent(f"There is no agent {name!r}.{nearest(name, self)} {known}")
 
@@ -131,13 +131,13 @@ class Agents(Mapping[str, Agent]):
     def __getitem__(self, name: str) -> Agent:
         if name not in self.declared:
             if (table := self.stored.get(name)) is None:
-                if self._made.pop(name, None):  # another process has removed it
+                if self._built.pop(name, None):  # another process has removed it
                     self._runtime.agents.forget(name)
                 raise self.not_found(name)
-            if name not in self._made or self._made[name][0] != table:
+            if name not in self._built or self._built[name][0] != table:
                 with within(f"The stored agent {name!r}"):
-                    self._made[name] = table, self._make(name, table)
-        return self._made[name][1]
+                    self._built[name] = table, self._build(name, table)
+        return self._built[name][1]
 
     def __contains__(self, name: object) -> bool:
         return name in self.declared or name in self.stored
@@ -148,13 +148,13 @@ class Agents(Mapping[str, Agent]):
     def __len__(self) -> int:
         return len({**self.declared, **self.stored})
 
-    def _make(self, name: str, table: Table) -> Agent:
+    def _build(self, name: str, table: Table) -> Agent:
         require_name("an agent", name)
         options = checked(table, KEYS)
         options["shields"] = [self._shield(entry) for entry in options.get("shields", ())]
         with within("budget"):
             options["budget"] = build(Budget, options.get("budget", {}))
-        self._runtime.agents.forget(name)  # it takes the place of the one that an earlier table made
+        self._runtime.agents.forget(name)  # the new agent replaces any that was built from an earlier table
         return Agent(name=name, runtime=self._runtime, **options)
 
     def _shield(self, table: Table) -> Shield:

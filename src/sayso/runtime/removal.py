@@ -1,4 +1,4 @@
-"""Ending all that goes by the name of a user or an agent, so that the next one of that name starts with nothing."""
+"""Removing everything stored under a user's or an agent's name, so that its next holder inherits nothing."""
 
 from dataclasses import replace
 from functools import partial
@@ -11,18 +11,19 @@ from sayso.store import Change, Store, Transaction
 from sayso.store.audit.entries import encode, new_salt
 from sayso.store.repositories import conversations, removals, tokens, user_cache, users, worklog
 from sayso.store.repositories.removals import Party
+from sayso.store.repositories.versions import Expected
 
 
 def cancel_runs(store: Store, party: Party, name: str, by: str) -> None:
-    """Cancels the open runs of a user or an agent, with the calls that wait in them."""
+    """Cancel the open runs of a user or an agent, with the calls that wait in them."""
     for run_id in store.read(partial(removals.open_runs, party=party, name=name)):
         block(lifecycle.cancel(store, run_id, by))
 
 
 def stop_runs(store: Store, tx: Transaction, party: Party, name: str, by: str) -> None:
-    """Asks the name's open runs to stop, in the transaction that removes it. No call of theirs can start after that.
+    """Ask the open runs of a user or an agent to stop, in the transaction that removes it. No call starts after that.
 
-    `cancel_runs` then ends them, or after a crash the upkeep does.
+    `cancel_runs` then ends the runs. After a crash, `Runtime.maintain` does.
     """
     event = store.secrets.clean(CancelRequested(by=by))
     for run_id in removals.open_runs(tx, party, name):
@@ -32,14 +33,14 @@ def stop_runs(store: Store, tx: Transaction, party: Party, name: str, by: str) -
 
 
 def detach_user(tx: Transaction, name: str) -> None:
-    """Cuts a name off from its runs, conversations, cached results, idempotency keys and list of decisions."""
+    """Separate a user's name from their runs, conversations, cached results, idempotency keys and list of decisions."""
     removals.detach_runs(tx, "user", name)
     conversations.restart_all(tx, user=name)
     user_cache.delete_all(tx, name)
 
 
 def agent_leftovers(store: Store, tx: Transaction, agent: str) -> list[Change]:
-    """The changes that remove an agent's switches and settings."""
+    """Return the changes that remove an agent's switches and settings."""
     read = partial(store.read_records, tx)
     changes = [Change("switch", name) for name in read("switch") if loads(name)[0] == agent]
     changes += [Change("setting", name) for name in read("setting") if loads(name)[-1] == agent]
@@ -52,7 +53,7 @@ def is_granted(tx: Transaction, agent: str) -> bool:
 
 
 def revoke_grants(tx: Transaction, agent: str, by: str) -> list[Changed]:
-    """Deletes an agent's tokens and closes it to every user. Returns the changes, for the worklog."""
+    """Delete an agent's tokens and close it to every user. Returns the changes, for the worklog."""
     changes = []
     for token in tokens.of_agent(tx, agent):
         tokens.delete(tx, token.id)
@@ -65,10 +66,18 @@ def revoke_grants(tx: Transaction, agent: str, by: str) -> list[Changed]:
     return changes
 
 
-def remove_agent(store: Store, agent: str, by: str) -> None:
-    """Removes an agent and all that goes by its name, in one transaction. Its runs stay in the worklog."""
+def remove_agent(store: Store, agent: str, by: str, expected: Expected | None = None) -> None:
+    """Remove an agent and everything stored under its name, in one transaction. Its runs stay in the worklog.
+
+    Raises Stale unless the agent still has the `expected` version.
+    """
+
+    def require_version(tx: Transaction) -> None:
+        if expected:
+            expected.require(tx)
 
     def remove(tx: Transaction) -> None:
+        require_version(tx)
         store.write_changes(tx, [Change("agent", agent), *agent_leftovers(store, tx, agent)], by)
         if revoked := revoke_grants(tx, agent, by):
             store.log(tx, revoked)
@@ -76,6 +85,7 @@ def remove_agent(store: Store, agent: str, by: str) -> None:
         removals.detach_runs(tx, "agent", agent)
         conversations.restart_all(tx, agent=agent)
 
-    cancel_runs(store, "agent", agent, by)  # first, or a run could go on with the global settings in place of its own
+    store.read(require_version)  # so that a stale request cancels nothing
+    cancel_runs(store, "agent", agent, by)  # first, or a run could resume with the shared settings in place of its own
     store.write(remove)
-    cancel_runs(store, "agent", agent, by)  # any that began meanwhile
+    cancel_runs(store, "agent", agent, by)  # the runs that began meanwhile

@@ -11,7 +11,7 @@ from tests.server.kit import sign_in
 BANK = """
 [sources.bank]
 kind = "python"
-module = "tests.server.test_unset_secrets"
+module = "tests.services.test_secrets"
 
 [agents.teller]
 owner = "branch"
