@@ -32,17 +32,21 @@ from mutmut.mutation.file_mutation import create_mutations
 import sayso
 
 OWN_TESTS = {
+    "core/transitions": "core/test_transitions",
+    "core/calls": "core/test_transitions",
+    "policy/evaluation": "policy/test_evaluation",
     "store/journal": "store/test_journal",
-    "store/writes": "store/test_writes",
-    "runtime/pipeline/scheduler": "test_guards",
-    "runtime/pipeline/gates": "test_guards",
-    "runtime/pipeline/execution": "test_guards",
-    "runtime/pipeline/running": "test_running",
-    "runtime/pipeline/outcomes": "test_running",
-    "runtime/pipeline/deduplication": "test_deduplication",
-    "runtime/approvals": "test_decisions",
-    "runtime/recovery": "test_running",
+    "store/repositories/writes": "store/test_writes",
+    "runtime/pipeline/scheduler": "pipeline/test_gates",
+    "runtime/pipeline/gates": "pipeline/test_gates",
+    "runtime/pipeline/execution": "pipeline/test_gates",
+    "runtime/pipeline/running": "pipeline/test_running",
+    "runtime/pipeline/outcomes": "pipeline/test_running",
+    "runtime/pipeline/deduplication": "pipeline/test_deduplication",
+    "runtime/approvals": "runtime/test_approvals_refused",
+    "runtime/recovery": "pipeline/test_running",
 }
+"""Each source file that is mutated, with the test file that is likeliest to kill its mutants."""
 SOURCES = {name: Path(sayso.__file__).parent / f"{name}.py" for name in OWN_TESTS}
 RESULTS, COVERAGE, PROGRESS = (Path(name).resolve() for name in ("mutants.jsonl", "mutants.coverage", "mutants.test"))
 SECONDS = float(os.environ.get("MUTATE_SECONDS", "1.5"))

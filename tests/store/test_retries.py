@@ -5,7 +5,7 @@ import pytest
 from sayso import OutcomeUnknown
 from sayso.testing import call
 from tests.kit import scripted
-from tests.runtime.test_deduplication import Bank, pay
+from tests.runtime.pipeline.test_deduplication import Bank, pay
 
 
 def approve_and_resume(runtime, waiting):

@@ -15,9 +15,9 @@ from sayso.store import Change
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import scripted, statuses
-from tests.runtime.test_deduplication import Bank, pay
-from tests.runtime.test_guards import Meanwhile
-from tests.runtime.test_side_effects import ledger_tool
+from tests.runtime.pipeline.test_deduplication import Bank, pay
+from tests.runtime.pipeline.test_gates import Meanwhile
+from tests.runtime.pipeline.test_side_effects import ledger_tool
 from tests.runtime.test_unmatched_rules import Listed
 
 

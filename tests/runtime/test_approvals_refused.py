@@ -25,8 +25,8 @@ from sayso.store.repositories import listings
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import Shop, pass_time, scripted, statuses
+from tests.runtime.pipeline.test_deduplication import Bank, pay
 from tests.runtime.test_approvals import open_dialog, paused
-from tests.runtime.test_deduplication import Bank, pay
 
 
 @tool(severity="read-only")

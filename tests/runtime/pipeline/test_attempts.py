@@ -17,7 +17,7 @@ from sayso.core.shield import Stage
 from sayso.runtime.pipeline import attempts
 from sayso.testing import call
 from tests.kit import scripted, statuses
-from tests.runtime.test_side_effects import child, ledger_tool
+from tests.runtime.pipeline.test_side_effects import child, ledger_tool
 
 
 def plain(release):

@@ -46,7 +46,7 @@ import os, signal, time
 from sayso import Runtime
 from sayso.testing import call
 from tests.kit import scripted
-from tests.runtime.test_side_effects import ledger_tool
+from tests.runtime.pipeline.test_side_effects import ledger_tool
 def hit(signals=iter([0, signal.{signal_name}])):
     if (number := next(signals)) == signal.SIGSTOP:
         signal.raise_signal(number)  # to this very thread, or it would run on for a moment

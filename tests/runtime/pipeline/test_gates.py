@@ -19,9 +19,9 @@ from sayso.store.repositories import writes
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import kinds, pass_time, scripted, statuses, whole_log
+from tests.runtime.pipeline.test_deduplication import Bank
 from tests.runtime.test_approvals import paused
 from tests.runtime.test_approved_settings import pay as pay_with_settings
-from tests.runtime.test_deduplication import Bank
 from tests.runtime.test_unmatched_rules import Listed
 
 
