@@ -37,19 +37,21 @@ def test_the_strictest_verdict_holds(keys, effect):
     assert ruling(**keys).judge(Facts({"cents": 5}, CALLED)).effect == effect
 
 
-def shares(caller, **limit):
+def reservations(caller, **limit):
     taken = ruling(limits=[{"max": 9, "per": "1h", **limit}]).reservations(Facts({"cents": 5}, caller))
-    return sorted((share.counter, share.amount) for share in taken)
+    return sorted((reservation.counter, reservation.amount) for reservation in taken)
 
 
 @pytest.mark.parametrize("by", ["agent", "[agent, args.cents]"])
 def test_a_limit_by_agent_takes_from_each_ones_counter(by):
-    each = [share for name in ("clerk", "front", "middle") for share in shares(Caller(agent=name), by=by)]
-    assert shares(CALLED, by=by) == sorted(each)
+    each = [
+        reservation for name in ("clerk", "front", "middle") for reservation in reservations(Caller(agent=name), by=by)
+    ]
+    assert reservations(CALLED, by=by) == sorted(each)
 
 
-def test_a_shared_counter_is_taken_from_once_for_the_largest_amount():
-    assert [amount for _, amount in shares(CALLED, by="all", sum='agent == "front" ? 7 : 1')] == [7]
+def test_a_reservationd_counter_is_taken_from_once_for_the_largest_amount():
+    assert [amount for _, amount in reservations(CALLED, by="all", sum='agent == "front" ? 7 : 1')] == [7]
 
 
 def test_a_tool_that_is_off_for_a_caller_is_off(runtime):

@@ -149,28 +149,31 @@ def test_inside_agrees_with_both_systems(path):
             assert answer == whole.startswith(system.join(base, "docs", ""))
 
 
-def shares(limit, args=None, caller=U1, name="refund", others=()):
+def reservations(limit, args=None, caller=U1, name="refund", others=()):
     ruling = Policy([rule("*", limits=[{"max": 9, "per": "1m", **limit}]), *others]).ruling(operation(name=name))
     facts = Facts(args or {}, caller)
     return None if ruling.judge(facts).effect == "deny" else ruling.reservations(facts)
 
 
 def counter(*args, **keywords):
-    (share,) = shares(*args, **keywords)
-    return share.counter
+    (reservation,) = reservations(*args, **keywords)
+    return reservation.counter
 
 
-def test_a_share():
-    (calls,), (total,) = shares({}), shares({"sum": "args.euros", "by": "user", "max": 200.5}, {"euros": 1.5})
+def test_a_reservation():
+    (calls,), (total,) = (
+        reservations({}),
+        reservations({"sum": "args.euros", "by": "user", "max": 200.5}, {"euros": 1.5}),
+    )
     assert (calls.amount, calls.max, calls.seconds, calls.summed, calls.limit) == (1, 9, 60, False, "9 calls per 1m")
     assert (total.amount, total.summed, total.limit) == (1.5, True, "200.5 of args.euros per 1m for each user")
-    assert shares({"sum": "args.cents"}, {"cents": 0})[0].amount == 0
-    assert shares({"sum": "args.cents"}, {"cents": -5}) is None
+    assert reservations({"sum": "args.cents"}, {"cents": 0})[0].amount == 0
+    assert reservations({"sum": "args.cents"}, {"cents": -5}) is None
 
 
 def test_counters_are_stable_and_apart():
     # Stores hold these: another hash would lose the count of calls that were erased.
-    assert shares({})[0].common_counter == "0c234d52a33d0d308b8da9bf8a9f46c1"
+    assert reservations({})[0].common_counter == "0c234d52a33d0d308b8da9bf8a9f46c1"
     assert counter({}) == "1bcb6a1550435c179269b4b88c32537f/a229db9f9da2b768086ab58c591701e6"
     same = [counter({"max": 1, "per": 60}), counter({}, name="other"), counter({}, others=[rule(untrusted=True)])]
     assert {*same, counter({}, caller=Caller(agent="support", user="u2"))} == {counter({})}
@@ -187,7 +190,9 @@ def test_counters_are_stable_and_apart():
 
 
 def test_limits_on_one_counter_count_a_call_once():
-    assert [share.max for share in shares({}, others=[rule("*", limits=[{"max": 2, "per": 60}])])] == [2]
+    assert [
+        reservation.max for reservation in reservations({}, others=[rule("*", limits=[{"max": 2, "per": 60}])])
+    ] == [2]
 
 
 @pytest.mark.parametrize(
@@ -203,4 +208,4 @@ def test_limits_on_one_counter_count_a_call_once():
     ],
 )
 def test_a_limit_that_cannot_be_measured_denies(limit, args):
-    assert shares(limit, args, Caller()) is None
+    assert reservations(limit, args, Caller()) is None

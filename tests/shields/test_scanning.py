@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -113,14 +115,29 @@ def test_arguments_are_blocked_unless_redaction_was_asked_for():
 
 
 @given(st.from_regex(r"(4[0-9]|5[1-5])[0-9]{14}", fullmatch=True))
-def test_cards_agree_with_another_implementation(number):
+def test_a_card_number_is_found_only_with_its_check_digit(number):
     assert screened(PERSONAL, f"paid by {number}.").changed == luhn.is_valid(number)
 
 
 @given(st.from_regex(r"DE00[0-9]{18}|NL00[A-Z]{4}[0-9]{10}|FR00[0-9]{23}", fullmatch=True))
-def test_ibans_agree_with_another_implementation(blank):
-    number = iban.format(blank[:2] + iban.calc_check_digits(blank) + blank[4:])
+def test_an_iban_is_found_only_with_its_check_digits(blank):
+    right = iban.calc_check_digits(blank)
+    number, mistyped = (iban.format(f"{blank[:2]}{digits}{blank[4:]}") for digits in (right, f"{int(right) - 1:02}"))
     assert screened(PersonalData(kinds="iban"), f"{number} EUR").value == "[redacted iban] EUR"
+    assert not screened(PersonalData(kinds="iban"), f"{mistyped} EUR").changed
+
+
+def test_an_iban_of_an_unknown_bank_is_found_but_not_one_with_letters_where_its_country_has_digits():
+    unknown_bank, letters = (
+        b[:2] + iban.calc_check_digits(b) + b[4:] for b in ("BE00999000000000", "BE00ABC000000000")
+    )
+    assert not iban.is_valid(unknown_bank)
+    assert screened(PersonalData(kinds="iban"), [unknown_bank, letters]).value == ["[redacted iban]", letters]
+
+
+def test_stdnum_is_imported_only_for_ibans_and_cards():
+    code = "import sys; from sayso.shields import *; PersonalData(kinds='email'); print('stdnum' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
 @given(st.text(), st.lists(st.sampled_from(["", "\u200b", "\ufeff", "\u0301"]), min_size=3, max_size=3), st.text())
@@ -159,8 +176,8 @@ def test_a_pattern_that_would_backtrack_for_ever_ends():
 
 
 def test_a_pattern_that_rereads_the_text_for_each_match_blocks(monkeypatch):
-    monkeypatch.setattr(scanning, "_SECONDS_AT_LEAST", 0)
-    monkeypatch.setattr(scanning, "_SECONDS_A_CHARACTER", 1e-7)
+    monkeypatch.setattr(scanning, "_BASE_SECONDS", 0)
+    monkeypatch.setattr(scanning, "_SECONDS_PER_CHARACTER", 1e-7)
     assert "linear time" in screened(Patterns("a*b|a", action="redact"), "a" * 1_000_000).blocked
 
 

@@ -1,4 +1,4 @@
-"""HTTP addresses, and the proxy that the environment names for each. It does not import aiohttp, which is slow."""
+"""HTTP addresses, and the proxy that the environment names for each. This module avoids aiohttp's slow import."""
 
 from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
@@ -6,22 +6,22 @@ from urllib.parse import SplitResult, urlsplit
 from sayso.core.errors import ConfigError
 
 
-def split_address(address: str, owner: str) -> SplitResult:
-    """The parts of an HTTP address. The error does not repeat it, because it may hold a password."""
+def split_address(address: str, used_by: str) -> SplitResult:
+    """Return the parts of an HTTP address. The ConfigError does not quote the address, which may hold a password."""
     with suppress(ValueError):
         url = urlsplit(address.strip())
         if url.scheme in ("http", "https") and url.hostname and url.port != 0:
             return url
-    raise ConfigError(f"The address of {owner} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
+    raise ConfigError(f"The address of {used_by} must look like http://HOST:PORT/PATH or https://HOST/PATH.")
 
 
 def host_of(url: SplitResult) -> str:
-    """The host and port, without a user name or password."""
+    """Return the host and port, without a user name or password."""
     return url.netloc.rpartition("@")[2]
 
 
 def proxy_for(url: SplitResult) -> SplitResult | None:
-    """The proxy that HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY give. Raises ConfigError if it is not HTTP."""
+    """Return the proxy given by HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and NO_PROXY. Raises ConfigError if not HTTP."""
     from urllib.request import getproxies, proxy_bypass
 
     proxies = getproxies()

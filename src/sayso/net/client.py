@@ -1,4 +1,4 @@
-"""The one set-up of an HTTP client, and its failures in words."""
+"""The set-up that every HTTP client uses, and messages for its errors."""
 
 from collections.abc import Mapping
 
@@ -9,7 +9,7 @@ CONNECT_SECONDS = 10
 IDLE_SECONDS = 4
 
 NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
-"""The errors that come before any of a request is sent."""
+"""The errors that occur before any part of a request is sent."""
 
 
 def new_session(
@@ -18,7 +18,7 @@ def new_session(
     idle_seconds: float = IDLE_SECONDS,
     connector: aiohttp.TCPConnector | None = None,
 ) -> aiohttp.ClientSession:
-    """A client that checks certificates, keeps no cookies, and has no deadline once it is connected.
+    """Return a client that checks certificates, keeps no cookies, and has no deadline once it is connected.
 
     Give each request its `proxy`, from `proxy_for`. aiohttp's `trust_env` is off: it reads the variables differently,
     on a thread for every request, and it sends passwords from ~/.netrc.
@@ -32,7 +32,7 @@ def new_session(
 
 
 def cause_of(error: Exception) -> str:
-    """Why a request failed, as a clause. It quotes neither the address nor a header, which may hold secrets."""
+    """Return why a request failed, as a clause. It quotes neither the address nor a header, which may hold secrets."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
             why = getattr(error.certificate_error, "verify_message", "it cannot be verified").rstrip(".")
@@ -55,7 +55,7 @@ def cause_of(error: Exception) -> str:
 
 
 def advice_for(error: Exception) -> str:
-    """What to do about an error of NOT_SENT, as a sentence."""
+    """Return a sentence that says what to do about an error in NOT_SENT."""
     match error:
         case aiohttp.ClientConnectorCertificateError():
             return "Check the host name; to trust a private authority, set SSL_CERT_FILE to a bundle that includes it."

@@ -1,14 +1,14 @@
-"""Server-sent events, from bytes that are cut anywhere."""
+"""A parser of server-sent events, for bytes that arrive in arbitrary chunks."""
 
 from codecs import BOM_UTF8
 
 
 class EventStream:
-    """Gives the data of each whole event. Names are skipped: providers and MCP repeat them in the data."""
+    """Returns the data of each complete event. Event names are skipped: providers and MCP repeat them in the data."""
 
     def __init__(self, last_id: str = "") -> None:
         self.last_id = self._next_id = last_id
-        """The id of the last whole event, from which the stream can be taken up again."""
+        """The id of the last complete event, from which the stream can be resumed."""
         self.retry: float | None = None
         """The seconds that the server asks a client to wait before it reconnects."""
         self.held = 0
@@ -18,7 +18,7 @@ class EventStream:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The events that this chunk completes."""
+        """Return the data of the events that this chunk completes."""
         if not chunk:
             return []
         if self._after_cr:

@@ -1,4 +1,4 @@
-"""Text as it reads, without the tricks that hide it from a pattern."""
+"""Undoing the Unicode tricks that hide text from a pattern, such as invisible characters and look-alike letters."""
 
 import re
 import unicodedata
@@ -21,8 +21,11 @@ _LOOKALIKES = {
 _ESCAPES = {"\\n": " \n", "\\r": "  ", "\\t": "  ", '\\"': '" '}
 
 
-class _Plain(dict[int, str]):
-    """One character for each character, so that places carry over. Whole-text NFKC is quadratic in accents."""
+class _PlainCharacters(dict[int, str]):
+    """A table for `str.translate` that maps each character to one character, so that positions are kept.
+
+    Normalizing the whole text with NFKC would take quadratic time on a long run of accents.
+    """
 
     def __missing__(self, code: int) -> str:
         character = chr(code)
@@ -42,27 +45,27 @@ class _Plain(dict[int, str]):
         return plain
 
 
-_PLAIN = _Plain()
+_PLAIN = _PlainCharacters()
 
 
-class Unmasked:
+class Undisguised:
     """The text without invisible characters and accents, and with full-width and look-alike letters as ASCII."""
 
     def __init__(self, original: str) -> None:
-        marked = original
-        if not original.isascii():  # in pieces: most are ASCII, and one long call would hold up every other thread
+        folded = original
+        if not original.isascii():  # in pieces: most are ASCII, and one long call would block other threads
             pieces = (original[start : start + 128] for start in range(0, len(original), 128))
-            marked = "".join([piece if piece.isascii() else piece.translate(_PLAIN) for piece in pieces])
-        if "\\" in marked:
+            folded = "".join([piece if piece.isascii() else piece.translate(_PLAIN) for piece in pieces])
+        if "\\" in folded:
             for escape, blank in _ESCAPES.items():
-                marked = marked.replace(escape, blank)
-        self._marked = marked
-        self.text = marked.replace(_GAP, "")
+                folded = folded.replace(escape, blank)
+        self._with_markers = folded
+        self.text = folded.replace(_GAP, "")
 
     @cached_property
     def _gaps(self) -> list[int]:
-        return [gap.start() - before for before, gap in enumerate(re.finditer(_GAP, self._marked))]
+        return [gap.start() - before for before, gap in enumerate(re.finditer(_GAP, self._with_markers))]
 
     def original(self, start: int, end: int) -> tuple[int, int]:
-        """Where a stretch of `text` stands in the original."""
+        """Return where a range of `text` lies in the original text."""
         return start + bisect_right(self._gaps, start), end + bisect_right(self._gaps, end - 1)

@@ -1,12 +1,12 @@
-"""A heuristic for text that tries to give the model orders. It knows common wordings, and a rewording gets past it."""
+"""A heuristic for text that tries to instruct the model. It knows common wordings, and a rewording gets past it."""
 
 from sayso.core.shield import Action, Stage
-from sayso.shields.options import Words
+from sayso.shields.options import Strings
 from sayso.shields.scanning import Detector, Scanner
 
 
 def _phrases(kind: str, *patterns: str) -> Detector:
-    """In these patterns a space is any gap between words, and `~` up to three more words."""
+    """Return a detector for phrases. In a pattern, a space is any gap between words, and `~` is up to three words."""
     either = "|".join(patterns).replace(" ~ ", r" (?:[\w']+,? ){0,3}").replace(" ", r"[\s*_-]+")
     return Detector(kind, f"(?i){either}")
 
@@ -108,14 +108,14 @@ class InjectionHeuristic(Scanner):
     kind = "injection"
     detectors = _DETECTORS
     finding = "the content looks like a prompt injection"
-    redacts_whole_strings = True  # the wording that gives it away is seldom the order itself
+    redacts_whole_strings = True  # the matched phrase is seldom the injected instruction itself
 
     def __init__(
         self,
         *,
         action: str = Action.FLAG,
-        stages: Words = (Stage.INPUT, Stage.RESULT),
-        waive: Words = (),
+        stages: Strings = (Stage.INPUT, Stage.RESULT),
+        waive: Strings = (),
         name: str | None = None,
     ) -> None:
         super().__init__(action, stages, waive, name)

@@ -5,23 +5,23 @@ from typing import ClassVar, TypeAlias
 
 from sayso.core.errors import ConfigError
 from sayso.core.shield import Action, Stage
-from sayso.shields.screening import listed
+from sayso.shields.screening import as_tuple
 
-Words: TypeAlias = str | Sequence[str]
+Strings: TypeAlias = str | Sequence[str]
 
 EVERY_STAGE = tuple(Stage)
 
 
-class Configured:
-    """A shield with an action, stages, waivers and a name."""
+class BuiltInShield:
+    """The base of the built-in shields: an action, stages, waivers and a name."""
 
     kind: ClassVar[str]
 
-    def __init__(self, action: str | None, stages: Words, waive: Words, name: str | None) -> None:
+    def __init__(self, action: str | None, stages: Strings, waive: Strings, name: str | None) -> None:
         self.name = name or self.kind
         self.action = None if action is None else Action(action)
-        self.stages = tuple(Stage(stage) for stage in listed(stages))
-        self.waive = listed(waive)
+        self.stages = tuple(Stage(stage) for stage in as_tuple(stages))
+        self.waive = as_tuple(waive)
         if not self.stages:
             raise ConfigError(f"The shield {self.name!r} has no stages. Name some of {', '.join(Stage)}.")
         for pattern in self.waive:
@@ -32,7 +32,10 @@ class Configured:
                 )
 
     def action_at(self, stage: Stage) -> Action:
-        """With no action chosen it redacts, but blocks arguments: a tool would store the marker as if it were data."""
+        """Return the action for a stage. The default is to redact, but to block arguments.
+
+        A tool would store the marker of a redaction as if it were data.
+        """
         return self.action or (Action.BLOCK if stage == Stage.ARGUMENTS else Action.REDACT)
 
     def __repr__(self) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from sayso.core.errors import ConfigError
 from sayso.core.shield import Action
-from sayso.shields.options import EVERY_STAGE, Words
+from sayso.shields.options import EVERY_STAGE, Strings
 from sayso.shields.scanning import Detector, Scanner
-from sayso.shields.screening import listed
+from sayso.shields.screening import as_tuple
 
 
 class Patterns(Scanner):
@@ -17,20 +17,21 @@ class Patterns(Scanner):
 
     def __init__(
         self,
-        patterns: Words | Mapping[str, str],
+        patterns: Strings | Mapping[str, str],
         *,
         ignore_case: bool = False,
         action: str = Action.BLOCK,
-        stages: Words = EVERY_STAGE,
-        waive: Words = (),
+        stages: Strings = EVERY_STAGE,
+        waive: Strings = (),
         name: str | None = None,
     ) -> None:
         super().__init__(action, stages, waive, name)
-        if not isinstance(patterns, Mapping):  # a pattern can be the very word to hide, so it is not its own name
-            patterns = {f"pattern {number}": pattern for number, pattern in enumerate(listed(patterns), 1)}
+        if not isinstance(patterns, Mapping):  # a pattern may be the word to hide, so it cannot serve as a name
+            patterns = {f"pattern {number}": pattern for number, pattern in enumerate(as_tuple(patterns), 1)}
         if not patterns:
             raise ConfigError(f"The shield {self.name!r} has no patterns. Give it at least one.")
-        self.detectors = [Detector(kind, "(?i)" * ignore_case + pattern) for kind, pattern in patterns.items()]
+        flags = "(?i)" if ignore_case else ""
+        self.detectors = [Detector(kind, flags + pattern) for kind, pattern in patterns.items()]
         for detector in self.detectors:
             if detector.compiled.fullmatch(b""):
                 raise ConfigError(f"The pattern {detector.pattern!r} matches empty text. Make it need a character.")

@@ -1,4 +1,4 @@
-"""What the shields that look for patterns have in common. They run on RE2, which never backtracks."""
+"""The base of the shields that look for patterns. Patterns run on RE2, which never backtracks."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +11,16 @@ from sayso.core.errors import ConfigError
 from sayso.core.json import as_text, well_formed
 from sayso.core.shield import Action, Alarm, Content
 from sayso.core.threads import call_any
-from sayso.shields.disguises import Unmasked
-from sayso.shields.flat import Flat, Hit
-from sayso.shields.options import Configured
+from sayso.shields.disguises import Undisguised
+from sayso.shields.flat_text import FlatText, Span
+from sayso.shields.options import BuiltInShield
 
-_QUICKER_THAN_A_THREAD = 8_000  # characters
+_MAX_INLINE_CHARACTERS = 8_000  # characters
 
 # One search is linear, but a pattern such as `a*b|a` reads to the end for each of its matches. A budget of CPU time
 # that grows with the text keeps the whole linear.
-_SECONDS_AT_LEAST = 0.5
-_SECONDS_A_CHARACTER = 4e-6
+_BASE_SECONDS = 0.5
+_SECONDS_PER_CHARACTER = 4e-6
 
 
 class _OverBudget(Exception):
@@ -29,17 +29,18 @@ class _OverBudget(Exception):
 
 @dataclass(frozen=True)
 class Detector:
-    """One kind of thing to find. If the pattern has a group named `value`, that is the thing and the rest context."""
+    """A pattern for one kind of data. If it has a group named `value`, that is the data and the rest is context."""
 
     kind: str
     pattern: str
     valid: Callable[[str], bool] | None = None
+    """A further check of each match, such as a checksum."""
     overlapping: bool = False
-    """Whether a valid one may start inside a match that is not valid."""
+    """Whether a valid match may start inside an invalid match."""
 
     @cached_property
     def compiled(self) -> Any:
-        """Raises ConfigError."""
+        """The compiled pattern. Raises ConfigError."""
         import re2  # type: ignore[import-untyped]
 
         options = re2.Options()
@@ -58,7 +59,7 @@ class Detector:
         return int(self.compiled.groupindex.get("value", 0))
 
     def spans(self, data: bytes, deadline: float) -> Iterator[tuple[int, int]]:
-        """Where the thing is in UTF-8 text, counted in characters."""
+        """Yield the start and end of each match in UTF-8 text, counted in characters."""
         position = done = characters = 0
         while position < len(data) and (match := self.compiled.search(data, position)):
             start, end = match.span(self._group)
@@ -73,41 +74,41 @@ class Detector:
                 raise _OverBudget
 
 
-class Scanner(Configured):
-    """A shield made of detectors. It looks at the text as it is, and again without disguises."""
+class Scanner(BuiltInShield):
+    """A shield made of detectors. It scans the text as it is, and again without Unicode disguises."""
 
     detectors: Sequence[Detector]
     finding: ClassVar[str] = "the content holds"
     redacts_whole_strings: ClassVar[bool] = False
 
     async def check(self, content: Content) -> Alarm | None:
-        """An alarm that names the kinds of thing found, and never the things."""
-        if len(as_text(content.value)) <= _QUICKER_THAN_A_THREAD:
+        """Return an alarm that names the kinds of data found, and never quotes the data."""
+        if len(as_text(content.value)) <= _MAX_INLINE_CHARACTERS:
             return self._scan(content)
         alarm: Alarm | None = await call_any(partial(self._scan, content), "shield")
         return alarm
 
     def _scan(self, content: Content) -> Alarm | None:
-        flat, action = Flat(content.value), self.action_at(content.stage)
+        flat, action = FlatText(content.value), self.action_at(content.stage)
         try:
-            hits = list(self._hits(flat, each=None if action is Action.REDACT else 1))
+            spans = list(self._find(flat, max_per_detector=None if action is Action.REDACT else 1))
         except _OverBudget:
             return Alarm(Action.BLOCK, "the content has too many matches to check in linear time")
-        if not hits:
+        if not spans:
             return None
-        reason = f"{self.finding}: {', '.join(dict.fromkeys(hit.kind for _, hit in hits))}"
+        reason = f"{self.finding}: {', '.join(dict.fromkeys(span.kind for _, span in spans))}"
         if action is Action.REDACT:
-            return Alarm(action, reason, flat.redacted(hits, whole=self.redacts_whole_strings))
+            return Alarm(action, reason, flat.redacted(spans, whole=self.redacts_whole_strings))
         return Alarm(action, reason)
 
-    def _hits(self, flat: Flat, each: int | None) -> Iterator[tuple[int, Hit]]:
+    def _find(self, flat: FlatText, max_per_detector: int | None) -> Iterator[tuple[int, Span]]:
         text = well_formed(flat.text)
-        unmasked = Unmasked(text)
+        undisguised = Undisguised(text)
         views: list[tuple[bytes, Callable[[int, int], tuple[int, int]]]] = [(text.encode(), lambda *span: span)]
-        if unmasked.text != text:
-            views.append((unmasked.text.encode(), unmasked.original))
+        if undisguised.text != text:
+            views.append((undisguised.text.encode(), undisguised.original))
         for data, place in views:
             for detector in self.detectors:
-                deadline = time.thread_time() + _SECONDS_AT_LEAST + _SECONDS_A_CHARACTER * len(data)
-                hits = (Hit(*place(*span), detector.kind) for span in detector.spans(data, deadline))
-                yield from islice((found for hit in hits for found in flat.within_leaves(hit)), each)
+                deadline = time.thread_time() + _BASE_SECONDS + _SECONDS_PER_CHARACTER * len(data)
+                spans = (Span(*place(*found), detector.kind) for found in detector.spans(data, deadline))
+                yield from islice((piece for span in spans for piece in flat.within_leaves(span)), max_per_detector)

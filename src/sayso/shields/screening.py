@@ -14,12 +14,12 @@ from sayso.core.threads import call_any
 
 @dataclass(frozen=True)
 class Screening:
-    """What the shields made of some content."""
+    """The result of applying shields to some content."""
 
     value: Json
-    """The value to go on with, unless it is blocked."""
+    """The content after any redactions. It must not be used if `blocked` is set."""
     alarms: tuple[tuple[str, Alarm], ...] = ()
-    """Each with its shield's name, in order. None carries its replacement, so they can be logged as they are."""
+    """Each alarm with its shield's name, in order. Replacements are removed, so the alarms are safe to log."""
 
     @property
     def blocked(self) -> str | None:
@@ -46,10 +46,10 @@ def watches(shields: Sequence[Shield], stage: Stage | str) -> bool:
 
 
 async def screen(shields: Sequence[Shield], content: Content, timeout: float) -> Screening:
-    """Asks each shield, until one blocks. Each sees the redactions of those before it, and has `timeout` seconds."""
+    """Apply the shields in order until one blocks. Each sees the earlier redactions, and has `timeout` seconds."""
     alarms = []
     for shield in shields:
-        if (alarm := await _ask(shield, content, timeout)) is None:
+        if (alarm := await _run_check(shield, content, timeout)) is None:
             continue
         alarms.append((getattr(shield, "name", type(shield).__name__), Alarm(alarm.action, alarm.reason)))
         if alarm.action is Action.BLOCK:
@@ -59,24 +59,24 @@ async def screen(shields: Sequence[Shield], content: Content, timeout: float) ->
     return Screening(content.value, tuple(alarms))
 
 
-def listed(words: str | Iterable[str]) -> tuple[str, ...]:
-    """One word stands for a list of one, not for a list of its letters."""
+def as_tuple(words: str | Iterable[str]) -> tuple[str, ...]:
+    """Return the strings as a tuple. A single string becomes one item, not its letters."""
     return (words,) if isinstance(words, str) else tuple(words)
 
 
 def _stages(shield: Shield) -> Sequence[Stage]:
     stages = getattr(shield, "stages", None)
-    return tuple(Stage) if stages is None else [Stage(stage) for stage in listed(stages)]
+    return tuple(Stage) if stages is None else [Stage(stage) for stage in as_tuple(stages)]
 
 
 def _applies(shield: Shield, content: Content) -> bool:
-    waived = listed(getattr(shield, "waive", None) or ())
+    waived = as_tuple(getattr(shield, "waive", None) or ())
     if content.tool is not None and any(fnmatchcase(content.tool, pattern) for pattern in waived):
         return False
     return content.stage in _stages(shield)
 
 
-async def _ask(shield: Shield, content: Content, timeout: float) -> Alarm | None:
+async def _run_check(shield: Shield, content: Content, timeout: float) -> Alarm | None:
     deadline = None
     try:
         if not _applies(shield, content):
@@ -86,7 +86,7 @@ async def _ask(shield: Shield, content: Content, timeout: float) -> Alarm | None
             verdict = await call_any(partial(shield.check, content), "shield")
         # An async check that never yields, or swallows its cancellation, comes back late instead of raising.
         if not deadline.expired() and time.monotonic() - started <= timeout:
-            return _understood(verdict, content)
+            return _as_alarm(verdict, content)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
             raise
@@ -95,7 +95,7 @@ async def _ask(shield: Shield, content: Content, timeout: float) -> Alarm | None
     return Alarm(Action.BLOCK, f"its check timed out after {timeout:g} s")
 
 
-def _understood(verdict: object, content: Content) -> Alarm | None:
+def _as_alarm(verdict: object, content: Content) -> Alarm | None:
     if verdict is None:
         return None
     if not isinstance(verdict, Alarm):

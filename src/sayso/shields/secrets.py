@@ -2,8 +2,8 @@
 
 import re
 
-from sayso.shields.flat import KEY_END
-from sayso.shields.options import EVERY_STAGE, Words
+from sayso.shields.flat_text import KEY_END
+from sayso.shields.options import EVERY_STAGE, Strings
 from sayso.shields.scanning import Detector, Scanner
 
 _VENDOR_KEYS = (
@@ -28,13 +28,15 @@ _PLACEHOLDER = re.compile(r"^[$<{\[%(*]|\*{3}|xxx|\.\.\.|your[_ -]|example|redac
 _CODE = re.compile(r"[A-Za-z_][\w.]*[(\[]|[A-Za-z_]+(\.[A-Za-z_]+)+\W*$")
 
 
-def _real(value: str) -> bool:
+def _is_not_placeholder(value: str) -> bool:
     return not _PLACEHOLDER.search(value[:200])
 
 
-def _random(value: str) -> bool:
-    """Tells `password: s3cr3t-9x` from `password: required` and from `password = read(name)`."""
-    return _real(value) and not _CODE.match(value[:200]) and not re.fullmatch(r"[A-Za-z_ .,;:)'`-]*", value)
+def _looks_random(value: str) -> bool:
+    """True for the value in `password: s3cr3t-9x`; false for `password: required` or `password = read(name)`."""
+    return (
+        _is_not_placeholder(value) and not _CODE.match(value[:200]) and not re.fullmatch(r"[A-Za-z_ .,;:)'`-]*", value)
+    )
 
 
 _DETECTORS = (
@@ -45,14 +47,16 @@ _DETECTORS = (
     ),
     Detector("API key", rf"(?:^|[^A-Za-z0-9]|%[0-9A-F]{{2}})(?P<value>{'|'.join(_VENDOR_KEYS)})"),
     Detector("token", r"eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*"),
-    Detector("token", r"(?i:\bbearer) +(?P<value>[\w.~+/-]{20,}=*)", _random),
+    Detector("token", r"(?i:\bbearer) +(?P<value>[\w.~+/-]{20,}=*)", _looks_random),
     Detector(
         "token", rf"(?i:authorization[\"' ]*(?:[:=]|{KEY_END})[\"' ]*(?:basic|token)) +(?P<value>[\w+/-]{{8,}}=*)"
     ),
-    Detector("password", r"://[^\s:/@]*:(?P<value>[^\s/\"']+)@[\w\[]", _real),
-    Detector("password", rf"(?i:{_PASSWORD}){KEY_END}(?P<value>[^\n]{{6,}})", _real),
-    Detector("password", rf"(?i:{_PASSWORD})[\"' ]*[:=] *[\"'] ?(?P<value>[^\s\"'][^\n\"']{{5,}})[\"']", _real),
-    Detector("secret", rf"{_NAME}(?:[\"' ]*[:=][\t\"' ]*|{KEY_END})(?P<value>[^\s\"']{{8,}})", _random),
+    Detector("password", r"://[^\s:/@]*:(?P<value>[^\s/\"']+)@[\w\[]", _is_not_placeholder),
+    Detector("password", rf"(?i:{_PASSWORD}){KEY_END}(?P<value>[^\n]{{6,}})", _is_not_placeholder),
+    Detector(
+        "password", rf"(?i:{_PASSWORD})[\"' ]*[:=] *[\"'] ?(?P<value>[^\s\"'][^\n\"']{{5,}})[\"']", _is_not_placeholder
+    ),
+    Detector("secret", rf"{_NAME}(?:[\"' ]*[:=][\t\"' ]*|{KEY_END})(?P<value>[^\s\"']{{8,}})", _looks_random),
 )
 
 
@@ -63,6 +67,6 @@ class SecretPatterns(Scanner):
     detectors = _DETECTORS
 
     def __init__(
-        self, *, action: str | None = None, stages: Words = EVERY_STAGE, waive: Words = (), name: str | None = None
+        self, *, action: str | None = None, stages: Strings = EVERY_STAGE, waive: Strings = (), name: str | None = None
     ) -> None:
         super().__init__(action, stages, waive, name)

@@ -1,4 +1,4 @@
-"""A JSON value as one text, so that a pattern takes one pass however many strings there are, and the way back."""
+"""A JSON value as one text, so that a pattern needs one pass over all its strings, and matches map back to them."""
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -10,19 +10,19 @@ from typing import NamedTuple
 from sayso.core.json import Json, as_text
 
 KEY_END = "\n\x1f\n"
-"""What stands between a key and its scalar. Both keep a line of their own, for `^` and `$`."""
+"""The separator between a key and its scalar value. Each stays on a line of its own, for `^` and `$`."""
 
 
-class Hit(NamedTuple):
-    """A stretch of text that a detector matched."""
+class Span(NamedTuple):
+    """A range of text that a detector matched."""
 
     start: int
     end: int
     kind: str
 
 
-class Flat:
-    """Every key and scalar of a value, a line each."""
+class FlatText:
+    """Every key and scalar of a value (its leaves), one on each line."""
 
     def __init__(self, value: Json) -> None:
         self._value = value
@@ -45,20 +45,20 @@ class Flat:
     def _starts(self) -> list[int]:
         return list(accumulate(map(len, self._parts), initial=0))
 
-    def within_leaves(self, hit: Hit) -> Iterator[tuple[int, Hit]]:
-        """The number of each leaf that the hit touches, and the stretch of that leaf."""
-        part = bisect_right(self._starts, hit.start) - 1
+    def within_leaves(self, span: Span) -> Iterator[tuple[int, Span]]:
+        """Yield the index of each leaf that the span touches, and the span within that leaf."""
+        part = bisect_right(self._starts, span.start) - 1
         part += part % 2
-        while part < len(self._parts) and (start := self._starts[part]) < hit.end:
+        while part < len(self._parts) and (start := self._starts[part]) < span.end:
             if length := len(self._parts[part]):
-                yield part // 2, Hit(max(hit.start - start, 0), min(hit.end - start, length), hit.kind)
+                yield part // 2, Span(max(span.start - start, 0), min(span.end - start, length), span.kind)
             part += 2
 
-    def redacted(self, hits: Iterable[tuple[int, Hit]], *, whole: bool) -> Json:
-        """A copy of the value with a marker in place of each hit, or of each leaf that has one."""
+    def redacted(self, spans: Iterable[tuple[int, Span]], *, whole: bool) -> Json:
+        """Return a copy of the value with a marker in place of each span, or with `whole` of each leaf that has one."""
         by_leaf = defaultdict(list)
-        for leaf, hit in hits:
-            by_leaf[leaf].append(hit)
+        for leaf, span in spans:
+            by_leaf[leaf].append(span)
         leaves = count()
 
         def copy(value: Json) -> Json:
@@ -68,27 +68,27 @@ class Flat:
                 return [copy(item) for item in value]
             if not (found := by_leaf.get(next(leaves))):
                 return value
-            return _marked(value, found) if isinstance(value, str) and not whole else _marker(found[0])
+            return _with_markers(value, found) if isinstance(value, str) and not whole else _marker(found[0])
 
         return copy(self._value)
 
 
-def _marker(hit: Hit) -> str:
-    return f"[redacted {hit.kind}]"
+def _marker(span: Span) -> str:
+    return f"[redacted {span.kind}]"
 
 
-def _marked(text: str, hits: list[Hit]) -> str:
+def _with_markers(text: str, spans: list[Span]) -> str:
     pieces: list[str] = []
     done = 0
-    for hit in sorted(hits):
-        if hit.start >= done:
-            pieces += (text[done : hit.start], _marker(hit))
-        done = max(done, hit.end)
+    for span in sorted(spans):
+        if span.start >= done:
+            pieces += (text[done : span.start], _marker(span))
+        done = max(done, span.end)
     return "".join(pieces) + text[done:]
 
 
 def _without_clashes(entries: list[tuple[str, str, Json]]) -> Json:
-    """Two keys can be redacted to the same marker. They are numbered, so that neither value is lost."""
+    """Build an object from (key, redacted key, value), numbering equal redacted keys so that no value is lost."""
     kept = {key for key, new, _ in entries if key == new}
     repeats: Counter[str] = Counter()
     result = {}
