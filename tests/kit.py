@@ -60,3 +60,8 @@ def kinds(runtime, run_id):
 def whole_log(runtime):
     """Everything that the events hold, as one text."""
     return str(runtime.store.db.read(lambda sql: sql.execute("SELECT tool, data FROM events").fetchall()))
+
+
+def stored_secrets(runtime):
+    values = runtime.store.read(runtime.catalog.read_config).values
+    return {name: values.secret(name) for name in runtime.admin.secret_names()}

@@ -123,7 +123,9 @@ def test_a_secret_appears_nowhere(open_runtime, reference, monkeypatch, caplog):
     with caplog.at_level(logging.DEBUG, "sayso"):
         run = agent.run(f"My key is {SECRET}")
     assert statuses(run) == ["ok", "failed", "failed", "blocked"]
-    stored = runtime.store.db.read(lambda sql: sql.execute("SELECT * FROM records").fetchall())
+    stored = runtime.store.db.read(
+        lambda sql: sql.execute("SELECT encrypted FROM secrets UNION SELECT encrypted FROM settings").fetchall()
+    )
     everything = f"{agent.model.requests} {run} {run.calls[2].error} {whole_log(runtime)} {caplog.text} {stored}"
     assert "0123456789" not in everything and base64.b64encode(SECRET.encode())[:20].decode() not in everything
     assert "hidden" in caplog.text and run.calls[0].content == {
@@ -132,7 +134,7 @@ def test_a_secret_appears_nowhere(open_runtime, reference, monkeypatch, caplog):
 
 
 def test_a_value_moved_to_another_place_does_not_decrypt(runtime, open_runtime):
-    moved = "UPDATE records SET name = replace(name, '\"key\"', '\"greeting\"')"
+    moved = "UPDATE settings SET key = 'greeting' WHERE key = 'key'"
     runtime.store.db.write(lambda sql: sql.execute(moved) and None)
     with pytest.raises(StoreError, match="changed or moved"):
         open_runtime(tools=[greet]).call("greet")

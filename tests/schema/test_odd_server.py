@@ -11,8 +11,8 @@ import pytest
 from sayso import Agent, load
 from sayso.core.threads import block
 from sayso.project.checks import check
+from sayso.runtime.changes import PinsChange
 from sayso.schema.aliases import aliases_for
-from sayso.store import Change
 from tests import node
 from tests.models.formats import Turn
 from tests.models.provider import serving as model_provider
@@ -147,14 +147,14 @@ def test_the_pins_and_versions_of_the_first_release_still_match(project):
     pins = {name: {"description": "", "schema": schema, "hints": {}} for name, schema in SCHEMAS.items()}
     for name in ("dangling", "old", "wrong"):  # it could not read these
         pins[name] |= {"schema": {"type": "object"}, "hints": {"unusableSchema": SCHEMAS[name]}}
-    project.runtime.admin.change(Change("pin", "odd", pins, {}))
+    project.runtime.admin.change(PinsChange("odd", pins, {}))
     tools = project.runtime.admin.tools("odd").tools
     assert not project.runtime.admin.review("odd").changes
     assert not any(tools[f"odd.{name}"].held for name in USABLE)
     assert tools["odd.nullable"].operation.version == "c0c2671e1288e22f"  # an approval is bound to this
 
     pins["old"]["hints"] = {"unusableSchema": taking({"required": True})}
-    project.runtime.admin.change(Change("pin", "odd", pins, {}))
+    project.runtime.admin.change(PinsChange("odd", pins, {}))
     assert project.runtime.admin.tools("odd").tools["odd.old"].held.rule == "pin"
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from sayso import Agent, tool
+from sayso.runtime.changes import AgentChange
 from sayso.services import paging
-from sayso.store import Change
 from sayso.store.repositories.users import User
 from sayso.testing import ScriptedModel, call
 from tests.server.kit import PASSWORD, ask, done, ok, reaches, refused, script, sign_in
@@ -187,7 +187,7 @@ def test_a_new_agent_gets_nothing_of_a_removed_one(app_state, dana, how):
     elif how == "library":
         app_state.project.agents.remove("temp")
     else:
-        runtime.store.change(Change("agent", "temp"), by="test")
+        runtime.admin.change(AgentChange("temp", None), by="test")
     if how != "release 0.1.0":
         assert waiting(dana) == [unknown["calls"][0]["id"]]
 
@@ -195,7 +195,7 @@ def test_a_new_agent_gets_nothing_of_a_removed_one(app_state, dana, how):
     refused(token.get("/api/v1/runs"), 401)
     assert app_state.accounts.user("omar").agents == ()
     assert not any(each["on"] for each in ok(dana.get("/api/v1/agents/temp/tools")))
-    assert not runtime.store.db.read(runtime.catalog.read_config).settings
+    assert not runtime.store.db.read(runtime.catalog.read_config).values.all_settings
     ok(dana.patch("/api/v1/users/omar", json={"agents": ["temp"]}))
     assert_hidden(omar, unknown)
     assert [runtime.get_run(run).status for run in (pending["id"], approved.id)] == ["cancelled"] * 2

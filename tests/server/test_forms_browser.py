@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from sayso import Rule
+from tests.kit import stored_secrets
 from tests.server.kit import done, ok, sign_in
 from tests.server.people import TOUCH, browser, button, centre, drop_reply, hold, until, visit
 
@@ -32,7 +33,7 @@ def setting(app_state, tool, key, **level):
 
 
 def secrets(app_state):
-    return app_state.app_state.store.db.read(app_state.app_state.runtime.catalog.read_config).secrets
+    return stored_secrets(app_state.app_state.runtime)
 
 
 def test_a_form_that_was_opened_earlier_does_not_undo_anothers_change(app_state, visit):

@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from sayso import Rule
+from sayso.runtime.changes import RuleChange
 from sayso.server.ui.words import breakable
 from sayso.services.replay import MOST_SHIFTS
-from sayso.store import Change
 from tests.server.demo import DOWN
 from tests.server.kit import CRM, eventually, ok, refused
 
@@ -34,7 +34,7 @@ def break_rules(runtime):
     """Stores two rules that were written for arguments that the tools no longer have."""
     for operation in ("add_note", "find_order"):
         rule = {"source": "shop", "operation": operation, "deny_when": "args.gone == 1"}
-        runtime.admin.change(Change("rule", f"shop.{operation}", rule, rule))
+        runtime.admin.change(RuleChange(f"shop.{operation}", rule))
 
 
 def test_a_replay_shows_only_what_the_change_does(app_state, dana):

@@ -7,8 +7,8 @@ from itertools import takewhile
 import pytest
 
 from sayso import load
+from sayso.runtime.changes import AgentChange
 from sayso.services import paging
-from sayso.store import Change
 from sayso.testing import call
 from sayso.workers import work
 from tests.server.kit import Halting, ask, done, eventually, frames, ok, reaches, refused, script, try_tool
@@ -113,7 +113,9 @@ def test_a_run_that_cannot_be_advanced_says_why(app_state, dana):
     ok(dana.put("/api/v1/agents/brief/tools/shop.refund", json={"on": True}))
     script(app_state.project, call("refund", order="A1", cents=1), agent="brief")
     run = ask(dana, "paused", agent="brief")
-    app_state.app_state.store.change(Change("agent", "brief"), by="test")  # as for a worker with an older sayso.toml
+    app_state.app_state.runtime.admin.change(
+        AgentChange("brief", None), by="test"
+    )  # as for a worker with an older sayso.toml
     ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
     assert "no agent 'brief'" in eventually(lambda: ok(dana.get(f"/api/v1/runs/{run['id']}"))["stalled"])
     assert "cannot go on just now" in dana.get(f"/runs/{run['id']}/turn").text

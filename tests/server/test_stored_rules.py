@@ -1,6 +1,6 @@
 """Stored rules have ids, and add up."""
 
-from sayso.store import Change
+from sayso.runtime.changes import RuleChange
 from tests.server.kit import ok, refused, try_tool
 
 RULES = "/api/v1/policy/rules"
@@ -14,7 +14,7 @@ def stored(client):
 
 
 def test_a_new_rule_adds_to_one_from_store_format_1(app_state, dana):
-    app_state.app_state.store.change(Change("rule", "shop.add_note", LIMIT | {"match": "exact"}), by="test")
+    app_state.app_state.runtime.admin.change(RuleChange("shop.add_note", LIMIT | {"match": "exact"}), by="test")
     added = ok(dana.post(RULES, json=DENIAL), 201)["id"]
     assert set(stored(dana)) == {"shop.add_note", added}
     statuses = [try_tool(dana, "shop.add_note", text=text)["status"] for text in ("no", "a", "b", "c")]

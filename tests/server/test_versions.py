@@ -1,5 +1,6 @@
 """No write undoes one that its author has not seen, and none stores what was only shown in its place."""
 
+from tests.kit import stored_secrets
 from tests.server.kit import PASSWORD, ok, refused, sign_in
 
 REFUND = "/api/v1/tools/shop.refund/settings"
@@ -55,9 +56,7 @@ def test_a_secret(app_state, dana):
     ok(put("the third", based_on(read)))
     refused(put("the fourth", based_on(read)), 412)
     refused(dana.delete("/api/v1/secrets/crm", headers=based_on(read)), 412)
-    assert app_state.app_state.store.db.read(app_state.app_state.runtime.catalog.read_config).secrets == {
-        "crm": "the third"
-    }
+    assert stored_secrets(app_state.app_state.runtime) == {"crm": "the third"}
 
 
 def test_the_mask_is_never_saved_over_a_value(app_state, dana):

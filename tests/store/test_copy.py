@@ -14,7 +14,7 @@ from sayso.store.audit.verify import verify
 from sayso.store.copy import copy
 from sayso.store.keys import Key
 from sayso.testing import call
-from tests.kit import scripted
+from tests.kit import scripted, stored_secrets
 from tests.postgres import PASSWORD
 
 pytestmark = pytest.mark.slow
@@ -68,20 +68,21 @@ def waiting(url):
 
 def content(location):
     with opened(location) as runtime, runtime.store.db.snapshot() as sql:
-        tables = ["meta", "events", "runs", "calls", "tallies", "checkpoints", "counters", "shares", "records"]
-        tables += ["period_totals", "conversations", "writes"]
+        with closing(sqlite3.connect(SOURCE)) as source:
+            tables = [name for (name,) in source.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
         return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in tables}
 
 
 def test_the_copy_is_whole_and_goes_on_where_the_source_stopped(url, waiting, monkeypatch):
     copied = copy(SOURCE, url)
     assert copied.report.ok and copied.report.erased_runs == 1 and copied.report.unsealed_events == 0
-    assert content(url) == content(SOURCE) and all(content(url).values())
+    assert content(url) == content(SOURCE)
+    assert all(copied.rows[table] for table in ("events", "checkpoints", "shares", "writes", "secrets"))
     assert copied.rows == {table: len(rows) for table, rows in content(SOURCE).items() if table != "meta"}
 
     monkeypatch.setenv("SAYSO_KEY", Path(copied.key_file).read_text())
     with opened(url) as runtime:
-        assert runtime.store.db.read(lambda sql: runtime.store.read_records(sql, "secret")) == {"token": "s3cret-value"}
+        assert stored_secrets(runtime) == {"token": "s3cret-value"}
         assert runtime.call("note", {"text": "a fourth"}, role="editor").status == "limited"
         runtime.approve(waiting.id, by="dana")
         assert runtime.resume(waiting.run_id).output == "Refunded 5"
@@ -120,7 +121,7 @@ def test_a_source_that_an_idle_process_has_open_is_refused(url, waiting):
 
 def test_a_copy_that_fails_midway_leaves_nothing(url, waiting, postgres_cluster):
     with closing(sqlite3.connect(SOURCE)) as sql, sql:
-        sql.execute("INSERT INTO records VALUES ('kind', 'name', '1', 'no number')")
+        sql.execute("INSERT INTO switches VALUES ('agent', 'tool', 'no number')")
     with pytest.raises(StoreError, match="Nothing was copied"):
         copy(SOURCE, url)
     with postgres_cluster.connect(url) as admin:

@@ -22,4 +22,4 @@ def test_only_encrypted_columns_encrypt():
     """A value that was encrypted any other way would be missed by the test above."""
     sources = {path.name: path.read_text() for path in Path(sayso.__file__).parent.rglob("*.py")}
     users = {name for name, text in sources.items() if re.search(r"key(\(tx\))?\.encrypt\(", text)}
-    assert users - {"records.py"} == {"encryption.py"}
+    assert users == {"encryption.py"}

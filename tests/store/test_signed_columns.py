@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from sayso import Runtime
+from sayso.core.events import Changed
 from sayso.runtime import removal
-from sayso.store import Change
 from sayso.store.audit import signed_columns
 from sayso.store.audit.verify import verify
 from sayso.testing import call
@@ -29,7 +29,7 @@ def assert_found(runtime, told):
 
 def remove_user(runtime, name):
     def remove(sql):
-        runtime.store.write_changes(sql, [Change("user", name)], "dana")
+        runtime.store.log(sql, [Changed(what="user", name=name, by="dana", removed=True)])
         removal.detach_user(sql, name)
 
     runtime.store.db.write(remove)

@@ -10,7 +10,7 @@ import pytest
 
 from sayso import load
 from sayso.core.errors import ConfigError, StoreError
-from sayso.store import Change
+from sayso.runtime.changes import AgentChange
 from sayso.store.keys import Key
 from sayso.workers import advancing, background, work
 from tests.workers import shop
@@ -109,13 +109,13 @@ async def test_a_run_whose_agent_is_gone_says_why_rests_and_goes_on_when_it_is_b
     monkeypatch.setattr(advancing, "RETRY_MS", 2200)
     project.agents.save("temp", table := {"model": "openai-chat:test"})
     orphan = await project.agents["temp"].astart(shop.prompt())
-    project.runtime.store.change(Change("agent", "temp"), by="test")  # as for a worker with an older sayso.toml
+    project.runtime.admin.change(AgentChange("temp", None), by="test")  # as for a worker with an older sayso.toml
     attempts, put_off = [], advancing.Advancer._put_off
     monkeypatch.setattr(advancing.Advancer, "_put_off", lambda *args: attempts.append(args) or put_off(*args))
     async with serving(concurrency=1):
         reason = await until(lambda: project.runtime.store.state(orphan.id).notes.get("stalled"))
         await reaches(await start(call("write", name="other")), "completed")
-        project.runtime.store.change(Change("agent", "temp", table), by="test")
+        project.runtime.admin.change(AgentChange("temp", table), by="test")
         await reaches(orphan, "completed")
     assert "no agent 'temp'" in reason and caplog.text.count(reason) == 1
     assert len(attempts) <= 3

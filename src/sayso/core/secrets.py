@@ -2,53 +2,86 @@
 
 import base64
 import json
+from collections.abc import Collection
+from dataclasses import dataclass, field
 from typing import TypeVar
 from urllib.parse import quote, quote_plus
+from zlib import crc32
 
 from sayso.core.errors import ConfigError
 from sayso.core.events import Event
 from sayso.core.json import Json, dumps, well_formed
 from sayso.core.public_names import MASK, PublicNames
+from sayso.core.secret_index import TAGS, SecretIndex
 
 E = TypeVar("E", bound=Event)
 SHORTEST = 4
 """A shorter value is in so much ordinary text that masking it would garble results and give it away."""
+_SHARED = 0
+_MOST_RECENT = 1024
 
 
 def require_unmasked(what: str, value: Json) -> None:
-    """Refuses a value that was read back with a secret masked in it. To store it would lose that secret."""
+    """Refuses a value that was read back with a secret masked in it. Storing that value would lose the secret."""
     if MASK in dumps(value):
         raise ConfigError(f"{what} holds {MASK}, which only stands for a hidden value. Write that value in its place.")
 
 
+def spellings_of(value: str) -> set[str]:
+    """Returns the forms in which a tool or a server is likely to echo a secret. A very short secret has none."""
+    if len(bare := well_formed(value).strip()) < SHORTEST:
+        return set()
+    spellings = {bare, quote(bare), quote(bare, safe=""), quote_plus(bare), repr(bare)[1:-1]}
+    spellings |= {json.dumps(bare, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    spellings |= {encode(bare.encode()).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode)}
+    return spellings | {dumps(spelling)[1:-1] for spelling in spellings}  # so that one search covers a JSON document
+
+
+def tag_of(owner: str | None, user: str | None) -> int:
+    """Returns the index's tag for the secrets of an owner, or of a user of that owner.
+
+    Two owners rarely share a tag. If they do, each one's secrets are also masked in the other's calls.
+    """
+    if not owner and not user:
+        return _SHARED
+    return 1 + crc32(f"{owner or ''}\0{user or ''}".encode(errors="surrogatepass")) % (TAGS - 1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Secrets:
-    """The secret values that this process has seen, in each spelling that a tool or a server is likely to echo."""
+    """Masks the secrets that this process knows: all of them, or those that `for_caller` chose."""
 
-    def __init__(self) -> None:
-        self.public = PublicNames()
-        self._values: set[str] = set()
-        self._spellings: tuple[str, ...] = ()
-        self._in_json: tuple[str, ...] = ()
+    index: SecretIndex = field(default_factory=SecretIndex)
+    public: PublicNames = field(default_factory=PublicNames)
+    _recently_learned: set[tuple[str, int]] = field(default_factory=set)
+    """Spares a credential that is revealed at every step the work of learning."""
+    _tags: Collection[int] | None = None
 
-    def learn(self, value: str) -> None:
-        """Has the value scrubbed from now on."""
-        if value in self._values or len(bare := well_formed(value).strip()) < SHORTEST:
+    def for_caller(self, owner: str | None, user: str | None) -> "Secrets":
+        """Returns a view that masks the shared secrets, and those of this owner and user.
+
+        Other owners' secrets are left out, or one tenant could block another's calls, and test guesses with its own.
+        """
+        tags = (_SHARED, tag_of(owner, None), tag_of(owner, user))
+        return Secrets(self.index, self.public, self._recently_learned, tags)
+
+    def learn(self, value: str, owner: str | None = None, user: str | None = None) -> None:
+        """Has the value masked from now on. Without an owner or a user, it is a shared secret."""
+        if (value, tag := tag_of(owner, user)) in self._recently_learned:
             return
-        self._values.add(value)
-        spellings = {bare, quote(bare), quote(bare, safe=""), quote_plus(bare), repr(bare)[1:-1]}
-        spellings |= {json.dumps(bare, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
-        spellings |= {
-            encode(bare.encode()).decode().rstrip("=") for encode in (base64.b64encode, base64.urlsafe_b64encode)
-        }
-        self._spellings = tuple(sorted(spellings.union(self._spellings), key=len, reverse=True))
-        self._in_json = tuple({dumps(spelling)[1:-1] for spelling in self._spellings})
+        for spelling in spellings_of(value):
+            if not self.index.holds(spelling, tag):
+                self.index.add(spelling, tag)
+        if len(self._recently_learned) >= _MOST_RECENT:
+            self._recently_learned.clear()
+        self._recently_learned.add((value, tag))
 
     def may_be_in(self, encoded: str) -> bool:
-        """Whether JSON from `dumps` needs scrubbing. This is much quicker than to scrub its value."""
-        return any(map(encoded.__contains__, self._in_json))
+        """Whether JSON from `dumps` needs scrubbing. This is much quicker than scrubbing the decoded value."""
+        return bool(self.index.find(encoded, self._tags))
 
     def scrub(self, value: Json) -> Json:
-        """A JSON value with every known secret masked, in keys and numbers too. Public names stay as they are."""
+        """Returns the JSON value with every secret masked, in keys and numbers too. Public names stay as they are."""
         if isinstance(value, (dict, list, tuple)) and not self.may_be_in(dumps(value)):
             return value
         return self._masked(value)
@@ -61,17 +94,19 @@ class Secrets:
         if isinstance(value, list | tuple):
             return type(value)(self._masked(item, under) for item in value)
         text = original = str(value)
-        for spelling in self._spellings:
-            if spelling in text:
-                exempt = self.public.exemptions(spelling)
-                if text == spelling and under in exempt.value_of:
-                    break
-                text = exempt.mask(text)
+        for spelling in sorted(self.index.find(text, self._tags), key=lambda found: (-len(found), found)):
+            exempt = self.public.exemptions(spelling)
+            if text == spelling and under in exempt.value_of:
+                break
+            text = exempt.mask(text)
         return value if text == original else text
 
     def _masked_key(self, key: Json) -> Json:
-        return key if key in self._spellings and self.public.exemptions(key).is_key else self._masked(key)
+        masked = self._masked(key)
+        if masked == MASK != key and self.public.exemptions(str(key)).is_key:
+            return key
+        return masked
 
     def clean(self, event: E) -> E:
-        """The event, scrubbed."""
+        """Returns the event with every secret masked."""
         return event.scrubbed(self.scrub)

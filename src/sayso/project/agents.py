@@ -15,7 +15,8 @@ from sayso.project import plugins
 from sayso.project.tables import Table, build, checked, kind_of, within
 from sayso.runtime import Runtime, removal
 from sayso.runtime.admin import system_user
-from sayso.store import Change, Transaction
+from sayso.runtime.changes import AgentChange, agent_leftovers, apply_changes
+from sayso.store import Transaction
 from sayso.store.repositories import removals
 from sayso.store.repositories.versions import ABSENT, Expected
 
@@ -88,11 +89,10 @@ class Agents(Mapping[str, Agent]):
             # Finish a removal that was cut short, or made by release 0.1.0. Spare an agent that was created meanwhile.
             removal.remove_agent(store, name, by, _expected(name, ABSENT))
         self._built[name] = table, agent
-        shown = {key: value for key, value in plain(table).items() if key not in ("api_key", "headers")}
 
         def write(tx: Transaction) -> None:
             _expected(name, version).require(tx)
-            store.write_changes(tx, [Change("agent", name, table, shown)], by)
+            apply_changes(store, tx, [AgentChange(name, plain(table))], by)
 
         store.write(write)
 
@@ -123,7 +123,7 @@ class Agents(Mapping[str, Agent]):
             lambda tx: bool(
                 removals.has_runs(tx, name)
                 or removals.open_runs(tx, "agent", name)
-                or removal.agent_leftovers(store, tx, name)
+                or agent_leftovers(tx, name)
                 or removal.is_granted(tx, name)
             )
         )

@@ -17,6 +17,7 @@ from sayso.models.adapter import Adapter
 from sayso.project.project import Project
 from sayso.runtime import Profile, settings, unmatched_rules
 from sayso.runtime.toolbox import OWN, Toolbox
+from sayso.store.repositories import settings as stored_settings
 
 
 class Level(LenientEnum):
@@ -104,7 +105,7 @@ def _of_stored_values(project: Project, everything: Toolbox) -> Iterator[Problem
         for cls in tool.operation.settings
         for key in cls.model_fields
     }
-    for source, cls, key, owner, agent in everything.config.settings:
+    for source, cls, key, owner, agent in project.runtime.store.read(stored_settings.ids):
         level = [word for option in (("--owner", owner), ("--agent", agent)) if option[1] for word in option]
         if (source, cls, key) not in declared and source not in everything.down:
             fix = shlex.join(map(str, ["sayso", "settings", "unset", source, key, *level]))

@@ -7,8 +7,9 @@ from sayso.core.errors import Conflict, NotFound, SourceError
 from sayso.core.values import Severity
 from sayso.policy import Rule
 from sayso.runtime import Runtime
+from sayso.runtime.changes import RuleChange
+from sayso.runtime.stored_rules import definition_of
 from sayso.runtime.toolbox import ResolvedTool
-from sayso.store import Change
 from sayso.store.repositories.versions import ABSENT, Expected
 
 
@@ -36,10 +37,9 @@ async def classify(runtime: Runtime, source: str, severities: Mapping[str, Sever
         if tool.ruling.severity:
             raise Conflict(f"{source}.{name} is {tool.ruling.severity} already. Nothing was classified.")
         rule = Rule(source=source, operation=name, match="exact", severity=severity)
-        values = rule.model_dump(mode="json", exclude_defaults=True)
         # The id does not depend on who writes, so of two admins who classify at once, one is refused.
         ids = chain([rule.label], (f"{rule.label}~{number}" for number in count(2)))
-        changes.append(Change("rule", next(each for each in ids if each not in stored), values, values))
+        changes.append(RuleChange(next(each for each in ids if each not in stored), definition_of(rule)))
     if changes:
-        expected = Expected("rule", [change.name for change in changes], ABSENT, "A rule for one of these tools")
+        expected = Expected("rule", [change.id for change in changes], ABSENT, "A rule for one of these tools")
         await runtime.admin.achange(*changes, by=by, expected=expected)

@@ -1,14 +1,17 @@
 """What depends on a stored value: who overrides a setting, and what refers to a secret."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
-from sayso.core.json import Json, loads
+from sayso.core.json import Json
 from sayso.core.operation import Operation
-from sayso.runtime import settings
 from sayso.runtime.config import Config
 from sayso.runtime.credentials import is_reference
+from sayso.runtime.settings import id_of
+from sayso.store.repositories import settings
+from sayso.store.repositories.settings import SettingId
 
 
 @dataclass(frozen=True)
@@ -25,26 +28,23 @@ class Level:
 def overrides(
     config: Config, operation: Operation, key: str, level: Level, declared: Mapping[str, Mapping[str, Json]]
 ) -> list[Level]:
-    """The levels within this one that have their own value of a setting. `declared` has the file's agents."""
-    setting = tuple(loads(settings.removal(operation, key, None, None).name)[:3])
-    return _overrides(config, setting, level, declared)
+    """Returns the levels within this one that have their own value of a setting. `declared` has the file's agents."""
+    stored = config.values.store.read(partial(settings.ids, source=operation.source, key=key))
+    return _overrides(stored, {**config.agents, **declared}).get(id_of(operation, key, level.owner, level.agent), [])
 
 
-def _overrides(
-    config: Config, setting: tuple[str | None, ...], level: Level, declared: Mapping[str, Mapping[str, Json]]
-) -> list[Level]:
-    owners = {name: table.get("owner") for name, table in {**config.agents, **declared}.items()}
-    return [
-        other
-        for place in config.settings
-        if place[:3] == setting
-        and (other := Level(*place[3:])) != level
-        and level.agent in (None, other.agent)
-        and level.owner in (None, other.owner or owners.get(other.agent or ""))
-    ]
+def _overrides(stored: Iterable[SettingId], agents: Mapping[str, Mapping[str, Json]]) -> dict[SettingId, list[Level]]:
+    """Returns, for each setting at each level, the narrower levels that have a value of their own."""
+    found = defaultdict(list)
+    for each in stored:
+        owner = each.owner or agents.get(each.agent or "", {}).get("owner")
+        for wider in {each._replace(owner=o, agent=a) for o in (None, owner) for a in (None, each.agent)} - {each}:
+            found[wider].append(Level(each.owner, each.agent))
+    return dict(found)
 
 
 def _secret_references(value: object, path: str) -> Iterator[tuple[str, str]]:
+    """Yields the name of each secret that a value refers to, with the path of keys that leads to the reference."""
     if isinstance(value, Mapping) and is_reference(value):
         if isinstance(name := value.get("secret"), str):
             yield name, path
@@ -57,17 +57,18 @@ def _secret_references(value: object, path: str) -> Iterator[tuple[str, str]]:
 
 
 def secret_uses(tables: Mapping[str, Json], config: Config) -> dict[str, list[str]]:
-    """For each secret's name, the places that refer to it: in the `tables` of `sayso.toml`, and in the store."""
+    """Returns, by a secret's name, the places that refer to it: in the `tables` of `sayso.toml`, and in the store."""
     uses = defaultdict(list)
     for name, path in _secret_references(tables, ""):
         uses[name].append(f"{path} in sayso.toml")
     for name, path in _secret_references(config.agents, "agents"):
         uses[name].append(f"{path} in the store")
-    for place, value in config.settings.items():
+    stored = config.values.all_settings
+    overridden = _overrides(stored, {**config.agents, **tables.get("agents", {})})
+    for setting, value in stored.items():
         for name, _path in _secret_references(value, ""):
-            source, _, key, owner, agent = place
-            level = Level(owner, agent)
-            copies = ", ".join(map(str, _overrides(config, place[:3], level, tables.get("agents", {}))))
-            exceptions = f", but not for those with a value of their own: {copies}" if copies else ""
-            uses[name].append(f"the setting {key} of {source}, for {level}{exceptions}")
+            narrower = ", ".join(map(str, overridden.get(setting, ())))
+            exceptions = f", but not for those with a value of their own: {narrower}" if narrower else ""
+            level = Level(setting.owner, setting.agent)
+            uses[name].append(f"the setting {setting.key} of {setting.source}, for {level}{exceptions}")
     return dict(uses)

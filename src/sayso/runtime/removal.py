@@ -4,10 +4,10 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.core.events import CancelRequested, Changed
-from sayso.core.json import loads
 from sayso.core.threads import block
 from sayso.runtime import lifecycle
-from sayso.store import Change, Store, Transaction
+from sayso.runtime.changes import AgentChange, agent_leftovers, apply_changes
+from sayso.store import Store, Transaction
 from sayso.store.audit.entries import encode, new_salt
 from sayso.store.repositories import conversations, removals, tokens, user_cache, users, worklog
 from sayso.store.repositories.removals import Party
@@ -37,14 +37,6 @@ def detach_user(tx: Transaction, name: str) -> None:
     removals.detach_runs(tx, "user", name)
     conversations.restart_all(tx, user=name)
     user_cache.delete_all(tx, name)
-
-
-def agent_leftovers(store: Store, tx: Transaction, agent: str) -> list[Change]:
-    """Return the changes that remove an agent's switches and settings."""
-    read = partial(store.read_records, tx)
-    changes = [Change("switch", name) for name in read("switch") if loads(name)[0] == agent]
-    changes += [Change("setting", name) for name in read("setting") if loads(name)[-1] == agent]
-    return changes
 
 
 def is_granted(tx: Transaction, agent: str) -> bool:
@@ -78,7 +70,7 @@ def remove_agent(store: Store, agent: str, by: str, expected: Expected | None = 
 
     def remove(tx: Transaction) -> None:
         require_version(tx)
-        store.write_changes(tx, [Change("agent", agent), *agent_leftovers(store, tx, agent)], by)
+        apply_changes(store, tx, [AgentChange(agent, None), *agent_leftovers(tx, agent)], by)
         if revoked := revoke_grants(tx, agent, by):
             store.log(tx, revoked)
         stop_runs(store, tx, "agent", agent, by)

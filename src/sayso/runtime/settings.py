@@ -1,23 +1,25 @@
-"""A tool's settings: which level gives each value, and checking one before it is stored."""
+"""A tool's settings: which level gives each value, building them for a call, and describing them."""
 
 import hmac
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, SecretBytes, SecretStr, TypeAdapter, ValidationError
+from pydantic import BaseModel, SecretBytes, SecretStr, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from sayso.core.errors import ConfigError, nearest
-from sayso.core.json import Json, JsonObject, as_text, dumps, loads, plain
+from sayso.core.json import Json, JsonObject, as_text, dumps, plain
 from sayso.core.operation import Operation
-from sayso.core.secrets import require_unmasked
 from sayso.core.settings import Settings
 from sayso.core.waits import ApprovalWait
 from sayso.runtime.config import Config
 from sayso.runtime.credentials import is_reference
-from sayso.store import Change, Store
+from sayso.store import Store, Transaction
+from sayso.store.repositories import settings as stored_settings
+from sayso.store.repositories.settings import SettingId
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,61 +38,110 @@ class Setting:
     """Its JSON Schema, with `long` for long text."""
 
 
-def _holds(annotation: Any, kinds: tuple[type, ...]) -> bool:
-    return (get_origin(annotation) or annotation) in kinds or any(_holds(each, kinds) for each in get_args(annotation))
+def mentions_type(annotation: Any, types: tuple[type, ...]) -> bool:
+    """True if the annotation is one of these types, or has one at any depth, as `list[str] | None` has `str`."""
+    if (get_origin(annotation) or annotation) in types:
+        return True
+    return any(mentions_type(each, types) for each in get_args(annotation))
 
 
-def _is_secret(field: FieldInfo) -> bool:
-    return _holds(field.annotation, (SecretStr, SecretBytes))
+def is_secret(field: FieldInfo) -> bool:
+    return mentions_type(field.annotation, (SecretStr, SecretBytes))
 
 
-def _stored(
-    config: Config, source: str, cls: type[Settings], owner: str | None, agent: str | None
-) -> dict[str, tuple[str, Json]]:
-    """The level and the value of each key that has been set. Later levels win."""
-    places = dict.fromkeys([(None, None), (owner, None), (None, agent), (owner, agent)])
-    levels = [("agent" if who[1] else "owner" if who[0] else "global", *who) for who in places]
-    return {
-        key: (level, config.settings[place])
-        for level, *who in levels
-        for key in cls.model_fields
-        if (place := (source, cls.stored_name(), key, *who)) in config.settings
-    }
+def class_declaring(operation: Operation, key: str) -> type[Settings]:
+    """Returns the tool's settings class that has this key. Raises ConfigError if none does."""
+    keys = {name: cls for cls in operation.settings for name in cls.model_fields}
+    if key not in keys:
+        has = f"Its settings are {', '.join(keys)}.{nearest(key, keys)}" if keys else "It declares no settings."
+        raise ConfigError(f"{operation.full_name} has no setting {key!r}. {has}")
+    return keys[key]
+
+
+def id_of(operation: Operation, key: str, owner: str | None = None, agent: str | None = None) -> SettingId:
+    """Returns the id under which one of the tool's settings is stored at a level."""
+    return SettingId(operation.source, class_declaring(operation, key).stored_name(), key, owner or None, agent or None)
+
+
+def in_effect(
+    config: Config,
+    source: str,
+    cls: type[Settings],
+    owner: str | None,
+    agent: str | None,
+    tx: Transaction | None = None,
+) -> dict[str, tuple[SettingId, Json]]:
+    """Returns, for each key that has been set, the id and the value of the narrowest level that sets it."""
+    stored = config.values.settings_for(source, owner, agent, tx)
+    levels = [(None, None), (owner, None), (None, agent), (owner, agent)]
+    ids = (SettingId(source, cls.stored_name(), key, *level) for level in levels for key in cls.model_fields)
+    return {each.key: (each, stored[each]) for each in ids if each in stored}
+
+
+async def aresolve(
+    config: Config, operation: Operation, owner: str | None, agent: str | None
+) -> dict[type[Settings], Settings]:
+    """`resolve`, without holding up the event loop for a network."""
+    if all(config.values.is_cached((operation.source, cls, owner, agent)) for cls in operation.settings):
+        return resolve(config, operation, owner, agent)
+    return await config.values.store.aread(partial(resolve, config, operation, owner, agent))
 
 
 def resolve(
-    config: Config, operation: Operation, owner: str | None, agent: str | None
+    config: Config, operation: Operation, owner: str | None, agent: str | None, tx: Transaction | None = None
 ) -> dict[type[Settings], Settings]:
-    """The objects that the tool is handed. Raises ConfigError, naming the setting and the command that sets it."""
-    scrub = config.scrubbed.scrub
+    """Returns the objects that the tool is handed. Raises ConfigError, naming the setting and how to set it."""
+    resolved = {}
     for cls in operation.settings:
-        if (place := (operation.source, cls, owner, agent)) in config.resolved:
-            continue
-        stored = _stored(config, operation.source, cls, owner, agent)
-        values = {key: config.reveal(value) if is_reference(value) else value for key, (_, value) in stored.items()}
-        try:
-            config.resolved[place] = settings = cls.model_validate(values, by_name=True)
-        except ValidationError as error:
-            first = error.errors()[0]
-            key = str(first["loc"][0]) if first["loc"] else "KEY"
-            fault = "is not set" if first["type"] == "missing" else f"is not valid ({scrub(first['msg'])})"
-            raise ConfigError(
-                f"The setting {key!r} of {operation.full_name} {fault}. "
-                f"Set it with: sayso settings set {operation.full_name} {key}"
-            ) from None
-        except Exception as error:
-            raise ConfigError(
-                f"The settings of {operation.full_name} cannot be checked: {scrub(repr(error))}"
-            ) from None
-        for _, value in settings:
-            if isinstance(value, SecretStr):
-                config.scrubbed.learn(value.get_secret_value())
-    resolved = {cls: config.resolved[operation.source, cls, owner, agent] for cls in operation.settings}
-    return {cls: fill(each) for cls, each in resolved.items()} if (fill := operation.fill_settings) else resolved
+        build = partial(_build, config, operation, cls, owner, agent)
+        settings = config.values.cached((operation.source, cls, owner, agent), build, tx)
+        resolved[cls] = operation.fill_settings(settings) if operation.fill_settings else settings
+    return resolved
+
+
+def _build(
+    config: Config,
+    operation: Operation,
+    cls: type[Settings],
+    owner: str | None,
+    agent: str | None,
+    tx: Transaction | None,
+) -> Settings:
+    scrub, stored = config.scrubbed.scrub, in_effect(config, operation.source, cls, owner, agent, tx)
+    values = {
+        key: config.values.reveal(value, tx) if is_reference(value) else value for key, (_, value) in stored.items()
+    }
+    try:
+        settings = cls.model_validate(values, by_name=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = str(first["loc"][0]) if first["loc"] else "KEY"
+        fault = "is not set" if first["type"] == "missing" else f"is not valid ({scrub(first['msg'])})"
+        raise ConfigError(
+            f"The setting {key!r} of {operation.full_name} {fault}. "
+            f"Set it with: sayso settings set {operation.full_name} {key}"
+        ) from None
+    except Exception as error:
+        raise ConfigError(f"The settings of {operation.full_name} cannot be checked: {scrub(repr(error))}") from None
+    # A default, a prefix or a validator can make a secret that is not in the store.
+    for key, value in settings:
+        for secret in _secret_texts(value):
+            config.scrubbed.learn(secret, stored[key][0].owner if key in stored else None)
+    return settings
+
+
+def _secret_texts(value: object) -> Iterator[str]:
+    if isinstance(value, SecretStr):
+        yield value.get_secret_value()
+    elif isinstance(value, SecretBytes):
+        yield value.get_secret_value().decode(errors="replace")
+    elif isinstance(value, list | tuple | set | frozenset):
+        for item in value:
+            yield from _secret_texts(item)
 
 
 def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], Settings]) -> str:
-    """A hash that changes when any of a call's settings does. Without the store's key, no guess can be tested on it."""
+    """Returns a hash that changes when any of a call's settings does. Testing a guess on it takes the store's key."""
     if not resolved:
         return ""
     values = dumps(_comparable({cls.stored_name(): settings for cls, settings in resolved.items()}))
@@ -98,19 +149,15 @@ def keyed_hash(config: Config, call_id: str, resolved: Mapping[type[Settings], S
 
 
 def are_as_approved(store: Store, request: ApprovalWait, present_hash: str) -> bool:
-    """Whether a call's settings are still those under which its approval was requested."""
+    """True if a call's settings are still those under which its approval was requested."""
     if request.settings or not present_hash:
         return request.settings == present_hash
     # A request from store format 1 has no hash. It holds unless the worklog shows a later change.
-    query = (
-        "SELECT data FROM runs JOIN events ON run = id WHERE kind = 'change' AND type = 'changed' AND events.at >= ?"
-    )
-    changes = store.read(lambda tx: tx.execute(query, (request.at,)).fetchall())
-    return not any(loads(data).get("what") in ("setting", "secret") for (data,) in changes)
+    return not store.read(partial(stored_settings.any_changed_since, time=request.at))
 
 
 def _comparable(value: object) -> Json:
-    """The value as JSON that is the same in every process, with secrets revealed."""
+    """Returns the value as JSON that is the same in every process, with secrets revealed."""
     if isinstance(value, SecretStr | SecretBytes):
         return _comparable(value.get_secret_value())
     if isinstance(value, BaseModel | Mapping):
@@ -123,13 +170,17 @@ def _comparable(value: object) -> Json:
 
 
 def describe(config: Config, operation: Operation, owner: str | None, agent: str | None) -> Iterator[Setting]:
-    """Each of the tool's settings. No secret's value is among them."""
+    """Yields each of the tool's settings as it stands for an owner and an agent, with no secret's value."""
     for cls in operation.settings:
-        stored, schema = _stored(config, operation.source, cls, owner, agent), cls.model_json_schema(by_alias=False)
+        stored, schema = in_effect(config, operation.source, cls, owner, agent), cls.model_json_schema(by_alias=False)
         for key, field in cls.model_fields.items():
-            default = (None, None) if field.is_required() else ("default", field.get_default(call_default_factory=True))
-            level, value = stored.get(key, default)
-            secret = _is_secret(field)
+            level, value = None, None
+            if key in stored:
+                setting_id, value = stored[key]
+                level = "agent" if setting_id.agent else "owner" if setting_id.owner else "global"
+            elif not field.is_required():
+                level, value = "default", field.get_default(call_default_factory=True)
+            secret = is_secret(field)
             yield Setting(
                 key=key,
                 value=None if secret and not is_reference(value) else config.scrubbed.scrub(plain(value)),
@@ -142,7 +193,7 @@ def describe(config: Config, operation: Operation, owner: str | None, agent: str
 
 
 def _inline(schema: Json, definitions: JsonObject, secret: bool) -> Json:
-    """A field's schema with its choices in place of references to them."""
+    """Returns a field's schema with each reference replaced by its target, and without a secret's default."""
     if isinstance(schema, list):
         return [_inline(each, definitions, secret) for each in schema]
     if not isinstance(schema, dict):
@@ -153,71 +204,12 @@ def _inline(schema: Json, definitions: JsonObject, secret: bool) -> Json:
 
 
 def shown_to_model(config: Config, operation: Operation, owner: str | None, agent: str | None) -> str:
-    """What is added to the tool's description."""
-    marked = (field.json_schema_extra for cls in operation.settings for field in cls.model_fields.values())
-    if not any(isinstance(marks, dict) and marks.get("show_to_model") for marks in marked):
+    """Returns the text that is added to the tool's description, for the settings with `show_to_model`."""
+    extras = (field.json_schema_extra for cls in operation.settings for field in cls.model_fields.values())
+    if not any(isinstance(extra, dict) and extra.get("show_to_model") for extra in extras):
         return ""
     return "".join(
         f"\n{each.label}: {as_text(each.value)}"
         for each in describe(config, operation, owner, agent)
         if each.schema.get("show_to_model") and each.level and not each.secret and not is_reference(each.value)
     )
-
-
-def _declaring(operation: Operation, key: str) -> type[Settings]:
-    keys = {name: cls for cls in operation.settings for name in cls.model_fields}
-    if key not in keys:
-        has = f"Its settings are {', '.join(keys)}.{nearest(key, keys)}" if keys else "It declares no settings."
-        raise ConfigError(f"{operation.full_name} has no setting {key!r}. {has}")
-    return keys[key]
-
-
-def removal(operation: Operation, key: str, owner: str | None, agent: str | None) -> Change:
-    """The change that unsets a value at one level."""
-    return Change("setting", dumps([operation.source, _declaring(operation, key).stored_name(), key, owner, agent]))
-
-
-def assignment(
-    config: Config, operation: Operation, key: str, value: object, owner: str | None, agent: str | None
-) -> Change:
-    """The change that sets a value. Text is read as people type it: `yes`, `12`, or `a, b` for several choices."""
-    cls = _declaring(operation, key)
-    field = cls.model_fields[key]
-    given = value.get_secret_value() if isinstance(value, SecretStr) else plain(value)
-    if isinstance(given, str) and _holds(field.annotation, (list, set, frozenset, tuple)):
-        given = _several(given)
-    if _is_secret(field) and given == "":
-        raise ConfigError(f"The setting {key!r} of {operation.full_name} cannot be empty. Unset it instead.")
-    require_unmasked(f"The setting {key!r} of {operation.full_name}", given)
-    if not is_reference(given):
-        if _is_secret(field):
-            config.scrubbed.learn(str(given))
-        stored = _stored(config, operation.source, cls, owner, agent)
-        others = {name: value for name, (_, value) in stored.items() if not is_reference(value)}
-        if fault := _fault(cls, key, others | {key: given}):
-            raise ConfigError(
-                f"The setting {key!r} of {operation.full_name} is not valid: {config.scrubbed.scrub(fault)}."
-            )
-        if isinstance(given, str) and not _holds(field.annotation, (str, SecretStr, SecretBytes)):
-            given = plain(TypeAdapter(field.annotation or str).validate_python(given))
-    return Change("setting", removal(operation, key, owner, agent).name, {"value": given, "secret": _is_secret(field)})
-
-
-def _several(text: str) -> Json:
-    try:
-        return (
-            loads(text) if text.lstrip().startswith("[") else [part.strip() for part in text.split(",") if part.strip()]
-        )
-    except ValueError:
-        return text
-
-
-def _fault(cls: type[Settings], key: str, values: Mapping[str, Json]) -> str | None:
-    """What is wrong with one value. Other keys may still be missing, so their errors do not count."""
-    try:
-        cls.model_validate(values, by_name=True)
-    except ValidationError as error:
-        return next((each["msg"] for each in error.errors() if each["loc"][:1] in ((), (key,))), None)
-    except Exception as error:
-        return repr(error)
-    return None

@@ -15,10 +15,10 @@ from sayso.models.weights import DEMO
 from sayso.project import Project
 from sayso.runtime import settings
 from sayso.runtime.config import Config
-from sayso.runtime.credentials import is_reference
 from sayso.runtime.settings import Setting
 from sayso.sources.builtin.files import FileSettings
 from sayso.sources.builtin.web import UrlSettings
+from sayso.store.repositories.settings import SettingId
 
 _HOSTED_MODEL = re.compile(r"(openai|openai-chat|anthropic|gemini|ollama):(?!.*\.\.)\w[\w.:/@+-]{0,199}", re.ASCII)
 _AGENT_KEYS = {"model", "description", "instructions", "role", "tier_ceiling", "owner", "max_steps"}
@@ -100,12 +100,14 @@ class SettingsGuard:
         if setting.secret or not _is_free_text(setting.schema):
             return []
         companions, found = self._companions(setting.key), set()
-        for (source, cls, key, owner, agent), value in self.config.settings.items():
-            other = companions.get((cls or "", key or "")) if source == self.operation.source else None
+        for stored in self.config.values.setting_ids(self.operation.source):
+            other, owner, agent = companions.get((stored.class_name, stored.key)), stored.owner, stored.agent
             is_disjoint = any(
                 mine and theirs and mine != theirs for mine, theirs in ((self.owner, owner), (self.agent, agent))
             )
-            if other and not is_disjoint and (other.secret or (is_reference(value) and key != setting.key)):
+            if not other or is_disjoint:
+                continue
+            if other.secret or (stored.key != setting.key and stored in self._references(stored.key)):
                 found.add((other.key, owner not in (None, self.owner) or agent not in (None, self.agent)))
         found |= {(each.key, False) for each in companions.values() if each.secret and self._has_default(each.key)}
         return sorted(found)
@@ -141,8 +143,10 @@ class SettingsGuard:
     def check_unset(self, key: str) -> None:
         """Raise Forbidden if removing this secret would send an inherited one to an address set at this level."""
         for setting in self._require_unlocked([key]):
-            level = (self.operation.source, self.owner, self.agent)
-            here = {place[1:3] for place in self.config.settings if (place[0], *place[3:]) == level}
+            stored = self.config.values.settings_for(self.operation.source, self.owner, self.agent)
+            here = {
+                (each.class_name, each.key) for each in stored if (each.owner, each.agent) == (self.owner, self.agent)
+            }
             texts = [
                 each.label
                 for place, each in self._companions(key).items()
@@ -150,11 +154,11 @@ class SettingsGuard:
             ]
             if (
                 texts
-                and (setting.secret or self._is_reference_somewhere(key))
+                and (setting.secret or self._references(key))
                 and (self.owner or self.agent or self._has_default(key))
             ):
                 raise Forbidden(f"Reset {', '.join(texts)} first: it would be used with an inherited secret.")
 
-    def _is_reference_somewhere(self, key: str) -> bool:
-        stored = self.config.settings.items()
-        return any((place[0], place[2]) == (self.operation.source, key) and is_reference(v) for place, v in stored)
+    def _references(self, key: str) -> set[SettingId]:
+        """Return the levels at which this key refers to a secret or a variable."""
+        return self.config.values.references_of(self.operation.source, key)

@@ -96,6 +96,6 @@ def _missing_in(toolbox: Toolbox, owner: str | None, agent: str | None) -> dict[
     for name, tool in sorted(toolbox.tools.items()):
         for setting in settings.describe(toolbox.config, tool.operation, owner, agent):
             if setting.secret and setting.level is None:
-                stored_as = settings.removal(tool.operation, setting.key, None, None).name
+                stored_as = settings.id_of(tool.operation, setting.key).label
                 missing.setdefault(stored_as, MissingSecretSetting(setting.label)).tools.append(name)
     return missing

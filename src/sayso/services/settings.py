@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from sayso.core.errors import ConfigError
-from sayso.core.json import Json, loads
+from sayso.core.json import Json
 from sayso.core.operation import Operation
 from sayso.project import Project
-from sayso.runtime import settings
+from sayso.runtime import setting_changes, settings
+from sayso.runtime.changes import SettingChange
 from sayso.runtime.config import Config
 from sayso.runtime.references import Level, overrides
 from sayso.runtime.settings import Setting
 from sayso.services import agents
 from sayso.services.confinement import SettingsGuard
 from sayso.services.principal import Principal
-from sayso.store import Change
-from sayso.store.repositories.versions import Expected, version_of
+from sayso.store.repositories.versions import ExpectedSettings, version_of_settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +56,8 @@ async def get(
     """Return a tool's settings as they stand at one level, each with the level that gives its value."""
     principal.require_admin()
     effective_owner = await _effective_owner(project, principal, owner, agent)
-    names = _expected(await project.runtime.catalog.operation(tool), owner, agent, None).names
-    version = await project.runtime.store.aread(partial(version_of, kind="setting", names=names))
+    ids = _expected(await project.runtime.catalog.operation(tool), owner, agent, None).ids
+    version = await project.runtime.store.aread(partial(version_of_settings, ids=ids))
     guard = await _guard(project, tool, owner, agent)
     level, declared = Level(guard.owner, guard.agent), project.agents.declared
     return [
@@ -125,6 +125,7 @@ async def _effective_owner(project: Project, principal: Principal, owner: str | 
 
     The command line may name any agent, because an application that shares the store can declare its own in code.
     """
+    setting_changes.require_level(owner, agent)
     if not agent or (principal.at_command_line and not await asyncio.to_thread(project.agents.__contains__, agent)):
         return owner or None
     own = (await agents.afind(project, principal, agent)).owner
@@ -133,10 +134,10 @@ async def _effective_owner(project: Project, principal: Principal, owner: str | 
     return own or owner or None
 
 
-def _expected(operation: Operation, owner: str | None, agent: str | None, version: str | None) -> Expected:
+def _expected(operation: Operation, owner: str | None, agent: str | None, version: str | None) -> ExpectedSettings:
     keys = (key for cls in operation.settings for key in cls.model_fields)
-    names = [settings.removal(operation, key, owner or None, agent or None).name for key in keys]
-    return Expected("setting", names, version, f"The settings of {operation.full_name}")
+    ids = [settings.id_of(operation, key, owner, agent) for key in keys]
+    return ExpectedSettings(ids, version, f"The settings of {operation.full_name}")
 
 
 async def _guard(project: Project, tool: str, owner: str | None, agent: str | None) -> SettingsGuard:
@@ -146,8 +147,8 @@ async def _guard(project: Project, tool: str, owner: str | None, agent: str | No
     return SettingsGuard(await catalog.config(), operation, siblings, owner or None, agent or None)
 
 
-def _assignment(guard: SettingsGuard, key: str, value: Json) -> Change:
-    return settings.assignment(guard.config, guard.operation, key, value, guard.owner, guard.agent)
+def _assignment(guard: SettingsGuard, key: str, value: Json) -> SettingChange:
+    return setting_changes.assignment(guard.config, guard.operation, key, value, guard.owner, guard.agent)
 
 
 def _takes_none(guard: SettingsGuard, key: str) -> bool:
@@ -158,8 +159,8 @@ def _takes_none(guard: SettingsGuard, key: str) -> bool:
     return True
 
 
-def _removal(guard: SettingsGuard, key: str) -> Change:
-    removal = settings.removal(guard.operation, key, guard.owner, guard.agent)
-    if tuple(loads(removal.name)) not in guard.config.settings:
+def _removal(guard: SettingsGuard, key: str) -> SettingChange:
+    removal = setting_changes.removal(guard.operation, key, guard.owner, guard.agent)
+    if removal.id not in guard.config.values.settings_for(guard.operation.source, guard.owner, guard.agent):
         raise ConfigError(f"The setting {key!r} cannot be empty, and has no value of its own here to take away.")
     return removal

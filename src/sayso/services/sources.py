@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from sayso.core.errors import Conflict
 from sayso.core.values import Severity
 from sayso.project import Project, classifying
-from sayso.runtime.admin import PinReview
 from sayso.runtime.listing_wait import NO_ANSWER_YET
+from sayso.runtime.pin_review import PinReview
 from sayso.services import tools
 from sayso.services.principal import Principal
 from sayso.services.tool_info import ToolInfo

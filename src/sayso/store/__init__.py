@@ -1,8 +1,7 @@
-"""The database: the worklog and its seals, limits' counters, and records such as rules and secrets."""
+"""The database: the worklog and its seals, limits' counters, configuration and accounts."""
 
 from sayso.store.backends.driver import Transaction
 from sayso.store.journal import Journal
-from sayso.store.repositories.records import Change
 from sayso.store.store import Store
 
-__all__ = ["Change", "Journal", "Store", "Transaction"]
+__all__ = ["Journal", "Store", "Transaction"]

@@ -13,7 +13,7 @@ from sayso.store.backends.database import Database
 from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.keys import Key, find_key
 from sayso.store.notifier import Notifier
-from sayso.store.repositories import hash_key, meta, records
+from sayso.store.repositories import change_log, hash_key, meta
 
 BATCH_PAUSE = 0.025
 """Seconds between the transactions of a long job. It is longer than a waiting writer's pause between its attempts to
@@ -60,7 +60,7 @@ class BaseStore:
 
     def log(self, tx: Transaction, changes: Sequence[Changed]) -> None:
         """Puts changes in the worklog, and gives the configuration a new revision."""
-        self.witness.note_events(records.log(tx, [self.secrets.clean(change) for change in changes]))
+        self.witness.note_events(change_log.append(tx, [self.secrets.clean(change) for change in changes]))
         meta.write(tx, "revision", new_id("revision"))
         self.touch(tx)
 

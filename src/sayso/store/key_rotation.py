@@ -7,11 +7,14 @@ from sayso.store.backends.driver import Transaction
 from sayso.store.base import BaseStore
 from sayso.store.encryption import EncryptedColumn
 from sayso.store.keys import HOW_TO_MAKE, Key
-from sayso.store.repositories import cache, hash_key, meta, records
+from sayso.store.repositories import cache, hash_key, mask_index, meta, secrets, settings, stored_agents
 
 ENCRYPTED_COLUMNS: tuple[EncryptedColumn, ...] = (
     cache.ENCRYPTED,
     hash_key.ENCRYPTED,
+    secrets.ENCRYPTED,
+    settings.ENCRYPTED,
+    stored_agents.ENCRYPTED,
 )
 """A test compares this with the tables, so that a rotation leaves nothing under the old key."""
 
@@ -41,6 +44,6 @@ def rotate(store: BaseStore, by: str) -> Key:
 
 def _encrypt_again(tx: Transaction, old: Key, new: Key) -> None:
     hash_key.preserve(tx, old)
-    records.encrypt_again(tx, old, new)
+    mask_index.rotate(tx, old, new)
     for column in ENCRYPTED_COLUMNS:
         column.rotate(tx, old, new)

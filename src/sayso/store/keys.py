@@ -82,15 +82,24 @@ class Key:
 
     def encrypt(self, text: str, place: str) -> str:
         """The text, readable only with this key and at this place."""
+        return _text(self.encrypt_bytes(text.encode(), place))
+
+    def encrypt_bytes(self, data: bytes, place: str) -> bytes:
         nonce = os.urandom(12)
-        return _text(nonce + self._cipher.encrypt(nonce, text.encode(), place.encode()))
+        return nonce + self._cipher.encrypt(nonce, data, place.encode())
 
     def decrypt(self, text: str, place: str) -> str:
+        try:
+            data = _data(text)
+        except ValueError:
+            data = b""
+        return self.decrypt_bytes(data, place).decode()
+
+    def decrypt_bytes(self, data: bytes, place: str) -> bytes:
         from cryptography.exceptions import InvalidTag
 
         try:
-            data = _data(text)
-            return self._cipher.decrypt(data[:12], data[12:], place.encode()).decode()
+            return self._cipher.decrypt(data[:12], memoryview(data)[12:], place.encode())
         except (InvalidTag, ValueError):
             raise StoreError(f"The stored {place} was changed or moved outside Sayso. Set it again.") from None
 

@@ -2,14 +2,12 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.conversation import Conversation
 from sayso.core.errors import DamagedRun, NotFound
-from sayso.core.events import Changed, RunStarted
-from sayso.core.json import Json
+from sayso.core.events import RunStarted
 from sayso.core.results import Call, Run
 from sayso.core.state import RunState
 from sayso.core.values import new_id, require_text, run_id_of
@@ -22,9 +20,8 @@ from sayso.store.heartbeat import Heartbeat
 from sayso.store.journal import Journal
 from sayso.store.keys import Key
 from sayso.store.maintenance import Maintenance
-from sayso.store.repositories import clock, damage, records, worklog
+from sayso.store.repositories import clock, damage, worklog
 from sayso.store.repositories.damage import StoredRun
-from sayso.store.repositories.records import ENCRYPTED, Change
 
 _log = logging.getLogger("sayso")
 
@@ -137,27 +134,6 @@ class Store(BaseStore):
         """Whether a waiting call's time is up, by a time that is safe to record its expiry by."""
         expires = call.asked.expires if call.asked and call.expired else None
         return expires is not None and expires <= await self.db.aread(clock.safe_now)
-
-    def read_records(self, tx: Transaction, kind: str, name: str | None = None) -> dict[str, Json]:
-        """The live records of a kind by name, or just the one, decrypted."""
-        return records.read(tx, self.key(tx) if kind in ENCRYPTED else None, kind, name)
-
-    def write_record(self, tx: Transaction, kind: str, name: str, value: Json) -> None:
-        """Sets a record, or with None removes it, without a word in the worklog."""
-        records.write(tx, self.key(tx) if kind in ENCRYPTED else None, kind, name, value)
-
-    def write_changes(self, tx: Transaction, changes: Sequence[Change], by: str) -> None:
-        """Sets records, logs who did, and has every process read its configuration again."""
-        require_text("`by`", by)
-        for change in changes:
-            self.write_record(tx, change.kind, change.name, change.value)
-        self.log(
-            tx, [Changed(what=c.kind, name=c.name, by=by, value=c.shown, removed=c.value is None) for c in changes]
-        )
-
-    def change(self, *changes: Change, by: str) -> None:
-        """`write_changes`, in a transaction of its own."""
-        self.db.write(partial(self.write_changes, changes=changes, by=by))
 
     def _tick(self) -> bool:
         """Runs each second on the writer's thread, which it must not hold up. Returns whether more ticks are needed."""

@@ -10,8 +10,8 @@ import pytest
 from sayso import ConfigError, Context, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
 from sayso.core.errors import RemoteError, SourceError
 from sayso.core.shield import Alarm, Stage
+from sayso.runtime.changes import AgentChange
 from sayso.runtime.pipeline.run_context import current_context
-from sayso.store import Change
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import scripted, statuses
@@ -271,7 +271,7 @@ def test_every_approved_call_needs_its_tool_though_an_earlier_one_is_switched_of
 
 
 async def test_a_call_is_judged_again_if_its_stored_agent_changes_just_before_the_start(runtime):
-    judged, change = [], Change("agent", "desk", {"role": "editor"})
+    judged, change = [], AgentChange("desk", {"role": "editor"})
     bank = Bank(enabled=lambda ctx: judged.append(ctx.call_id) or True)
     agent = scripted(runtime, [bank.pay], name="desk", shields=[Meanwhile(lambda: runtime.admin.achange(change))])
     made = await runtime.acall("pay", {"cents": 1}, agent=agent)

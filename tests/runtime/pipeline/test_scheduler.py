@@ -22,7 +22,7 @@ from sayso import (
     ToolError,
     tool,
 )
-from sayso.store import Change
+from sayso.runtime.changes import RuleChange
 from sayso.testing import call
 from tests.kit import Shop, kinds, scripted, statuses, whole_log
 
@@ -257,7 +257,7 @@ def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(open_runtim
     def deny_when(condition):
         rule = Rule(source="local", operation="get_order", deny_when=condition)
         with ThreadPoolExecutor(1) as elsewhere:
-            elsewhere.submit(open_runtime().store.change, Change("rule", "r", rule.model_dump()), by="dana").result()
+            elsewhere.submit(open_runtime().admin.change, RuleChange("r", rule.model_dump()), by="dana").result()
 
     deny_when(before)
     agent = scripted(

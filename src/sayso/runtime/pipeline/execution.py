@@ -93,28 +93,29 @@ class _Premises:
     """An equal write that was still running."""
 
     def hold(self, tx: Transaction, revision: str) -> bool:
-        config = self.authorized.toolbox.config
-        if revision != config.revision and self._governing(config) != self._governing(self._present(tx)):
+        if revision != self.authorized.toolbox.config.revision and not self._is_configured_alike(tx):
             return False
         if self.authorized.write is None:
             return True
         earlier, self.running = writes.look_back(tx, self.authorized.write)
         return self.running is None and earlier == self.authorized.earlier
 
-    def _present(self, tx: Transaction) -> Config:
-        return self.context.catalog.read_config(tx)
-
-    def _governing(self, config: Config) -> tuple[object, ...]:
-        """The part of a configuration that bears on the call. Changes to any other part must not hold the call up."""
+    def _is_configured_alike(self, tx: Transaction) -> bool:
+        """True if no change of the configuration bears on the call. Other changes must not hold the call up."""
         operation, caller = self.authorized.tool.operation, self.context.caller
+        present = self.context.catalog.read_config(tx)
         try:
-            values: object = settings.resolve(config, operation, caller.owner, caller.agent)
+            present_settings = settings.resolve(present, operation, caller.owner, caller.agent, tx)
         except ConfigError:
-            values = None
+            return False
+        has_same_policy = self._policy_in(present) == self._policy_in(self.authorized.toolbox.config)
+        return has_same_policy and present_settings == self.authorized.invocation.settings
+
+    def _policy_in(self, config: Config) -> tuple[object, ...]:
+        operation, caller = self.authorized.tool.operation, self.context.caller
         return (
             config.policy.ruling(operation),
             config.pins.get(operation.source, {}).get(operation.name),
             [config.switches.get(agent or "", {}).get(operation.full_name) for agent in (*caller.via, caller.agent)],
             config.agents.get(caller.agent or ""),
-            values,
         )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.values import Severity
-from sayso.runtime.admin import PinReview
+from sayso.runtime.pin_review import PinReview
 from sayso.server.api.basics import Admin, Body, CurrentAppState, IdempotencyKey, Person, api_router
 from sayso.services import sources, tools
 from sayso.services.sources import SourceView
