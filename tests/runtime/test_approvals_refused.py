@@ -23,7 +23,7 @@ from sayso import (
 from sayso.runtime import approvals
 from sayso.store.repositories import listings
 from sayso.testing import call
-from sayso.tools import operations_of
+from sayso.tools import foreign_parser, operations_of
 from tests.kit import Shop, pass_time, scripted, statuses
 from tests.runtime.pipeline.test_deduplication import Bank, pay
 from tests.runtime.test_approvals import open_dialog, paused
@@ -176,3 +176,16 @@ def test_expiry_goes_through_every_page_of_calls(open_runtime, shop, monkeypatch
     pass_time(monkeypatch, 3601)
     runtime.maintain()
     assert runtime.calls(status="pending") == []
+
+
+def test_an_edit_without_the_tool_leaves_a_reference_that_leads_nowhere_to_the_tools_server(open_runtime):
+    schema = {"type": "object", "properties": {"cents": {"type": "integer"}, "to": {"$ref": "#/$defs/Missing"}}}
+    operation = replace(
+        *operations_of(ask), schema=schema, parse=foreign_parser(schema, remote=True), requires_approval=True
+    )
+    waiting = open_runtime(tools=[operation]).call("ask", {"cents": 9, "to": "a"})
+    without_the_tool = open_runtime()
+    with pytest.raises(InvalidArguments, match="cents"):
+        without_the_tool.approve(waiting.id, by="dana", arguments={"cents": "many", "to": "b"})
+    edit = {"cents": 5, "to": "b"}
+    assert without_the_tool.approve(waiting.id, by="dana", arguments=edit).arguments == edit

@@ -32,7 +32,9 @@ async def book() -> str:
 
 
 def hours_ago(hours):
-    return patch("sayso.core.wall_clock.time", SimpleNamespace(time_ns=lambda: time.time_ns() - hours * HOUR_MS * 10**6))
+    return patch(
+        "sayso.core.wall_clock.time", SimpleNamespace(time_ns=lambda: time.time_ns() - hours * HOUR_MS * 10**6)
+    )
 
 
 def totals(runtime, hours=24, first=0):

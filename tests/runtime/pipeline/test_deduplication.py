@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from sayso import Agent, ConfigError, Conflict, Context, OutcomeUnknown, Rule, Runtime, ToolError, tool
+from sayso.runtime.pipeline import deduplication
 from sayso.runtime.replay import replay
 from sayso.store.audit.verify import verify
 from sayso.store.repositories import writes
@@ -296,15 +297,23 @@ def test_an_equal_external_call_needs_approval_while_the_first_is_handed_out(run
 
 
 @pytest.mark.parametrize(("error", "expected"), [(None, ["ok"] * 6), (OSError(), ["failed"] + ["pending"] * 5)])
-async def test_equal_writes_wait_for_each_others_outcome(open_runtime, error, expected):
-    running, most = [], []
+async def test_equal_writes_wait_for_each_others_outcome(open_runtime, error, expected, monkeypatch):
+    running, most, waiting, all_wait, queue_of = [], [], set(), asyncio.Event(), deduplication.queue_of
+
+    def line_up(write):
+        waiting.add(write.call)
+        if len(waiting) == 5:
+            all_wait.set()
+        return queue_of(write)
+
+    monkeypatch.setattr(deduplication, "queue_of", line_up)
 
     @tool(severity="mutating-recoverable")
     async def slow() -> None:
-        """Take a moment."""
+        """Last until the five other calls wait."""
         running.append(1)
         most.append(len(running))
-        await asyncio.sleep(0.02)
+        await all_wait.wait()
         running.pop()
         if error:
             raise error

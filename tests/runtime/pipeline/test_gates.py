@@ -394,3 +394,45 @@ def test_a_call_that_has_begun_is_no_repeat_when_it_goes_on(runtime):
     runtime.submit(asking.pending[0].id, True)
     (again,) = agent.resume(asking.id).pending  # a person is shown the other's success; the model is not refused
     assert (again.waits_for, len(bank.keys)) == ("approval", 2)
+
+
+@pytest.mark.parametrize("remote", [False, True])
+def test_only_a_remote_tool_is_handed_the_callers_token(open_runtime, remote):
+    async def run(invocation):
+        return {"token": invocation.token}
+
+    source = Listed()
+    source.tools = [replace(source.tools[0], run=run, remote=remote)]
+    runtime = open_runtime(tools=[source])
+    if remote:
+        runtime.admin.accept("bank")
+    made = runtime.call("bank.credit", {"cents": 1}, role="operator", token="tok_1")
+    assert made.content == {"token": "tok_1" if remote else None}
+
+
+@pytest.mark.parametrize("asked", [call("add_note", text="a"), call("get_order", order="A")], ids=["write", "read"])
+async def test_a_tool_is_not_started_in_a_task_that_is_already_being_cancelled(runtime, shop, asked):
+    def cancel(arguments):  # validation is the last of the tool's code before its start, and nothing is awaited between
+        task.cancel()
+        return operation.parse(arguments)
+
+    operation = next(each for each in operations_of(shop) if each.name == asked.name)
+    task = asyncio.ensure_future(scripted(runtime, [replace(operation, parse=cancel)], asked).arun("Go"))
+    await asyncio.wait([task])
+    (made,) = runtime.calls()
+    assert (task.cancelled(), shop.done, made.uncertain) == (True, [], False)
+    assert made.status in ("failed", "cancelled") and "not carried out" in made.content
+
+
+async def test_a_call_made_while_its_task_cleans_up_after_a_cancel_is_not_cancelled_again(open_runtime, shop):
+    runtime, made = open_runtime(tools=[shop]), []
+
+    async def clean_up():
+        try:
+            asyncio.current_task().cancel()
+            await asyncio.Future()
+        finally:
+            made.append(await runtime.acall("get_order", {"order": "A"}))
+
+    await asyncio.wait([asyncio.ensure_future(clean_up())])
+    assert [each.status for each in made] == ["ok"]

@@ -331,7 +331,7 @@ async def test_a_cancel_reaches_a_called_agent_that_may_write(open_runtime, shop
     async def look() -> None:
         """Have the outermost run cancelled."""
         task.cancel()
-        await asyncio.sleep(1)
+        await asyncio.Future()
 
     runtime = open_runtime(rules=[Rule(source="local", operation="inner", severity="mutating-recoverable")])
     inner = scripted(runtime, [look, shop], call("look"), call("add_note", text="a"), "Done", name="inner")
