@@ -61,11 +61,12 @@ class Maintenance:
         return True
 
     def _run_and_warn(self) -> None:
-        """Only logs a failure. Its cause shows again at the next commit, whose caller gets the error."""
+        """Logs a failure, and leaves maintenance due, so that it is tried again."""
         try:
             self.run()
         except Exception as error:
             _log.warning("%s", self._store.secrets.scrub(str(error)))
+            self._store.note_unsealed()
 
     def finish(self) -> None:
         """Waits for maintenance that is under way, then seals what this process has written since."""

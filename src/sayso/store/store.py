@@ -136,7 +136,7 @@ class Store(BaseStore):
         return expires is not None and expires <= await self.db.aread(clock.safe_now)
 
     def _tick(self) -> bool:
-        """Runs each second on the writer's thread, which it must not hold up. Returns whether more ticks are needed."""
+        """Runs each second while the store is in use. Returns whether more ticks are needed."""
         try:
             if self.owned:
                 self._heartbeat.beat(list(self.owned.copy().values()))

@@ -1,13 +1,7 @@
-"""What the first release knew of owners, conversations and doubtful writes holds after the migration.
+"""What the first release knew of owners, conversations and uncertain writes holds after the migration.
 
-`released_store.py` made the store, and says what happened to each user.
+`released_conversations.py` made the store, and says what happened to each user.
 """
-
-import gzip
-import sqlite3
-import time
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -16,36 +10,15 @@ from sayso.core.messages import UserMessage
 from sayso.server.gateway import dispatcher
 from sayso.server.gateway.taint import reset_mark, untrusted_mark
 from sayso.store.audit.verify import verify
-from sayso.store.backends.locations import driver_for
-from sayso.store.migrations import format_1, steps
 from sayso.testing import call
-from tests.store.released_store import FILE, KEY, Office
-
-
-def copy_to_postgres(old, url):
-    """The same rows, in the tables that the release made there."""
-    driver = driver_for(url)
-    with closing(driver.connect()) as sql:
-        driver.prepare(sql)
-        driver.begin_writing(sql)
-        steps.run(driver, sql, format_1.STEPS)
-        for (table,) in old.execute("SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"):
-            for row in old.execute(f"SELECT * FROM {table}"):
-                sql.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row)
-        sql.execute("COMMIT")
+from tests.store.migrations.kit import restore
+from tests.store.migrations.released_conversations import FILE, KEY, Office
 
 
 @pytest.fixture
 def office(location, monkeypatch):
     """The application, upgraded a minute after the release stopped. The log verifies before and after each test."""
-    file = location if isinstance(location, Path) else Path("old.db")
-    file.write_bytes(gzip.decompress(FILE.read_bytes()))
-    with closing(sqlite3.connect(file)) as old:
-        [(stopped_at,)] = old.execute("SELECT max(at) FROM events")
-        if file != location:
-            copy_to_postgres(old, location)
-    clock, offset = time.time_ns, (stopped_at + 60_000) * 10**6 - time.time_ns()
-    monkeypatch.setattr(time, "time_ns", lambda: clock() + offset)
+    restore(FILE, location, monkeypatch)
     monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 0)
     monkeypatch.setenv("SAYSO_KEY", KEY.text)
     office = Office(location)

@@ -1,10 +1,10 @@
 """Makes `formats/1-conversations.db.gz`: a store that the first release left in the middle of all kinds of work.
 
-It must run on that release's code, and is never made again:
+It ran on that release's code, with that code's names for what it imports, and is never made again:
 
     mkdir /tmp/release && git archive 48b1c04 | tar -x -C /tmp/release
-    cp tests/store/released_store.py /tmp/release/tests/store && cd /tmp/release
-    PYTHONPATH=src python -m tests.store.released_store
+    cp tests/store/migrations/released_conversations.py /tmp/release/tests/store && cd /tmp/release
+    PYTHONPATH=src python -m tests.store.released_conversations
 """
 
 import gzip
@@ -23,7 +23,7 @@ from sayso.store.keys import Key
 from sayso.testing import ScriptedModel, call
 from tests.integrations.drive import pydantic_ai
 
-FILE = Path(__file__).parent / "formats" / "1-conversations.db.gz"
+FILE = Path(__file__).parent.parent / "formats" / "1-conversations.db.gz"
 KEY = Key(bytes(range(32)))
 LIMIT = Rule(source="local", operation="pay", limits=[{"max": 100, "sum": "args.cents", "per": "1d", "by": "user"}])
 
@@ -125,5 +125,5 @@ if __name__ == "__main__":
     os.environ["SAYSO_KEY"] = KEY.text
     with tempfile.TemporaryDirectory() as folder:
         make(store := Path(folder, "store.db"))
-        with FILE.open("xb") as file:
+        with Path(FILE.name).open("xb") as file:
             file.write(gzip.compress(store.read_bytes(), mtime=0))
