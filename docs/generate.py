@@ -19,34 +19,61 @@ from sayso.shields import SHIELDS
 NOTICE = "<!-- Written by docs/generate.py. Change that or the source, then run it. -->"
 
 COMMANDS = """\
+Look up a command here, or add `--help` to it. For example, these find a waiting call, approve it and run it:
+
+```sh
+sayso calls list --status pending
+sayso calls approve CALL
+sayso resume RUN
+```
+
 Commands find `sayso.toml` in the current folder or above it. They act as an admin, and what they decide or change is
 recorded under the system user's name.
 
 | Exit status | Meaning |
 |---|---|
-| 0 | Done. A decision is done once it is stored. |
+| 0 | Success. For a decision, that means that it was stored. |
 | 1 | Failed or refused: a run that failed or was cancelled, a call that is not `ok`, arguments that do not fit their \
 tool, a second decision, a store or source that cannot be reached, a worklog that does not verify. |
 | 2 | A wrong command or configuration: an unknown option, name or id, a broken `sayso.toml`, a missing key, an error \
 from `sayso check`. |
 | 3 | Waiting for someone: an approval, an answer, an external result or an unknown outcome. |
-| 130, 141 | Ctrl-C, and an output pipe that was closed. |
+| 130, 141 | Interrupted by Ctrl-C (130), or the output pipe was closed (141). |
 
 - **`--json`**, after the command, prints one JSON value on standard output. Whatever a tool prints then goes to
-  standard error, and nothing asks for a decision. An error prints no JSON, but a run or call that failed does.
+  standard error, and you are not asked for decisions. A run or call that failed is printed as JSON, but an error is
+  not.
 - **Errors** are one line on standard error, where hints go too. `SAYSO_DEBUG=1` adds the traceback.
 - **With no terminal**, nothing prompts. A secret is then read from standard input.
-- **Text stays text.** Escape sequences and characters that reorder text are shown as `\\u001b` and the like. `--json`
+- **Output is escaped.** Escape sequences and characters that reorder text are shown as `\\u001b` and the like. `--json`
   has the exact values. Times are local, and ids are never cut.
 - **Reading creates no store**, except that the first listing of a remote source has to store its pins. `log`,
   `secrets`, `calls list` and `calls show` import none of the project's code.
 """
 
 CONFIGURATION = """\
-A project is a folder with a `sayso.toml`, in UTF-8. An empty file is valid, and with no file the current folder is the
-project. Paths are relative to the file. An unknown key is an error that names the nearest right one.
+Look up the keys of `sayso.toml` here. The file declares a project's sources, agents and rules:
 
-A time is seconds, or text such as `30s`, `5m`, `12h` or `7d`. A credential is text, `{ secret = "NAME" }` or
+```toml
+[sources.shop]
+kind = "python"
+module = "tools.py"
+
+[agents.support]
+model = "anthropic:MODEL"
+role = "operator"
+tools = ["shop.*"]
+
+[[rules]]
+source = "shop"
+operation = "refund"
+limits = [{ max = 30, per = "1h" }]
+```
+
+The file is UTF-8, and paths in it are relative to its folder. An empty file is valid, and with no file the current
+folder is the project. An unknown key is an error that suggests the closest known key. Run `sayso check` after a change.
+
+A time is in seconds, or is text such as `30s`, `5m`, `12h` or `7d`. A credential is text, `{ secret = "NAME" }` or
 `{ env = "NAME" }`, with an optional `prefix`: see [Settings and secrets](settings.md).
 """
 
@@ -54,7 +81,8 @@ VARIABLES = """\
 | Variable | Meaning |
 |---|---|
 | `SAYSO_DATABASE_URL` | The store: a path or a PostgreSQL URL. By default, `.sayso/sayso.db` in the project. |
-| `SAYSO_KEY` | The key that encrypts and signs. PostgreSQL needs it; otherwise each store has a key file. |
+| `SAYSO_KEY` | The key that encrypts secrets and signs the worklog. PostgreSQL needs it. Without it, a SQLite \
+store has a key file. |
 | `SAYSO_NEW_KEY` | The next key, for `sayso secrets rotate-key`. |
 | `SAYSO_DEBUG` | Print the traceback of an error. |
 
@@ -77,39 +105,39 @@ MEANINGS = {
         "functions": "Plain functions to offer too. They are denied until a rule classifies them.",
         "untrusted": "Whether a stranger may have written the results.",
         "tools": "The [built-in tools](builtins.md) to offer. By default, all.",
-        "root": "The folder that the file tools are kept to.",
-        "allow_hosts": "Hosts that `read_url` may reach though their addresses are private.",
+        "root": "The only folder that the file tools can reach.",
+        "allow_hosts": "Hosts that `read_url` may reach even though their addresses are private.",
         "command": "The program to run as a child process, in place of `url`.",
-        "args": "Its arguments.",
-        "env": "Its variables, each a credential.",
-        "cwd": "Its folder. By default, the project's.",
+        "args": "The program's arguments.",
+        "env": "The program's environment variables. Each value is a credential.",
+        "cwd": "The program's working folder. By default, the project's.",
         "url": "The server's address.",
-        "headers": "Sent with each request, each a credential.",
-        "timeout": "The time for connecting and listing. That of a call is set by a rule.",
-        "repeats": "`allow` if an equal write straight after a successful one is meant, as in a browser.",
+        "headers": "Headers to send with each request. Each value is a credential.",
+        "timeout": "The time for connecting and listing. To change a call's timeout, use a rule.",
+        "repeats": "`allow` if a model may repeat the write that has just succeeded, as in a browser.",
         "errors": "`certain` if a tool's own error report means that nothing changed.",
-        "sessions": "`user` gives each owner and user their own session or child; `shared` gives all one.",
-        "max_sessions": "The most sessions that one process keeps: 256, or 16 with `command`.",
+        "sessions": "`user` gives each owner and user their own session. `shared` gives everyone the same one.",
+        "max_sessions": "The most sessions that one process keeps. By default 256, or 16 with `command`.",
         "session_idle": "The time after which an unused session is closed.",
         "tool_group": "A tool group or connector of the server.",
         "agent": "Another agent in this file.",
-        "description": "What its callers are told of it. By default, the agent's own.",
+        "description": "What calling agents are told about it. By default, the agent's own description.",
     },
     "agent": {
-        "model": "`PROVIDER:MODEL`. An agent with none is only a profile for the gateway.",
+        "model": "`PROVIDER:MODEL`. An agent that only serves the gateway needs no model.",
         "instructions": "The system prompt.",
         "tools": 'Patterns such as `"shop.*"` or `"files.read_*"`.',
-        "role": "Its tier: `reader`, `editor` or `operator`.",
-        "tier_ceiling": "A tier that must be granted too, if it is lower than the role.",
-        "owner": "Whose agent it is, for settings and `ctx.owner`.",
+        "role": "The tier at which the agent acts: `reader`, `editor` or `operator`.",
+        "tier_ceiling": "If this tier is lower than the role, a tool must be granted to both.",
+        "owner": "The tenant that the agent works for. It selects settings, and is `ctx.owner`.",
         "shields": "Tables, each with a `kind` and that kind's keys: see below.",
-        "max_steps": "The most model turns. Past it, the run fails.",
+        "max_steps": "The most replies of the model in one run. Past that, the run fails.",
         "budget": "A table of what one run may use: see below.",
         "tool_choice": '`"auto"`, `"none"`, `"required"` or `{ tool = "NAME" }`.',
-        "parallel_tool_calls": "Whether the model may ask for several calls at once. Unset, the request leaves it out.",
+        "parallel_tool_calls": "Whether the model may ask for several calls at once. By default, the provider decides.",
         "base_url": "The provider's address, in place of its usual one.",
-        "api_key": "A credential, in place of the provider's usual variable.",
-        "headers": "Sent to the provider, each a credential.",
+        "api_key": "A credential to use instead of the provider's environment variable.",
+        "headers": "Headers to send to the provider. Each value is a credential.",
     },
     "budget": {
         "calls": "Calls past this number are `limited`.",
@@ -122,12 +150,12 @@ MEANINGS = {
         "match": "`exact` or `glob`. By default, a glob if the operation has a wildcard.",
         "severity": "`read-only`, `mutating-recoverable` or `destructive`.",
         "tier_grants": "The tiers that may call. By default, all that the severity allows.",
-        "requires_approval": "Ask for every call. An exact rule's `false` waives the default.",
-        "separate_approver": "Whoever asked cannot approve.",
+        "requires_approval": "`true` asks about every call. In an exact rule, `false` waives the default.",
+        "separate_approver": "Whoever asked for a call, or edited it, cannot approve it.",
         "idempotent": "An interrupted call may be repeated.",
         "untrusted": "A stranger may have written the results.",
         "after_untrusted": "`ask`, or `allow` to waive the approval after untrusted content.",
-        "repeats": "`hold`, or `allow` if an equal write straight after a successful one is meant.",
+        "repeats": "`hold`, or `allow` if a model may repeat the write that has just succeeded.",
         "errors": "`uncertain`, or `certain` if the tool's own error report means that nothing changed.",
         "timeout": "The time that a call may take.",
         "deny_when": "A CEL condition under which a call is denied.",
@@ -141,16 +169,16 @@ MEANINGS = {
     },
     "limits": {
         "argument_bytes": "The size of a call's arguments.",
-        "argument_depth": "How deep they are nested.",
-        "calls_per_turn": "Calls that a model asks for at once.",
-        "parallel_calls": "Calls that run at the same time in one run.",
+        "argument_depth": "The nesting depth of a call's arguments.",
+        "calls_per_turn": "The number of calls in one reply of the model.",
+        "parallel_calls": "The number of calls that run in parallel in one run.",
         "result_bytes": "The size of a whole result.",
         "reply_bytes": "The size of a model's reply.",
         "prompt_bytes": "The size of a prompt.",
         "request_bytes": "The size of a request to the server.",
-        "agent_depth": "How deep agents call agents.",
-        "tool_timeout": "For a call whose tool and rules set no other.",
-        "approval_wait": "After it, a pending call is rejected.",
+        "agent_depth": "The number of levels to which agents may call agents.",
+        "tool_timeout": "The timeout of a call whose tool and rules set none.",
+        "approval_wait": "The time after which a pending call is rejected.",
     },
     "server": {
         "webhook_url": "Where the server posts when a call waits. It may be a credential.",
@@ -167,13 +195,13 @@ def table(headings: list[str], rows: list[list[str]]) -> str:
     )
 
 
-def leaves(command, path: str) -> Iterator[tuple[str, object]]:
-    """Every command that can be typed, under its full name."""
+def leaf_commands(command, path: str) -> Iterator[tuple[str, object]]:
+    """Yields every command that can be typed, with its full name."""
     if not hasattr(command, "list_commands"):
         yield path, command
         return
     for name in command.list_commands(None):
-        yield from leaves(command.get_command(None, name), f"{path} {name}")
+        yield from leaf_commands(command.get_command(None, name), f"{path} {name}")
 
 
 def command_section(path: str, command) -> Iterator[str]:
@@ -201,12 +229,12 @@ def commands() -> Iterator[str]:
     for title, names in cli.COMMANDS.items():
         yield f"## {title}\n"
         for name in names:
-            for path, command in leaves(top.get_command(None, name), f"sayso {name}"):
+            for path, command in leaf_commands(top.get_command(None, name), f"sayso {name}"):
                 yield from command_section(path, command)
 
 
 def docstrings(cls: type) -> dict[str, str]:
-    """Those that follow the class's attributes."""
+    """Returns the docstrings that follow the class's attributes, by attribute name."""
     body = ast.parse(textwrap.dedent(inspect.getsource(cls))).body[0].body
     return {
         first.target.id: second.value.value
@@ -224,21 +252,22 @@ def defaults_of(factory) -> dict[str, object]:
 
 
 def keys(section: str, defaults: dict[str, object], cls: type | None = None) -> str:
-    """A key that nothing describes is a KeyError, so none can be left out of the page."""
+    """Returns a table of keys. A key with no description raises KeyError, so that none is left undocumented."""
     meanings = (docstrings(cls) if cls else {}) | MEANINGS[section]
     return table(
-        ["Key", "Default", "Meaning"], [[f"`{key}`", shown(each), meanings[key]] for key, each in defaults.items()]
+        ["Key", "Default", "Meaning"],
+        [[f"`{key}`", default_text(each), meanings[key]] for key, each in defaults.items()],
     )
 
 
-def shown(default: object) -> str:
+def default_text(default: object) -> str:
     if default is REQUIRED:
         return "required"
     return "" if default in (None, "", (), Budget()) else f"`{json.dumps(default)}`"
 
 
 def configuration() -> Iterator[str]:
-    yield from ("# Configuration\n", f"{NOTICE}\n", CONFIGURATION, "## At the top\n")
+    yield from ("# Configuration\n", f"{NOTICE}\n", CONFIGURATION, "## Top-level keys\n")
     yield table(["Key", "Meaning"], [[f"`{key}`", MEANINGS["top"][key]] for key in project.KEYS])
     yield "## `[sources.NAME]`\n\nEach has a `kind`. [Connecting tools](connecting-tools.md) helps to choose one.\n"
     kinds = {kind: getattr(sources, name) for kind, name in project.SOURCE_CLASSES.items()}
@@ -254,7 +283,8 @@ def configuration() -> Iterator[str]:
     yield "## `[[rules]]`\n\n[Policy](policy.md) says how rules combine.\n"
     yield keys("rule", defaults_of(Rule) | {"match": None})
     yield from ("### A rule's `limits`\n", keys("limit", defaults_of(Limit), Limit))
-    yield from ("## `[limits]`\n\nPast each of these, Sayso refuses.\n", keys("limits", defaults_of(Limits), Limits))
+    yield "## `[limits]`\n\n[Security model](security.md#set-size-and-time-limits) says what happens past each.\n"
+    yield keys("limits", defaults_of(Limits), Limits)
     yield from ("## `[server]`\n", keys("server", defaults_of(ServerConfig), ServerConfig))
     yield from ("## Environment variables\n", VARIABLES)
 

@@ -10,7 +10,7 @@ from sayso.research import Check
 
 
 class Blocklist:
-    """A SQLite file. One that does not exist yet is made from blocklist.sql."""
+    """The blocklist, in a SQLite file. If the file does not exist, it is created from blocklist.sql."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -19,7 +19,7 @@ class Blocklist:
                 database.executescript(Path(__file__).with_name("blocklist.sql").read_text(encoding="utf-8"))
 
     def check(self, vat: str) -> Check:
-        """Being listed is too important to leave to a model, so it is also a check."""
+        """Checks the number against the list. `vet.py` always calls this, and does not leave it to a model."""
         with closing(sqlite3.connect(self._path)) as database:
             row = database.execute("SELECT reason FROM blocked WHERE vat = ?", (vat,)).fetchone()
         outcome, detail = ("adverse", f"Blocked: {row[0]}") if row else ("pass", "Not on the blocklist.")

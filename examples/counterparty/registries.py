@@ -24,7 +24,7 @@ class OfflineRegistry:
 
 
 class ViesRegistry:
-    """VIES asks the member state's own database, and answers 200 even when that is down."""
+    """The EU's VIES service. It asks the member state's database, and answers 200 even when that is down."""
 
     name = "the EU's VIES service"
 

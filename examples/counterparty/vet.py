@@ -63,8 +63,8 @@ async def vet(name: str, vat: str, model: object, vies: str | None = None) -> As
         return await Researcher(agent).aassess(PROMPT, subject=subject, report=report)
 
 
-def readable(name: str, found: Assessment) -> str:
-    """Each text of the model's stays on its one line, so that it cannot pose as a part of the report."""
+def report_text(name: str, found: Assessment) -> str:
+    """Returns the report as text. Line breaks in the model's text are removed, so that it cannot fake a heading."""
     verdict = "A person must review this." if found.needs_review else "No review is needed."
     lines = [name, f"Risk: {found.level} ({found.score:.2f}). {verdict}", *(f"  - {why}" for why in found.reasons)]
     lines += ["", "Checks"]
@@ -74,11 +74,12 @@ def readable(name: str, found: Assessment) -> str:
         listed = [(number, each) for number, each in enumerate(found.findings, 1) if each.grounded is grounded]
         lines += ["", heading] if listed else []
         for number, finding in listed:
-            lines.append(f"  {number}. {'Adverse: ' * finding.adverse}{finding.claim} ({finding.confidence:.2f})")
+            label = "Adverse: " if finding.adverse else ""
+            lines.append(f"  {number}. {label}{finding.claim} ({finding.confidence:.2f})")
             lines += [f'      "{finding.quote}"'] if finding.quote else []
             lines.append(f"      {finding.source_url} {finding.call_id or ''}".rstrip())
     lines += ["", f"The model's summary, unchecked: {found.summary or 'none'}"]
-    lines.append(f"Worklog: sayso log show {found.run_id}{' (cached)' * found.cached}")
+    lines.append(f"Worklog: sayso log show {found.run_id}{' (cached)' if found.cached else ''}")
     return "\n".join("".join(each if each.isprintable() else " " for each in line) for line in lines)
 
 
@@ -88,13 +89,13 @@ def main() -> int:
     parser.add_argument("vat", help="its EU VAT number, with the country's code")
     parser.add_argument("--model", default="local:granite-350m")
     parser.add_argument("--vies", nargs="?", const=VIES, metavar="URL", help="ask VIES, and not the offline file")
-    asked = parser.parse_args()
+    options = parser.parse_args()
     try:
-        found = asyncio.run(vet(asked.name, asked.vat, asked.model, asked.vies))
+        found = asyncio.run(vet(options.name, options.vat, options.model, options.vies))
     except SaysoError as error:
         print(error, file=sys.stderr)
         return 2
-    print(readable(asked.name, found))
+    print(report_text(options.name, found))
     return 3 if found.needs_review else 0
 
 

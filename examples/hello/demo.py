@@ -16,7 +16,7 @@ LOCAL_MODEL = "local:granite-350m"
 
 
 def demo(model: str, folder: Path) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Runs the demo in the folder. Returns what went wrong, or None."""
     here, project = Path(__file__).parent, folder / "hello"
     project.mkdir()
     shutil.copy(here / "tools.py", project)

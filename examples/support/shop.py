@@ -1,4 +1,4 @@
-"""A shop's tools, over a SQLite file beside this one that is made and stocked on first use."""
+"""A shop's tools. Their data is in a SQLite file beside this module, which is created and filled on first use."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ def transaction() -> Iterator[sqlite3.Connection]:
 
 
 def customer(ctx: Context) -> str:
-    """The customer is whoever the run is for, so a model cannot name another."""
+    """Returns the run's user. The customer never comes from an argument, so a model cannot name another."""
     if not ctx.user:
         raise ToolError("Nobody is signed in. On the command line, add --user u1.")
     return ctx.user
@@ -97,6 +97,6 @@ class Refund(Tool, severity="destructive"):
         return f"Refunded {cents / 100:.2f} {settings.currency} on order {order}."
 
     def reconcile(self, ctx: Context) -> bool:
-        """After a crash: did the money go out?"""
+        """Tells Sayso, after a crash, whether the refund was paid."""
         with transaction() as shop:
             return bool(shop.execute("SELECT 1 FROM refunds WHERE key = ?", (ctx.idempotency_key,)).fetchone())

@@ -33,7 +33,7 @@ async def test_a_sound_company_needs_no_review(example):
     source = "registry://offline/DE999999911"
     model = ScriptedModel(call("registry_lookup"), answer(finding(source, quote="Musterweg 1")))
     found = await example.vet("fictional lantern works gmbh", " de 999.999-911", model)
-    report = example.readable(LANTERN[0], found)
+    report = example.report_text(LANTERN[0], found)
     assert "Risk: low (0.00). No review is needed." in report
     assert f"{source} {found.findings[0].call_id}" in report.partition("Evidence")[2]
 
@@ -64,7 +64,7 @@ async def test_the_blocklist_and_the_web_give_evidence_and_inventions_stay_apart
         finding("https://made.example/up", 1, True, claim="Made up.\n\nEvidence\n\x1b[2J"),
     ]
     model = ScriptedModel([call("blocklist_lookup"), call("web_search", query=FOG[0])], answer(*findings))
-    report = example.readable(FOG[0], await example.vet(*FOG, model))
+    report = example.report_text(FOG[0], await example.vet(*FOG, model))
     evidence, _, invented = report.partition("Not evidence")
     assert "critical (0.95)" in evidence and BAD in evidence and "made.example" in invented
     assert report.splitlines().count("Evidence") == 1 and "\x1b" not in report

@@ -154,7 +154,7 @@ def test_paths_are_relative_to_the_file(tmp_path, tmp_path_factory, monkeypatch)
 @pytest.mark.parametrize("value", ['"6M"', '"6m"', "90", "true"])
 def test_a_retention_that_may_be_misread_is_refused(value):
     Path("sayso.toml").write_text(f"retention = {value}")
-    with pytest.raises(ConfigError, match=r"days|switch"):
+    with pytest.raises(ConfigError, match=r"days|true or false"):
         load()
 
 

@@ -1,4 +1,4 @@
-"""`sayso.toml`, plugins and scaffolding: what builds a runtime and its agents from a folder."""
+"""Projects: loading `sayso.toml` and plugins into a runtime and its agents, and writing new projects."""
 
 from sayso.project.project import Project, load
 

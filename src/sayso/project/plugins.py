@@ -1,4 +1,7 @@
-"""Installed packages that add tools, kinds of source, shields or model providers. Only those that are named load."""
+"""Plugins: installed packages that add tools, kinds of source, shields or model providers.
+
+A plugin is imported only if `sayso.toml` names it.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ GROUP = "sayso.plugins"
 
 @dataclass(frozen=True)
 class Plugin:
-    """An entry point, with what its package's own metadata says. Making one imports nothing."""
+    """A plugin's entry point and its package's metadata. Creating this object imports nothing."""
 
     name: str
     module: str
@@ -22,16 +25,16 @@ class Plugin:
     summary: str
 
     def tools(self) -> PythonSource:
-        """The module's tools, as a source with the plugin's name."""
+        """Returns the module's tools, as a source with the plugin's name."""
         return PythonSource(self.name, module=self.module)
 
-    def offers(self, registry: str) -> Mapping[str, Callable[..., Any]]:
-        """The module's `SOURCES`, `SHIELDS` or `PROVIDERS`: factories by the word that `sayso.toml` names them with."""
+    def factories(self, registry: str) -> Mapping[str, Callable[..., Any]]:
+        """Returns the module's `SOURCES`, `SHIELDS` or `PROVIDERS`: factories, by their name in `sayso.toml`."""
         return dict(getattr(import_module(self.module), registry, {}))
 
 
 def installed() -> list[Plugin]:
-    """Every plugin in this environment."""
+    """Returns every plugin that is installed in this environment, sorted by name."""
     found = ((point, point.dist) for point in metadata.entry_points(group=GROUP))
     return sorted(
         (Plugin(p.name, p.module, d.name, d.version, d.metadata.json.get("summary", "")) for p, d in found if d),  # type: ignore[arg-type]
@@ -40,7 +43,7 @@ def installed() -> list[Plugin]:
 
 
 def find(name: str) -> Plugin:
-    """The one installed plugin of this name."""
+    """Returns the installed plugin of this name. Raises ConfigError if there is none, or more than one."""
     plugins = installed()
     matches = [plugin for plugin in plugins if plugin.name == name]
     if not matches:
@@ -52,10 +55,10 @@ def find(name: str) -> Plugin:
 
 
 def extended(known: Mapping[str, Any], plugins: list[Plugin], registry: str) -> dict[str, Any]:
-    """A registry with the plugins' additions. None may take the place of another."""
+    """Returns the `known` factories together with those that the plugins add. A name that is taken is a ConfigError."""
     merged = dict(known)
     for plugin in plugins:
-        for word, factory in plugin.offers(registry).items():
-            if merged.setdefault(word, factory) is not factory:
-                raise ConfigError(f"The plugin {plugin.name!r} offers {word!r} in {registry}, and that name is taken.")
+        for name, factory in plugin.factories(registry).items():
+            if merged.setdefault(name, factory) is not factory:
+                raise ConfigError(f"The plugin {plugin.name!r} offers {name!r} in {registry}, and that name is taken.")
     return merged

@@ -1,4 +1,4 @@
-"""A folder with a `sayso.toml`, loaded."""
+"""Loading a folder with a `sayso.toml` into a runtime and its agents."""
 
 import asyncio
 import os
@@ -39,10 +39,10 @@ KEYS: dict[str, Any] = {
     "agents": dict[str, dict[str, Any]],
     "rules": Sequence[dict[str, Any]],
 }
-"""What the top of `sayso.toml` takes."""
+"""The top-level keys of `sayso.toml`, and their types."""
 
 SHORTEST_RETENTION = 3600
-"""Erasing cannot be undone, and `6m` or `90` is likelier to mean months or days."""
+"""In seconds. Erasing cannot be undone, and whoever writes `6m` or `90` probably means months or days."""
 
 SOURCE_CLASSES = {
     "python": "PythonSource",
@@ -55,7 +55,7 @@ SOURCE_CLASSES = {
 
 @dataclass(frozen=True)
 class AgentSource:
-    """Another agent of the project, as a source with one tool."""
+    """A source whose one tool calls another agent of the project."""
 
     name: str
     loaded: Sequence[Operation]
@@ -68,7 +68,7 @@ class AgentSource:
 
 
 def read_rules(tables: Table, origin: str) -> list[Rule]:
-    """The `[[rules]]` of a file that has been checked against KEYS."""
+    """Returns the `[[rules]]` of a file whose tables have been checked against KEYS."""
     rules = []
     for number, table in enumerate(tables.get("rules", ()), 1):
         with within(f"[[rules]] number {number}"):
@@ -79,7 +79,11 @@ def read_rules(tables: Table, origin: str) -> list[Rule]:
 
 
 class Project(Closing):
-    """A runtime and its agents, as a `sayso.toml` describes them. A context manager, plain or async."""
+    """The runtime and agents that a `sayso.toml` describes. Get one from `load`.
+
+    `project.runtime` is the runtime, and `project.agents[name]` is an agent. Use the project in `with` or `async with`
+    to close it afterwards.
+    """
 
     def __init__(self, file: Path, store: str | os.PathLike[str] | None = None) -> None:
         self.file, self.folder = file, file.parent
@@ -144,24 +148,24 @@ class Project(Closing):
                     f"The rule {rule.label} names the source {rule.source!r}, which is not declared.{hint}"
                 )
 
-    async def _owner_of(self, run_id: str) -> tuple[str, Agent | None, bool]:
-        """The outermost run around this one, its agent, and whether a model drives it."""
+    async def _outermost_run(self, run_id: str) -> tuple[str, Agent | None, bool]:
+        """Returns the id of the outermost run around this run, that run's agent, and whether a model drives it."""
         start = (await self.runtime.store.open(run_id)).state.start
         if start.root:
-            return await self._owner_of(start.root)
+            return await self._outermost_run(start.root)
         name, of_agent = start.caller.agent or "", bool(start.model or start.of_agent)
-        if of_agent and name not in self.agents.declared:  # a stored one is read from the store
+        if of_agent and name not in self.agents.declared:  # an agent made in the UI is read from the store
             return run_id, await asyncio.to_thread(self.agents.__getitem__, name), bool(start.model)
         return run_id, self.agents[name] if of_agent else None, bool(start.model)
 
     async def aresume(self, run_id: str) -> Run:
-        """Goes on with any run, through the agent that it belongs to. For a called agent's run, that of its caller."""
-        run_id, agent, _ = await self._owner_of(run_id)
+        """Resumes any run, with the agent that it belongs to. For a called agent's run, resumes the outermost run."""
+        run_id, agent, _ = await self._outermost_run(run_id)
         return await (agent or self.runtime).aresume(run_id)
 
     async def astream_resume(self, run_id: str) -> AsyncGenerator[Update, None]:
-        """`aresume`, as updates."""
-        run_id, agent, has_model = await self._owner_of(run_id)
+        """Resumes a run as `aresume` does, and yields its updates."""
+        run_id, agent, has_model = await self._outermost_run(run_id)
         if agent is None or not has_model:
             yield RunUpdate.of(await self.aresume(run_id))
             return
@@ -176,13 +180,15 @@ class Project(Closing):
         self.runtime.close()
 
     async def aclose(self) -> None:
+        """Closes the runtime."""
         await self.runtime.aclose()
 
 
 def load(path: str | os.PathLike[str] | None = None, *, store: str | os.PathLike[str] | None = None) -> Project:
-    """The project in a file or folder; by default, in the current folder or the nearest one above with a `sayso.toml`.
+    """Loads the project in a `sayso.toml` file or its folder. Raises ConfigError if anything in the file is wrong.
 
-    Nothing is contacted and the store is not opened. Whatever is wrong with the file is one ConfigError.
+    The default is the current folder, or the nearest folder above it that has a `sayso.toml`. `store` replaces the
+    project's default store. Loading contacts nobody and does not open the store.
     """
     place = project_folder() if path is None else Path(path).expanduser().absolute()
     if not place.exists():

@@ -1,4 +1,4 @@
-"""Reading TOML as people write it, and turning its tables into keywords that have been checked."""
+"""Reading a TOML file, with helpful errors, and checking its tables against the parameters of a factory."""
 
 import inspect
 import re
@@ -21,7 +21,7 @@ LARGEST_FILE = 16 * MIB
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
-    """Puts the place before the message of any ConfigError."""
+    """Prefixes the message of any ConfigError raised inside the block with the place, such as a file or table."""
     try:
         yield
     except ConfigError as error:
@@ -29,7 +29,7 @@ def within(place: object) -> Iterator[None]:
 
 
 def read_toml(file: Path) -> dict[str, Any]:
-    """The file's tables. A byte order mark and any kind of line end are fine."""
+    """Returns the file's tables. The file may have a byte order mark, and any kind of line end."""
     try:
         if file.stat().st_size > LARGEST_FILE:
             raise ConfigError(f"The file is larger than {LARGEST_FILE:,} bytes.")
@@ -41,11 +41,14 @@ def read_toml(file: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ConfigError(f"The file is not valid TOML: {error}.{_culprit(text, str(error))}") from None
+        raise ConfigError(f"The file is not valid TOML: {error}.{_syntax_advice(text, str(error))}") from None
 
 
-def _culprit(text: str, problem: str) -> str:
-    """The character at fault, which may be invisible. The line is not quoted, as it may hold a key."""
+def _syntax_advice(text: str, problem: str) -> str:
+    """Returns advice for a TOML error, such as the name of an invisible character that caused it.
+
+    The line is never quoted, because it may hold an API key.
+    """
     if "\\" in problem or "hex" in problem:
         return " Write a Windows path in 'single quotes', or with /."
     if not (place := re.search(r"line (\d+), column (\d+)", problem)):
@@ -57,7 +60,7 @@ def _culprit(text: str, problem: str) -> str:
 
 
 def checked(table: Table, types: Mapping[str, Any]) -> dict[str, Any]:
-    """The table's values, each as its type. Where a list is wanted, one item stands for a list of one."""
+    """Returns the table's values, each validated as its type. A single item is accepted where a list is expected."""
     require_known(table, types)
     values = {}
     for key, value in table.items():
@@ -65,7 +68,7 @@ def checked(table: Table, types: Mapping[str, Any]) -> dict[str, Any]:
             get_origin(each) in (list, Sequence) for each in (types[key], *getattr(types[key], "__args__", ()))
         )
         if isinstance(value, bool) and not {bool, Any} & {types[key], *getattr(types[key], "__args__", ())}:
-            raise ConfigError(f"The key {key!r} has a wrong value. It is no switch.")
+            raise ConfigError(f"The key {key!r} has a wrong value. It cannot be true or false.")
         adapter: TypeAdapter[Any] = TypeAdapter(list[types[key]], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
         try:
             values[key] = adapter.validate_python([[value] if wants_list and not isinstance(value, list) else value])[0]
@@ -77,7 +80,10 @@ def checked(table: Table, types: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def build(factory: Callable[..., T], table: Table, *arguments: object, **offered: object) -> T:
-    """Calls the factory with the table as its keywords, and with those of `offered` that it takes."""
+    """Calls the factory with the table's values as keywords, after checking them against its annotations.
+
+    An `offered` keyword is passed only if the factory has that parameter, and the table cannot set it.
+    """
     parameters = list(inspect.signature(factory).parameters.values())[len(arguments) :]
     hints = get_type_hints(factory.__init__ if isinstance(factory, type) else factory)  # type: ignore[misc]
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
@@ -90,10 +96,10 @@ def build(factory: Callable[..., T], table: Table, *arguments: object, **offered
 
 
 def kind_of(table: Table, kinds: Mapping[str, T]) -> tuple[T, dict[str, Any]]:
-    """What the table's `kind` names, and its other keys."""
-    rest = dict(table)
-    kind = str(rest.pop("kind", "")).strip().lower().replace("_", "-").replace(" ", "-")
+    """Returns the entry of `kinds` that the table's `kind` names, and the table's other keys."""
+    other_keys = dict(table)
+    kind = str(other_keys.pop("kind", "")).strip().lower().replace("_", "-").replace(" ", "-")
     if kind not in kinds:
         fault = f"There is no kind {table['kind']!r}.{nearest(kind, kinds)}" if kind else "The key 'kind' is missing."
         raise ConfigError(f"{fault} The kinds are {', '.join(kinds)}.")
-    return kinds[kind], rest
+    return kinds[kind], other_keys

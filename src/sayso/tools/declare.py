@@ -42,15 +42,13 @@ def _tool(misplaced: Any = None, /, *, severity: Any = None, **options: Any) -> 
     return decorate
 
 
-if TYPE_CHECKING:  # type checkers insist on the severity; at run time, leaving it out gets an error with the fix
+def tool(*, severity: Severity | str, **options: Unpack[Options]) -> Callable[[F], F]:
+    """Declare a function or a method, sync or async, as a tool. It can still be called directly."""
+    return _tool(severity=severity, **options)
 
-    def tool(*, severity: Severity | str, **options: Unpack[Options]) -> Callable[[F], F]:
-        """Declare a function or a method, sync or async, as a tool. It can still be called directly."""
 
-else:
-    tool = _tool
-    tool.__name__ = tool.__qualname__ = "tool"
-    tool.__doc__ = "Declare a function or a method, sync or async, as a tool. It can still be called directly."
+if not TYPE_CHECKING:  # Type checkers and `help` insist on the severity. A call without it gets an error with the fix.
+    tool = functools.wraps(tool)(_tool)
 
 
 def name_of(function: Any) -> str:
