@@ -26,7 +26,7 @@ def check(as_json: AsJson = False) -> None:
             ServerConfig.of(project)
         problems = block(checks.check(project))
         has = f"{count(len(project.agents), 'agent')}, {count(len(project.runtime.admin.tools().tools), 'tool')}"
-    errors = sum(problem.level is checks.Level.ERROR for problem in problems)
+    errors = sum(problem.level is checks.ProblemLevel.ERROR for problem in problems)
     if not project.file.exists():
         note("There is no sayso.toml here or in a folder above. `sayso new project DIR` makes one.")
     if as_json:

@@ -1,4 +1,4 @@
-"""Classifying many of a source's tools at once. Each gets an exact rule, so a tool that is added later gets none."""
+"""Classifying many of a source's tools at once. Each gets an exact rule, so a later tool stays unclassified."""
 
 from collections.abc import Mapping
 from itertools import chain, count
@@ -21,12 +21,12 @@ async def _tools_of(runtime: Runtime, source: str) -> dict[str, ResolvedTool]:
 
 
 async def unclassified(runtime: Runtime, source: str) -> list[ResolvedTool]:
-    """The source's tools that have no severity. Held ones are left out: nobody has reviewed their hints."""
+    """Returns the source's tools that have no severity, except held tools, whose hints nobody has reviewed."""
     return [tool for tool in (await _tools_of(runtime, source)).values() if not (tool.ruling.severity or tool.held)]
 
 
 async def classify(runtime: Runtime, source: str, severities: Mapping[str, Severity], by: str | None = None) -> None:
-    """Gives each named operation its severity: all of them, or none. The tools' other rules stay as they are."""
+    """Stores a rule with the severity for each named operation, all in one transaction. Other rules are kept."""
     stored = await runtime.admin.astored_rules()
     tools, changes = await _tools_of(runtime, source), []
     for name, severity in severities.items():
