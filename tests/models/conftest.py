@@ -10,7 +10,7 @@ from tests.models.provider import serving
 
 @pytest.fixture(autouse=True)
 def short_pauses_and_no_proxy(monkeypatch):
-    monkeypatch.setattr(failures, "FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(failures, "FIRST_DELAY", 0.001)
     for name in [name for name in os.environ if name.lower().endswith("_proxy") or name == "GOOGLE_GEMINI_BASE_URL"]:
         monkeypatch.delenv(name)
 

@@ -8,7 +8,7 @@ from itertools import count, pairwise
 
 import pytest
 
-from sayso.models.failures import Failure
+from sayso.models.failures import RequestFailure
 from tests.models.formats import FORMATS, Turn, framed, sse
 from tests.models.test_streams import PREFIXES, delta, read
 
@@ -67,7 +67,7 @@ def test_one_call_however_it_is_spelled(case):
 
 
 @pytest.mark.parametrize("case", NO_CALL)
-def test_a_piece_without_a_sure_place_stops_the_whole_turn(case):
+def test_a_piece_without_a_sure_place_stops_the_whole_reply(case):
     reply = chat(*NO_CALL[case])
     assert reply.malformed and not reply.calls and "could not be put together" in reply.cut_off
 
@@ -283,7 +283,7 @@ def test_no_cut_or_garbled_stream_gives_a_wrong_call(prefix):
         accident, raw = damaged(rng, framed(prefix, events))
         try:
             reply, _ = read(prefix, cut(rng, raw, 8) if raw else [])
-        except Failure:
+        except RequestFailure:
             outcomes["refused", accident == "none"] += 1
             continue
         if reply.cut_off or not any(is_json(call.arguments) for call in reply.calls):  # nothing would run

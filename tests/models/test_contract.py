@@ -136,7 +136,7 @@ async def test_a_history_from_another_provider_is_sent_without_its_reasoning(pro
     ]
 
 
-async def test_empty_turns_and_neighbouring_user_messages(provider):
+async def test_empty_replies_and_neighbouring_user_messages(provider):
     provider.will(Turn("Hello"))
     messages = [UserMessage("One"), Reply(), UserMessage("Two"), Reply(" \n"), UserMessage("Three"), Reply("Yes?")]
     await provider.model().reply(Request(messages=[*messages, UserMessage("")]))
@@ -187,8 +187,8 @@ async def test_messages_and_tools_are_encoded_once(provider, monkeypatch):
     model = provider.model()
     request = Request(messages=[*HI.messages, *answered(await model.reply(HI))], tools=TOOLS)
     await model.reply(request)
-    monkeypatch.setattr(model, "spell_message", None)
-    monkeypatch.setattr(model, "spell_tool", None)
+    monkeypatch.setattr(model, "format_message", None)
+    monkeypatch.setattr(model, "format_tool", None)
     await model.reply(request)
     assert provider.bodies[2] == provider.bodies[1]
 

@@ -152,7 +152,7 @@ async def test_a_server_that_refuses_stream_options(provider):
 
 
 @only("anthropic")
-async def test_a_detour_that_does_not_help_is_tried_once_and_forgotten(provider):
+async def test_a_fallback_that_does_not_help_is_tried_once_and_forgotten(provider):
     provider.will(NOT_FORCED, NOT_FORCED, Turn("Hello"))
     model = provider.model()
     with pytest.raises(ModelError, match="not supported for this model"):

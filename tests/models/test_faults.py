@@ -46,7 +46,7 @@ async def test_a_botched_call_gives_a_malformed_reply_without_calls(provider, on
 @pytest.mark.parametrize("choices", [[], [{"message": None, "finish_reason": "stop"}]])
 def test_a_chat_reply_without_a_message_is_empty_and_no_wrong_address(choices):
     reader = ChatReader(None, 1000)
-    reader.take_body(json.dumps({"choices": choices}).encode())
+    reader.feed_body(json.dumps({"choices": choices}).encode())
     assert (reader.reply().text, reader.reply().calls) == ("", ())
 
 

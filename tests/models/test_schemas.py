@@ -56,11 +56,11 @@ def test_strict_mode_is_not_used_where_it_would_rule_out_answers(field):
 def test_recursive_output():
     schema = Tree.model_json_schema()
     assert output_format(schema)["strict"] and output_format(schema)["schema"]["type"] == "object"
-    assert not open_model("anthropic:m").takes_output(schema)
+    assert not open_model("anthropic:m").supports_output_schema(schema)
 
 
 def test_gemini_gets_recursion_only_through_optional_properties():
-    sent = open_model("gemini:m").spell_tool(ToolSpec("tree", "", Tree.model_json_schema()))["parametersJsonSchema"]
+    sent = open_model("gemini:m").format_tool(ToolSpec("tree", "", Tree.model_json_schema()))["parametersJsonSchema"]
     assert (sent["required"], sent["$defs"]["Tree"]["required"]) == (["name", "children"], ["name"])
 
 

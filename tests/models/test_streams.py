@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from sayso.core.messages import ToolCall
 from sayso.models import open_model
-from sayso.models.failures import Failure
+from sayso.models.failures import RequestFailure
 from sayso.models.lines import LineStream
 from sayso.net.sse import EventStream
 from tests.models.formats import FORMATS, Turn, framed, sse
@@ -26,7 +26,7 @@ def read(prefix, chunks, max_bytes=1 << 20):
     said, stream = [], LineStream() if prefix == "ollama" else EventStream()
     reader = open_model(f"{prefix}:m").reader(said.append, max_bytes)
     for chunk in [*chunks, b"\n\n"]:
-        reader.take_events(stream.feed(chunk), stream.held)
+        reader.feed_events(stream.feed(chunk), stream.held)
     return reader.reply(), "".join(said)
 
 
@@ -61,7 +61,7 @@ def test_a_stream_that_ends_at_any_byte_gives_all_calls_or_fails(prefix):
     for end in range(len(raw) + 1):
         try:
             outcomes.add(read(prefix, [raw[:end]])[0].calls)
-        except Failure:
+        except RequestFailure:
             outcomes.add(None)
     assert outcomes == {None, (ToolCall("c1", "pay", '{"a":1}'), ToolCall("c2", "pay", '{"a":2}'))}
 
@@ -71,7 +71,7 @@ def test_data_over_several_lines():
 
 
 def test_an_endless_line_is_refused():
-    with pytest.raises(Failure, match="more than 1,000 bytes"):
+    with pytest.raises(RequestFailure, match="more than 1,000 bytes"):
         read("openai-chat", [b"data: ", *[b"x" * 100] * 11], max_bytes=1000)
 
 
@@ -138,7 +138,7 @@ def test_chat_deltas(deltas, expected):
 @pytest.mark.parametrize("arguments", ["", '{"order": "A1",'])
 def test_done_without_a_reason_needs_whole_calls(arguments):
     assert read("openai-chat", sse([delta("{}", "f", id="x"), "[DONE]"]))[0].calls
-    with pytest.raises(Failure, match="ended early"):
+    with pytest.raises(RequestFailure, match="ended early"):
         read("openai-chat", sse([delta(arguments, "f", id="x"), "[DONE]"]))
 
 
@@ -163,5 +163,5 @@ def test_other_reasons_for_a_cut_off(prefix, event, why):
 
 
 def test_a_failed_response_is_quoted():
-    with pytest.raises(Failure, match="Bad luck"):
+    with pytest.raises(RequestFailure, match="Bad luck"):
         read("openai", sse([{"type": "response.failed", "response": {"error": {"message": "Bad luck"}}}]))

@@ -38,7 +38,7 @@ def ignore(text):
     pass
 
 
-async def test_passing_failures_are_retried(provider, on_text):
+async def test_retryable_failures_are_retried(provider, on_text):
     provider.will(Status(408), Status(429), Status(529), Turn("Hello"))
     assert (await provider.model().reply(HI, on_text)).text == "Hello"
 
@@ -73,7 +73,7 @@ async def test_lasting_failures_are_not_retried(provider, status):
 async def test_pauses_grow_and_obey_the_server(provider, monkeypatch):
     pauses, sleep = [], asyncio.sleep
     monkeypatch.setattr(asyncio, "sleep", lambda seconds: (pauses.append(seconds), sleep(0))[1])
-    monkeypatch.setattr(failures, "FIRST_PAUSE", 0.5)
+    monkeypatch.setattr(failures, "FIRST_DELAY", 0.5)
     provider.will(Status(500), Status(429, headers={"Retry-After": "7"}), Status(500), Turn("Hello"))
     await provider.model().reply(HI)
     assert 0.5 <= pauses[0] <= 0.75 and pauses[1] == 7 and 2 <= pauses[2] <= 2.25
@@ -81,7 +81,7 @@ async def test_pauses_grow_and_obey_the_server(provider, monkeypatch):
 
 def test_every_way_to_ask_for_a_pause():
     def pause(headers, body=b""):
-        return failures.failure_of_status(429, headers, body).pause
+        return failures.failure_of_status(429, headers, body).retry_after
 
     assert pause({"retry-after-ms": "250", "Retry-After": "1"}) == 0.25
     assert pause({}, b'{"error": {"details": [{"retryDelay": "12.5s"}]}}') == 12.5

@@ -164,7 +164,7 @@ async def test_reasoning_goes_back_in_its_own_field(provider, field, parts):
 
 
 @chat
-async def test_deepseek_gets_an_empty_field_where_a_turn_has_no_reasoning(provider):
+async def test_deepseek_gets_an_empty_field_where_a_reply_has_no_reasoning(provider):
     def deepseek(body):
         if any(each["role"] == "assistant" and "reasoning_content" not in each for each in body["messages"]):
             return Status(400, "The `reasoning_content` in the thinking mode must be passed back to the API.")

@@ -142,7 +142,7 @@ async def test_an_empty_reply_and_a_call_in_the_text_are_asked_for_again(provide
 
 
 @only("openai-chat")
-async def test_no_call_of_a_turn_with_a_stray_piece_runs(provider, agent, paid):
+async def test_no_call_of_a_reply_with_a_stray_piece_runs(provider, agent, paid):
     turn = Turn(calls=[("c1", "refund", '{"order": "A1"}'), ("c2", "refund", '{"order": "B2"}')])
     *events, end, usage, done = provider.format.events(turn)
     stray = provider.format.chunk({"tool_calls": [{"index": 5, "function": {"arguments": '{"cents": 5}'}}]})

@@ -66,5 +66,5 @@ def test_every_provider_gets_adapted_tools_and_outputs(prefix):
     properties = {"to": {"type": "string", "pattern": "^(?!-)"}, "n": {"type": "integer", "nullable": True}}
     schema, model = {"type": "object", "properties": properties}, open_model(f"{prefix}:m")
     body = model.body(Request(messages=[], output=schema), False, frozenset())
-    for sent in (repr(model.spell_tool(ToolSpec("send", "", schema))), repr(body)):
+    for sent in (repr(model.format_tool(ToolSpec("send", "", schema))), repr(body)):
         assert "'pattern':" not in sent and "nullable" not in sent and "['integer', 'null']" in sent

@@ -1,4 +1,4 @@
-"""Language models, named `provider:model`. One file a wire format."""
+"""Language models, named `provider:model`. Each wire format has a file of its own."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
@@ -41,22 +41,22 @@ def open_model(
     headers: Mapping[str, str] | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Model:
-    """The model that `provider:model` names. Nothing is contacted, and no key is needed, until it is asked.
+    """Return the model that `provider:model` names. Nothing is contacted and no key is needed until the first request.
 
-    `options` are extra fields of each request, such as `temperature`. The option `timeout` is the deadline of one.
+    `options` are extra fields of each request, such as `temperature`. The option `timeout` is each request's deadline.
     """
     factory, model = provider_of(spec)
     return factory(model, base_url=base_url, api_key=api_key, headers=headers, options=options)
 
 
 def provider_of(spec: str) -> tuple[Callable[..., Model], str]:
-    """The factory and the model's own name. It raises ConfigError for a wrong spec, and loads no adapter."""
+    """Return the provider's factory and the name after the colon, without importing an adapter. Raises ConfigError."""
     prefix, colon, model = (part.strip() for part in spec.partition(":"))
     known = ", ".join(PROVIDERS)
     if (factory := PROVIDERS.get(prefix.lower())) is None:
-        fault = f"names the unknown provider {prefix!r}" if colon else "names no provider"
+        problem = f"names the unknown provider {prefix!r}" if colon else "names no provider"
         hint = nearest(prefix.lower(), PROVIDERS)
-        raise ConfigError(f"The model {spec!r} {fault}. Write PROVIDER:MODEL, with one of {known}.{hint}")
+        raise ConfigError(f"The model {spec!r} {problem}. Write PROVIDER:MODEL, with one of {known}.{hint}")
     if not model:
         raise ConfigError(f"{spec!r} names a provider but no model. Write {prefix}:MODEL.")
     return factory, model

@@ -8,9 +8,9 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, Adapter, array, encode, legal_id, result_text, turns
-from sayso.models.assembly import Unplaceable
-from sayso.models.fallbacks import Detours, Fallback
+from sayso.models.adapter import BLANK, Adapter, alternating_messages, array, encode, legal_id, result_text
+from sayso.models.assembly import AssemblyError
+from sayso.models.fallbacks import Fallback, Fallbacks
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import REFUSED, TOKEN_LIMIT, Reader, count
@@ -19,7 +19,7 @@ API_VERSION = "2026-10-21"
 SAMPLING_VERSION = "2023-06-01"
 """The last version that takes `temperature`, `top_p` and `top_k`."""
 MAX_TOKENS = 16_384
-"""The API wants a figure. A thinking budget comes on top."""
+"""The default for `max_tokens`, which the API requires. A thinking budget is added to it."""
 BREAKPOINTS = 4
 
 _USER, _ASSISTANT = b'{"role":"user","content":[', b'{"role":"assistant","content":['
@@ -29,9 +29,9 @@ _CUT_OFF = {"max_tokens": TOKEN_LIMIT, "refusal": REFUSED}
 
 
 class AnthropicReader(Reader):
-    """A message is a list of blocks. A stream begins each one, and then adds to it by its index."""
+    """Reads a message, which is a list of blocks. A stream starts each block, and then adds to it by its index."""
 
-    wire = "anthropic"
+    wire_format = "anthropic"
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
@@ -67,7 +67,7 @@ class AnthropicReader(Reader):
 
     def finish_calls(self) -> None:
         if self._stray:
-            raise Unplaceable("a piece belongs to no call")
+            raise AssemblyError("a piece belongs to no call")
         for part in self._continued:  # a call without arguments has an empty delta, and a placeholder has none
             if part.kind == "call" and not part.pieces and not self.cut_off:
                 self.extend(part, "{}")
@@ -103,7 +103,7 @@ class AnthropicReader(Reader):
         if reason == "schema_enforcement_failed":
             self.malformed = f"the provider stopped it ({reason})"
         elif reason == "model_context_window_exceeded":
-            self.fill_context()
+            self.note_full_context()
         elif reason not in _FINISHED:
             self.cut_off = _CUT_OFF.get(reason, f"the provider stopped it ({reason})")
 
@@ -122,16 +122,16 @@ class Anthropic(Adapter):
         thinking = self.nested_option("thinking")
         self.options.setdefault("max_tokens", MAX_TOKENS + count(thinking, "budget_tokens"))
         if thinking.get("type") == "enabled" or re.search(_NEVER_FORCED, model):
-            self.detours = frozenset({Fallback.ASK})
+            self.fallbacks = frozenset({Fallback.ASK_IN_WORDS})
 
     def path(self, stream: bool) -> str:
         return "/messages"
 
-    def takes_output(self, schema: JsonObject) -> bool:
+    def supports_output_schema(self, schema: JsonObject) -> bool:
         return _output_schema(schema) is not None
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
-        body = {**self.options, "model": self.model, "messages": turns(self.messages(request.messages))}
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
+        body = {**self.options, "model": self.model, "messages": alternating_messages(self.messages(request.messages))}
         if request.instructions.strip():
             body["system"] = request.instructions
         if request.tools:
@@ -145,16 +145,16 @@ class Anthropic(Adapter):
             body["stream"] = True
         return body
 
-    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+    def format_tool(self, spec: ToolSpec) -> JsonObject:
         return {"name": spec.name, "description": spec.description, "input_schema": schemas.parameters(spec, self.name)}
 
-    def spell_message(self, message: Message) -> tuple[bytes, bytes]:
+    def format_message(self, message: Message) -> tuple[bytes, bytes]:
         if isinstance(message, UserMessage):
             return _USER, encode(*_text(message.text) or _text(BLANK))
         if isinstance(message, ToolMessage):
             return _USER, encode(_result(message))
         blocks = []
-        for part, fields in parts_of(message, AnthropicReader.wire):
+        for part, fields in parts_of(message, AnthropicReader.wire_format):
             if isinstance(part, ToolCall):
                 call = {"id": legal_id(part.id), "name": part.name, "input": loads(part.arguments)}
                 blocks.append({"type": "tool_use", **call})
@@ -163,7 +163,7 @@ class Anthropic(Adapter):
         return _ASSISTANT, encode(*blocks)
 
     def _with_breakpoints(self, specs: Sequence[ToolSpec]) -> list[bytes]:
-        """A breakpoint caches all that comes before it, so the last ones are worth the most."""
+        """Return the tools with cache breakpoints. A breakpoint caches all before it, so the last ones are kept."""
         tools = self.tools(specs)
         free = BREAKPOINTS - ("cache_control" in self.options)
         for at in [at for at, spec in enumerate(specs) if spec.cache][-free:]:
@@ -173,12 +173,12 @@ class Anthropic(Adapter):
 
 def _tool_choice(request: Request) -> JsonObject:
     choice = request.tool_choice
-    spelled: JsonObject = {"type": "any" if choice == "required" else choice}
+    formatted: JsonObject = {"type": "any" if choice == "required" else choice}
     if isinstance(choice, ToolSpec):
-        spelled = {"type": "tool", "name": choice.name}
+        formatted = {"type": "tool", "name": choice.name}
     if request.parallel_tool_calls is not None and choice != "none":
-        spelled["disable_parallel_tool_use"] = not request.parallel_tool_calls
-    return spelled
+        formatted["disable_parallel_tool_use"] = not request.parallel_tool_calls
+    return formatted
 
 
 def _output_schema(schema: JsonObject) -> JsonObject | None:
@@ -186,7 +186,7 @@ def _output_schema(schema: JsonObject) -> JsonObject | None:
 
 
 def _text(text: str) -> list[JsonObject]:
-    """A block of nothing but white space is refused."""
+    """Return a list of one text block, or none for blank text, which the API refuses."""
     return [{"type": "text", "text": text}] if text.strip() else []
 
 

@@ -1,4 +1,4 @@
-"""Puts a turn's calls together from their pieces, or finds that this cannot be done safely.
+"""Assembling a reply's tool calls from streamed pieces, or finding that this cannot be done safely.
 
 Compatible servers give one call a new id or index on each piece, send it twice, send `{}` before its arguments or a
 copy after them. Read naively, such a call runs with its defaults, or twice.
@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from sayso.core.json import Json, JsonObject, fingerprint, loads
 from sayso.models.parts import Part
 
-MAY_BE_ONE = "of two calls of one tool, one may be only the start of the other. Send such calls in separate replies"
+POSSIBLE_PARTIAL_CALL = (
+    "of two calls of one tool, one may be only the start of the other. Send such calls in separate replies"
+)
 
 
-class Unplaceable(Exception):
-    """A piece belongs to no call, or could belong to several. The text says which, and quotes nothing."""
+class AssemblyError(Exception):
+    """A piece belongs to no call, or could belong to several. The message says which, and quotes no content."""
 
 
 @dataclass(slots=True)
@@ -32,7 +34,10 @@ class Delta:
 
 
 class DeltaJoiner:
-    """Finds the call of each delta. It works on a finished stream, so that it can look ahead."""
+    """Assigns each delta to a call. It works on a finished stream, so that it can look ahead.
+
+    A delta's "labels" are its id and its index, by which it names its call.
+    """
 
     def __init__(self, deltas: Sequence[Delta]) -> None:
         self._deltas = deltas
@@ -43,16 +48,16 @@ class DeltaJoiner:
         self._unfinished: list[Part] = []
         self._groups: dict[Hashable, Part] = {}
         self._labels_change = False
-        """A call went on under a new id and index, so those do not tell this server's calls apart."""
+        """True once a call has continued under a new id and index: labels do not tell this server's calls apart."""
 
     def calls(self) -> list[Part]:
-        """The calls in the order in which they began, copies included. Raises Unplaceable."""
+        """Return the calls in the order in which they began, copies included. Raises AssemblyError."""
         for at, delta in enumerate(self._deltas):
             if delta.name:
                 call = self._continued_by(delta, at) or self._begin(delta)
                 self._by_label |= dict.fromkeys(_labels(delta), call)
             elif delta.arguments or delta.id or delta.fields:
-                call = self._owner_of(delta)
+                call = self._call_of_nameless(delta)
             else:
                 continue
             call.id = call.id or delta.id
@@ -69,7 +74,7 @@ class DeltaJoiner:
         return self._calls
 
     def _group_by_name(self) -> None:
-        """Where labels change within a call, a call with labels of its own may still be a copy."""
+        """Group calls by tool. If labels change within a call, a call with its own labels may still be a copy."""
         filled = {call.name: call.group for call in self._calls if call.pieces}
         for call in self._calls:
             call.group = filled.get(call.name, call.group)
@@ -78,7 +83,7 @@ class DeltaJoiner:
         return next((self._by_label[label] for label in _labels(delta) if label in self._by_label), None)
 
     def _continued_by(self, delta: Delta, at: int) -> Part | None:
-        """The call that a delta with a name goes on with, or None if the delta begins one."""
+        """Return the call that a delta with a name continues, or None if the delta begins a new call."""
         call = self._labelled(delta) if _labels(delta) else self._calls[-1] if self._calls else None
         if call is None:
             return None
@@ -100,7 +105,7 @@ class DeltaJoiner:
         return call
 
     def _begin(self, delta: Delta) -> Part:
-        """A new call. It joins the group of an earlier one of its name, unless their ids and indexes differ."""
+        """Start a call. It joins the group of an earlier call of the tool, unless their ids and indexes differ."""
         call = Part("call", name=delta.name)
         labels: list[Hashable] = [*_labels(delta), "no id" if delta.id else "any"]
         twin = next((self._groups[key] for label in labels if (key := (delta.name, label)) in self._groups), None)
@@ -112,11 +117,11 @@ class DeltaJoiner:
         self._first_delta[call] = delta
         return call
 
-    def _owner_of(self, delta: Delta) -> Part:
-        """The call of a delta without a name."""
+    def _call_of_nameless(self, delta: Delta) -> Part:
+        """Return the call that a delta without a name belongs to."""
         by_id, by_index = self._by_label.get(("id", delta.id)), self._by_label.get(("index", delta.index))
         if by_id and by_index and by_id is not by_index and (delta.index, delta.id) not in self._by_label:
-            raise Unplaceable("a piece has one call's id and another's index")
+            raise AssemblyError("a piece has one call's id and another's index")
         if call := self._labelled(delta):
             return call
         if not self._calls:
@@ -126,15 +131,15 @@ class DeltaJoiner:
         latest = self._calls[-1]
         self._unfinished = [call for call in self._unfinished if call is latest or not is_whole(call)]
         if len(self._unfinished) > 1 and delta.arguments:
-            raise Unplaceable("a piece could belong to several calls")
+            raise AssemblyError("a piece could belong to several calls")
         if _labels(delta) and delta.arguments.strip() and is_whole(latest) and not loads(latest.text):
-            raise Unplaceable("a piece belongs to no call")  # or to one whose first piece was lost
+            raise AssemblyError("a piece belongs to no call")  # or to a call whose first piece was lost
         self._labels_change = self._labels_change or bool(delta.id)
         return latest
 
 
 def _labels(delta: Delta) -> list[Hashable]:
-    """What a delta's call can be looked up by, the most exact first."""
+    """Return the keys by which a delta's call can be looked up, the most exact first."""
     if delta.index is None:
         return [("id", delta.id)] if delta.id else []
     index = ("index", delta.index)
@@ -149,38 +154,41 @@ def is_whole(call: Part) -> bool:
 
 
 def distinct_calls(calls: Sequence[Part], *, streamed: bool) -> list[Part]:
-    """The calls without placeholders and copies, each with its arguments once. Raises Unplaceable."""
+    """Return the calls without placeholders and copies, each with its arguments once. Raises AssemblyError."""
     groups: dict[Hashable, list[tuple[Part, JsonObject | None]]] = {}
     group_sizes = Counter(map(_group_of, calls))
     last_filled = {call.name: at for at, call in enumerate(calls) if call.pieces}
     for at, call in enumerate(calls):
         if not call.name and streamed:
-            raise Unplaceable("a call has no name")
+            raise AssemblyError("a call has no name")
         key = _group_of(call)
         if streamed and not call.pieces and group_sizes[key] == 1 and last_filled.get(call.name, at) > at:
-            key = _group_of(calls[last_filled[call.name]])  # it announced a call that came under other labels
-        groups.setdefault(key, []).append((call, _settle_arguments(call)))
+            key = _group_of(calls[last_filled[call.name]])  # a placeholder for a call that came under other labels
+        groups.setdefault(key, []).append((call, _normalize_arguments(call)))
     kept = {call for group in groups.values() for call in _without_copies(group)}
     if streamed and len(kept) > 1 and any(value is None for group in groups.values() for _, value in group):
-        raise Unplaceable("one of several calls has arguments that are not a JSON object")
+        raise AssemblyError("one of several calls has arguments that are not a JSON object")
     distinct = [call for call in calls if call in kept]
     if streamed and len(distinct) > 1:
         values = [(call.name, value) for group in groups.values() for call, value in group if call in kept]
         if {name for name, value in values if value} & {name for name, value in values if not value}:
-            raise Unplaceable(MAY_BE_ONE)
+            raise AssemblyError(POSSIBLE_PARTIAL_CALL)
         _refuse_growth(distinct)
     return distinct
 
 
 def _refuse_growth(calls: Sequence[Part]) -> None:
-    """Some servers send the arguments so far as a whole object each time. Only ids tell that from several calls."""
+    """Raise AssemblyError if a call could be an unfinished version of the next call of its tool.
+
+    Some servers send the arguments so far as a whole object each time. Only ids tell that from several calls.
+    """
     latest: dict[str, Part] = {}
     for call in calls:
         before, latest[call.name] = latest.get(call.name), call
         if before and (not (before.id and call.id) or _group_of(before) == _group_of(call)):
             early, late = _object_in(before.text), _object_in(call.text)
             if early and early != late and _is_start_of(early, late):
-                raise Unplaceable(MAY_BE_ONE)
+                raise AssemblyError(POSSIBLE_PARTIAL_CALL)
 
 
 def _is_start_of(early: Json, late: Json) -> bool:
@@ -203,7 +211,7 @@ def _group_of(call: Part) -> Hashable:
 
 
 def _without_copies(group: Sequence[tuple[Part, JsonObject | None]]) -> list[Part]:
-    """Of calls that may be one and the same, the first with each set of arguments. Empty ones count only alone."""
+    """Return the group's first call with each set of arguments. A call without arguments counts only alone."""
     leader = group[0][0]
     if len(group) == 1:
         return [leader]
@@ -215,8 +223,8 @@ def _without_copies(group: Sequence[tuple[Part, JsonObject | None]]) -> list[Par
     return calls
 
 
-def _settle_arguments(call: Part) -> JsonObject | None:
-    """Takes `{}` and copies out of a call's text. Returns its arguments, or None if they are not a JSON object."""
+def _normalize_arguments(call: Part) -> JsonObject | None:
+    """Remove `{}` and copies from a call's text. Return the arguments, or None if they are not a JSON object."""
     text = call.text
     if not text.strip():
         return {}
@@ -227,7 +235,7 @@ def _settle_arguments(call: Part) -> JsonObject | None:
         return None
     filled = [each for each in objects if each[1]] or objects
     if len({fingerprint(value) for _, value in filled}) > 1:
-        raise Unplaceable("a call has two different sets of arguments")
+        raise AssemblyError("a call has two different sets of arguments")
     text, value = filled[0]
     call.pieces = [text]
     return value
@@ -241,7 +249,7 @@ def _object_in(text: str) -> JsonObject | None:
 
 
 def _split_values(text: str) -> list[str]:
-    """The text of each JSON value in a row of them. Empty if the text is anything else."""
+    """Split concatenated JSON values into the text of each. Empty if the text is anything else."""
     decoder, values, start = json.JSONDecoder(), [], 0
     try:
         while start < len(text):

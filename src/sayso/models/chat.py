@@ -10,27 +10,27 @@ from sayso.core.values import Image
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, result_text
 from sayso.models.chat_reader import THOUGHTS, ChatReader
-from sayso.models.fallbacks import LLAMA_CPP, Detours, Fallback
+from sayso.models.fallbacks import LLAMA_CPP_FALLBACKS, Fallback, Fallbacks
 from sayso.models.images import media_type_of
 from sayso.models.parts import parts_of
 from sayso.net.addresses import split_address
 from sayso.schema.adapt import portable
 
-MOST_TOOLS = 128
-"""On OpenAI's and Azure's own hosts."""
+MAX_TOOLS = 128
+"""The most tools that a request may offer on OpenAI's and Azure's own hosts."""
 _SEPARATOR = b'{"role":"assistant","content":"(Results received.)"}'
 _STRICT_KEYWORDS = frozenset({"pattern", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 _STRICT_KEYWORDS |= {"minItems", "maxItems"}
 
 
 def output_format(schema: JsonObject) -> JsonObject:
-    """The `json_schema` of both of OpenAI's formats: strict, where that loses nothing."""
+    """Return the `json_schema` field for both of OpenAI's formats. It is strict unless that would rule out answers."""
     strict = schemas.strict(schema, _STRICT_KEYWORDS, all_required=True, recursive=True)
     return {"name": "output", "schema": strict or portable(schema), "strict": strict is not None}
 
 
 def data_url(image: Image) -> str:
-    """An image as both of OpenAI's formats take it."""
+    """Return an image in the form that both of OpenAI's formats accept."""
     return f"data:{media_type_of(image)};base64,{image.data}"
 
 
@@ -40,25 +40,25 @@ class Chat(Adapter):
     prefix = "openai-chat"
     vendor = vendors.OPENAI
     reader = ChatReader
-    llama_cpp = LLAMA_CPP
+    llama_cpp_fallbacks = LLAMA_CPP_FALLBACKS
 
     @cached_property
     def max_tools(self) -> int | None:
         """The most tools that a request may offer, if there is a limit."""
         host = self.host or split_address(self.address(), self.name).hostname or ""
-        return MOST_TOOLS if host.endswith(vendors.OPENAI_DOMAINS) else None
+        return MAX_TOOLS if host.endswith(vendors.OPENAI_DOMAINS) else None
 
     def path(self, stream: bool) -> str:
         return "/chat/completions"
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
-        body = {**self.options, "model": self.model, "messages": array(self._history(request, detours))}
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
+        body = {**self.options, "model": self.model, "messages": array(self._history(request, fallbacks))}
         at_openai = self.host.endswith(vendors.OPENAI_DOMAINS)
-        if "max_tokens" in body and at_openai != (Fallback.OTHER_LIMIT in detours):
+        if "max_tokens" in body and at_openai != (Fallback.SWAP_MAX_TOKENS in fallbacks):
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
-        if at_openai and len(request.tools) > MOST_TOOLS:
+        if at_openai and len(request.tools) > MAX_TOOLS:
             raise ConfigError(
-                f"{self.name} takes at most {MOST_TOOLS} tools at {self.host}, and would be offered "
+                f"{self.name} takes at most {MAX_TOOLS} tools at {self.host}, and would be offered "
                 f"{len(request.tools)}. Give the agent fewer, set tool_search=True, or use openai:{self.model}."
             )
         if request.tools:
@@ -73,11 +73,11 @@ class Chat(Adapter):
             body["response_format"] = {"type": "json_schema", "json_schema": output_format(request.output)}
         if stream:
             body["stream"] = True
-            if Fallback.NO_USAGE not in detours:
+            if Fallback.NO_USAGE not in fallbacks:
                 body.setdefault("stream_options", {"include_usage": True})
         return body
 
-    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+    def format_tool(self, spec: ToolSpec) -> JsonObject:
         function = {
             "name": spec.name,
             "description": spec.description,
@@ -85,57 +85,62 @@ class Chat(Adapter):
         }
         return {"type": "function", "function": function}
 
-    def spell_message(self, message: Message) -> bytes:
+    def format_message(self, message: Message) -> bytes:
         if isinstance(message, UserMessage):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
             return encode({"role": "tool", "tool_call_id": message.call_id, "content": result_text(message)})
-        spelled: JsonObject = {}
-        for part, fields in parts_of(message, ChatReader.wire):
-            spelled.setdefault("content", message.text or None)
+        formatted: JsonObject = {}
+        for part, fields in parts_of(message, ChatReader.wire_format):
+            formatted.setdefault("content", message.text or None)
             if isinstance(part, ToolCall):
                 function = {"name": part.name, "arguments": part.arguments}
                 call = {"id": part.id, "type": "function", "function": function, **fields}
-                spelled.setdefault("tool_calls", []).append(call)
+                formatted.setdefault("tool_calls", []).append(call)
             elif part is None:
-                spelled |= {name: spelled[name] + value if name in spelled else value for name, value in fields.items()}
-        if thoughts := spelled.pop(THOUGHTS, None):
-            spelled["content"] = thoughts + message.text
-        return encode({"role": "assistant", **spelled}) if spelled else b""
+                formatted |= {
+                    name: formatted[name] + value if name in formatted else value for name, value in fields.items()
+                }
+        if thoughts := formatted.pop(THOUGHTS, None):
+            formatted["content"] = thoughts + message.text
+        return encode({"role": "assistant", **formatted}) if formatted else b""
 
-    def _history(self, request: Request, detours: Detours) -> list[bytes]:
-        """Many chat templates refuse two user messages in a row, and only a user's message can hold images."""
+    def _history(self, request: Request, fallbacks: Fallbacks) -> list[bytes]:
+        """Return the encoded messages, with adjacent user messages merged and results' images in a user message.
+
+        Many chat templates refuse two user messages in a row, and only a user message can hold images.
+        """
         history = [encode({"role": "system", "content": request.instructions})] if request.instructions else []
-        shown: list[ToolMessage] = []
-        said: str | None = None
+        with_images: list[ToolMessage] = []
+        user_text: str | None = None
         for message, encoded in zip(request.messages, self.messages(request.messages), strict=True):
             if type(message) is ToolMessage:
                 if message.images:
-                    shown.append(message)
-            elif shown:
-                history.append(_images_message(shown))
-                shown = []
+                    with_images.append(message)
+            elif with_images:
+                history.append(_images_message(with_images))
+                with_images = []
             if type(message) is UserMessage:
-                if said is None:
-                    said = message.text
+                if user_text is None:
+                    user_text = message.text
                     history.append(encoded)
                 else:
-                    said = f"{said}\n\n{message.text}"
-                    history[-1] = self.spell_message(UserMessage(said))
+                    user_text = f"{user_text}\n\n{message.text}"
+                    history[-1] = self.format_message(UserMessage(user_text))
             elif encoded:
-                said = None
+                user_text = None
                 history.append(encoded)
-        if shown:
-            history.append(_images_message(shown))
-        if Fallback.SEPARATE in detours:
+        if with_images:
+            history.append(_images_message(with_images))
+        if Fallback.SEPARATE_ROLES in fallbacks:
             history = list(_separated(history))
-        if Fallback.EMPTY_REASONING in detours:
+        if Fallback.EMPTY_REASONING in fallbacks:
             history = [_with_reasoning_field(message) for message in history]
         return history
 
 
 def _separated(history: Sequence[bytes]) -> Iterator[bytes]:
-    """With a turn of the model before each user's message that follows a result, or the images of one."""
+    """Yield the history with an assistant message between a tool's result and a user message that follows it."""
     answered = True
     for message in history:
         if message.startswith(b'{"role":"user"') and not answered:

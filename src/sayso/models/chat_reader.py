@@ -1,4 +1,4 @@
-"""Reads the replies of OpenAI's Chat Completions, and of the many servers that copy it."""
+"""Reading the replies of OpenAI's Chat Completions, and of the many servers that copy it."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -7,19 +7,19 @@ from sayso.core.json import Json, JsonObject, as_text, dumps
 from sayso.core.messages import Reply
 from sayso.core.values import Usage
 from sayso.models.assembly import Delta, DeltaJoiner, distinct_calls, is_whole
-from sayso.models.failures import Failure
+from sayso.models.failures import RequestFailure
 from sayso.models.parts import Part
 from sayso.models.reader import FILTERED, PART_BYTES, REFUSED, TOKEN_LIMIT, Reader, count
 
 THOUGHTS = "think"
-"""The kept field for what the text held in `<think>` tags."""
+"""The field of a kept part that holds the text found in `<think>` tags."""
 _CUT_OFF = {"length": TOKEN_LIMIT, "model_length": TOKEN_LIMIT, "content_filter": FILTERED}
 
 
 class ChatReader(Reader):
-    """A message and a delta have the same fields."""
+    """Reads a whole message or a stream's deltas, which have the same fields."""
 
-    wire = "chat"
+    wire_format = "chat"
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
@@ -34,7 +34,7 @@ class ChatReader(Reader):
         choice = (body["choices"] or [{"message": None}])[0]  # with no choice, the reply is empty
         message = choice["message"] or {}
         self.identify(body.get("model"), body.get("id"))
-        self._read_words(message)
+        self._read_content(message)
         for call in map(_delta, message.get("tool_calls") or ()):
             self.add(Part("call", call.fields, id=call.id, name=call.name), call.arguments)
         self._read_end(choice.get("finish_reason"))
@@ -47,7 +47,7 @@ class ChatReader(Reader):
             if choice.get("index"):
                 continue
             if delta := choice.get("delta"):
-                self._read_words(delta)
+                self._read_content(delta)
                 for call in delta.get("tool_calls") or ():
                     self._keep(_delta(call))
             if message := choice.get("message"):
@@ -61,7 +61,8 @@ class ChatReader(Reader):
         self.finished = self.finished or self.closed  # some servers end with [DONE] and give no reason
         if self._details:
             details = merged_details(self._details) if self.streamed else self._details
-            self.parts = [part for part in self.parts if part is not self._reasoning.get("reasoning")]  # a copy of them
+            copy_of_details = self._reasoning.get("reasoning")
+            self.parts = [part for part in self.parts if part is not copy_of_details]
             self.parts.insert(0, Part("kept", {"reasoning_details": details}))
         return super().reply()
 
@@ -73,7 +74,7 @@ class ChatReader(Reader):
                 if call.text.strip() in ("", "{}"):
                     self.extend(call, listed.get(call.id))
             if not (self._reason_given or all(map(is_whole, distinct_calls(calls, streamed=True)))):
-                raise Failure("broke off its reply (the stream ended early).", passing=True)
+                raise RequestFailure("broke off its reply (the stream ended early).", retryable=True)
             self.parts += calls
 
     def keep_thoughts(self, thoughts: str) -> None:
@@ -84,7 +85,7 @@ class ChatReader(Reader):
         self.size += 1 + len(delta.id + delta.name) + len(delta.arguments.encode())
         self.size += (len(dumps(delta.fields)) if delta.fields else 0) + (0 if delta.arguments else PART_BYTES)
 
-    def _read_words(self, message: JsonObject) -> None:
+    def _read_content(self, message: JsonObject) -> None:
         content = message.get("content")
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
@@ -92,11 +93,11 @@ class ChatReader(Reader):
             self._read_reasoning(message)
             if refusal := message.get("refusal"):
                 self.cut_off = REFUSED
-                self.say(refusal)
-        self.say(content)
+                self.add_text(refusal)
+        self.add_text(content)
 
     def _read_reasoning(self, message: JsonObject) -> None:
-        """Reasoning goes back in the field that it came in. DeepSeek wants its field back even when it is empty."""
+        """Keep reasoning, to send it back in the field that it came in. DeepSeek needs its field back even if empty."""
         for field in ("reasoning_content", "reasoning"):
             if isinstance(reasoning := message.get(field), str) and (reasoning or field == "reasoning_content"):
                 if field not in self._reasoning:
@@ -108,7 +109,7 @@ class ChatReader(Reader):
 
     def _read_end(self, reason: str | None) -> None:
         if reason in ("error", "abort", "insufficient_system_resource"):
-            raise Failure(f"broke off its reply (finish_reason {reason}).", passing=True)
+            raise RequestFailure(f"broke off its reply (finish_reason {reason}).", retryable=True)
         reason = (reason or "").lower()
         self.finished = self._reason_given = True
         self.cut_off = _CUT_OFF.get(reason, self.cut_off)
@@ -130,7 +131,7 @@ def _delta(call: JsonObject) -> Delta:
 
 
 def merged_details(pieces: Sequence[JsonObject]) -> list[JsonObject]:
-    """OpenRouter's `reasoning_details` as a whole reply has them. A signature is valid only for a block's full text."""
+    """Merge OpenRouter's streamed `reasoning_details` into whole blocks. A signature covers a block's full text."""
     blocks: list[JsonObject] = []
     open_blocks: dict[str, JsonObject] = {}
     for piece in pieces:

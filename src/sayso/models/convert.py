@@ -1,4 +1,4 @@
-"""Granite's published weights (in bfloat16) as an 8-bit GGUF file, without PyTorch."""
+"""Converting Granite's published weights (in bfloat16) to an 8-bit GGUF file, without PyTorch."""
 
 import os
 from collections.abc import Iterator
@@ -16,10 +16,10 @@ _Tensors = Iterator[tuple[str, NDArray[np.float32]]]
 
 
 def convert(config_file: Path, tokenizer_file: Path, template_file: Path, tensors_file: Path, *, target: Path) -> None:
-    """Writes the GGUF file, and returns once it is on disk."""
+    """Write the GGUF file, and return once it is on disk."""
     config = loads(config_file.read_bytes())
     writer = gguf.GGUFWriter(target, "granite")
-    _add_shape(writer, config)
+    _add_dimensions(writer, config)
     _add_tokenizer(writer, config, loads(tokenizer_file.read_bytes()))
     writer.add_chat_template(template_file.read_text("utf-8"))
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GRANITE, config["num_hidden_layers"])
@@ -38,7 +38,7 @@ def convert(config_file: Path, tokenizer_file: Path, template_file: Path, tensor
         os.fsync(file.fileno())
 
 
-def _add_shape(writer: gguf.GGUFWriter, config: JsonObject) -> None:
+def _add_dimensions(writer: gguf.GGUFWriter, config: JsonObject) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_context_length(config["max_position_embeddings"])
@@ -75,7 +75,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, config: JsonObject, tokenizer: JsonO
 
 
 def _in_llama_layout(tensors: _Tensors, config: JsonObject) -> _Tensors:
-    """The tensors as llama.cpp reads them: gate and up projections apart, and each head's two halves interleaved."""
+    """Yield the tensors as llama.cpp reads them: gate and up projections apart, and each head's halves interleaved."""
     rotated = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     for name, tensor in tensors:
         if "shared_mlp.input_linear" in name:
@@ -89,7 +89,10 @@ def _in_llama_layout(tensors: _Tensors, config: JsonObject) -> _Tensors:
 
 
 def _tensors(file: Path) -> _Tensors:
-    """A safetensors file is the length of a JSON header, the header, and the data. NumPy has no bfloat16."""
+    """Yield the tensors of a safetensors file as float32, because NumPy has no bfloat16.
+
+    The file holds the length of a JSON header, the header, and the data.
+    """
     raw = np.memmap(file, np.uint8, "r")
     data = 8 + int.from_bytes(raw[:8].tobytes(), "little")
     header = loads(raw[8:data].tobytes())

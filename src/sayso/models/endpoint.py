@@ -12,14 +12,14 @@ from sayso.core.errors import ConfigError
 from sayso.models.vendors import Vendor
 from sayso.net.addresses import host_of, proxy_for, split_address
 
-LONGEST_QUOTE = 600
-SHORTEST_SECRET = 6
+MAX_QUOTE_CHARACTERS = 600
+MIN_SECRET_CHARACTERS = 6
 """Hiding a shorter value, such as the key `none`, would garble messages and protect nothing."""
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where requests go. Only `shown` may appear in a message."""
+    """Where a model's requests go. Only `shown` is free of credentials and may appear in a message."""
 
     shown: str
     base: SplitResult = field(repr=False)
@@ -28,15 +28,15 @@ class Endpoint:
     secrets: tuple[str, ...] = field(repr=False)
 
     def url(self, path: str) -> str:
-        """The path, which may have a query, under the base. The base's own query is kept."""
+        """Return the URL of a path, which may have a query, under the base. The base's own query is kept."""
         return _joined(self.base, path)
 
     def quote(self, text: str) -> str:
-        """A server's words as one short line, without the credentials that it may have echoed."""
+        """Return a server's message as one short line, without any credentials that the server echoed."""
         for secret in self.secrets:
             text = text.replace(secret, "[hidden]")
-        line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: LONGEST_QUOTE * 20]).split())
-        return line if len(line) <= LONGEST_QUOTE else f"{line[:LONGEST_QUOTE]}..."
+        line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: MAX_QUOTE_CHARACTERS * 20]).split())
+        return line if len(line) <= MAX_QUOTE_CHARACTERS else f"{line[:MAX_QUOTE_CHARACTERS]}..."
 
 
 @lru_cache(maxsize=64)
@@ -48,7 +48,7 @@ def _joined(base: SplitResult, path: str) -> str:
 def find_endpoint(
     model: str, vendor: Vendor, address: str, api_key: str | None, headers: Mapping[str, str], *, direct: bool = False
 ) -> Endpoint:
-    """Raises ConfigError for a missing key, or an address, header or proxy that cannot be used."""
+    """Return a model's endpoint. Raises ConfigError for a missing key, or an unusable address, header or proxy."""
     url = split_address(address, model)
     key = (_first_set(vendor.key_variables) if api_key is None else api_key).strip()
     sent = {"content-type": "application/json", "user-agent": "sayso"}
@@ -73,13 +73,13 @@ def find_endpoint(
 
 
 def _secrets(key: str, headers: Mapping[str, str], *urls: SplitResult | None) -> tuple[str, ...]:
-    """Longest first, in case one is part of another."""
+    """Return the values to hide from messages, longest first in case one contains another."""
     private = [value for name, value in headers.items() if re.search("auth|key|token|secret|cookie", name)]
     secrets = {key, *(value.rpartition(" ")[2] for value in private)}
     for url in filter(None, urls):
         secrets |= {url.password or "", unquote(url.password or ""), _basic(url) if url.username else ""}
         secrets |= {value for _, value in parse_qsl(url.query)}
-    return tuple(sorted((secret for secret in secrets if len(secret) >= SHORTEST_SECRET), key=len, reverse=True))
+    return tuple(sorted((secret for secret in secrets if len(secret) >= MIN_SECRET_CHARACTERS), key=len, reverse=True))
 
 
 def _first_set(variables: tuple[str, ...]) -> str:

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 ATTEMPTS = 4
-FIRST_PAUSE = 0.5
-LONGEST_PAUSE = 60.0
-LONGEST_READ = 2000
+FIRST_DELAY = 0.5
+MAX_DELAY = 60.0
+MAX_SEARCHED_CHARACTERS = 2000
 """How much of an error's text is searched for its cause."""
 _MALFORMED = (
     r"tool_use_failed|output_parse_failed|json_validate_failed"  # Groq
@@ -26,81 +26,91 @@ _MALFORMED = (
 )
 
 
-class Failure(Exception):
-    """One attempt's failure. The text goes on from the model's name, and may still hold a secret."""
+class RequestFailure(Exception):
+    """The failure of one attempt. Its message is meant to follow the model's name, and may still hold a secret."""
 
     def __init__(
         self,
         text: str,
         *,
-        passing: bool = False,
+        retryable: bool = False,
         refused: bool = False,
-        pause: float | None = None,
+        retry_after: float | None = None,
         overflow: Overflow | None = None,
         malformed: bool = False,
     ) -> None:
         super().__init__(text)
-        self.passing = passing
+        self.retryable = retryable
         """The same request may succeed later."""
-        self.retry_now = passing and (pause is None or pause <= LONGEST_PAUSE)
-        """It is worth sending again while the caller waits."""
+        self.retry_now = retryable and (retry_after is None or retry_after <= MAX_DELAY)
+        """The request is worth sending again while the caller waits."""
         self.refused = refused
         """The server objected to something in the request."""
-        self.pause = pause
-        """The seconds that the server asked for."""
+        self.retry_after = retry_after
+        """The seconds that the server asked the client to wait."""
         self.overflow = overflow
         """Set if the request is too long."""
         self.malformed = malformed
         """The server could not read the model's call or answer."""
 
     def as_error(self, text: str) -> ModelError:
-        """The error that callers get, with this text."""
+        """Return the public error for this failure, with `text` as its message."""
         if self.overflow:
             return ContextTooLong(text, limit=self.overflow.limit, used=self.overflow.used)
-        return ModelUnavailable(text, retry_after=self.pause) if self.passing else ModelError(text)
+        return ModelUnavailable(text, retry_after=self.retry_after) if self.retryable else ModelError(text)
 
 
-def failure_of_status(status: int, headers: Mapping[str, str], body: bytes) -> Failure:
-    """What a status other than 200 means."""
+def failure_of_status(status: int, headers: Mapping[str, str], body: bytes) -> RequestFailure:
+    """Return the failure for a response whose status is not 200."""
     if 300 <= status < 400:
         place = headers.get("Location", "another address")
-        return Failure(f"redirects to {place}. Redirects are not followed: if you trust it, use it as the base URL.")
-    text = body.decode(errors="replace")
-    error = _innermost(text)
-    words = _words(error)
-    said = f"answered {status}: {words or 'no reason given'}"
-    if status in (400, 413, 422, 429, 500) and (known := _known_failure(said, error, status)):
+        return RequestFailure(
+            f"redirects to {place}. Redirects are not followed: if you trust it, use it as the base URL."
+        )
+    raw = body.decode(errors="replace")
+    error = _innermost(raw)
+    message = _message_of(error)
+    text = f"answered {status}: {message or 'no reason given'}"
+    if status in (400, 413, 422, 429, 500) and (known := _known_failure(text, error, status)):
         return known
-    passing = (status in (408, 429) or status >= 500) and "insufficient_quota" not in text
-    passing = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), passing)
-    pause = _pause_asked(headers, text)
-    if passing and pause is not None and pause > LONGEST_PAUSE:
-        return Failure(f"answered {status} and asks to wait {pause:.0f} s: {words}", passing=True, pause=pause)
+    retryable = (status in (408, 429) or status >= 500) and "insufficient_quota" not in raw
+    retryable = {"true": True, "false": False}.get(headers.get("x-should-retry", ""), retryable)
+    retry_after = _retry_after(headers, raw)
+    if retryable and retry_after is not None and retry_after > MAX_DELAY:
+        return RequestFailure(
+            f"answered {status} and asks to wait {retry_after:.0f} s: {message}",
+            retryable=True,
+            retry_after=retry_after,
+        )
     refused = status in (400, 404, 415, 422, 500)  # llama.cpp answers 500 to what it does not support
-    return Failure(said, passing=passing, refused=refused, pause=pause)
+    return RequestFailure(text, retryable=retryable, refused=refused, retry_after=retry_after)
 
 
-def failure_in_reply(error: Json) -> Failure:
-    """What an error inside a reply of status 200 means."""
+def failure_in_reply(error: Json) -> RequestFailure:
+    """Return the failure for an error inside a response of status 200."""
     inner = _innermost(error)
-    said, kind = f"reported an error: {_words(inner)}", f"{_codes(error)} {_codes(inner)}"
-    passing = re.search(r"overloaded|rate_limit|server_error|api_error|timeout|\b(408|429|5\d\d)\b", kind)
+    text, kind = f"reported an error: {_message_of(inner)}", f"{_codes(error)} {_codes(inner)}"
+    retryable = re.search(r"overloaded|rate_limit|server_error|api_error|timeout|\b(408|429|5\d\d)\b", kind)
     status = 429 if re.search(r"rate_limit|\b429\b", kind) else 200
-    return _known_failure(said, inner, status) or Failure(said, passing=bool(passing), refused="400" in kind.split())
+    return _known_failure(text, inner, status) or RequestFailure(
+        text, retryable=bool(retryable), refused="400" in kind.split()
+    )
 
 
-def _known_failure(said: str, error: Json, status: int) -> Failure | None:
-    """A botched call or a request that is too long. Neither is mended by a pause or a detour."""
-    described = f"{_codes(error)} {_words(error)}"[:LONGEST_READ]
+def _known_failure(text: str, error: Json, status: int) -> RequestFailure | None:
+    """Recognize a malformed call or a request that is too long. Neither a retry nor a fallback would fix those."""
+    described = f"{_codes(error)} {_message_of(error)}"[:MAX_SEARCHED_CHARACTERS]
     if found := re.search(_MALFORMED, described, re.IGNORECASE):
-        return Failure(f"the provider could not read it ({found[0]})", malformed=True)  # the rest may quote the call
+        return RequestFailure(
+            f"the provider could not read it ({found[0]})", malformed=True
+        )  # the rest may quote the call
     if overflow := overflow_in(described, status):
-        return Failure(said, overflow=overflow)
+        return RequestFailure(text, overflow=overflow)
     return None
 
 
 def _innermost(error: Json, depth: int = 8) -> Json:
-    """The error inside its wrappers. OpenRouter has the provider's own as text, in `metadata.raw`."""
+    """Return the error inside its wrappers. OpenRouter puts the provider's own error in `metadata.raw`, as text."""
     inner = None
     if isinstance(error, str):
         with suppress(ValueError):
@@ -115,7 +125,7 @@ def _innermost(error: Json, depth: int = 8) -> Json:
     return _innermost(inner, depth - 1) if inner and depth else error
 
 
-def _words(error: Json) -> str:
+def _message_of(error: Json) -> str:
     return as_text(error.get("message") or error if isinstance(error, dict) else error)
 
 
@@ -123,7 +133,7 @@ def _codes(error: Json) -> str:
     return f"{error.get('type')} {error.get('code')}" if isinstance(error, dict) else ""
 
 
-def _pause_asked(headers: Mapping[str, str], body: str) -> float | None:
+def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
     from email.utils import mktime_tz, parsedate_tz
 
     number = r"\s*(\d+(?:\.\d+)?)\s*"
@@ -138,11 +148,11 @@ def _pause_asked(headers: Mapping[str, str], body: str) -> float | None:
     return None
 
 
-async def retried(attempt: Callable[[], Awaitable[T]], first: Failure) -> T:
-    """Goes on after a first attempt has failed. Only then is tenacity imported and set up."""
+async def with_retries(attempt: Callable[[], Awaitable[T]], first: RequestFailure) -> T:
+    """Retry after the first attempt has failed. Only then is tenacity imported and set up."""
     import tenacity
 
-    backoff = tenacity.wait_exponential_jitter(FIRST_PAUSE, LONGEST_PAUSE, jitter=FIRST_PAUSE / 2)
+    backoff = tenacity.wait_exponential_jitter(FIRST_DELAY, MAX_DELAY, jitter=FIRST_DELAY / 2)
     earlier = [first]
 
     async def counted() -> T:
@@ -150,10 +160,14 @@ async def retried(attempt: Callable[[], Awaitable[T]], first: Failure) -> T:
             raise earlier.pop()
         return await attempt()
 
-    def pause(state: "RetryCallState") -> float:
+    def delay(state: "RetryCallState") -> float:
         failure = state.outcome and state.outcome.exception()
-        return failure.pause if isinstance(failure, Failure) and failure.pause is not None else backoff(state)
+        return (
+            failure.retry_after
+            if isinstance(failure, RequestFailure) and failure.retry_after is not None
+            else backoff(state)
+        )
 
-    passing = tenacity.retry_if_exception(lambda error: isinstance(error, Failure) and error.retry_now)
+    retry = tenacity.retry_if_exception(lambda error: isinstance(error, RequestFailure) and error.retry_now)
     stop = tenacity.stop_after_attempt(ATTEMPTS)
-    return await tenacity.AsyncRetrying(retry=passing, wait=pause, stop=stop, reraise=True)(counted)
+    return await tenacity.AsyncRetrying(retry=retry, wait=delay, stop=stop, reraise=True)(counted)

@@ -9,8 +9,8 @@ from sayso.core.json import JsonObject, loads
 from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, ToolSpec, UserMessage
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
-from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, array, encode, result_text, turns
-from sayso.models.fallbacks import Detours
+from sayso.models.adapter import BLANK, ONE_AT_A_TIME, Adapter, alternating_messages, array, encode, result_text
+from sayso.models.fallbacks import Fallbacks
 from sayso.models.images import media_type_of
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, TOKEN_LIMIT, Reader, count
@@ -18,7 +18,7 @@ from sayso.schema.adapt import portable
 from sayso.schema.walk import leads_to, nodes
 
 UNSIGNED = "skip_thought_signature_validator"
-"""What Gemini takes as the signature of a call that another model made."""
+"""The value that Gemini accepts as the signature of a call that another model made."""
 
 _USER, _MODEL = b'{"role":"user","parts":[', b'{"role":"model","parts":['
 _TOP_LEVEL = ("safetySettings", "cachedContent", "serviceTier", "labels", "store", "generationConfig")
@@ -28,10 +28,10 @@ _MODES = {"none": "NONE", "required": "ANY"}
 
 
 class GeminiReader(Reader):
-    """An event has the shape of a whole reply, and a call always arrives in one piece."""
+    """Reads Gemini's replies. An event has the form of a whole reply, and a call always arrives in one piece."""
 
-    wire = "gemini"
-    has_numbers = True
+    wire_format = "gemini"
+    needs_exact_integers = True
 
     def read_body(self, body: JsonObject) -> None:
         if not body.keys() & {"candidates", "promptFeedback"}:
@@ -68,7 +68,7 @@ class GeminiReader(Reader):
         elif signed or (self.parts and self.parts[-1].fields):  # a signed part is never joined with another
             self.add(Part("text", signed), part["text"])
         else:
-            self.say(part["text"])
+            self.add_text(part["text"])
 
 
 class Gemini(Adapter):
@@ -92,8 +92,8 @@ class Gemini(Adapter):
     def path(self, stream: bool) -> str:
         return f"/{self._resource}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
-        body = {**self.options, "contents": turns(self.messages(request.messages))}
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
+        body = {**self.options, "contents": alternating_messages(self.messages(request.messages))}
         instructions = [request.instructions] if request.instructions else []
         if request.tools:
             body["tools"] = [{"functionDeclarations": array(self.tools(request.tools))}]
@@ -110,11 +110,11 @@ class Gemini(Adapter):
             body["generationConfig"] = self.nested_option("generationConfig") | wanted
         return body
 
-    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+    def format_tool(self, spec: ToolSpec) -> JsonObject:
         schema = _loosened(schemas.parameters(spec, self.name))
         return {"name": spec.name, "description": spec.description, "parametersJsonSchema": schema}
 
-    def spell_message(self, message: Message) -> tuple[bytes, bytes]:
+    def format_message(self, message: Message) -> tuple[bytes, bytes]:
         if isinstance(message, UserMessage):
             return _USER, encode({"text": message.text or BLANK})
         if isinstance(message, ToolMessage):
@@ -128,7 +128,7 @@ def _camel(name: str) -> str:
 
 
 def _loosened(root: JsonObject) -> JsonObject:
-    """Gemini takes recursion only through properties that are not required."""
+    """Make recursive properties optional, in place. Gemini accepts recursion only through optional properties."""
     for node in nodes(root):
         if isinstance(node.get("required"), list) and (properties := node.get("properties")):
             node["required"] = [name for name in node["required"] if not leads_to(root, properties.get(name), node)]
@@ -156,7 +156,7 @@ def _response(message: ToolMessage) -> JsonObject:
 
 def _parts(reply: Reply) -> list[JsonObject]:
     parts = []
-    for part, fields in parts_of(reply, GeminiReader.wire):
+    for part, fields in parts_of(reply, GeminiReader.wire_format):
         if isinstance(part, ToolCall):
             call = {"id": part.id, "name": part.name, "args": loads(part.arguments)}
             first = {"thoughtSignature": UNSIGNED} if part is reply.calls[0] else {}

@@ -1,4 +1,4 @@
-"""Keeps one image that a provider refuses from costing a conversation its other images, or its next turn."""
+"""Finding and leaving out the images that a provider refuses, so that the conversation keeps its other images."""
 
 import re
 from base64 import b64decode
@@ -13,8 +13,8 @@ from sayso.core.values import Image
 Images: TypeAlias = frozenset[Image]
 
 NO_IMAGES: Images = frozenset()
-TRIED_ALONE = 4
-REMEMBERED = 10_000
+IMAGES_TRIED_ALONE = 4
+MAX_REMEMBERED = 10_000
 _SIGNATURES = {
     "image/png": rb"\x89PNG",
     "image/jpeg": rb"\xff\xd8\xff",
@@ -24,7 +24,7 @@ _SIGNATURES = {
 
 
 def media_type_of(image: Image) -> str:
-    """The type that the bytes show, or else the declared one. Providers refuse an image whose label is wrong."""
+    """Return the type that the bytes show, or else the declared type. Providers refuse a mislabelled image."""
     return _detected_type(image) or image.media_type
 
 
@@ -36,7 +36,7 @@ def _detected_type(image: Image) -> str | None:
 
 
 def images_in(request: Request) -> Images:
-    """Every image in the history."""
+    """Return every image in the history."""
     return frozenset(_in_order(request))
 
 
@@ -45,7 +45,7 @@ def _in_order(request: Request) -> list[Image]:
 
 
 def without_images(request: Request, images: Images) -> Request:
-    """The request with a note in place of these images."""
+    """Return the request with a note in place of these images."""
     return replace(request, messages=[_without(each, images) for each in request.messages]) if images else request
 
 
@@ -58,7 +58,7 @@ def _without(message: Message, images: Images) -> Message:
 
 
 def suspect_images(request: Request, refusal: str) -> Iterator[Images]:
-    """Sets of images to leave out, one for each new attempt: the fewest and likeliest first, and at last all."""
+    """Yield a set of images to leave out for each new attempt: the fewest and likeliest first, and finally all."""
     if not re.search(r"image|multi-?modal|\bvision", refusal, re.IGNORECASE):
         return
     tried = {NO_IMAGES}
@@ -78,23 +78,23 @@ def _guesses(images: list[Image], refusal: str) -> Iterator[Images]:
         unusual = frozenset(image for image in images if _detected_type(image) is None)
         yield unusual
         yield unusual | {image for image in images if _detected_type(image) == "image/gif"}
-        for image in images[: -TRIED_ALONE - 1 : -1]:  # older ones have been accepted before
+        for image in images[: -IMAGES_TRIED_ALONE - 1 : -1]:  # older ones have been accepted before
             yield unusual | {image}
         if "exceed" in refusal and images:
             yield unusual | {max(images, key=lambda image: len(image.data))}
-        yield unusual | set(images[-TRIED_ALONE:])
+        yield unusual | set(images[-IMAGES_TRIED_ALONE:])
     yield frozenset(images)
 
 
 class ImageFilter:
-    """Remembers the images that one model refused, by their hashes, so that later requests go through at once."""
+    """Remembers the images that one model refused, by their hashes, so that later requests leave them out at once."""
 
     def __init__(self) -> None:
         self._refused: frozenset[int] = frozenset()
 
     def remember(self, images: Images) -> None:
         if images:
-            earlier = self._refused if len(self._refused) < REMEMBERED else frozenset()
+            earlier = self._refused if len(self._refused) < MAX_REMEMBERED else frozenset()
             self._refused = earlier.union(map(hash, images))
 
     def without_refused(self, request: Request) -> Request:

@@ -1,8 +1,8 @@
-"""A stream with one JSON value a line, from bytes that are cut anywhere."""
+"""A parser of streams with one JSON value on each line, for bytes that arrive in arbitrary chunks."""
 
 
 class LineStream:
-    """Gives each whole line that is not blank."""
+    """Returns each complete line that is not blank."""
 
     def __init__(self) -> None:
         self.held = 0
@@ -10,7 +10,7 @@ class LineStream:
         self._unfinished: list[bytes] = []
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        """The lines that this chunk completes."""
+        """Return the lines that this chunk completes."""
         *lines, rest = chunk.split(b"\n")
         if lines:
             lines[0] = b"".join((*self._unfinished, lines[0]))

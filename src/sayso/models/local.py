@@ -15,19 +15,19 @@ from sayso.core.messages import Request
 from sayso.core.threads import call_any
 from sayso.models.chat import Chat
 from sayso.models.endpoint import Endpoint, find_endpoint
-from sayso.models.fallbacks import LLAMA_CPP, Detours, Fallback
+from sayso.models.fallbacks import LLAMA_CPP_FALLBACKS, Fallback, Fallbacks
 from sayso.models.weights import DEMO, find_weights, refuse_old_demo
 
 DEMO_CONTEXT = 16_384
-"""Tokens. The demo model takes twice as many, but their memory (29 KB each) is all claimed at the start."""
+"""The demo model's context in tokens. It supports twice as many, but memory (29 KB a token) is claimed at the start."""
 
 _lock = threading.Lock()
-_servers: dict[str, "Server"] = {}
-atexit.register(_servers.clear)  # llama.cpp's threads must stop while the interpreter is still whole
+_servers: dict[str, "LocalServer"] = {}
+atexit.register(_servers.clear)  # llama.cpp's threads must stop before the interpreter shuts down
 
 
 @dataclass(frozen=True)
-class Server:
+class LocalServer:
     """A running llama.cpp server. It listens on loopback, and the key keeps other users and web pages out."""
 
     address: str
@@ -35,8 +35,8 @@ class Server:
     handle: Any = field(repr=False)
 
 
-def start_server(model: str, key: str = "") -> Server:
-    """A new server, which stops when nothing refers to it. This may download the model, and blocks until it is up."""
+def start_server(model: str, key: str = "") -> LocalServer:
+    """Start a server, which stops when nothing refers to it. May download the model, and blocks until it is ready."""
     with extra("local"):
         try:
             xllamacpp = import_module("xllamacpp")
@@ -49,13 +49,13 @@ def start_server(model: str, key: str = "") -> Server:
     if model == DEMO:
         settings.n_ctx = DEMO_CONTEXT
     try:
-        handle = xllamacpp.Server(settings)
+        handle = xllamacpp.LocalServer(settings)
     except RuntimeError:
         raise ModelError(f"llama.cpp cannot load {weights}. It may be damaged, or too large for memory.") from None
-    return Server(handle.listening_address, key, handle)
+    return LocalServer(handle.listening_address, key, handle)
 
 
-def _shared_server(model: str) -> Server:
+def _shared_server(model: str) -> LocalServer:
     with _lock:
         if model not in _servers:
             _servers[model] = start_server(model, secrets.token_urlsafe())
@@ -83,7 +83,7 @@ class Local(Chat):
 
     prefix = "local"
     max_tools = None
-    detours = LLAMA_CPP | {Fallback.NO_IMAGES}
+    fallbacks = LLAMA_CPP_FALLBACKS | {Fallback.NO_IMAGES}
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)
@@ -95,11 +95,11 @@ class Local(Chat):
         if model == DEMO:  # a model this small wanders when it samples, and may never stop
             self.options = {"temperature": 0, "max_tokens": 512, **self.options}
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
         if request.output is not None:  # llama.cpp enforces the schema without showing it, and the model then rambles
             wanted = f"Answer with JSON that fits this schema: {dumps(request.output)}"
             request = replace(request, instructions=f"{request.instructions}\n\n{wanted}".lstrip())
-        return super().body(request, stream, detours)
+        return super().body(request, stream, fallbacks)
 
     async def connect(self) -> Endpoint:
         server = await call_any(partial(_shared_server, self.model), "local model")

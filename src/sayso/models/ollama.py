@@ -1,4 +1,4 @@
-"""Ollama's own chat API. Its copy of Chat Completions cuts a long prompt short without saying so."""
+"""Ollama's own chat API. Its Chat Completions endpoint is not used, because it silently truncates a long prompt."""
 
 import re
 from typing import Any
@@ -9,7 +9,7 @@ from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import ONE_AT_A_TIME, Adapter, array, encode, result_text
 from sayso.models.endpoint import Endpoint, find_endpoint
-from sayso.models.fallbacks import Detours, Fallback
+from sayso.models.fallbacks import Fallback, Fallbacks
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import TOKEN_LIMIT, Reader, count
 from sayso.models.thoughts import ANY_TAG
@@ -20,11 +20,11 @@ _TOP_LEVEL = ("options", "think", "keep_alive", "format", "truncate", "shift", "
 
 
 class OllamaReader(Reader):
-    """An event has the shape of a whole reply, and a call always arrives in one piece."""
+    """Reads Ollama's replies. An event has the form of a whole reply, and a call always arrives in one piece."""
 
-    wire = "ollama"
+    wire_format = "ollama"
     json_lines = True
-    has_numbers = True
+    needs_exact_integers = True
     _thinking: Part | None = None
 
     def read_body(self, body: JsonObject) -> None:
@@ -35,7 +35,7 @@ class OllamaReader(Reader):
         if thinking := message.get("thinking"):
             self._thinking = self._thinking or self.add(Part("kept", name="thinking"))
             self.extend(self._thinking, thinking)
-        self.say(message.get("content"))
+        self.add_text(message.get("content"))
         for call in message.get("tool_calls") or ():
             function = call["function"]
             self.add(Part("call", id=call.get("id") or "", name=function["name"]), function.get("arguments") or {})
@@ -57,7 +57,7 @@ class Ollama(Adapter):
     prefix = "ollama"
     vendor = vendors.OLLAMA
     reader = OllamaReader
-    detours = frozenset({Fallback.NARROW, Fallback.ASK, Fallback.TWO_STEPS})
+    fallbacks = frozenset({Fallback.NARROW_TOOLS, Fallback.ASK_IN_WORDS, Fallback.TWO_STEPS})
 
     def __init__(self, model: str, **keywords: Any) -> None:
         super().__init__(model, **keywords)
@@ -73,7 +73,7 @@ class Ollama(Adapter):
     def path(self, stream: bool) -> str:
         return "/chat"
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
         instructions = request.instructions
         if request.tools and request.parallel_tool_calls is False:  # the API has no switch
             instructions = f"{instructions}\n\n{ONE_AT_A_TIME}".lstrip()
@@ -87,7 +87,7 @@ class Ollama(Adapter):
         return {**body, "stream": stream}
 
     async def context_length(self, endpoint: Endpoint) -> int | None:
-        """Ollama gives the same reason for a full context as for `num_predict`, but lists what it has loaded."""
+        """Ask for the loaded model's context size. Ollama reports a full context just as it does `num_predict`."""
         from sayso.models.transport import get_json
 
         names = (self.model.lower(), f"{self.model.lower()}:latest")
@@ -99,28 +99,28 @@ class Ollama(Adapter):
                             return length
         return None
 
-    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+    def format_tool(self, spec: ToolSpec) -> JsonObject:
         schema = schemas.parameters(spec, self.name)
         function = {"name": spec.name, "description": spec.description, "parameters": schema}
         return {"type": "function", "function": function}
 
-    def spell_message(self, message: Message) -> bytes:
+    def format_message(self, message: Message) -> bytes:
         if isinstance(message, UserMessage):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
             call = {"tool_call_id": message.call_id, "tool_name": message.name}
             images = {"images": [image.data for image in message.images]} if message.images else {}
             return encode({"role": "tool", "content": result_text(message), **call, **images})
-        spelled: JsonObject = {}
-        for part, fields in parts_of(message, OllamaReader.wire):
-            spelled |= {"content": message.text, **fields}
+        formatted: JsonObject = {}
+        for part, fields in parts_of(message, OllamaReader.wire_format):
+            formatted |= {"content": message.text, **fields}
             if isinstance(part, ToolCall):
                 function = {"name": part.name, "arguments": loads(part.arguments)}
-                spelled.setdefault("tool_calls", []).append({"id": part.id, "function": function})
-        return encode({"role": "assistant", **spelled}) if spelled else b""
+                formatted.setdefault("tool_calls", []).append({"id": part.id, "function": function})
+        return encode({"role": "assistant", **formatted}) if formatted else b""
 
     def address(self) -> str:
-        """`OLLAMA_HOST` may lack the scheme, the host or the port, and is also what the server listens on."""
+        """Return the base address. `OLLAMA_HOST` may lack the scheme, host or port, or be the server's `0.0.0.0`."""
         address = super().address()
         if "://" not in address:
             host, slash, path = address.partition("/")

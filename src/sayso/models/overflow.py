@@ -1,4 +1,4 @@
-"""Recognises each provider's way of saying that a request is too long."""
+"""Recognizing each provider's error for a request that is too long."""
 
 import re
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _TOO_LONG = (
     r"|context( the)? overflows|max_tokens must be at least 1, got -"  # LM Studio; vLLM, if the prompt leaves no room
 )
 _ABOVE_RATE_LIMIT = r"request too large"
-"""One request is more than a minute's allowance of tokens, so waiting would not help."""
+"""The error for one request that exceeds a minute's allowance of tokens, so that waiting would not help."""
 _LIMIT = (
     r"maximum (?:context|prompt|model) length (?:is|of) (\d+)|(\d+) maximum|> (\d+)|allowed \(?(\d+)"
     r"|context (?:size|length|window) (?:\(|of (?:only )?)(\d+)|limit(?::| is| of)? (\d+)|must be <= (\d+)|\[1, (\d+)\]"
@@ -32,7 +32,7 @@ class Overflow:
 
 
 def overflow_in(error: str, status: int) -> Overflow | None:
-    """The sizes in an error that says that the request is too long. None for any other error."""
+    """Return the sizes in an error that says that the request is too long. None for any other error."""
     text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", error.lower())
     if not re.search(_ABOVE_RATE_LIMIT if status == 429 else f"{_TOO_LONG}|{_ABOVE_RATE_LIMIT}", text):
         return Overflow() if status == 413 else None

@@ -16,47 +16,47 @@ from sayso.core.messages import Message, Reply, ToolCall, UserMessage
 
 @dataclass(slots=True, eq=False)
 class Part:
-    """Text, a call, or something that is only kept to be sent back. It grows while a reply is read."""
+    """A piece of a reply: text, a call, or data such as reasoning that is only kept to be sent back."""
 
     kind: Literal["text", "call", "kept"]
     fields: JsonObject = field(default_factory=dict)
-    """What goes back unchanged: all of a kept part, or what came with text or a call."""
+    """The fields that are sent back unchanged: all of a kept part, or those that came with text or a call."""
     pieces: list[str] = field(default_factory=list)
-    """Of the text, the arguments, or the kept field that `name` gives."""
+    """The chunks so far of the text, of the arguments, or of the kept field that `name` names."""
     id: str = ""
     name: str = ""
     group: int | None = None
-    """Shared by calls that may be copies of each other. Without it, those are the calls with one id and name."""
+    """Equal for calls that may be copies of each other. If None, calls with the same id and name form a group."""
 
     @property
     def text(self) -> str:
         return "".join(self.pieces)
 
     def outline(self) -> JsonObject:
-        """The part without its text or call."""
+        """Return the part as `Reply.opaque` stores it, without its text or call."""
         fields = {**self.fields, self.name: self.text} if self.kind == "kept" and self.name else self.fields
         length = {"length": len(self.text)} if self.kind == "text" else {}
         return {"kind": self.kind, **length, **({"fields": fields} if fields else {})}
 
 
-def opaque_of(parts: Sequence[Part], wire: str) -> JsonObject | None:
-    """None if the text and the calls say it all."""
+def opaque_of(parts: Sequence[Part], wire_format: str) -> JsonObject | None:
+    """Return the value of `Reply.opaque`, or None if the text and the calls are all there is."""
     if any(part.fields or part.kind == "kept" for part in parts):
-        return {"format": wire, "parts": [part.outline() for part in parts]}
+        return {"format": wire_format, "parts": [part.outline() for part in parts]}
     return None
 
 
-def own_opaque(message: Message, wire: str) -> JsonObject:
-    """What this wire format kept with the message. Another's is of no use to it."""
+def own_opaque(message: Message, wire_format: str) -> JsonObject:
+    """Return what this wire format kept with the message. Data that another format kept is ignored."""
     opaque = getattr(message, "opaque", None)
-    return opaque if isinstance(opaque, dict) and opaque.get("format") == wire else {}
+    return opaque if isinstance(opaque, dict) and opaque.get("format") == wire_format else {}
 
 
-def parts_of(reply: Reply, wire: str) -> Iterator[tuple[str | ToolCall | None, JsonObject]]:
-    """Text, calls and (as None) kept parts in their first order, each with its fields. Nothing for an empty turn."""
+def parts_of(reply: Reply, wire_format: str) -> Iterator[tuple[str | ToolCall | None, JsonObject]]:
+    """Yield text, calls and (as None) kept parts in their original order, each with its fields. Nothing if empty."""
     if not (reply.text.strip() or reply.calls):
         return
-    outline = own_opaque(reply, wire).get("parts", [])
+    outline = own_opaque(reply, wire_format).get("parts", [])
     lengths = [part["length"] for part in outline if part["kind"] == "text"]
     intact = sum(lengths) == len(reply.text)  # a shield may have changed it
     text, calls = reply.text, iter(reply.calls)
@@ -76,23 +76,23 @@ def parts_of(reply: Reply, wire: str) -> Iterator[tuple[str | ToolCall | None, J
         yield call, {}
 
 
-def as_first_sent(messages: Sequence[Message], wire: str, *, fresh: bool) -> Sequence[Message]:
-    """The history as the provider saw it when it signed its reasoning. With `fresh`, without any reasoning."""
-    marked = [
+def as_first_sent(messages: Sequence[Message], wire_format: str, *, fresh: bool) -> Sequence[Message]:
+    """Return the history as the provider saw it when it signed its reasoning. With `fresh`, drop all reasoning."""
+    altered = [
         at
         for at, message in enumerate(messages)
         if type(message) is Reply
         and type(opaque := message.opaque) is dict
         and ("asked" in opaque or "fresh" in opaque)
-        and own_opaque(message, wire)
+        and own_opaque(message, wire_format)
     ]
-    if not (marked or fresh):
+    if not (altered or fresh):
         return messages
-    starts = [len(messages)] if fresh else [at for at in marked if "fresh" in own_opaque(messages[at], wire)]
+    starts = [len(messages)] if fresh else [at for at in altered if "fresh" in own_opaque(messages[at], wire_format)]
     start = max(starts, default=0)
     sent = [*map(_without_reasoning, messages[:start]), *messages[start:]]
-    for at in reversed(marked):
-        if asked := own_opaque(sent[at], wire).get("asked"):
+    for at in reversed(altered):
+        if asked := own_opaque(sent[at], wire_format).get("asked"):
             sent.insert(at, UserMessage(asked))
     return sent
 

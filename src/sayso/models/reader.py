@@ -1,4 +1,4 @@
-"""Building a Reply from a body or a stream of events. Each wire format says what its JSON means."""
+"""Building a Reply from a response body or a stream of events. A subclass for each wire format reads its JSON."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -9,8 +9,8 @@ import orjson
 from sayso.core.json import Json, JsonObject, as_text, dumps, loads
 from sayso.core.messages import Reply, ToolCall
 from sayso.core.values import Usage
-from sayso.models.assembly import Unplaceable, distinct_calls
-from sayso.models.failures import Failure, failure_in_reply
+from sayso.models.assembly import AssemblyError, distinct_calls
+from sayso.models.failures import RequestFailure, failure_in_reply
 from sayso.models.overflow import Overflow
 from sayso.models.parts import Part, opaque_of
 from sayso.models.thoughts import ThoughtFilter, split_thoughts
@@ -19,19 +19,19 @@ TOKEN_LIMIT = "the token limit was reached"
 FILTERED = "a content filter stopped it"
 REFUSED = "the model refused"
 LOST_CALL = "the provider announced a tool call and sent none"
-_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError)
+_PARSE_ERRORS = (ValueError, TypeError, LookupError, AttributeError)
 PART_BYTES = 16
-"""Even an empty part counts towards the limit, or a stream of them could fill the memory."""
+"""The size counted for each part, even an empty one. Otherwise a stream of empty parts could fill the memory."""
 
 
 class Reader(ABC):
     """Reads one reply."""
 
-    wire: ClassVar[str]
+    wire_format: ClassVar[str]
     json_lines: ClassVar[bool] = False
     """Whether a stream has one event a line, in place of server-sent events."""
-    has_numbers: ClassVar[bool] = False
-    """Whether events hold arguments as objects. orjson is the faster parser, but rounds very long integers."""
+    needs_exact_integers: ClassVar[bool] = False
+    """Whether events hold arguments as objects. If so, the faster orjson is not used: it rounds very long integers."""
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         self.on_text = on_text
@@ -40,7 +40,7 @@ class Reader(ABC):
         self.usage = Usage()
         self.cut_off: str | None = None
         self.malformed: str | None = None
-        """How the model or its server botched a call."""
+        """What was wrong with a call that the model or its server produced."""
         self.expects_call = False
         """The provider has said that the reply has a call."""
         self.model: str | None = None
@@ -50,52 +50,55 @@ class Reader(ABC):
         """The provider has said why the reply ended."""
         self.closed = False
         """No more events will come."""
-        self.spoke = False
-        """Text has been passed on, so the request cannot be repeated."""
+        self.text_emitted = False
+        """Some text has gone to `on_text`, so the request cannot be repeated."""
         self.size = 0
         """Bytes kept so far. A stream's envelopes, which are many times as large, do not count."""
-        self._unsaid: list[str] = []
+        self._unemitted: list[str] = []
         self._thoughts = ThoughtFilter()
 
     @abstractmethod
     def read_body(self, body: JsonObject) -> None:
-        """Takes in a whole reply."""
+        """Read a whole reply."""
 
     @abstractmethod
     def read_event(self, event: JsonObject) -> None:
-        """Takes in one event of a stream."""
+        """Read one event of a stream."""
 
     def finish_calls(self) -> None:
-        """Completes the calls in `parts`, once the whole reply is read. Raises Unplaceable."""
+        """Complete the calls in `parts`, once the whole reply is read. Raises AssemblyError."""
         return
 
     def keep_thoughts(self, thoughts: str) -> None:
-        """Takes what the text held in `<think>` tags, if the format can send it back."""
+        """Keep the text that was in `<think>` tags, if the format can send it back."""
         return
 
     def identify(self, model: Json, response_id: Json) -> None:
-        """Notes which model answered, and the response's id."""
+        """Record which model answered, and the response's id."""
         if model and isinstance(model, str):
             self.model = model[:200]
         if response_id and isinstance(response_id, str):
             self.response_id = response_id[:200]
 
-    def fill_context(self) -> None:
-        """The reply ended because the context was full. If most of it is the prompt, a shorter one would do better."""
+    def note_full_context(self) -> None:
+        """Record that the reply ended because the context was full.
+
+        If the prompt took most of the context, raise RequestFailure, so that a shorter prompt is tried.
+        """
         self.cut_off = TOKEN_LIMIT
         if self.usage.input_tokens > self.usage.output_tokens:
             size = Overflow(limit=self.usage.total_tokens, used=self.usage.total_tokens)
-            raise Failure("had no room left in its context to finish the reply.", overflow=size)
+            raise RequestFailure("had no room left in its context to finish the reply.", overflow=size)
 
     def add(self, part: Part, piece: Any = None) -> Part:
-        """Begins a part."""
+        """Begin a part, with an optional first piece."""
         self.size += PART_BYTES + len(part.id + part.name) + (len(dumps(part.fields)) if part.fields else 0)
         self.parts.append(part)
         self.extend(part, piece)
         return part
 
     def extend(self, part: Part, piece: Any) -> None:
-        """Adds to a part. Arguments may come as text or as an object."""
+        """Add a piece to a part. Arguments may come as text or as an object."""
         if piece is None or piece == "":
             return
         text = as_text(piece) if part.kind == "call" else piece
@@ -103,30 +106,32 @@ class Reader(ABC):
         if part.kind == "text":
             if not (text := self._thoughts.feed(text)):
                 return
-            self._unsaid.append(text)
+            self._unemitted.append(text)
         part.pieces.append(text)
 
-    def say(self, text: str | None) -> None:
-        """Adds to the last part if that is text, and else begins one."""
+    def add_text(self, text: str | None) -> None:
+        """Add text to the last part if that part is text, and otherwise begin a text part."""
         if self.parts and (last := self.parts[-1]).kind == "text":
             self.extend(last, text)
         elif text:
             self.add(Part("text"), text)
 
-    def take_body(self, body: bytes) -> None:
-        """Reads the bytes of a whole reply."""
+    def feed_body(self, body: bytes) -> None:
+        """Read the bytes of a whole reply. Raises RequestFailure."""
         self._check_size(len(body))
         try:
             self.read_body(_unless_error(loads(body)))
-        except _MISSHAPEN:
-            raise Failure(f"sent no {self.wire} reply. Check the address. It sent: {_text(body)}") from None
+        except _PARSE_ERRORS:
+            raise RequestFailure(
+                f"sent no {self.wire_format} reply. Check the address. It sent: {_text(body)}"
+            ) from None
         self.finished = True
-        self._pass_on()
+        self._emit_text()
 
-    def take_events(self, events: list[bytes], held: int) -> None:
-        """Reads the data of some events. `held` bytes of the next have come."""
+    def feed_events(self, events: list[bytes], held: int) -> None:
+        """Read the data of some events. `held` is how many bytes of the next event have arrived."""
         self.streamed = True
-        decode = loads if self.has_numbers else orjson.loads
+        decode = loads if self.needs_exact_integers else orjson.loads
         for data in events:
             if data == b"[DONE]":
                 self.closed = True
@@ -134,30 +139,32 @@ class Reader(ABC):
                 break
             try:
                 self.read_event(_unless_error(decode(data)))
-            except _MISSHAPEN:
-                raise Failure(f"broke off its reply with a garbled event: {_text(data)}", passing=True) from None
+            except _PARSE_ERRORS:
+                raise RequestFailure(
+                    f"broke off its reply with a garbled event: {_text(data)}", retryable=True
+                ) from None
             self._check_size(self.size)
-            self._pass_on()
+            self._emit_text()
         self._check_size(held)
 
     def reply(self) -> Reply:
-        """The reply, if all of it came."""
+        """Return the reply. Raises RequestFailure if it is incomplete."""
         if not self.finished:
-            raise Failure("broke off its reply (the stream ended early).", passing=True)
+            raise RequestFailure("broke off its reply (the stream ended early).", retryable=True)
         text = self._answer()
         calls = self._calls()
         if self.malformed:
             return Reply(text, (), self.usage, self.malformed, None, True, self.model, self.response_id)
-        opaque = opaque_of(self.parts, self.wire)
+        opaque = opaque_of(self.parts, self.wire_format)
         return Reply(text, calls, self.usage, self.cut_off, opaque, False, self.model, self.response_id)
 
     def _answer(self) -> str:
-        """The text without the model's thoughts."""
+        """Return the text without the model's thoughts."""
         texts = [part for part in self.parts if part.kind == "text"]
         if held := self._thoughts.flush():
             texts[-1].pieces.append(held)
-            self._unsaid.append(held)
-            self._pass_on()
+            self._unemitted.append(held)
+            self._emit_text()
         thoughts = self._thoughts.thoughts
         if texts and not thoughts:
             thoughts, answer = split_thoughts(texts[0].text)
@@ -167,17 +174,17 @@ class Reader(ABC):
         return "".join([part.text for part in texts])
 
     def _calls(self) -> tuple[ToolCall, ...]:
-        """Each call once. If a piece has no sure place there are none, and the reply is malformed."""
+        """Return each call once. If the calls cannot be assembled, return none and mark the reply as malformed."""
         try:
             self.finish_calls()
             calls = [part for part in self.parts if part.kind == "call"]
-            if calls and not self.cut_off:  # those of a reply that was cut off never run
+            if calls and not self.cut_off:  # the calls of a reply that was cut off never run
                 calls = distinct_calls(calls, streamed=self.streamed)
                 for call in calls:
                     call.pieces = call.pieces or ["{}"]
                 kept = set(calls)
                 self.parts = [part for part in self.parts if part.kind != "call" or part in kept]
-        except Unplaceable as error:
+        except AssemblyError as error:
             if not self.cut_off:
                 self.malformed = self.malformed or f"its tool calls could not be put together: {error}"
             return ()
@@ -187,19 +194,19 @@ class Reader(ABC):
 
     def _check_size(self, size: int) -> None:
         if size > self.max_bytes:
-            raise Failure(f"sent a reply of more than {self.max_bytes:,} bytes (the limit reply_bytes).")
+            raise RequestFailure(f"sent a reply of more than {self.max_bytes:,} bytes (the limit reply_bytes).")
 
-    def _pass_on(self) -> None:
-        """Kept apart from reading, so that an exception in `on_text` is not taken for a bad reply."""
+    def _emit_text(self) -> None:
+        """Pass new text to `on_text`. This is apart from parsing, so its exceptions are not taken for a bad reply."""
         if self.on_text is not None:
-            for text in self._unsaid:
-                self.spoke = True
+            for text in self._unemitted:
+                self.text_emitted = True
                 self.on_text(text)
-        self._unsaid.clear()
+        self._unemitted.clear()
 
 
 def count(usage: Json, *names: str) -> int:
-    """The sum of these token counts. Servers leave any of them out."""
+    """Return the sum of these token counts. Servers may leave any of them out."""
     return sum(int(usage.get(name) or 0) for name in names) if usage else 0
 
 

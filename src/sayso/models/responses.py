@@ -9,10 +9,10 @@ from sayso.core.messages import Message, Reply, Request, ToolCall, ToolMessage, 
 from sayso.core.values import Usage
 from sayso.models import schemas, vendors
 from sayso.models.adapter import Adapter, array, encode, legal_id, result_text
-from sayso.models.assembly import Unplaceable
+from sayso.models.assembly import AssemblyError
 from sayso.models.chat import data_url, output_format
 from sayso.models.failures import failure_in_reply
-from sayso.models.fallbacks import Detours, Fallback
+from sayso.models.fallbacks import Fallback, Fallbacks
 from sayso.models.parts import Part, parts_of
 from sayso.models.reader import FILTERED, PART_BYTES, REFUSED, TOKEN_LIMIT, Reader, count
 
@@ -20,9 +20,9 @@ _CUT_OFF = {"max_output_tokens": TOKEN_LIMIT, "content_filter": FILTERED}
 
 
 class ResponsesReader(Reader):
-    """Text is taken from deltas. Calls and reasoning are taken from finished items."""
+    """Reads text from deltas, and calls and reasoning from finished items."""
 
-    wire = "responses"
+    wire_format = "responses"
 
     def __init__(self, on_text: Callable[[str], None] | None, max_bytes: int) -> None:
         super().__init__(on_text, max_bytes)
@@ -65,12 +65,15 @@ class ResponsesReader(Reader):
             return
         calls = [part for part in self.parts if part.kind == "call"]
         if any(map(_has_arguments, self._arguments.values())) and not (calls and all(map(_has_arguments, calls))):
-            raise Unplaceable("a piece belongs to no call")
+            raise AssemblyError("a piece belongs to no call")
         if len(calls) < len(self._announced):
-            raise Unplaceable("a call was begun and not finished")
+            raise AssemblyError("a call was begun and not finished")
 
     def _read_rest(self, output: list[JsonObject]) -> None:
-        """Reads what only the last event holds. Ids may differ from the stream's, so kinds are counted."""
+        """Read the items that only the last event holds.
+
+        Their ids may differ from the stream's, so types are counted.
+        """
         listed = {item.get("call_id"): item for item in output if item["type"] == "function_call"}
         for call in self.parts:
             if call.kind == "call" and not _has_arguments(call) and call.id in listed:
@@ -137,17 +140,17 @@ class Responses(Adapter):
     def path(self, stream: bool) -> str:
         return "/responses"
 
-    def used_up(self, reply: Reply) -> bool:
-        """llama.cpp reports a response as completed even when it cut it off."""
+    def reached_token_limit(self, reply: Reply) -> bool:
+        """Compare the usage with the limit. llama.cpp reports a response as completed even when it was cut off."""
         limit = self.options.get("max_output_tokens")
         return isinstance(limit, int) and 0 < limit <= reply.usage.output_tokens
 
-    def body(self, request: Request, stream: bool, detours: Detours) -> JsonObject:
+    def body(self, request: Request, stream: bool, fallbacks: Fallbacks) -> JsonObject:
         body = {"store": False, **self.options, "model": self.model, "input": array(self.messages(request.messages))}
         if (
             not body["store"]
-            and Fallback.NO_INCLUDE not in detours
-            and (Fallback.INCLUDE in detours or self._on_azure())
+            and Fallback.NO_ENCRYPTED_REASONING not in fallbacks
+            and (Fallback.ENCRYPTED_REASONING in fallbacks or self._on_azure())
         ):
             body["include"] = list(dict.fromkeys([*(body.get("include") or ()), "reasoning.encrypted_content"]))
         if request.instructions:
@@ -172,10 +175,10 @@ class Responses(Adapter):
         return body
 
     def _on_azure(self) -> bool:
-        """OpenAI's own service sends encrypted reasoning unasked."""
+        """Whether the host is Azure's, which unlike OpenAI's sends encrypted reasoning only on request."""
         return self.host.endswith(vendors.AZURE_DOMAINS)
 
-    def spell_tool(self, spec: ToolSpec) -> JsonObject:
+    def format_tool(self, spec: ToolSpec) -> JsonObject:
         return {
             "type": "function",
             "name": spec.name,
@@ -184,7 +187,7 @@ class Responses(Adapter):
             "strict": False,  # left out, it would make every optional parameter required
         }
 
-    def spell_message(self, message: Message) -> bytes:
+    def format_message(self, message: Message) -> bytes:
         if isinstance(message, UserMessage):
             return encode({"role": "user", "content": message.text})
         if isinstance(message, ToolMessage):
@@ -192,7 +195,7 @@ class Responses(Adapter):
             text = result_text(message)
             output = [{"type": "input_text", "text": text}, *images] if images else text
             return encode({"type": "function_call_output", "call_id": legal_id(message.call_id), "output": output})
-        return encode(*(_item(part, fields) for part, fields in parts_of(message, ResponsesReader.wire)))
+        return encode(*(_item(part, fields) for part, fields in parts_of(message, ResponsesReader.wire_format)))
 
 
 def _item(part: str | ToolCall | None, fields: JsonObject) -> Json:

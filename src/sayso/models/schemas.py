@@ -1,4 +1,4 @@
-"""What only providers ask of a schema: strict mode for outputs. The rest is in `sayso.schema`."""
+"""Schemas for providers' strict mode for outputs. The other adaptations are in `sayso.schema`."""
 
 from functools import lru_cache
 
@@ -14,7 +14,7 @@ _STRUCTURE |= {"$defs", "definitions", "title", "description"}
 
 
 def parameters(spec: ToolSpec, model: str) -> JsonObject:
-    """A tool's schema as every provider wants it. Raises ConfigError, which names the tool."""
+    """Return a tool's schema in the form that every provider accepts. Raises ConfigError, which names the tool."""
     try:
         return tool_parameters(spec.schema)
     except ConfigError as error:
@@ -22,9 +22,9 @@ def parameters(spec: ToolSpec, model: str) -> JsonObject:
 
 
 def strict(schema: JsonObject, keywords: frozenset[str], *, all_required: bool, recursive: bool) -> JsonObject | None:
-    """The schema for constrained decoding, or None if that would rule out answers which the original allows.
+    """Return the schema for constrained decoding, or None if that would rule out answers that the original allows.
 
-    Constraints other than these keywords move into descriptions. The result is shared: do not change it.
+    Constraints other than `keywords` move into descriptions. The result is cached, so the caller must not change it.
     """
     return _strict(dumps(schema), keywords, all_required, recursive)
 
@@ -52,7 +52,7 @@ def _strict(schema: str, keywords: frozenset[str], all_required: bool, recursive
 
 
 def isolate_reference(node: JsonObject) -> None:
-    """In an output's schema, a `$ref` may have nothing beside it."""
+    """Wrap a `$ref` in `anyOf` if it has other keywords beside it, which an output's schema does not allow."""
     if "$ref" in node and len(node) > 1:
         node["anyOf"] = [{"$ref": node.pop("$ref")}]
 

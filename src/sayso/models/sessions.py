@@ -15,7 +15,7 @@ _open: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerat
 
 
 async def session() -> aiohttp.ClientSession:
-    """The running loop's session."""
+    """Return the running loop's session."""
     loop = asyncio.get_running_loop()
     if loop not in _open:
         keeper = _keep(loop)
@@ -26,7 +26,10 @@ async def session() -> aiohttp.ClientSession:
 
 
 async def _keep(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[aiohttp.ClientSession, None]:
-    """A loop closes its unfinished async generators as it shuts down, which is the only notice that it gives."""
+    """Hold a session open until its loop shuts down.
+
+    A loop closes its unfinished async generators at shutdown, and gives no other notice.
+    """
     try:
         async with new_session(idle_seconds=IDLE_SECONDS) as opened:
             yield opened
@@ -41,7 +44,7 @@ async def _close(loop: asyncio.AbstractEventLoop) -> None:
 
 @atexit.register
 def _close_abandoned() -> None:
-    """A loop that is driven by hand may never be shut down."""
+    """Close the sessions of loops that were run by hand and never shut down."""
     for loop in list(_open):
         if loop.is_closed():
             asyncio.run(_close(loop))

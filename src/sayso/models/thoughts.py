@@ -1,4 +1,4 @@
-"""Separates an answer from the thoughts that some models write before it, in `<think>` or `<thinking>` tags."""
+"""Separating an answer from the thoughts that some models write before it, in `<think>` or `<thinking>` tags."""
 
 import re
 
@@ -6,11 +6,11 @@ _TAGS = {"<think>": "</think>", "<thinking>": "</thinking>"}
 ANY_TAG = r"</?think(?:ing)?>"
 _OPEN, _CLOSE = r"<think(?:ing)?>", r"</think(?:ing)?>"
 _CLOSE_BETWEEN_WORDS = rf"(?<=[\w.!?\u3002]){_CLOSE}(?=[\w{{\[#*]|```)"
-"""Some models put no space around the tag. A sentence that speaks of the tag does."""
+"""A closing tag with no space around it, as some models write it. A sentence that mentions the tag has spaces."""
 
 
 class ThoughtFilter:
-    """Takes the leading thoughts out of text that arrives in chunks. Tags later in the answer are its own text."""
+    """Removes the leading thoughts from text that arrives in chunks. Tags later in the answer are kept as text."""
 
     def __init__(self) -> None:
         self._thoughts: list[str] = []
@@ -21,11 +21,11 @@ class ThoughtFilter:
 
     @property
     def thoughts(self) -> str:
-        """What was taken out, with its tags."""
+        """The text that was removed, with its tags."""
         return "".join(self._thoughts)
 
     def feed(self, chunk: str) -> str:
-        """The text that is now known to be part of the answer."""
+        """Return the text that is now known to be part of the answer."""
         if self._answering:
             return chunk
         text, self._held = self._held + chunk, ""
@@ -51,7 +51,7 @@ class ThoughtFilter:
         return text
 
     def flush(self) -> str:
-        """The rest of the answer, once all text has come. Thoughts that were never closed leave no answer."""
+        """Return the rest of the answer, once all text has arrived. Thoughts that were never closed leave no answer."""
         held, self._held = self._held, ""
         if self._close:
             self._thoughts.append(held)
@@ -60,7 +60,10 @@ class ThoughtFilter:
 
 
 def split_thoughts(text: str) -> tuple[str, str]:
-    """The thoughts and the answer. Where a chat template wrote the opening tag, the text has only the closing one."""
+    """Return the thoughts and the answer.
+
+    If a chat template wrote the opening tag, the text has only the closing tag.
+    """
     if not re.search(ANY_TAG, text):
         return "", text
     found = re.search(rf"(?:\n{_CLOSE}|{_CLOSE}\n)\s*", text)
@@ -75,7 +78,7 @@ def split_thoughts(text: str) -> tuple[str, str]:
 
 
 def _split_after(close: re.Match[str]) -> tuple[str, str]:
-    """The thoughts get the opening tag that they lack."""
+    """Split the text after a closing tag, and give the thoughts the opening tag that they lack."""
     return close[0].strip().replace("/", "") + close.string[: close.end()], close.string[close.end() :]
 
 

@@ -5,18 +5,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Vendor:
-    """How a service is found and signed in to."""
+    """A provider's default address, and how requests to it are authenticated."""
 
     address: str
     address_variable: str
     key_variables: tuple[str, ...]
-    """The first that is set counts."""
+    """The environment variables for the key. The first that is set is used."""
     needs_key: bool = True
-    """At the vendor's own address. No other address needs one."""
+    """Whether a key is required at the vendor's own address. No other address requires a key."""
     key_header: str = "Authorization"
     key_prefix: str = "Bearer "
     versions: tuple[str, ...] = ("",)
-    """The first is added to an address that ends in none of them."""
+    """The API versions that an address may end in. If it ends in none, the first is appended."""
 
 
 OPENAI = Vendor(

@@ -11,19 +11,19 @@ from sayso.core.errors import ConfigError, ModelError, SaysoError, extra, neares
 DEMO = "granite-350m"
 DEMO_REPOSITORY = "ibm-granite/granite-4.0-350m"
 QUANTIZATIONS = ("Q4_K_M", "Q8_0")
-"""Taken in this order from a repository that has several."""
+"""The order of preference, for a repository that has several files."""
 
 _SHARD = r"-\d{5}-of-\d{5}(?=\.gguf$)"
 
 
 def refuse_old_demo(model: str) -> None:
-    """Raises ConfigError, with the new name, for the demo model of Sayso 0.1.0."""
+    """Raise ConfigError, with the new name, for the demo model of Sayso 0.1.0."""
     if model == "smollm2-360m":
         raise ConfigError(f"local:{model} is no longer the demo model. Write local:{DEMO} in its place.")
 
 
 def find_weights(model: str) -> Path:
-    """The GGUF file that the name after `local:` stands for. It is downloaded if need be."""
+    """Return the GGUF file that the name after `local:` stands for, downloading it if necessary."""
     if model == DEMO:
         return _demo()
     path = Path(model).expanduser()
@@ -42,7 +42,7 @@ def find_weights(model: str) -> Path:
 
 
 def choose_files(repository: str, files: Sequence[str], wanted: str | None) -> list[str]:
-    """The GGUF file, or all of its shards, whose name has the wanted word in it."""
+    """Return the GGUF file, or all of its shards, whose name ends in the wanted quantization or file name."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
         if file.endswith(".gguf") and "mmproj" not in file.lower():
