@@ -1,13 +1,14 @@
 """The part of `Store` that erasure, verification and maintenance build on: transactions, the key, and checkpoints."""
 
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from sayso.core.events import Changed
 from sayso.core.secrets import Secrets
 from sayso.core.values import new_id
-from sayso.store import opening
+from sayso.store import locks, opening
 from sayso.store.audit import checkpoints
 from sayso.store.backends.database import Database
 from sayso.store.backends.driver import Driver, Transaction
@@ -18,6 +19,12 @@ from sayso.store.repositories import change_log, hash_key, meta
 BATCH_PAUSE = 0.025
 """Seconds between the transactions of a long job. It is longer than a waiting writer's pause between its attempts to
 take SQLite's lock, so calls and renewals of leases, in any process, wait for one batch at most."""
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.touched: set[str] = set()
+        """The runs that this thread's transaction has added events to."""
 
 
 class BaseStore:
@@ -39,7 +46,7 @@ class BaseStore:
         self.unsealed_since: float | None = None
         """When, by `time.monotonic`, this process first wrote something that no checkpoint covers yet."""
         self._key: Key | None = None
-        self._touched: set[str] = set()
+        self._thread = _ThreadState()
 
     def key(self, tx: Transaction) -> Key:
         """Returns the store's present key. Raises StoreError if the key is lost, or another key was given."""
@@ -73,7 +80,7 @@ class BaseStore:
             self.key(tx)
         self.note_unsealed()
         if runs := [run for run in run_ids if run]:
-            self._touched.update(runs)
+            self._thread.touched.update(runs)
             self.db.driver.announce(tx, runs)
 
     def note_unsealed(self) -> None:
@@ -81,28 +88,27 @@ class BaseStore:
         self.unsealed_since = self.unsealed_since or time.monotonic()
 
     def _committed(self) -> None:
-        touched, self._touched = self._touched, set()
-        for run in list(touched):  # a copy: another thread may be in its next transaction
+        touched, self._thread.touched = self._thread.touched, set()
+        for run in touched:
             self.note_unsealed()  # again, as a checkpoint may have been made while the transaction was open
             self.notifier.tell(run)
 
     def seal(self) -> None:
         """Signs checkpoints over all events that none covers yet."""
         self.unsealed_since = None
-        self.in_batches(self._checkpoint)
+        self.in_batches(self._checkpoint, [locks.CHECKPOINTS])
 
     def _checkpoint(self, tx: Transaction) -> bool:
         more = checkpoints.checkpoint(tx, self.key(tx))
         self.witness.note_checkpoint()
         return more
 
-    def in_batches(self, batch: Callable[[Transaction], bool]) -> None:
-        """Does a long job on this thread, one transaction at a time, for as long as `batch` returns True."""
-        while True:
-            with self.db.transaction() as tx:
-                more = batch(tx)
-            if not more:
-                return
+    def in_batches(self, batch: Callable[[Transaction], bool], held: Collection[locks.Lock] | None = None) -> None:
+        """Does a long job on this thread, one transaction at a time, for as long as `batch` returns True.
+
+        Each transaction holds the locks `held`. Without them it runs alone, and is never done twice.
+        """
+        while self.db.write_here(batch, held):
             time.sleep(BATCH_PAUSE)
 
     def loss(self) -> str | None:

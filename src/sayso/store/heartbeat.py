@@ -29,8 +29,8 @@ class Heartbeat:
     def beat(self, runs: Sequence[HeldRun]) -> None:
         """Renews the leases if that is due, and stops each run that someone has asked to cancel."""
         if time.monotonic() - self._renewed_at > RENEW_EVERY:
-            with self._db.transaction() as tx:
-                worklog.renew_leases(tx, [(run.state.id, run.holder) for run in runs])
+            leases = [(run.state.id, run.holder) for run in runs]
+            self._db.write(lambda tx: worklog.renew_leases(tx, leases), locks=[])
             self._renewed_at = time.monotonic()
         with self._db.connection() as tx:
             stored = worklog.last_seq_by_holder(tx)

@@ -11,12 +11,14 @@ from sayso.core.events import CancelRequested, Ended, Event, Started, Tainted, W
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Reservation, Severity, now
+from sayso.store import locks
 from sayso.store.audit.entries import encode, new_salt
 from sayso.store.backends.driver import Transaction
 from sayso.store.leases import held
 from sayso.store.repositories import conversations, counters, retries, turns, worklog, writes
 from sayso.store.repositories.counters import Exceeded
 from sayso.store.repositories.recount import changed_nothing
+from sayso.store.repositories.worklog import Head, NewRun
 from sayso.store.repositories.writes import Write
 
 if TYPE_CHECKING:
@@ -40,6 +42,18 @@ class Proposal:
     taken: bool = False
     exceeded: Exceeded | None = None
 
+    @property
+    def idempotency_key(self) -> str | None:
+        """The id of an earlier call, if the event starts a call under that call's idempotency key."""
+        return self.event.idempotency_key if isinstance(self.event, Started) else None
+
+
+def _new_taint(event: Event) -> str | None:
+    """Returns the untrusted content that the event shows the model for the first time."""
+    if isinstance(event, Ended) or (isinstance(event, Tainted) and not event.inherited):
+        return event.untrusted
+    return None
+
 
 class Journal:
     """With a `holder`, it is the run's one owner. Without, it is an outsider who may decide, cancel or note.
@@ -54,14 +68,16 @@ class Journal:
         state: RunState,
         seq: int,
         holder: str | None,
-        create: Callable[[Transaction], None] | None = None,
+        new: NewRun | None = None,
     ) -> None:
         self.store, self.state, self.seq, self.holder = store, state, seq, holder
         self.on_stored: Callable[[Event], None] | None = None
         self.on_cancel: Callable[[], object] | None = None
         """Called, from any thread, when someone asks for the run to stop."""
-        self._create, self._salt = create, new_salt()
-        self._staged = [Proposal(state.start, encode(state.start, self._salt))] if create else []
+        self._new, self._salt = new, new_salt()
+        self._head: Head | None = None
+        """The run's head as this journal's last commit left it."""
+        self._staged = [Proposal(state.start, encode(state.start, self._salt))] if new else []
         self._lock = asyncio.Lock()
         self._failure: BaseException | None = None
         if holder:
@@ -120,7 +136,8 @@ class Journal:
             ]
             self._staged = []
             status = self.state.status if release else None
-            written = self.store.db.awrite(partial(self._write, staged, status, retry_ms))
+            work = partial(self._write, staged, status, retry_ms)
+            written = self.store.awrite(work, None if self.store.is_embedded else self._locks(staged, release))
             try:
                 await written
             finally:
@@ -128,8 +145,8 @@ class Journal:
                 if release or self._failure:
                     self.drop()
                 if not self._failure:
-                    self._take_in(staged, *written.result()[:2])
-            return written.result()[2]
+                    self._take_in(staged, *written.result())
+            return written.result()[0].revision
 
     def drop(self) -> None:
         """Stops renewing the lease."""
@@ -138,13 +155,41 @@ class Journal:
             if self.store.owned.get(self.state.id) is self:
                 del self.store.owned[self.state.id]
 
+    def _locks(self, staged: list[Proposal], release: bool) -> list[locks.Lock]:
+        """Returns the locks for a commit. A conversation's lock is left out where it can be, as many runs share it."""
+        needed = [locks.run(self.state.id), *(self._new.locks if self._new else ())]
+        for proposal in staged:
+            needed += counters.locks_for(proposal.reservations)
+            needed += writes.locks_for(proposal.write) if proposal.write else ()
+        passes_turn = release and self.state.start.conversation is not None
+        if self.state.conversation_id and (passes_turn or any(_new_taint(each.event) for each in staged)):
+            needed.append(locks.conversation(self.state.conversation_id))
+        return needed
+
+    def _read_head(self, tx: Transaction, staged: list[Proposal], at: int) -> Head:
+        """Returns the run's head, after storing a new run. All that the commit usually reads travels along."""
+        run, tentative = self.state.id, [proposal for proposal in staged if proposal.tentative]
+        if not tx.alone:
+            if self._head and not tentative and worklog.assume_head(tx, run, self._head):
+                return self._head
+            worklog.prefetch(tx, run, self._new)
+            for first in tentative[:1]:  # each later proposal must see what those before it wrote
+                if first.write:
+                    writes.prefetch(tx, first.write)
+                if first.reservations:
+                    counters.prefetch(tx, first.event.call, first.reservations, first.idempotency_key, at)
+        if self._new is None:
+            return worklog.head_of(tx, run)
+        head = worklog.empty_head(tx, self.holder)
+        worklog.create(tx, run, self.state.start, self._new, self.holder)
+        return head
+
     def _write(
         self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, tx: Transaction
-    ) -> tuple[int, list[Event], str]:
-        run = self.state.id
-        if self._create:
-            self._create(tx)
-        head = worklog.head_of(tx, run)
+    ) -> tuple[Head, list[Event]]:
+        """Stores the staged events. Returns the new head, and the events that others have added meanwhile."""
+        run, at = self.state.id, now()
+        head = self._read_head(tx, staged, at)
         if self.holder and head.holder != self.holder:
             raise Conflict(f"Another process has taken over the run {run}.")
         news = [entry.event for entry in worklog.entries(tx, run, self.seq)] if head.seq > self.seq else []
@@ -153,13 +198,14 @@ class Journal:
             event = proposal.event
             if not proposal.tentative and event.call and any(other.call == event.call for other in news):
                 raise Conflict(f"Someone else has just decided the call {event.call}. Resume the run {run}.")
-            proposal.taken = not proposal.tentative or self._admits(tx, proposal, unseen, head.revision or "")
+            proposal.taken = not proposal.tentative or self._admits(tx, proposal, unseen, head.revision, at)
             if proposal.tentative and proposal.taken:
                 unseen.append(event)
             if proposal.taken:
                 self._keep_records(tx, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
-        seq = worklog.append(tx, run, head, events) if events else head.seq
+        if events:
+            head = worklog.append(tx, run, head, events)
         for event, _ in events:
             if event.call and changed_nothing(event):
                 counters.give_back(tx, event.call, self.state.calls[event.call].idempotency_key)
@@ -172,10 +218,10 @@ class Journal:
         self.store.touch(tx, run, self.state.start.root)
         if events:
             self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))
-        return seq, news, head.revision or ""
+        return head, news
 
-    def _admits(self, tx: Transaction, proposal: Proposal, news: list[Event], revision: str) -> bool:
-        event = proposal.event
+    def _admits(self, tx: Transaction, proposal: Proposal, news: list[Event], revision: str, at: int) -> bool:
+        event, proposal.exceeded = proposal.event, None  # an attempt that was undone may have set it
         if event.call and any(other.call == event.call for other in news):
             return False
         if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):
@@ -183,8 +229,8 @@ class Journal:
         if proposal.holds and not proposal.holds(tx, revision):
             return False
         if proposal.reservations:
-            key = event.idempotency_key if isinstance(event, Started) else None
-            proposal.exceeded = counters.reserve(tx, event.call, proposal.reservations, key=key)
+            key = proposal.idempotency_key
+            proposal.exceeded = counters.reserve(tx, event.call, proposal.reservations, key=key, at=at)
         return proposal.exceeded is None
 
     def _keep_records(self, tx: Transaction, proposal: Proposal) -> None:
@@ -204,12 +250,11 @@ class Journal:
                 writes.follow(tx, call, event)
         if isinstance(event, WaitStarted):
             retries.add(tx, event.call, event.retries)
-        is_new = isinstance(event, Ended) or (isinstance(event, Tainted) and not event.inherited)
-        if is_new and (untrusted := getattr(event, "untrusted", None)) and state.conversation_id:
+        if (untrusted := _new_taint(event)) and state.conversation_id:
             conversations.note_seen(tx, state.conversation_id, conversations.Seen(untrusted))
 
-    def _take_in(self, staged: list[Proposal], seq: int, news: list[Event]) -> None:
-        self.seq, self._create = seq, None
+    def _take_in(self, staged: list[Proposal], head: Head, news: list[Event]) -> None:
+        self.seq, self._head, self._new = head.seq, head, None
         for event in news + [proposal.event for proposal in staged if proposal.tentative and proposal.taken]:
             self.state.apply(event)
         if self.on_stored:

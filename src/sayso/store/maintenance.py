@@ -6,12 +6,24 @@ import time
 from functools import partial
 
 from sayso.store.audit import erasure
+from sayso.store.backends.driver import Transaction
 from sayso.store.base import BaseStore
-from sayso.store.repositories import cache, counters, deliveries, writes
+from sayso.store.repositories import cache, counters, deliveries, recount, writes
 
 SEAL_EVERY = 10.0
+_COUNTERS_AT_ONCE = 100
+"""Each takes a lock, and PostgreSQL has room for only a few thousand."""
 
 _log = logging.getLogger("sayso")
+
+
+def _delete_expired(tx: Transaction) -> int:
+    """Deletes the rows that need no more than one statement each. Returns the time that it went by."""
+    safe = counters.note_time(tx).safe
+    recount.sweep(tx, safe)
+    writes.sweep(tx, safe)
+    deliveries.sweep(tx, safe)
+    return safe
 
 
 class Maintenance:
@@ -31,14 +43,12 @@ class Maintenance:
         """Does all maintenance now, on this thread."""
         store = self._store
         store.unsealed_since = None
-        with store.db.transaction() as tx:
-            safe = counters.note_time(tx).safe
-            counters.sweep(tx, safe)
-            writes.sweep(tx, safe)
-            deliveries.sweep(tx, safe)
-            more = cache.sweep(tx, safe)
-        if more:
-            store.in_batches(partial(cache.sweep, at=safe))
+        safe = store.db.write_here(_delete_expired, locks=[])
+        idle = store.read(partial(counters.idle, at=safe))
+        for first in range(0, len(idle), _COUNTERS_AT_ONCE):
+            batch = idle[first : first + _COUNTERS_AT_ONCE]
+            store.db.write_here(partial(counters.delete_if_idle, counters=batch, at=safe), locks=[])
+        store.in_batches(partial(cache.sweep, at=safe), held=[])
         if store.retention:
             erasure.apply_retention(store, safe - round(store.retention * 1000))
         store.seal()
@@ -74,5 +84,5 @@ class Maintenance:
             if self._thread:
                 self._thread.join()
             if self._store.unsealed_since:
-                self._store.write(lambda tx: None)  # returns after the writes that are still waiting
+                self._store.db.flush()
                 self.run()

@@ -11,7 +11,7 @@ from sayso.core.events import RunStarted
 from sayso.core.results import Call, Run
 from sayso.core.state import RunState
 from sayso.core.values import new_id, require_text, run_id_of
-from sayso.store import key_rotation, leases, process
+from sayso.store import key_rotation, leases, locks, process
 from sayso.store.audit.entries import Entry
 from sayso.store.backends.driver import Driver, Transaction
 from sayso.store.backends.locations import driver_for
@@ -59,12 +59,8 @@ class Store(BaseStore):
         state, holder = RunState(run_id or new_id("run"), self.secrets.clean(event)), leases.new_holder()
         if event.conversation is not None:
             conversation = Conversation.of_agent(event.caller, event.conversation)
-        kind = "agent" if event.model else "call"
-
-        def create(tx: Transaction) -> None:
-            worklog.create(tx, state.id, event, kind, holder, conversation=conversation, key=key, request=request)
-
-        return Journal(self, state, 0, holder, create)
+        new = worklog.NewRun("agent" if event.model else "call", conversation, key, request)
+        return Journal(self, state, 0, holder, new)
 
     async def claim(self, run_id: str) -> Journal:
         """Takes a run over. Raises Conflict while it has a living owner."""
@@ -75,12 +71,12 @@ class Store(BaseStore):
             return StoredRun.read(tx, run_id)
 
         try:
-            found = await self.db.awrite(take)
+            found = await self.db.awrite(take, [locks.run(run_id)])
             return Journal(self, found.fold(), len(found.entries), holder)
         except BaseException as error:
             leases.held.discard(holder)
             if isinstance(error, DamagedRun):  # or else every worker would find it orphaned, again and again
-                await self.db.awrite(partial(worklog.release, run=run_id, holder=holder, ended=True))
+                await self.db.awrite(partial(worklog.release, run=run_id, holder=holder, ended=True), locks=[])
             raise
 
     async def open(self, run_id: str) -> Journal:

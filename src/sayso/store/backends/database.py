@@ -85,6 +85,10 @@ class Database:
         """Does the same as `write`, without blocking the event loop."""
         return self._writer.awrite(work, locks)
 
+    def write_here(self, work: Callable[[Transaction], T], locks: Collection[Lock] | None = None) -> T:
+        """Does the same as `write`, but always on the calling thread. Long work then holds up no group commit."""
+        return self._transactions.run(work, locks)
+
     def flush(self) -> None:
         """Returns once the writes that are waiting have finished."""
         self._writer.flush()

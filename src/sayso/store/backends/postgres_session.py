@@ -73,6 +73,7 @@ class Session:
         self._use = Use.STATEMENT
         self._locks: Collection[Lock] | None = None
         """The locks that a concurrent transaction began with. None in any other."""
+        self._late_locks: set[Lock] = set()
         self._optimistic = False
         self._opening: Sequence[str] = ()
         """The statements that begin the transaction, until they are sent."""
@@ -94,7 +95,7 @@ class Session:
 
     def begin_concurrent(self, locks: Collection[Lock], optimistic: bool) -> None:
         """Begins a writing transaction with the next round trip."""
-        self._use, self._locks, self._optimistic = Use.WRITING, locks, optimistic
+        self._use, self._locks, self._optimistic = Use.WRITING, frozenset(locks), optimistic
         self._opening = postgres_locks.BEGIN_WRITING
 
     def execute(self, query: str, parameters: Sequence[Any] = (), /) -> _Statement:
@@ -131,8 +132,9 @@ class Session:
         return self._use is Use.WRITING and self._locks is None
 
     def lock(self, *locks: Lock) -> None:
-        if self._locks is not None and (missing := set(locks).difference(self._locks)):
+        if self._locks is not None and (missing := set(locks).difference(self._locks, self._late_locks)):
             self._optimistic = False
+            self._late_locks |= missing
             self._prefetched.clear()
             self._hold(postgres_locks.take(missing), ())
 

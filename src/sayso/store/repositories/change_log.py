@@ -14,6 +14,6 @@ def append(tx: Transaction, changes: Sequence[Changed]) -> str:
     """Puts changes in the worklog, as a run of their own. Returns its id."""
     run, start = new_id("run"), RunStarted(caller=Caller(tiers=()))
     events: list[Event] = [start, *changes, RunStatusChanged(status=RunStatus.COMPLETED)]
-    worklog.create(tx, run, start, "change")
+    worklog.create(tx, run, start, worklog.NewRun("change"))
     worklog.append(tx, run, worklog.Head(), [(event, encode(event, new_salt())) for event in events])
     return run

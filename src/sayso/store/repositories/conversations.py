@@ -10,12 +10,14 @@ from sayso.core.conversation import Conversation
 from sayso.core.errors import DamagedRun
 from sayso.core.events import Prompted, RunStarted
 from sayso.core.values import now
+from sayso.store import locks
 from sayso.store.audit.entries import COLUMNS, Entry
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import clock, writes
 
-_LAPSES = "active_at + idle_ms"
-_AFRESH = "first_turn = turns + 1, untrusted = NULL, paged = 0"
+_EXPIRES = "active_at + idle_ms"
+_TURNS = f"SELECT turns, {_EXPIRES} FROM conversations WHERE id = ?"
+_RESTART = "first_turn = turns + 1, untrusted = NULL, paged = 0"
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Seen:
     untrusted: str | None = None
     """The first untrusted content, if there was any."""
     paged: bool = False
-    """A preview of a long result, so that it is offered the tool that reads on."""
+    """True once the model was given a preview of a long result, so that it needs the tool that reads the rest."""
 
 
 @dataclass(frozen=True)
@@ -38,40 +40,34 @@ class Summary:
     active_at: int
 
 
+def prefetch(tx: Transaction, conversation_id: str) -> None:
+    """Asks for what `join` reads."""
+    tx.prefetch(_TURNS, (conversation_id,))
+
+
 def join(tx: Transaction, conversation: Conversation, start: RunStarted) -> int:
     """Adds a run to the conversation, which is made if it is new. Returns the run's turn, from 1."""
-    caller, at = start.caller, now()
-    add_turn = (
-        "UPDATE conversations SET turns = turns + 1, active_at = ?"
-        f" WHERE id = ? AND (idle_ms IS NULL OR {_LAPSES} > ?) RETURNING turns"
-    )
-    if rows := tx.execute(add_turn, (at, conversation.id, at)).fetchall():
-        return int(rows[0][0])
-    lapses = tx.execute(f"SELECT {_LAPSES} FROM conversations WHERE id = ?", (conversation.id,)).fetchall()
-    if lapses and clock.has_passed(tx, lapses[0][0]):
+    tx.lock(locks.conversation(conversation.id))
+    rows = tx.execute(_TURNS, (conversation.id,)).fetchall()
+    turns, expires = rows[0] if rows else (0, None)
+    if clock.has_passed(tx, expires):
         restart(tx, conversation.id)
-    rows = tx.execute(
+    caller, turn = start.caller, int(turns) + 1
+    tx.execute(
         "INSERT INTO conversations (id, owner, agent, user_id, token, key, idle_ms, turns, active_at)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, 1, ?)"
-        " ON CONFLICT (id) DO UPDATE SET turns = conversations.turns + 1, active_at = excluded.active_at"
-        " RETURNING turns",
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+        " ON CONFLICT (id) DO UPDATE SET turns = excluded.turns, active_at = excluded.active_at",
         (
-            conversation.id,
-            caller.owner,
-            caller.agent,
-            caller.user,
-            caller.token,
-            start.conversation,
-            conversation.idle_ms,
-            at,
+            *(conversation.id, caller.owner, caller.agent, caller.user, caller.token),
+            *(start.conversation, conversation.idle_ms, turn, now()),
         ),
-    ).fetchall()
-    return int(rows[0][0])
+    )
+    return turn
 
 
 def restart(tx: Transaction, conversation_id: str) -> None:
     """Has the next run start afresh, with no history and no taint. The earlier runs stay in the worklog."""
-    if tx.execute(f"UPDATE conversations SET {_AFRESH} WHERE id = ?", (conversation_id,)).rowcount:
+    if tx.execute(f"UPDATE conversations SET {_RESTART} WHERE id = ?", (conversation_id,)).rowcount:
         writes.leave_conversation(tx, conversation_id)
 
 
@@ -83,15 +79,16 @@ def restart_all(tx: Transaction, *, agent: str | None = None, user: str | None =
 
 
 def seen(tx: Transaction, conversation_id: str) -> Seen:
-    query = f"SELECT untrusted, paged, {_LAPSES} FROM conversations WHERE id = ?"
-    for untrusted, paged, lapses in tx.execute(query, (conversation_id,)).fetchall():
-        if (untrusted or paged) and not clock.has_passed(tx, lapses):
+    query = f"SELECT untrusted, paged, {_EXPIRES} FROM conversations WHERE id = ?"
+    for untrusted, paged, expires in tx.execute(query, (conversation_id,)).fetchall():
+        if (untrusted or paged) and not clock.has_passed(tx, expires):
             return Seen(untrusted, bool(paged))
     return Seen()
 
 
 def note_seen(tx: Transaction, conversation_id: str | None, new: Seen) -> None:
     """Adds to what the conversation's model has been given."""
+    tx.lock(locks.conversation(conversation_id or ""))  # or else `join` could find it idle, and drop this taint
     tx.execute(
         "UPDATE conversations SET untrusted = coalesce(untrusted, ?), paged = paged | ?, active_at = ? WHERE id = ?",
         (new.untrusted, int(new.paged), now(), conversation_id),
@@ -99,9 +96,9 @@ def note_seen(tx: Transaction, conversation_id: str | None, new: Seen) -> None:
 
 
 def untrusted_of_token(tx: Transaction, token: str) -> str | None:
-    """The untrusted content that a gateway token's client has read, for any of its users."""
-    marks = (seen(tx, conversation_id).untrusted for conversation_id in _of_gateway(tx, token))
-    return next(filter(None, marks), None)
+    """Returns the untrusted content that a gateway token's client has read, for any of its users."""
+    taints = (seen(tx, conversation_id).untrusted for conversation_id in _of_gateway(tx, token))
+    return next(filter(None, taints), None)
 
 
 def restart_gateway(tx: Transaction, token: str) -> None:
@@ -116,7 +113,7 @@ def _of_gateway(tx: Transaction, token: str) -> list[str]:
 
 
 def run_ids(tx: Transaction, conversation_id: str, *, before: str | None = None, limit: int = 50) -> list[str]:
-    """The conversation's latest runs, newest first. With `before`, those that joined before that run."""
+    """Returns the conversation's latest runs, newest first. With `before`, only those that joined before that run."""
     rows = tx.execute(
         "SELECT r.id FROM conversations c CROSS JOIN runs r WHERE c.id = ? AND r.thread = c.id"
         " AND r.turn >= c.first_turn AND r.turn < coalesce((SELECT turn FROM runs WHERE id = ?), c.turns + 1)"
@@ -135,13 +132,13 @@ def has_run(tx: Transaction, conversation_id: str, run_id: str) -> bool:
 
 
 def users(tx: Transaction, conversation_id: str) -> list[str | None]:
-    """Everyone for whom a run was made in the conversation. A framework's thread may have several."""
+    """Returns everyone for whom a run was made in the conversation. A framework's thread may have several."""
     query = "SELECT DISTINCT user_id FROM runs WHERE thread = ?"
     return [user for (user,) in tx.execute(query, (conversation_id,)).fetchall()]
 
 
 def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: int = 50) -> list[Summary]:
-    """A user's conversations with an agent, the latest first."""
+    """Returns a user's conversations with an agent, the latest first."""
     rows = tx.execute(
         "SELECT id, key, turns - first_turn + 1, active_at FROM conversations"
         " WHERE user_id = ? AND agent = ? AND coalesce(owner, '') = ? AND key IS NOT NULL AND turns >= first_turn"
@@ -152,7 +149,7 @@ def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: in
 
 
 def first_message(tx: Transaction, conversation_id: str) -> str:
-    """The earliest message that the conversation still has, as a title for it. Empty if there is none."""
+    """Returns the earliest message that the conversation still has, for use as its title. Empty if there is none."""
     rows = tx.execute(
         f"SELECT {COLUMNS} FROM events WHERE (seq = 1 OR type = 'prompted') AND run = (SELECT r.id FROM conversations c"
         " CROSS JOIN runs r WHERE c.id = ? AND r.thread = c.id AND r.turn >= c.first_turn ORDER BY r.turn LIMIT 1)"

@@ -1,6 +1,7 @@
 """Finding the calls that started while a limit was not in force, so that a new or changed limit counts them too.
 
-Each limit has a record of when it was last used. Only the calls since then are read, which is usually none.
+`counted_limits` says until when each limit has counted every call. Only later calls that have no reservation of the
+limit are read, and usually there are none.
 """
 
 from collections import defaultdict
@@ -14,12 +15,23 @@ from sayso.core.errors import StoreError
 from sayso.core.events import Decided, Ended, Event, RunStarted
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.status import CallStatus, Decision
-from sayso.core.values import Caller, LimitHistory, PastCall, Reservation, run_id_of
+from sayso.core.values import Caller, LimitHistory, PastCall, Reservation, now, run_id_of
+from sayso.store import locks
 from sayso.store.audit.entries import COLUMNS, Entry, fold
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories.clock import TOLERANCE_MS, Reading
 
 _PAGE = 500
+_CLOCKS_AGREE_MS = 100
+"""By how much the processes' readings of the database's clock may differ."""
+_UNCOUNTED = """
+    started.type = 'started' AND started.at <= ? AND {tool}
+    AND NOT EXISTS (SELECT 1 FROM shares WHERE call = started.call AND counter > ? AND counter < ?)
+"""
+_PROBE = """
+    SELECT counted_until, (SELECT 1 FROM events started WHERE started.at >= counted_until AND {uncounted} LIMIT 1)
+    FROM counted_limits WHERE name = ?
+"""
 _STARTS = """
     SELECT started.at, started.run, started.seq, started.call, started.tool, started.data,
         opening.data, runs.agent, runs.owner, latest.type, latest.status, latest.data
@@ -30,14 +42,13 @@ _STARTS = """
         SELECT max(seq) FROM events
         WHERE run = started.run AND call = started.call AND type IN ('started', 'ended', 'decided')
     )
-    WHERE started.type = 'started' AND started.at >= ? AND started.at <= ?
-        AND (started.at, started.run, started.seq) > (?, ?, ?) AND {tool}
+    WHERE started.at >= ? AND (started.at, started.run, started.seq) > (?, ?, ?) AND {uncounted}
     ORDER BY started.at, started.run, started.seq LIMIT {page}
 """
 
 
 class MissingReservation(NamedTuple):
-    """A share that a past call would have taken."""
+    """A reservation that a past call would have taken."""
 
     call: str
     holder: str
@@ -46,14 +57,14 @@ class MissingReservation(NamedTuple):
 
 
 def changed_nothing(event: Event) -> bool:
-    """Whether the event says that its call had no effect, so that the call's sums do not count."""
+    """Returns whether the event says that its call had no effect, so that the call's sums do not count."""
     if isinstance(event, Ended):
         return event.unchanged
     return isinstance(event, Decided) and event.decision is Decision.NOT_HAPPENED
 
 
 def has_changed_nothing(tx: Transaction, call: str) -> bool:
-    """Whether the latest word on a stored call is that it had no effect."""
+    """Returns whether the latest stored event about a call's outcome says that the call had no effect."""
     query = f"SELECT {COLUMNS} FROM events WHERE run = ? AND call = ? AND type IN ('started', 'ended', 'decided')"
     for row in tx.execute(f"{query} ORDER BY seq DESC LIMIT 1", (run_id_of(call), call)).fetchall():
         with suppress(StoreError):
@@ -61,29 +72,59 @@ def has_changed_nothing(tx: Transaction, call: str) -> bool:
     return False
 
 
-def missing_shares(
-    tx: Transaction, limit: LimitHistory, seconds: float, time: Reading
-) -> Iterator[list[MissingReservation]]:
-    """The shares that the limit's window lacks, a page at a time. Store each page before asking for the next."""
-    present, window = time.at, round(seconds * 1000)
-    found = tx.execute("SELECT counted_until FROM counted_limits WHERE name = ?", (limit.name,)).fetchall()
-    last_used = int(found[0][0]) if found else 0
-    # A time in the future means that the clock was wrong, and shares may have been dropped too early.
-    since = max(time.safe - window + 1, last_used if last_used <= present else 0)
+def _uncounted(limit: LimitHistory, at: int) -> tuple[str, tuple[object, ...]]:
+    """Returns the condition for a start that the limit may cover and has not counted, and the condition's values."""
     tool = "started.tool = ?" if limit.exact else f"substr(started.tool, 1, {len(limit.tools)}) = ?"
-    query, after = _STARTS.format(tool=tool, page=_PAGE), (since, "", 0)
-    until = present + TOLERANCE_MS  # a later call was dated by a clock that was ahead
-    while rows := tx.execute(query, (after[0], until, *after, limit.tools)).fetchall():
-        yield list(_shares_of(tx, limit, rows))
+    until = at + TOLERANCE_MS  # a later call was dated by a clock that was ahead
+    return _UNCOUNTED.format(tool=tool), (until, limit.tools, f"{limit.name}/", f"{limit.name}0")  # "0" follows "/"
+
+
+def _probe(limit: LimitHistory, at: int) -> tuple[str, tuple[object, ...]]:
+    uncounted, values = _uncounted(limit, at)
+    return _PROBE.format(uncounted=uncounted), (*values, limit.name)
+
+
+def prefetch(tx: Transaction, limit: LimitHistory, at: int) -> None:
+    """Asks for all that `missing_reservations` reads if no call is missing."""
+    tx.prefetch(*_probe(limit, at))
+
+
+def missing_reservations(
+    tx: Transaction, limit: LimitHistory, window_ms: int, at: int, time: Reading
+) -> Iterator[list[MissingReservation]]:
+    """Yields the reservations that the limit's window lacks, a page at a time. Store each page before the next."""
+    rows = tx.execute(*_probe(limit, at)).fetchall()
+    # A time in the future means that the clock was wrong, and reservations may have been deleted too early.
+    counted_until, has_uncounted = rows[0] if rows and rows[0][0] <= now() + _CLOCKS_AGREE_MS else (0, True)
+    if not has_uncounted:
+        return
+    uncounted, values = _uncounted(limit, at)
+    query = _STARTS.format(uncounted=uncounted, page=_PAGE)
+    after = (max(time.safe - window_ms + 1, counted_until), "", 0)
+    while rows := tx.execute(query, (after[0], *after, *values)).fetchall():
+        if page := list(_reservations_of(tx, limit, rows)):
+            yield page
         after = rows[-1][:3]
+
+
+def note_counted(tx: Transaction, limit: LimitHistory, window_ms: int, at: int) -> None:
+    """Notes that the limit has counted every call until this time.
+
+    All of a limit's users share this row, so nobody waits for it. An earlier time only makes the next search longer.
+    """
     tx.execute(
-        "INSERT INTO counted_limits VALUES (?, ?, ?)"
+        f"INSERT INTO counted_limits SELECT ?, ?, ? WHERE {tx.lock_if_free(locks.named('limit', limit.name))}"
         " ON CONFLICT (name) DO UPDATE SET counted_until = excluded.counted_until, expires = excluded.expires",
-        (limit.name, present, present + window),
+        (limit.name, at, at + window_ms),
     )
 
 
-def _shares_of(tx: Transaction, limit: LimitHistory, rows: list[Any]) -> Iterator[MissingReservation]:
+def sweep(tx: Transaction, at: int) -> None:
+    """Forgets the limits that had not been used for a whole window by this time."""
+    tx.execute("DELETE FROM counted_limits WHERE expires <= ?", (at,))
+
+
+def _reservations_of(tx: Transaction, limit: LimitHistory, rows: list[Any]) -> Iterator[MissingReservation]:
     counters: dict[str, list[str]] = defaultdict(list)
     calls = [row[3] for row in rows]
     query = f"SELECT call, counter FROM shares WHERE call IN ({', '.join('?' * len(calls))})"

@@ -4,6 +4,7 @@ They are added up as the log is sealed, so a step pays nothing for them.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from sayso.store.backends.driver import Transaction
@@ -42,9 +43,9 @@ def _totals(events: list[Countable]) -> dict[tuple[int, str, str], list[float]]:
     return totals
 
 
-def count(tx: Transaction, last_run: str) -> None:
-    """Adds the new events of the unsealed runs up to this one, here and to the totals by period."""
-    events = unsealed(tx, last_run)
+def count(tx: Transaction, last_seq: Mapping[str, int]) -> None:
+    """Adds the new events of these runs, up to the given number in each, here and to the totals by period."""
+    events = [event for event in unsealed(tx, max(last_seq)) if event.seq <= last_seq.get(event.run, 0)]
     period_totals.add(tx, events)
     tx.executemany(
         "INSERT INTO tallies VALUES (?, ?, ?, ?, ?) ON CONFLICT (hour, name, measure)"

@@ -15,6 +15,7 @@ from sayso.core.events import Decided, Ended, Event
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import now, run_id_of
+from sayso.store import locks
 from sayso.store.backends.driver import Transaction
 from sayso.store.leases import is_gone
 from sayso.store.repositories import clock, retries
@@ -97,6 +98,17 @@ _SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
 _OF_CONVERSATION = f"{_SELECT} WHERE conversation = ?"
 _OF_DIGEST = f" UNION ALL {_SELECT} WHERE digest = ? AND status <> 'ok'"  # for `IN`, SQLite would build a table
 _BEARING_ON = _OF_CONVERSATION + _OF_DIGEST * 2
+
+
+def locks_for(write: Write) -> list[locks.Lock]:
+    """Returns the locks under which the write's `look_back` and `begin` are one step for every other write."""
+    equal_writes = locks.write(write.digest)
+    return [equal_writes, locks.conversation(write.conversation)] if write.conversation else [equal_writes]
+
+
+def prefetch(tx: Transaction, write: Write) -> None:
+    """Asks for what `look_back` usually reads."""
+    tx.prefetch(_BEARING_ON, (write.conversation, write.digest, write.placeholder))
 
 
 def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
@@ -215,7 +227,7 @@ def follow(tx: Transaction, state: CallState, event: Event) -> None:
     """Updates a write's row for an event that comes after its start."""
     call = state.id
     if event.status is CallStatus.OK:
-        _succeed(tx, state, event.at)
+        _succeed(tx, state, event.at + REPEAT_MS)
     elif event.status is CallStatus.UNKNOWN:
         tx.execute("UPDATE writes SET status = 'unknown' WHERE call = ?", (call,))
     elif event.status is CallStatus.PENDING:
@@ -232,7 +244,7 @@ def follow(tx: Transaction, state: CallState, event: Event) -> None:
         tx.execute("UPDATE writes SET status = 'uncertain', expires = ? WHERE call = ?", (now() + UNCERTAIN_MS, call))
 
 
-def _succeed(tx: Transaction, call: CallState, at: int) -> None:
+def _succeed(tx: Transaction, call: CallState, expires: int) -> None:
     if call.started and call.started.idempotent:  # one success answers for every attempt under its key
         tx.execute(
             "DELETE FROM writes WHERE status <> 'ok' AND idempotency_key = ?"
@@ -240,9 +252,11 @@ def _succeed(tx: Transaction, call: CallState, at: int) -> None:
             (call.idempotency_key, call.id, call.idempotency_key),
         )
         return
-    keep = "UPDATE writes SET status = 'ok', expires = ? WHERE call = ? AND message IS NOT NULL"
-    if not tx.execute(keep, (at + REPEAT_MS, call.id)).rowcount:
-        tx.execute("DELETE FROM writes WHERE call = ?", (call.id,))
+    # Only a model's write can be repeated by accident, so only its row is kept.
+    tx.execute(
+        "UPDATE writes SET status = 'ok', expires = ? WHERE call = ? AND message IS NOT NULL", (expires, call.id)
+    )
+    tx.execute("DELETE FROM writes WHERE call = ? AND message IS NULL", (call.id,))
 
 
 def leave_conversation(tx: Transaction, conversation_id: str) -> None:
