@@ -30,7 +30,7 @@ ASK = c.BeginWait(ApprovalWait(arguments={"cents": 9}, grants=GRANTS, expires=EX
 ASK_ANOTHER = c.BeginWait(replace(ASK.wait, separate_approver=True))
 HAND_OUT = c.BeginWait(ExternalWait(grants=GRANTS))
 QUESTION = c.BeginWait(QuestionWait(summary="Which?", grants=GRANTS, expires=EXPIRES, state=7))
-WRITE, READ = c.Start(arguments={"cents": 9}), c.Start(arguments={}, severity=Severity.READ_ONLY)
+WRITE, READ = c.Start({"cents": 9}, Severity.DESTRUCTIVE), c.Start({}, Severity.READ_ONLY)
 APPROVE, NOT_HAPPENED = c.Approve(by="dana"), c.Resolve(by="dana", happened=False)
 EDIT = c.Edit({"cents": "5"}, {"cents": 5})
 DENY = c.Refuse(kind=CallStatus.DENIED, text="No.")
@@ -53,15 +53,15 @@ def after(*commands):
     ("commands", "status", "uncertain"),
     [
         ([DENY], "denied", False),
-        ([*LOST, c.Retry(idempotent=True), DENY], "failed", True),
+        ([*LOST, c.Requeue(idempotent=True), DENY], "failed", True),
         ([*LOST, NOT_HAPPENED, DENY], "denied", False),
-        ([*LOST, c.Retry(idempotent=True), WRITE, finish(Ending.FAILED)], "failed", True),
+        ([*LOST, c.Requeue(idempotent=True), WRITE, finish(Ending.FAILED)], "failed", True),
         ([WRITE, finish(Ending.FAILED)], "failed", False),
         ([WRITE, finish(Ending.UNCERTAIN), NOT_HAPPENED], "failed", False),
         ([WRITE, finish(Ending.UNCERTAIN), c.Resolve(by="dana", happened=True)], "ok", False),
         ([WRITE, finish(Ending.LOST), NOT_HAPPENED], "queued", False),
         ([READ, finish(Ending.RESULT_BLOCKED)], "blocked", False),
-        ([READ, c.Interrupt(), c.Retry()], "queued", False),
+        ([READ, c.Interrupt(), c.Requeue()], "queued", False),
         ([ASK, c.Cancel()], "cancelled", False),
         ([ASK, APPROVE, c.LoseInRestore()], "unknown", False),
         ([READ, c.Cancel()], "failed", False),
@@ -87,8 +87,8 @@ def test_the_status_that_commands_lead_to(commands, status, uncertain):
         ([WRITE, QUESTION], APPROVE, Conflict, "waits for the answer to a question"),
         ([WRITE, c.BeginWait(AgentWait())], c.Reject(by="dana"), Conflict, "waits for another agent's run"),
         (LOST, APPROVE, Conflict, "has an unknown outcome"),
-        (LOST, c.Retry(), Conflict, "may have taken effect, so it is not retried"),
-        ([*LOST, c.Retry(idempotent=True), WRITE], c.AbortStart(), Conflict, "AbortStart is not possible"),
+        (LOST, c.Requeue(), Conflict, "may have taken effect, so it is not retried"),
+        ([*LOST, c.Requeue(idempotent=True), WRITE], c.AbortStart(), Conflict, "AbortStart is not possible"),
         ([ASK], WRITE, Conflict, "Start is not possible .* pending"),
         ([ASK], c.Expire(), Conflict, "has not expired"),
         ([], finish(Ending.SUCCEEDED), Conflict, "Finish is not possible .* queued"),
@@ -134,7 +134,9 @@ def test_an_edit_is_approved_at_once_unless_the_rule_wants_a_separate_approver()
 
 def test_only_the_next_attempt_continues_from_an_answer():
     answered = [READ, QUESTION, c.Submit(by="uma", value="Red")]
-    next_attempt, retried = (after(*answered, *more).calls[CALL] for more in ([READ], [READ, c.Interrupt(), c.Retry()]))
+    next_attempt, retried = (
+        after(*answered, *more).calls[CALL] for more in ([READ], [READ, c.Interrupt(), c.Requeue()])
+    )
     assert (next_attempt.just_answered.answer, next_attempt.just_answered.state) == ("Red", 7)
     assert (retried.just_answered, [question.answer for question in retried.answered_questions]) == (None, ["Red"])
 
@@ -145,7 +147,7 @@ EVERY_COMMAND = [
     *(c.Approve(by=by, edit=edit) for by in ("uma", "dana", "omar") for edit in (None, EDIT)),
     *(c.Resolve(by=by, happened=happened) for by in ("uma", "dana", None) for happened in (True, False)),
     *(c.Approve(by="rita", tier="reader"), c.Reject(by="dana"), c.Submit(by="uma", value={"failed": False})),
-    *(c.Retry(), c.Retry(idempotent=True), c.Expire(), c.Interrupt(), c.LoseInRestore(), c.AbortStart()),
+    *(c.Requeue(), c.Requeue(idempotent=True), c.Expire(), c.Interrupt(), c.LoseInRestore(), c.AbortStart()),
     *(c.Cancel(), c.CancelDamaged(), c.RequestCall(tool="local.pay")),
 ]
 

@@ -1,19 +1,20 @@
-"""Everything that can be asked of a call. `sayso.core.transitions` turns a command into an event, or refuses it."""
+"""Everything that can be asked of a call. `sayso.core.transitions` turns a command into an event, or refuses it.
 
-from dataclasses import dataclass
+The commands are named tuples, which are several times quicker to define and to make than frozen dataclasses.
+"""
+
 from enum import Enum, auto
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
-from sayso.core.events import EndDetails, StartDetails
 from sayso.core.json import Json, JsonObject
 from sayso.core.status import CallStatus
+from sayso.core.values import Image, Severity
 from sayso.core.waits import CallWait
 
 # From the pipeline
 
 
-@dataclass(frozen=True, kw_only=True)
-class RequestCall:
+class RequestCall(NamedTuple):
     """Add a call to its run. `name`, `wire_id` and `raw` are the tool's name, the id and the arguments as they came."""
 
     tool: str
@@ -22,8 +23,7 @@ class RequestCall:
     raw: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Refuse:
+class Refuse(NamedTuple):
     """End a call that a gate did not let through."""
 
     kind: CallStatus
@@ -35,19 +35,27 @@ class Refuse:
     repeats: str | None = None
 
 
-@dataclass(frozen=True)
-class BeginWait:
+class BeginWait(NamedTuple):
     """Make a call pending."""
 
     wait: CallWait
 
 
-@dataclass(frozen=True, kw_only=True)
-class Start(StartDetails):
-    """Begin an attempt at a call that has passed every gate."""
+class Start(NamedTuple):
+    """Begin an attempt at a call that has passed every gate. The `Started` event explains the fields."""
+
+    arguments: JsonObject
+    severity: Severity
+    given: JsonObject | None = None
+    repaired: tuple[str, ...] = ()
+    idempotent: bool = False
+    idempotency_key: str | None = None
+    definition: str = ""
+    rule: str = ""
+    policy: str = ""
+    process: str = ""
 
 
-@dataclass(frozen=True)
 class AbortStart:
     """End a call whose run was cancelled after the start was recorded and before the tool was invoked."""
 
@@ -68,27 +76,34 @@ class Ending(Enum):
     """A read returned a result that a shield blocked."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finish(EndDetails):
-    """Record what came of an attempt: as the tool returned it, the application submitted it or `reconcile` found it."""
+class Finish(NamedTuple):
+    """Record what came of an attempt: as the tool returned it, the application submitted it or `reconcile` found it.
+
+    The `Ended` event explains the fields after `ending`.
+    """
 
     ending: Ending
+    content: Json = None
+    sources: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    audit: Json = None
+    error: str | None = None
+    rule: str = ""
+    latency_ms: float | None = None
+    state: JsonObject | None = None
+    preview: int | None = None
+    untrusted: str | None = None
+    cached: bool = False
+    reported: bool = False
+    late: str | None = None
+    stopped: bool = False
 
 
-# From people and applications
+# From people and applications. `version` is the call's version when it was shown to them: if it is given, the command
+# is refused once the call has changed.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Decide:
-    """What the commands of people and applications have in common."""
-
-    by: str | None
-    version: int | None = None
-    """The call's version when it was shown. The command is refused if the call has changed since."""
-
-
-@dataclass(frozen=True)
-class Edit:
+class Edit(NamedTuple):
     """An approver's new arguments for a call."""
 
     given: JsonObject
@@ -98,71 +113,70 @@ class Edit:
     """The tool's own sentence about the new arguments, if there is one."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Approve(Decide):
+class Approve(NamedTuple):
     """Let a call run. Where the rule wants a separate approver, an edit is passed on to someone else instead."""
 
     by: str
     tier: str | None = None
     """None for an admin, who decides with the highest tier that the tool is granted to."""
     edit: Edit | None = None
+    version: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reject(Decide):
+class Reject(NamedTuple):
     """End a call that waits for an approval, an external result or an answer."""
 
     by: str
     tier: str | None = None
     reason: str = ""
+    version: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Submit(Decide):
+class Submit(NamedTuple):
     """Give a call its external result, or the answer to its question."""
 
+    by: str | None
     value: Json = None
+    version: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Resolve(Decide):
+class Resolve(NamedTuple):
     """Say whether a call with an unknown or uncertain outcome took effect. With no `by`, its `reconcile` said so."""
 
+    by: str | None
     happened: bool
+    version: int | None = None
+
+
+Decide: TypeAlias = Approve | Reject | Submit | Resolve
 
 
 # From expiry, recovery and cancellation
 
 
-@dataclass(frozen=True)
 class Expire:
     """Reject a call on which nobody decided in time."""
 
 
-@dataclass(frozen=True)
-class Retry:
+class Requeue(NamedTuple):
     """Queue a call again without asking anyone: it waits for an agent, or it was lost and is safe to repeat."""
 
     idempotent: bool = False
     """Whether the present policy treats the tool as idempotent."""
 
 
-@dataclass(frozen=True)
 class Interrupt:
     """Record that the process which was running a call has died."""
 
 
-@dataclass(frozen=True)
 class LoseInRestore:
     """Record that the store was restored to a time when the call was about to run, so it may have run since."""
 
 
-@dataclass(frozen=True)
 class Cancel:
     """End a call because its run is cancelled. A write that was handed out or cut off becomes unknown."""
 
 
-@dataclass(frozen=True)
 class CancelDamaged:
     """End a call of a damaged run, of which only the status is known."""
 
@@ -174,12 +188,9 @@ Command: TypeAlias = (
     | Start
     | AbortStart
     | Finish
-    | Approve
-    | Reject
-    | Submit
-    | Resolve
+    | Decide
     | Expire
-    | Retry
+    | Requeue
     | Interrupt
     | LoseInRestore
     | Cancel

@@ -203,9 +203,10 @@ class Decided(Event, kind="decided", free_text="reason value edit arguments summ
 
 
 @dataclass(frozen=True, kw_only=True)
-class StartDetails:
-    """What is recorded of an attempt at a call. The `Start` command and the `Started` event share these fields."""
+class Started(Event, kind="started", free_text="arguments"):
+    """The tool is about to run. This event is on disk before the tool starts."""
 
+    status: CallStatus = CallStatus.RUNNING
     arguments: JsonObject | None = None
     given: JsonObject | None = None
     """The input that validates to `arguments` again, if not what was sent: after repairs, or with a generated id."""
@@ -221,16 +222,10 @@ class StartDetails:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Started(StartDetails, Event, kind="started", free_text="arguments"):
-    """The tool is about to run. This event is on disk before the tool starts."""
+class Ended(Event, kind="ended", free_text="content sources audit error state"):
+    """A call has an outcome, or a gate refused it."""
 
-    status: CallStatus = CallStatus.RUNNING
-
-
-@dataclass(frozen=True, kw_only=True)
-class EndDetails:
-    """What is recorded of a call's outcome. The `Finish` command and the `Ended` event share these fields."""
-
+    status: CallStatus
     content: Json = None
     sources: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
@@ -238,6 +233,7 @@ class EndDetails:
     error: str | None = None
     """For the worklog only, such as a traceback."""
     rule: str = ""
+    policy: str = ""
     latency_ms: float | None = None
     state: JsonObject | None = None
     """The run's state, if the call changed it."""
@@ -252,14 +248,6 @@ class EndDetails:
     """A sentence for the model, if the tool returned only after its timeout."""
     stopped: bool = False
     """For an unknown outcome: no part of the attempt is still running in the process that made it."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ended(EndDetails, Event, kind="ended", free_text="content sources audit error state"):
-    """A call has an outcome, or a gate refused it."""
-
-    status: CallStatus
-    policy: str = ""
     unchanged: bool = False
     """The call failed and certainly changed nothing, so the amounts that it reserved are given back."""
     doubt: bool = False

@@ -22,6 +22,7 @@ UNKNOWN_OUTCOME_ADVICE = "It may or may not have taken effect. Do not repeat it:
 CANCELLED_BEFORE_RESULT = "The run was cancelled before this call's result was passed on."
 MOVED_ON = "This call has moved on since it was shown to you, so nothing was decided. Look at it again."
 
+_QUEUED, _RUNNING, _PENDING, _UNKNOWN = CallStatus.QUEUED, CallStatus.RUNNING, CallStatus.PENDING, CallStatus.UNKNOWN
 _E = TypeVar("_E", bound=Event)
 
 
@@ -39,7 +40,7 @@ def transition(run: RunState, call_id: str, command: Command, at: int) -> Event:
     if isinstance(command, commands.RequestCall):
         if call:
             raise Conflict(f"The call {call_id} was already requested.")
-        return Requested(at=at, call=call_id, **vars(command))
+        return Requested(at=at, call=call_id, **command._asdict())
     if call is None:
         raise NotFound(f"The run {run.id} has no call {call_id!r}.")
     accepted, decide = _TABLE[type(command)]
@@ -84,7 +85,9 @@ _DECISION_WORDS = {
 
 def _phase_of(call: CallState) -> str:
     """Return what `_TABLE` goes by: the kind of a pending call's wait, `_UNCERTAIN`, or else the call's status."""
-    return call.waits_for or (_UNCERTAIN if call.uncertain else call.status)
+    if call.status is _PENDING:
+        return call.waits_for or _PENDING
+    return _UNCERTAIN if call.ended and call.uncertain else call.status
 
 
 def _not_possible(call: CallState, command: Command) -> Conflict:
@@ -149,7 +152,7 @@ def _begin_wait(subject: _Subject, command: commands.BeginWait) -> Event:
 
 
 def _start(subject: _Subject, command: commands.Start) -> Event:
-    return subject.event(Started, **vars(command))
+    return Started(at=subject.at, call=subject.call.id, tool=subject.call.tool, **command._asdict())
 
 
 def _abort_start(subject: _Subject, command: commands.AbortStart) -> Event:
@@ -161,13 +164,14 @@ def _abort_start(subject: _Subject, command: commands.AbortStart) -> Event:
 
 def _finish(subject: _Subject, command: commands.Finish) -> Event:
     """A failure says nothing about an earlier attempt. If that attempt was lost, the call is uncertain."""
-    call, details = subject.call, vars(command).copy()
-    if call.status is CallStatus.QUEUED and not call.submitted_result:
+    call, details = subject.call, command._asdict()
+    if call.status is _QUEUED and not call.submitted_result:
         raise _not_possible(call, command)
     ending = details.pop("ending")
-    uncertain = ending is Ending.UNCERTAIN or (ending is Ending.FAILED and call.has_lost_write)
-    unchanged = ending is Ending.FAILED and not uncertain
-    return subject.event(Ended, status=_STATUS_AFTER[ending], doubt=uncertain, unchanged=unchanged, **details)
+    if ending is not Ending.SUCCEEDED:
+        uncertain = ending is Ending.UNCERTAIN or (ending is Ending.FAILED and call.has_lost_write)
+        details |= {"doubt": uncertain, "unchanged": ending is Ending.FAILED and not uncertain}
+    return Ended(at=subject.at, call=call.id, tool=call.tool, status=_STATUS_AFTER[ending], **details)
 
 
 # Commands from people and applications
@@ -241,7 +245,7 @@ def _expire(subject: _Subject, command: commands.Expire) -> Event:
     return subject.event(Decided, decision=Decision.EXPIRED, status=CallStatus.REJECTED)
 
 
-def _retry(subject: _Subject, command: commands.Retry) -> Event:
+def _requeue(subject: _Subject, command: commands.Requeue) -> Event:
     call = subject.call
     harmless = call.started and (command.idempotent or call.started.severity is Severity.READ_ONLY)
     if call.status is CallStatus.UNKNOWN and not harmless:
@@ -290,8 +294,6 @@ def _cancel_damaged(subject: _Subject, command: commands.CancelDamaged) -> Event
     return subject.event(Ended, status=status, content=text)
 
 
-_QUEUED, _RUNNING, _PENDING, _UNKNOWN = CallStatus.QUEUED, CallStatus.RUNNING, CallStatus.PENDING, CallStatus.UNKNOWN
-
 _TABLE: dict[type, tuple[set[str], Callable[[_Subject, Any], Event]]] = {
     commands.Refuse: ({_QUEUED}, _refuse),
     commands.BeginWait: ({_QUEUED, _RUNNING}, _begin_wait),
@@ -303,7 +305,7 @@ _TABLE: dict[type, tuple[set[str], Callable[[_Subject, Any], Event]]] = {
     commands.Submit: ({Wait.EXTERNAL, Wait.QUESTION}, _submit),
     commands.Resolve: ({_UNKNOWN, _UNCERTAIN}, _resolve),
     commands.Expire: ({*Wait}, _expire),
-    commands.Retry: ({_UNKNOWN, Wait.AGENT}, _retry),
+    commands.Requeue: ({_UNKNOWN, Wait.AGENT}, _requeue),
     commands.Interrupt: ({_RUNNING}, _interrupt),
     commands.LoseInRestore: ({_QUEUED}, _lose_in_restore),
     commands.Cancel: ({_QUEUED, _RUNNING, *Wait}, _cancel),

@@ -5,11 +5,10 @@ The state machine decides whether a command is allowed. This module adds the che
 
 import asyncio
 from contextlib import suppress
-from dataclasses import replace
 from typing import NamedTuple
 
 from sayso.core.calls import CallState
-from sayso.core.commands import Approve, Edit, Expire, Reject, Resolve, Submit
+from sayso.core.commands import Approve, Decide, Edit, Expire, Reject, Resolve, Submit
 from sayso.core.errors import ConfigError, Conflict, Forbidden, InvalidArguments, NotFound, SaysoError
 from sayso.core.json import Json, JsonObject, dumps, loads, plain
 from sayso.core.limits import Limits
@@ -64,11 +63,11 @@ class _StoredCall(NamedTuple):
         """The schema that edited arguments, or an answer, must fit."""
         return (self.call.wait and self.call.wait.schema) or {}
 
-    def check(self, command: Approve | Reject | Submit | Resolve) -> None:
+    def check(self, command: Decide) -> None:
         """Raise Conflict or Forbidden if the state machine refuses the command. Nothing is recorded."""
         event_for(self.journal, self.call.id, command)
 
-    async def decide(self, command: Approve | Reject | Submit | Resolve) -> Call:
+    async def decide(self, command: Decide) -> Call:
         if not await propose(self.journal, self.call, command):
             self.check(command)  # the state now holds the decision that came first, so the error names it
             raise Conflict(MOVED_ON)
@@ -111,7 +110,7 @@ async def approve(
     summary = ""
     if supply and _is_the_calls_own(catalog, agent, supply, state):
         summary = await summaries.describe_edit(catalog, limits, supply, state, call, arguments)
-    return await stored.decide(replace(command, edit=Edit(arguments.given, arguments.json, summary)))
+    return await stored.decide(command._replace(edit=Edit(arguments.given, arguments.json, summary)))
 
 
 def _agent_of(agents: AgentRegistry, state: RunState) -> Profile | None:
@@ -175,7 +174,7 @@ async def submit(
         if stored.schema:
             parse = foreign_parser({"type": "object", "properties": {"answer": stored.schema}})
             value = parse({"answer": value}).given["answer"]
-    return await stored.decide(replace(command, value=value))
+    return await stored.decide(command._replace(value=value))
 
 
 async def resolve(store: Store, call_id: str, happened: bool, by: str, version: int | None) -> Call:

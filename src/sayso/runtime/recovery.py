@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from sayso.core.calls import CallState
-from sayso.core.commands import Expire, Finish, Interrupt, Resolve, Retry
+from sayso.core.commands import Expire, Finish, Interrupt, Requeue, Resolve
 from sayso.core.errors import ConfigError, InvalidArguments, SourceError
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Severity
@@ -39,10 +39,10 @@ async def recover(context: RunContext, toolbox: Toolbox) -> None:
         if await journal.store.has_expired(call):
             await propose(journal, call, Expire())
         elif call.waits_for is Wait.AGENT:
-            await propose(journal, call, Retry())
+            await propose(journal, call, Requeue())
         elif call.status is CallStatus.UNKNOWN and call.started and (tool := toolbox.find(call.tool)):
             if call.started.severity is Severity.READ_ONLY or tool.ruling.idempotent:
-                await propose(journal, call, Retry(idempotent=tool.ruling.idempotent))
+                await propose(journal, call, Requeue(idempotent=tool.ruling.idempotent))
             elif command := await _reconcile(context, toolbox, tool, call):
                 await propose(journal, call, command)
 

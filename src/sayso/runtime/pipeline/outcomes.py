@@ -82,7 +82,7 @@ async def conclude(
     if result.sources and not content.blocked:
         sources = await context.screen(Stage.RESULT, scrub(list(result.sources)), call)
     if blocked := content.blocked or sources.blocked:
-        return replace(withheld(blocked, Ending.RESULT_BLOCKED), rule="shield", audit=result.audit)
+        return withheld(blocked, Ending.RESULT_BLOCKED)._replace(rule="shield", audit=result.audit)
     untrusted = f"the result of {call.tool}" if tool.ruling.untrusted or result.untrusted else None
     untrusted = f"a shield flagged the result of {call.tool}" if content.flagged or sources.flagged else untrusted
     context.mark(untrusted)

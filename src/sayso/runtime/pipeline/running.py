@@ -71,7 +71,7 @@ async def run_and_record(context: RunContext, authorized: AuthorizedCall) -> Non
         late = None
         if took > timeout and not ran.lost:
             late = f"The tool took {took:.3g} seconds, which is past its timeout of {timeout:g}."
-        command = replace(command, latency_ms=round(took * 1000, 3), late=late)
+        command = command._replace(latency_ms=round(took * 1000, 3), late=late)
     record(context.journal, authorized.call, command)
     if ran.cancellation:
         raise ran.cancellation
@@ -140,7 +140,7 @@ async def _returned(context: RunContext, authorized: AuthorizedCall, value: obje
     )
     if not cached and state is None and not left_out:  # most calls
         return finish
-    return replace(finish, cached=cached, state=state, error=context.shorten(left_out) if left_out else None)
+    return finish._replace(cached=cached, state=state, error=context.shorten(left_out) if left_out else None)
 
 
 def _question_wait(context: RunContext, authorized: AuthorizedCall, question: Question) -> QuestionWait:
@@ -181,7 +181,7 @@ async def _failed(context: RunContext, authorized: AuthorizedCall, error: BaseEx
     if answer:
         result = "The call took effect, though it ended in an error. Do not repeat it." if answer is True else answer
         finish = await conclude(context, call, tool, result)
-        return replace(finish, rule=finish.rule or "reconcile", error=_traceback_of(context, error))
+        return finish._replace(rule=finish.rule or "reconcile", error=_traceback_of(context, error))
     if isinstance(error, RemoteError):
         report = replace(error.result or Result(context.shorten(str(error))), failed=True)
         finish = await _returned(context, authorized, report)
@@ -189,11 +189,11 @@ async def _failed(context: RunContext, authorized: AuthorizedCall, error: BaseEx
         text = "The tool failed with an internal error."
         finish = Finish(ending=Ending.FAILED, content=text, error=_traceback_of(context, error))
     if answer is False:
-        return replace(finish, rule="reconcile")
+        return finish._replace(rule="reconcile")
     if certain:
         return finish
     content = finish.content if remote else f"{finish.content} {MAY_HAVE_ACTED_ADVICE}"
-    return replace(finish, ending=Ending.UNCERTAIN, content=content, reported=reported)
+    return finish._replace(ending=Ending.UNCERTAIN, content=content, reported=reported)
 
 
 def _unscreened(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Finish:
