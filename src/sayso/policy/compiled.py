@@ -1,6 +1,5 @@
 """The conditions and limits of rules, compiled for one tool: the part of a decision that depends on the call."""
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -115,7 +114,7 @@ class RateLimit:
     def _past_reservations(self, call: PastCall) -> list[Reservation]:
         """Return what a past call would have reserved: nothing if the limit does not cover or cannot measure it."""
         source = self.rule.source
-        read = {name for compiled in (self.amount, self.key) if compiled for name in compiled.expression.variables}
+        read = {name for each in (self.amount, self.key) if each for name in each.expression.variables}
         if not self.rule.matches(source, call.tool.removeprefix(f"{source}.")):
             return []
         if call.arguments is None and read & {"args", "results", "user"}:
@@ -139,25 +138,21 @@ class CompiledRules:
     @property
     def reads_results(self) -> bool:
         """Whether any expression looks at earlier calls."""
-        expressions = [
-            *self.denials,
-            *self.approvals,
-            *(e for each in self.rate_limits for e in (each.amount, each.key) if e),
-        ]
-        return any("results" in compiled.expression.variables for compiled in expressions)
+        in_limits = [each for limit in self.rate_limits for each in (limit.amount, limit.key) if each]
+        return any("results" in each.expression.variables for each in (*self.denials, *self.approvals, *in_limits))
 
     def judge(self, facts: Facts) -> Verdict | None:
         """Return a denial or a request for approval, or None if no condition holds and every limit can be measured."""
         try:
-            for compiled in self.denials:
-                if compiled.holds(facts):
-                    return Verdict("deny", compiled.rule.label, f"This call of {self.tool} is denied by {compiled}.")
+            for condition in self.denials:
+                if condition.holds(facts):
+                    return Verdict("deny", condition.rule.label, f"This call of {self.tool} is denied by {condition}.")
             for rate_limit in self.rate_limits:
                 for each in facts.for_each_agent():
                     rate_limit.measure(each)
-            asking = [compiled for compiled in self.approvals if compiled.holds(facts)]  # evaluate all: any may fail
-        except RuleError as rule_error:
-            return rule_error.verdict
+            asking = [condition for condition in self.approvals if condition.holds(facts)]  # evaluate all: any may fail
+        except RuleError as error:
+            return error.verdict
         if asking:
             return Verdict("ask", asking[0].rule.label, f"This call of {self.tool} needs approval by {asking[0]}.")
         return None
@@ -176,9 +171,8 @@ def compile_rules(operation: Operation, rules: Sequence[Rule]) -> CompiledRules:
     rate_limits: dict[str, RateLimit] = {}
     for rate_limit in (_compile_limit(operation, rule, limit) for rule in rules for limit in rule.limits):
         # Limits that differ only in `max` have one counter. A call is counted once, against the lowest.
-        if rate_limit.limit.max < (
-            rate_limits[rate_limit.name].limit.max if rate_limit.name in rate_limits else math.inf
-        ):
+        lowest = rate_limits.get(rate_limit.name)
+        if lowest is None or rate_limit.limit.max < lowest.limit.max:
             rate_limits[rate_limit.name] = rate_limit
     return CompiledRules(operation.full_name, tuple(denials), tuple(approvals), tuple(rate_limits.values()))
 
