@@ -116,6 +116,6 @@ def _add_problems(tx: Transaction, problems: list[str]) -> Verification:
     report = stored.report or Report()
     for problem in problems:
         if problem not in report.problems:
-            report.fault(problem)
+            report.add_problem(problem)
     _write(tx, result := replace(stored, ok=False, report=report))
     return result

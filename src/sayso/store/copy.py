@@ -1,4 +1,4 @@
-"""Copying the embedded store into PostgreSQL, row for row, so that its seals still hold."""
+"""Copying the embedded store into PostgreSQL, row for row, so that its checkpoints still verify."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,7 +12,6 @@ from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store import migrations
 from sayso.store.audit.verify import Report, verify
 from sayso.store.backends.driver import Driver, Transaction
-from sayso.store.backends.locations import driver_for
 from sayso.store.backends.sqlite_locks import Connection
 from sayso.store.keys import Key, key_file
 from sayso.store.repositories import meta
@@ -28,23 +27,23 @@ class Copied:
     source: str
     target: str
     rows: dict[str, int]
-    """By table."""
+    """The number of rows, by table."""
     report: Report
     key_file: str | None
     """The file whose content SAYSO_KEY must hold from now on. None if it holds the key already."""
 
 
 def copy(source: str | Path, target: str) -> Copied:
-    """Copies all of a store that no process has open into an empty database, or else nothing. The source stays."""
-    old, new = Store(driver_for(source)), Store(driver_for(target))
-    if not old.db.driver.embedded or new.db.driver.embedded:
+    """Copies a store that no process has open into an empty database, whole or not at all. The source stays."""
+    old, new = Store.at(source), Store.at(target)
+    if not old.is_embedded or new.is_embedded:
         raise ConfigError("A store is copied from an SQLite file to a postgresql:// URL.")
     if not Path(old.location).is_file():
         raise ConfigError(f"There is no store at {old.location}, so there is nothing to copy.")
     with closing(old):
         key, file = old.db.read(partial(_key_of, old))
         old.seal()
-    with closing(new), _alone(old.location) as reading:
+    with closing(new), _open_exclusively(old.location) as reading:
         try:
             rows = _transfer(reading, new.db.driver)
         except (*old.db.driver.errors, *new.db.driver.errors) as error:
@@ -54,7 +53,7 @@ def copy(source: str | Path, target: str) -> Copied:
 
 
 def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
-    """The store's key, and its file unless it comes from SAYSO_KEY."""
+    """Returns the store's key, and the key's file unless the key comes from SAYSO_KEY."""
     fingerprint, given = meta.read(tx, "key"), Key.from_environment()
     file = key_file(meta.read(tx, "id"), fingerprint)
     if given and given.fingerprint != fingerprint and file.exists():
@@ -63,8 +62,8 @@ def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
 
 
 @contextmanager
-def _alone(path: str) -> Iterator[Transaction]:
-    """In WAL mode every open connection holds a lock, so this one is had only when there is no other, idle or not."""
+def _open_exclusively(path: str) -> Iterator[Transaction]:
+    """Opens an SQLite file. Raises Conflict if another connection is open: in WAL mode even an idle one has a lock."""
     with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None, factory=Connection)) as tx:
         try:
             tx.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -75,7 +74,7 @@ def _alone(path: str) -> Iterator[Transaction]:
 
 
 def _transfer(reading: Transaction, driver: Driver) -> dict[str, int]:
-    """Without a Store, which would give the database an identity and a key of its own."""
+    """Copies every table, and returns their sizes. It uses no Store, which would give the target a new id and key."""
     query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name <> 'meta'"
     counts = {table: _count(reading, table) for (table,) in reading.execute(query).fetchall()}
     with closing(driver.connect()) as tx:
@@ -111,5 +110,5 @@ def _batches(rows: Iterable[Sequence[Any]]) -> Iterator[list[Sequence[Any]]]:
 
 
 def _insert(tx: Transaction, table: str, rows: list[Sequence[Any]]) -> int:
-    marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
-    return tx.execute(f"INSERT INTO {table} VALUES {marks}", [value for row in rows for value in row]).rowcount
+    placeholders = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+    return tx.execute(f"INSERT INTO {table} VALUES {placeholders}", [value for row in rows for value in row]).rowcount

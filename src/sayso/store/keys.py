@@ -20,11 +20,11 @@ if TYPE_CHECKING:  # most runs encrypt nothing and sign only as they close, so `
 HOW_TO_MAKE = "Make one with `sayso secrets new-key`."
 
 
-def _text(data: bytes) -> str:
+def _encode(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode()
 
 
-def _data(text: str) -> bytes:
+def _decode(text: str) -> bytes:
     return base64.b64decode(text.strip().rstrip("=") + "==", altchars="-_")
 
 
@@ -35,14 +35,14 @@ class Key:
     secret: bytes = field(default_factory=lambda: os.urandom(32), repr=False)
 
     @classmethod
-    def parse(cls, text: str, place: str) -> "Key":
-        """The key in `text`, which came from `place`."""
+    def parse(cls, text: str, origin: str) -> "Key":
+        """Reads a key. `origin` names the variable or file that held it, for the error."""
         try:
-            secret = _data(text)
+            secret = _decode(text)
         except ValueError:
             secret = b""
         if len(secret) != 32:
-            raise ConfigError(f"{place} must hold 32 bytes in URL-safe base64. {HOW_TO_MAKE}")
+            raise ConfigError(f"{origin} must hold 32 bytes in URL-safe base64. {HOW_TO_MAKE}")
         return cls(secret)
 
     @classmethod
@@ -51,7 +51,7 @@ class Key:
 
     @property
     def text(self) -> str:
-        return _text(self.secret)
+        return _encode(self.secret)
 
     def derive(self, purpose: str) -> bytes:
         return hmac.digest(self.secret, f"sayso {purpose}".encode(), "sha256")
@@ -74,34 +74,34 @@ class Key:
 
     @property
     def public(self) -> str:
-        """What an auditor verifies with, in hex."""
+        """The public key that an auditor verifies with, in hex."""
         return self._signer.public_key().public_bytes_raw().hex()
 
     def sign(self, text: str) -> str:
         return self._signer.sign(text.encode()).hex()
 
-    def encrypt(self, text: str, place: str) -> str:
-        """The text, readable only with this key and at this place."""
-        return _text(self.encrypt_bytes(text.encode(), place))
+    def encrypt(self, text: str, label: str) -> str:
+        """Encrypts the text, so that it can be read only with this key and the same label."""
+        return _encode(self.encrypt_bytes(text.encode(), label))
 
-    def encrypt_bytes(self, data: bytes, place: str) -> bytes:
+    def encrypt_bytes(self, data: bytes, label: str) -> bytes:
         nonce = os.urandom(12)
-        return nonce + self._cipher.encrypt(nonce, data, place.encode())
+        return nonce + self._cipher.encrypt(nonce, data, label.encode())
 
-    def decrypt(self, text: str, place: str) -> str:
+    def decrypt(self, text: str, label: str) -> str:
         try:
-            data = _data(text)
+            data = _decode(text)
         except ValueError:
             data = b""
-        return self.decrypt_bytes(data, place).decode()
+        return self.decrypt_bytes(data, label).decode()
 
-    def decrypt_bytes(self, data: bytes, place: str) -> bytes:
+    def decrypt_bytes(self, data: bytes, label: str) -> bytes:
         from cryptography.exceptions import InvalidTag
 
         try:
-            return self._cipher.decrypt(data[:12], memoryview(data)[12:], place.encode())
+            return self._cipher.decrypt(data[:12], memoryview(data)[12:], label.encode())
         except (InvalidTag, ValueError):
-            raise StoreError(f"The stored {place} was changed or moved outside Sayso. Set it again.") from None
+            raise StoreError(f"The stored {label} was changed or moved outside Sayso. Set it again.") from None
 
     def save(self, store_id: str) -> None:
         """Writes the key's file, whole and synced, before the store comes to depend on it."""
@@ -118,28 +118,28 @@ class Key:
 
 
 def key_file(store_id: str, fingerprint: str) -> Path:
-    """Each key has a file of its own, so that a rotation that is cut short leaves the one that the store needs."""
+    """Returns the path of a key's file. Each key has its own, so an interrupted rotation cannot lose the old key."""
     folder = user_config_path("sayso", appauthor=False)
     protect(folder)
     return folder / "keys" / f"{store_id}-{fingerprint}.key"
 
 
 def find_key(store_id: str, fingerprint: str, location: str) -> Key:
-    """The key with this fingerprint: SAYSO_KEY if that is set, or else the store's file."""
+    """Returns the key with this fingerprint, from SAYSO_KEY if that is set, or else from the key's file."""
     path = key_file(store_id, fingerprint)
     if key := Key.from_environment():
-        place = "SAYSO_KEY"
+        origin = "SAYSO_KEY"
     elif path.exists():
-        key, place = Key.parse(path.read_text("utf-8-sig"), str(path)), str(path)
+        key, origin = Key.parse(path.read_text("utf-8-sig"), str(path)), str(path)
     else:
         raise StoreError(f"The key of the store {location} is missing. Set SAYSO_KEY to it, or restore {path}.")
     if key.fingerprint != fingerprint:
-        raise StoreError(f"{place} holds the wrong key for the store {location}. Use the one it was last given.")
+        raise StoreError(f"{origin} holds the wrong key for the store {location}. Use the one it was last given.")
     return key
 
 
 def signed_by(public: str, text: str, signature: str) -> bool:
-    """Whether the owner of this public key signed the text."""
+    """True if the signature is valid for the text under this public key."""
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 

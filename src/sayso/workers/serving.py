@@ -5,10 +5,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractContextManager, asynccontextmanager
 from dataclasses import dataclass
 
-from sayso.core.errors import ConfigError
+from sayso.core.errors import ConfigError, extra
 from sayso.project import Project
 from sayso.store import Store
-from sayso.workers import embedded, jobs
+from sayso.store.repositories import job_queue
+from sayso.workers import embedded
 
 CONCURRENCY = 64
 GRACE = 25.0
@@ -27,7 +28,7 @@ class Background:
 
     async def workers_alive(self) -> int | None:
         """How many workers have lately shown a sign of life. None on SQLite, which needs none."""
-        return None if self.store.db.driver.embedded else await self.store.aread(jobs.workers_alive)
+        return None if self.store.is_embedded else await self.store.aread(job_queue.workers_alive)
 
 
 async def _open(project: Project, concurrency: int, grace: float) -> Store:
@@ -36,9 +37,16 @@ async def _open(project: Project, concurrency: int, grace: float) -> Store:
         raise ConfigError(f"The concurrency must be 1 or more and the grace 0 or more, not {concurrency} and {grace}.")
     store = project.runtime.store
     await store.aread(store.key)
-    if not store.db.driver.embedded:
-        await asyncio.to_thread(jobs.install, store)
+    if not store.is_embedded:
+        await asyncio.to_thread(_install_queue, store)
     return store
+
+
+def _install_queue(store: Store) -> None:
+    if not store.read(job_queue.is_installed):
+        with extra("postgres"):
+            from procrastinate.schema import SchemaManager  # slow to import, so not inside the transaction
+        store.write(lambda tx: job_queue.install(tx, SchemaManager.get_schema()))
 
 
 @asynccontextmanager
@@ -49,7 +57,7 @@ async def background(
     workers. On the way out no new step starts, and running calls get `grace` seconds.
     """
     store = await _open(project, concurrency, grace)
-    if store.db.driver.embedded:
+    if store.is_embedded:
         async with embedded.advancing(project, concurrency, grace):
             yield Background(store)
     else:
@@ -60,7 +68,7 @@ async def background(
 @asynccontextmanager
 async def work(project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE) -> AsyncIterator[None]:
     """Advances queued runs beside the body, on either database. It ends as `background` does."""
-    if (await _open(project, concurrency, grace)).db.driver.embedded:
+    if (await _open(project, concurrency, grace)).is_embedded:
         advancing = embedded.advancing
     else:
         from sayso.workers.worker import advancing  # which imports Procrastinate

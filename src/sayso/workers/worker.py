@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import procrastinate
 import psycopg
@@ -16,8 +16,8 @@ from sayso.core.errors import StoreError
 from sayso.project import Project
 from sayso.runtime import approvals
 from sayso.store import Store
-from sayso.store.backends.postgres import Postgres
-from sayso.workers import jobs
+from sayso.store.locations import connection_string
+from sayso.store.repositories import job_queue
 from sayso.workers.advancing import Advancer
 from sayso.workers.periodic import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
 
@@ -55,10 +55,10 @@ async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> 
     try:
         async with _app(project, advancer).open_async() as app:
             await app.run_worker_async(
-                queues=[jobs.QUEUE],
+                queues=[job_queue.QUEUE],
                 concurrency=concurrency,
                 fetch_job_polling_interval=POLL_EVERY,
-                update_heartbeat_interval=jobs.HEARTBEAT,
+                update_heartbeat_interval=job_queue.HEARTBEAT,
                 stalled_worker_timeout=FORGOTTEN_AFTER,
                 shutdown_graceful_timeout=0,
                 delete_jobs="always",
@@ -70,19 +70,21 @@ async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> 
 
 
 def _app(project: Project, advancer: Advancer) -> procrastinate.App:
-    conninfo = cast(Postgres, project.runtime.store.db.driver).conninfo
+    conninfo = connection_string(project.runtime.store)
     app = procrastinate.App(connector=procrastinate.PsycopgConnector(pool_factory=partial(_pool, conninfo)))
 
-    @app.task(name=jobs.ADVANCE, queue=jobs.QUEUE)
+    @app.task(name=job_queue.ADVANCE, queue=job_queue.QUEUE)
     async def advance(run_id: str) -> None:
         await asyncio.shield(advancer.start(run_id))  # a running call must outlive a worker that lost its connection
 
     @app.periodic(cron=f"* * * * * */{MAINTAIN_EVERY}")
-    @app.task(name="sayso.maintain", queue=jobs.QUEUE, queueing_lock="sayso.maintain", priority=2)
+    @app.task(name="sayso.maintain", queue=job_queue.QUEUE, queueing_lock="sayso.maintain", priority=2)
     async def maintain(timestamp: int) -> None:
         await project.runtime.amaintain()
         await app.job_manager.prune_stalled_workers(FORGOTTEN_AFTER)
-        for job in await app.job_manager.get_stalled_jobs(queue=jobs.QUEUE, seconds_since_heartbeat=FORGOTTEN_AFTER):
+        for job in await app.job_manager.get_stalled_jobs(
+            queue=job_queue.QUEUE, seconds_since_heartbeat=FORGOTTEN_AFTER
+        ):
             # Not retried: its worker could wake and mark it as done. The sweep has given its run a new job.
             with suppress(ConnectorException):
                 await app.job_manager.finish_job(job, Status.ABORTED, delete_job=True)
@@ -103,12 +105,12 @@ async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
 
 async def _sweep(store: Store, suspects: set[str]) -> None:
     """Queues the runs whose worker or job was lost. One that is seen just once may be about to be claimed."""
-    found = await store.aread(jobs.without_job)
+    found = await store.aread(job_queue.without_job)
     lost = [run for run in found if run in suspects]
     suspects.clear()
     suspects.update(set(found).difference(lost))
     if lost:
-        await store.awrite(partial(jobs.requeue, runs=lost))
+        await store.awrite(partial(job_queue.requeue, runs=lost))
 
 
 class _Relay:

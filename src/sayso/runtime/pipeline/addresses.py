@@ -12,7 +12,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.runtime.pipeline.run_context import RunContext
 from sayso.store import Transaction
-from sayso.store.repositories import damage, history, mentions
+from sayso.store.repositories import damage, history
 
 
 async def was_given(context: RunContext, address: str) -> bool:
@@ -65,7 +65,7 @@ def _in_earlier_runs(tx: Transaction, own: RunState, bare: str) -> tuple[bool | 
     # The longest part of the address that JSON stores without escapes.
     unescaped = max(re.split(r"[^A-Za-z0-9./=?&:-]", bare), key=len)[:200]
     until_written = range(first, min(own_turn, written + 1))
-    for run_id, turn in mentions.runs_given_text(tx, conversation_id, until_written, unescaped):
+    for run_id, turn in history.runs_given_text(tx, conversation_id, until_written, unescaped):
         state = damage.read_state(tx, run_id)
         if _first_mention(state, bare, turn < damaged and not state.damaged):
             return True, True
@@ -77,8 +77,8 @@ def _first_written_and_damaged(tx: Transaction, conversation_id: str, turns: ran
 
     Where there is no such turn, the number is `turns.stop`.
     """
-    damaged = mentions.first_incomplete_turn(tx, conversation_id, turns) or turns.stop
-    for turn, entry in mentions.entries_with_arguments(tx, conversation_id, turns):
+    damaged = history.first_incomplete_turn(tx, conversation_id, turns) or turns.stop
+    for turn, entry in history.entries_with_arguments(tx, conversation_id, turns):
         try:
             event = entry.event
         except DamagedRun:

@@ -23,7 +23,7 @@ from sayso.runtime.pipeline.run_context import CallRefused, RunContext, is_enabl
 from sayso.runtime.toolbox import ResolvedTool, Toolbox
 from sayso.store.repositories.clock import has_passed
 from sayso.store.repositories.removals import caller_is_gone
-from sayso.store.repositories.waiting_callers import has_waiting_call
+from sayso.store.repositories.waiting_calls import has_waiting_call
 from sayso.store.repositories.writes import EarlierWrites, Write
 
 _NO_WRITES, _NO_RISKS = EarlierWrites(), Risks()

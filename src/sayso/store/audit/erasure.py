@@ -1,4 +1,4 @@
-"""Removing content from the worklog, in a way that it still verifies and says what was removed."""
+"""Removing content from the worklog. The worklog still verifies afterwards, and records which runs were erased."""
 
 import time
 
@@ -10,6 +10,7 @@ from sayso.store.base import BaseStore
 from sayso.store.repositories import a2a_tasks, conversations, meta, user_cache, writes
 
 ERASURE = "erasure"
+"""The `what` of the change that records an erasure."""
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
 _OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
 _AT_ONCE = 500
@@ -18,7 +19,7 @@ PURGE_WAIT = 120.0
 
 
 def owners_of(tx: Transaction, user: str) -> list[str]:
-    """The owners under which a user's name is stored. `""` stands for no owner."""
+    """Returns the owners under which a user's name is stored. `""` stands for no owner."""
     query = "SELECT owner FROM runs WHERE user_id = ? UNION SELECT owner FROM writes WHERE user_id = ?"
     return sorted({owner or "" for (owner,) in tx.execute(query, (user, user)).fetchall()})
 
@@ -49,17 +50,17 @@ def erase_older(store: BaseStore, seconds: float, by: str) -> int:
 def apply_retention(store: BaseStore, cutoff: int, by: str = "retention") -> int:
     """Erases the ended runs whose last event is from before `cutoff`. It leaves the purge to its caller."""
     cutoff = max(0, cutoff)
-    quiet = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
-    return _erase(store, quiet, (first_id("run", cutoff), cutoff), "runs past retention", by)
+    is_old = "id < ? AND (SELECT at FROM events WHERE run = runs.id AND seq = runs.seq) < ?"
+    return _erase(store, is_old, (first_id("run", cutoff), cutoff), "runs past retention", by)
 
 
 def request_purge(tx: Transaction) -> None:
-    """Notes, in the transaction that removes content, that the database may still hold it. That outlasts a crash."""
+    """Records that the database's files may still hold removed content. Call it in the transaction that removes it."""
     meta.write(tx, "purge", new_id("purge"))
 
 
 def purge(store: BaseStore) -> bool:
-    """Has the database drop the removed content, if there is any. False while a reader could still see it."""
+    """Has the database drop removed content from its files. Returns False while a reader could still see it."""
     if not (request := store.db.read(lambda tx: meta.read(tx, "purge"))):
         return True
     with store.db.connection("written") as tx:
@@ -71,7 +72,7 @@ def purge(store: BaseStore) -> bool:
 
 
 def _await_purge(store: BaseStore) -> None:
-    """Holds no lock between its attempts, so others write meanwhile."""
+    """Tries to purge for up to PURGE_WAIT seconds. It holds no lock between attempts, so others write meanwhile."""
     deadline = time.monotonic() + PURGE_WAIT
     while not purge(store):
         if time.monotonic() > deadline:

@@ -8,7 +8,7 @@ from sayso.core.errors import StoreError
 from sayso.core.json import dumps, loads
 from sayso.core.values import moment, now
 from sayso.store.audit.entries import Entry
-from sayso.store.audit.verify import Chains, Report, read_checkpoints, verify
+from sayso.store.audit.verify import ChainChecker, Report, read_checkpoints, verify
 from sayso.store.base import BaseStore
 from sayso.store.keys import signed_by
 from sayso.store.repositories import meta
@@ -19,27 +19,32 @@ _DATA = ',"data":'
 def export(store: BaseStore, write: Callable[[str], object]) -> Report:
     """Seals the log and writes it, a line at a time. A log that does not verify gets no seal, and raises StoreError."""
     store.seal()
-    whole = sha256()
+    file_hash = sha256()
 
     def write_entry(entry: Entry) -> None:
-        kept = entry._replace(data=None).to_json()
-        del kept["data"]
-        head = dumps(kept | {"digest": entry.digest.hex(), "hash": entry.hash.hex()})
-        line = f"{head[:-1]}{_DATA}{entry.data or 'null'}}}\n"  # the data's own bytes, which its digest is over
-        whole.update(line.encode())
+        columns = entry._replace(data=None).to_json()
+        del columns["data"]
+        head = dumps(columns | {"digest": entry.digest.hex(), "hash": entry.hash.hex()})
+        line = f"{head[:-1]}{_DATA}{entry.data or 'null'}}}\n"  # the data's own bytes, which the digest covers
+        file_hash.update(line.encode())
         write(line)
 
     report = verify(store, on_entry=write_entry)
     if not report.ok:
         raise StoreError(f"The worklog does not verify, so its export was not sealed. {report.problems[0]}")
     key, store_id = store.db.read(lambda tx: (store.key(tx), meta.read(tx, "id")))
-    seal = {"store": store_id, "at": moment(now()).isoformat(), "events": report.events, "sha256": whole.hexdigest()}
+    seal = {
+        "store": store_id,
+        "at": moment(now()).isoformat(),
+        "events": report.events,
+        "sha256": file_hash.hexdigest(),
+    }
     write(dumps({"type": "seal", "seal": seal, "signature": key.sign(dumps(seal))}) + "\n")
     return report
 
 
 def public_keys(store: BaseStore) -> list[str]:
-    """The store's public key, then those that it had before."""
+    """Returns the store's public key, then its earlier ones."""
     report = Report()
     with store.db.snapshot() as tx:
         read_checkpoints(tx, store.key(tx).public, report)
@@ -48,44 +53,46 @@ def public_keys(store: BaseStore) -> list[str]:
 
 def verify_export(lines: Iterable[str], keys: list[str]) -> Report:
     """Checks an export against public keys that came from somewhere else. Line ends and blank lines do not count."""
-    report, whole, sealed = Report(public_keys=keys), sha256(), False
-    chains = Chains(report)
+    report, file_hash, sealed = Report(public_keys=keys), sha256(), False
+    chains = ChainChecker(report)
     for number, line in enumerate((line.strip() for line in lines), 1):
         if not line:
             continue
         try:
             if sealed:
-                report.fault(f"Line {number} comes after the seal.")
+                report.add_problem(f"Line {number} comes after the seal.")
             elif line.startswith('{"type":"seal"'):
                 sealed = True
-                _check_seal(line, whole.hexdigest(), report)
+                _check_seal(line, file_hash.hexdigest(), report)
             else:
-                whole.update(f"{line}\n".encode())
-                chains.follow(_entry(line))
+                file_hash.update(f"{line}\n".encode())
+                chains.check(_entry(line))
         except (ValueError, KeyError, TypeError):
-            report.fault(f"Line {number} is not as Sayso writes it.")
+            report.add_problem(f"Line {number} is not as Sayso writes it.")
     chains.finish()
     if not sealed:
-        report.fault("The file does not end in a seal: it was cut off, or is no export.")
+        report.add_problem("The file does not end in a seal: it was cut off, or is no export.")
     return report
 
 
 def _entry(line: str) -> Entry:
     head, _, data = line.partition(_DATA)
-    kept = loads(head + "}")
-    at = round(datetime.fromisoformat(kept["at"]).timestamp() * 1000)
-    call, tool, status = (kept[name] or "" for name in ("call", "tool", "status"))
-    digest, hashed = bytes.fromhex(kept["digest"]), bytes.fromhex(kept["hash"])
+    columns = loads(head + "}")
+    at = round(datetime.fromisoformat(columns["at"]).timestamp() * 1000)
+    call, tool, status = (columns[name] or "" for name in ("call", "tool", "status"))
+    digest, hashed = bytes.fromhex(columns["digest"]), bytes.fromhex(columns["hash"])
     content = None if data == "null}" else data[:-1]
-    return Entry(kept["run"], kept["seq"], at, kept["type"], call, tool, status, content, digest, hashed)
+    return Entry(columns["run"], columns["seq"], at, columns["type"], call, tool, status, content, digest, hashed)
 
 
-def _check_seal(line: str, whole: str, report: Report) -> None:
+def _check_seal(line: str, file_hash: str, report: Report) -> None:
     parsed = loads(line)
     seal = parsed["seal"]
     if not any(signed_by(key, dumps(seal), parsed["signature"]) for key in report.public_keys):
-        report.fault("The seal was changed, or is not signed with this key.")
-    elif (seal["events"], seal["sha256"]) != (report.events, whole):
-        report.fault(f"The lines are not those that were sealed: {report.events} events, of {seal['events']} then.")
+        report.add_problem("The seal was changed, or is not signed with this key.")
+    elif (seal["events"], seal["sha256"]) != (report.events, file_hash):
+        report.add_problem(
+            f"The lines are not those that were sealed: {report.events} events, of {seal['events']} then."
+        )
     else:
         report.checkpoints, report.sealed_at = 1, datetime.fromisoformat(seal["at"])

@@ -17,7 +17,7 @@ from sayso.store.base import BaseStore
 from sayso.store.keys import signed_by
 from sayso.store.repositories import meta
 
-MOST_PROBLEMS = 100
+MAX_PROBLEMS = 100
 _PAGE = 2000
 
 
@@ -41,31 +41,33 @@ class Report:
     def ok(self) -> bool:
         return not self.problems
 
-    def fault(self, problem: str) -> None:
-        if len(self.problems) < MOST_PROBLEMS:
+    def add_problem(self, problem: str) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
             self.problems.append(problem)
 
 
 @dataclass(slots=True)
-class Sealed:
+class SignedRun:
     """What all checkpoints together say of one run."""
 
     heads: dict[int, str] = field(default_factory=dict)
-    listed: set[tuple[str, ...]] = field(default_factory=set)
+    """The hashes of the run's events that were signed, by event number."""
+    columns: set[tuple[str, ...]] = field(default_factory=set)
+    """The flags and digests of the run's row that were signed. See `signed_columns`."""
 
 
-class Chains:
-    """Follows runs' hash chains, entry by entry, in the order of runs and numbers."""
+class ChainChecker:
+    """Checks runs' hash chains. Give it each entry, ordered by run and number, and then call `finish`."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
         self._last: Entry | None = None
         self._emptied: set[str] = set()
-        self._declared: set[str] = set()
+        self._erased: set[str] = set()
         self.removals: set[tuple[str, str]] = set()
         """What the worklog says was removed: users, agents and so on."""
 
-    def follow(self, entry: Entry) -> None:
+    def check(self, entry: Entry) -> None:
         report, place = self.report, f"Event {entry.seq} of {entry.run}"
         if type(entry.seq) is not int:
             raise TypeError("An event's number is a whole number.")
@@ -74,15 +76,15 @@ class Chains:
         report.events += 1
         report.runs += last is None
         if entry.seq != (expected := last.seq + 1 if last else 1):
-            report.fault(f"Event {expected} of {entry.run} is missing or out of order.")
+            report.add_problem(f"Event {expected} of {entry.run} is missing or out of order.")
         elif entry.hash != link(last.hash if last else b"", entry[:7], entry.digest):
-            report.fault(f"{place} was changed or moved.")
+            report.add_problem(f"{place} was changed or moved.")
         elif entry.data is None:
             self._emptied.add(entry.run)
         elif entry.digest != digest_of(entry.data):
-            report.fault(f"{place} has changed content.")
+            report.add_problem(f"{place} has changed content.")
         elif entry.type == "changed" and entry.details.get("what") == ERASURE:
-            self._declared.update(entry.details["value"])
+            self._erased.update(entry.details["value"])
         elif entry.type == "changed" and entry.details.get("what") == RESTORE:
             report.restores += 1
         elif entry.type == "changed" and (change := entry.details).get("removed"):
@@ -90,12 +92,12 @@ class Chains:
 
     def finish(self) -> None:
         self.report.erased_runs = len(self._emptied)
-        for run in sorted(self._emptied - self._declared):
-            self.report.fault(f"Content of {run} was removed, and no erasure is on record.")
+        for run in sorted(self._emptied - self._erased):
+            self.report.add_problem(f"Content of {run} was removed, and no erasure is on record.")
 
 
 def public_key(text: str) -> str:
-    """A public key as someone typed or pasted it."""
+    """Normalizes a public key that someone typed or pasted. Raises ConfigError."""
     key = text.strip().lower()
     if len(key) != 64 or key.strip("0123456789abcdef"):
         raise ConfigError("A public key is 64 hex digits, as `sayso log public-key` prints it.")
@@ -107,17 +109,17 @@ def verify(store: BaseStore, key: str | None = None, on_entry: Callable[[Entry],
     report, loss = Report(), store.loss()
     with store.db.snapshot() as tx:
         sealed = read_checkpoints(tx, public_key(key) if key else store.key(tx).public, report)
-        chains, removals = Chains(report), set[tuple[str, str]]()
+        chains, removals = ChainChecker(report), set[tuple[str, str]]()
         for run, group in groupby(_entries(tx), lambda entry: entry.run):
-            signed, statuses = sealed.pop(run, Sealed()), {}
+            signed, statuses = sealed.pop(run, SignedRun()), {}
             heads = signed.heads
             for entry in group:
                 try:
-                    chains.follow(entry)
+                    chains.check(entry)
                     if entry.seq in heads and heads[entry.seq] != entry.hash.hex():
-                        report.fault(f"{run} was rewritten at or before event {entry.seq}.")
+                        report.add_problem(f"{run} was rewritten at or before event {entry.seq}.")
                 except (TypeError, AttributeError, ValueError):
-                    report.fault(f"Event {entry.seq} of {run} is damaged.")
+                    report.add_problem(f"Event {entry.seq} of {run} is damaged.")
                 if entry.seq == 1:
                     statuses[""] = first = entry
                 if entry.status:
@@ -128,18 +130,20 @@ def verify(store: BaseStore, key: str | None = None, on_entry: Callable[[Entry],
             if type(entry.seq) is not int:  # which was reported above
                 continue
             if entry.seq < last_sealed:
-                report.fault(f"{run} was cut off: it ends at event {entry.seq} of {last_sealed}.")
+                report.add_problem(f"{run} was cut off: it ends at event {entry.seq} of {last_sealed}.")
             report.unsealed_events += max(0, entry.seq - last_sealed)
             if report.ok:
-                logged = signed_columns.Logged(first, entry, statuses.pop("").status, statuses.values(), first.details)
+                logged = signed_columns.LoggedRun(
+                    first, entry, statuses.pop("").status, statuses.values(), first.details
+                )
                 removals |= _check_listings(tx, logged, signed, report)
         chains.finish()
         for what, name in sorted(removals - chains.removals) if report.ok else ():
-            report.fault(f"The listings say that the {what} {name!r} was removed, and no removal is on record.")
+            report.add_problem(f"The listings say that the {what} {name!r} was removed, and no removal is on record.")
         for run in sealed:
-            report.fault(f"{run} was removed.")
+            report.add_problem(f"{run} was removed.")
         if report.ok and tx.execute("SELECT count(*) FROM runs").fetchall()[0][0] != report.runs:
-            report.fault("The list of runs has some whose events were removed.")
+            report.add_problem("The list of runs has some whose events were removed.")
     if loss:
         report.problems.append(
             f"The store has lost commits. {loss} If that is expected, run `sayso store acknowledge`."
@@ -147,30 +151,30 @@ def verify(store: BaseStore, key: str | None = None, on_entry: Callable[[Entry],
     return report
 
 
-def read_checkpoints(tx: Transaction, key: str, report: Report) -> dict[str, Sealed]:
-    """What was sealed of each run. It goes from the newest checkpoint back, as each vouches for the key before."""
-    sealed: dict[str, Sealed] = defaultdict(Sealed)
+def read_checkpoints(tx: Transaction, key: str, report: Report) -> dict[str, SignedRun]:
+    """Returns what was signed of each run. It goes newest first, since each key vouches for the key before it."""
+    sealed: dict[str, SignedRun] = defaultdict(SignedRun)
     report.public_keys.append(key)
     store_id, later = meta.read(tx, "id"), None
     for number, body, signature in tx.execute("SELECT * FROM checkpoints ORDER BY number DESC"):
         if not signed_by(report.public_keys[-1], str(body), str(signature)):
-            report.fault(f"Checkpoint {number} was changed, or is not signed with this key.")
+            report.add_problem(f"Checkpoint {number} was changed, or is not signed with this key.")
             continue
         checkpoint = checkpoints.parse(body)
         if (checkpoint.number, checkpoint.store) != (number, store_id):
-            report.fault(f"Checkpoint {number} was moved here from another place.")
+            report.add_problem(f"Checkpoint {number} was moved here from another place.")
         if later and later.previous != checkpoints.hash_of(body):
-            report.fault(f"The checkpoint before number {later.number} was removed or replaced.")
+            report.add_problem(f"The checkpoint before number {later.number} was removed or replaced.")
         for run, (seq, head, *columns) in checkpoint.heads.items():
             if sealed[run].heads.setdefault(seq, head) != head:
-                report.fault(f"{run} was rewritten and sealed again.")
+                report.add_problem(f"{run} was rewritten and sealed again.")
             if columns:
-                sealed[run].listed.add(tuple(columns))
+                sealed[run].columns.add(tuple(columns))
         report.public_keys += [checkpoint.retired] if checkpoint.retired else []
         report.checkpoints += 1
         report.sealed_at, later = report.sealed_at or moment(checkpoint.at), checkpoint
     if later and later.number != 1:
-        report.fault(f"The checkpoints before number {later.number} were removed.")
+        report.add_problem(f"The checkpoints before number {later.number} were removed.")
     return sealed
 
 
@@ -183,16 +187,18 @@ def _entries(tx: Transaction) -> Iterator[Entry]:
 
 
 def _check_listings(
-    tx: Transaction, run: signed_columns.Logged, sealed: Sealed, report: Report
+    tx: Transaction, run: signed_columns.LoggedRun, sealed: SignedRun, report: Report
 ) -> set[tuple[str, str]]:
-    """Returns the removals of users and agents that the run's row claims."""
+    """Compares a run's rows with its events. Returns the removals of users and agents that its row claims."""
     run_id = run.first.run
     if (row := signed_columns.read(tx, run_id)) is None:
-        report.fault(f"The listings lack {run_id}.")
+        report.add_problem(f"The listings lack {run_id}.")
         return set()
-    if columns := signed_columns.differences(tx, row, run, sealed.listed):
-        report.fault(f"What the listings say of {run_id} differs from its events or checkpoints: {', '.join(columns)}.")
+    if columns := signed_columns.differences(tx, row, run, sealed.columns):
+        report.add_problem(
+            f"What the listings say of {run_id} differs from its events or checkpoints: {', '.join(columns)}."
+        )
         return set()
     if row["sealed"] and run.last.seq not in sealed.heads:
-        report.fault(f"The checkpoint that sealed {run_id} was removed.")
+        report.add_problem(f"The checkpoint that sealed {run_id} was removed.")
     return signed_columns.removed_names(row)

@@ -34,7 +34,7 @@ class Countable(NamedTuple):
     tool: str
     status: str
     amounts: dict[str, float]
-    """Its TOKENS or its LATENCY. Empty once the event is erased."""
+    """A reply's TOKENS, or an attempt's LATENCY. Empty once the event is erased."""
 
 
 def _amounts(data: str | None) -> dict[str, float]:
@@ -48,8 +48,8 @@ def _amounts(data: str | None) -> dict[str, float]:
         return {}
 
 
-def _sound(rows: Iterable[Any]) -> Iterator[Countable]:
-    """Leaves out the events with a column of the wrong type. That too is for `verify` to report."""
+def _undamaged(rows: Iterable[Any]) -> Iterator[Countable]:
+    """Yields the rows as events, except those with a column of the wrong type. `verify` reports that damage."""
     for row in rows:
         event = Countable._make((*row[:-1], _amounts(row[-1])))
         if (
@@ -61,22 +61,22 @@ def _sound(rows: Iterable[Any]) -> Iterator[Countable]:
 
 
 def unsealed(tx: Transaction, last_run: str = "~") -> list[Countable]:
-    """The new events of the unsealed runs up to this one, each run's in order."""
+    """Returns the events that are not in the totals yet, of the runs up to `last_run`, by run and in order."""
     rows = tx.execute(
         f"SELECT {_COLUMNS} FROM runs r CROSS JOIN events e"
         f" WHERE e.run = r.id AND e.seq > r.counted AND r.sealed = 0 AND r.id <= ? AND {_COUNTS}",
         (last_run,),
     )
-    return sorted(_sound(rows), key=lambda event: event[:2])
+    return sorted(_undamaged(rows), key=lambda event: event[:2])
 
 
 def counted(tx: Transaction) -> Iterator[Countable]:
-    """All the other events, run by run and in order."""
+    """Yields the events that are in the stored totals, by run and in order."""
     query = (
         f"SELECT {_COLUMNS} FROM events e CROSS JOIN runs r WHERE (e.run, e.seq) > (?, ?)"
         f" AND r.id = e.run AND e.seq <= r.counted AND {_COUNTS} ORDER BY e.run, e.seq LIMIT {_PAGE}"
     )
     after = ("", 0)
     while page := tx.execute(query, after).fetchall():
-        yield from _sound(page)
+        yield from _undamaged(page)
         after = page[-1][:2]

@@ -1,4 +1,4 @@
-"""What is left of a damaged run. It can be shown and cancelled, and nothing else is decided or run from it."""
+"""Reading a run that may be damaged. A damaged run can be shown and cancelled, but never resumed or decided."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -12,26 +12,25 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.transitions import transition
 from sayso.core.values import call_id_prefix, now, time_of
-from sayso.store.audit.entries import Entry, encode, fold, new_salt
-from sayso.store.audit.run_check import CHANGED, chain_faults
+from sayso.store.audit.entries import CHANGED, Entry, chain_faults, encode, fold, new_salt
 from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import worklog
 
 
 class StoredRun(NamedTuple):
-    """A run's entries, and how many the listings say that it has."""
+    """A run's entries, and in `length` how many its row in `runs` says that it has."""
 
     id: str
     entries: list[Entry]
     length: int
     conversation_id: str | None = None
-    """A framework's call from format 1 has this only in the listings."""
+    """From `runs`. The events of a framework's call from format 1 do not name its conversation."""
     chain_faults: Mapping[int, str] = {}
 
     @classmethod
     def read(cls, tx: Transaction, run_id: str) -> "StoredRun":
-        """Raises NotFound."""
-        # The row is read first, as a run only grows.
+        """Reads a run and checks its hash chain. Raises NotFound."""
+        # The row is read before the entries, so events that are added meanwhile cannot look missing.
         listed = tx.execute("SELECT seq, thread FROM runs WHERE id = ?", (run_id,)).fetchall()
         length, conversation_id = listed[0] if listed else (0, None)
         try:
@@ -51,7 +50,7 @@ class StoredRun(NamedTuple):
         return dict(sorted({**self.chain_faults, **changed}.items()))
 
     def fold(self) -> RunState:
-        """Raises DamagedRun, also if the last events are gone: the run would do again what they recorded."""
+        """Returns the run's state. Raises DamagedRun, also if only the last events are gone: it would repeat them."""
         if not self.entries or len(self.entries) < self.length:
             raise DamagedRun(f"Events of {self.id} are missing. Run `sayso log verify`.")
         if self.chain_faults:
@@ -61,7 +60,7 @@ class StoredRun(NamedTuple):
         return state
 
     def state(self, tx: Transaction) -> RunState:
-        """The run's state, with `damaged` set if its events do not add up."""
+        """Returns the run's state, or what can be salvaged of a damaged run, with `damaged` set."""
         with suppress(DamagedRun):
             return self.fold()
         state = salvage(self.id, self.entries)
@@ -74,12 +73,12 @@ def _is_erased(tx: Transaction, run_id: str) -> bool:
 
 
 def read_state(tx: Transaction, run_id: str) -> RunState:
-    """A run's state, also if it is damaged. Raises NotFound."""
+    """Returns a run's state, even if the run is damaged. Raises NotFound."""
     return StoredRun.read(tx, run_id).state(tx)
 
 
 def cancel(tx: Transaction, run_id: str, by: str | None) -> RunState:
-    """Ends a damaged run by what the listings say of it, so that it stops waiting and can be erased."""
+    """Ends a damaged run, going by its rows in `runs` and `calls`, so that it stops waiting and can be erased."""
     if not (state := read_state(tx, run_id)).status.ended:
         worklog.claim(tx, run_id, "cancelling")
         events: list[Event] = [CancelRequested(by=by)]
@@ -93,7 +92,7 @@ def cancel(tx: Transaction, run_id: str, by: str | None) -> RunState:
 
 
 def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:
-    """The state that the readable events give. Without its first event a run is nobody's, so only admins see it."""
+    """Returns the state that the readable events give. Without its first event, only admins see a run."""
     events = []
     for entry in entries:
         with suppress(DamagedRun):
@@ -107,7 +106,7 @@ def salvage(run_id: str, entries: Sequence[Entry]) -> RunState:
 
 
 def _add_listed(tx: Transaction, state: RunState) -> None:
-    """Takes the statuses from the listings, and adds the calls that only they still know."""
+    """Takes the statuses from `runs` and `calls`, and adds the calls whose events are lost."""
     for (status,) in tx.execute("SELECT status FROM runs WHERE id = ?", (state.id,)).fetchall():
         with suppress(ValueError):
             state.status = RunStatus(status)

@@ -1,4 +1,4 @@
-"""Finding runs and calls, newest first. Each filter has an index, and paging goes by id, so size costs nothing."""
+"""Finding runs and calls, newest first. Each filter has an index, and pages go by id, so a large store is no slower."""
 
 import re
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ UNCERTAIN_FILTER = "uncertain"
 _IS_UNCERTAIN = "c.id IN (SELECT call FROM writes WHERE status <> 'ok' AND status = 'uncertain' AND expires > ?)"
 _PAGE = 200
 _ID = re.compile(r"(?:run|call)_([0-9a-f]{6,})…?")
-_NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # as the partial index says it
+_NOT_OK = " AND c.status NOT IN ('ok', 'running')"  # the partial index is used only with its own condition
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +45,7 @@ class Filter:
     limit: int = 50
 
 
-def _of_runs(wanted: Filter) -> dict[str, object]:
+def _run_columns(wanted: Filter) -> dict[str, object]:
     return {"r.owner": wanted.owner, "r.agent": wanted.agent, "r.user_id": wanted.user, "r.thread": wanted.thread}
 
 
@@ -54,22 +54,22 @@ def _not_removed(wanted: Filter) -> dict[str, object]:
     return {condition: 0 for condition, is_asked in asked.items() if is_asked}
 
 
-def _led_by_sparsest(tx: Transaction, columns: dict[str, object]) -> tuple[str, dict[str, object]]:
-    """The column whose index to walk, and conditions that let the database use no other."""
+def _choose_index(tx: Transaction, columns: dict[str, object]) -> tuple[str, dict[str, object]]:
+    """Returns the column whose value is rarest, and conditions that make the database use only that column's index."""
     used = {column: value for column, value in columns.items() if value is not None}
 
-    def reach(column: str) -> str:
-        """How far back a page of this column's value goes."""
-        table, more = "calls c" if column[0] == "c" else "runs r", _NOT_OK * (column == "c.status")
+    def page_end(column: str) -> str:
+        """Returns the id at the end of one page of this column's value. The rarer the value, the lower the id."""
+        table, more = "calls c" if column[0] == "c" else "runs r", _NOT_OK if column == "c.status" else ""
         query = f"SELECT id FROM {table} WHERE {column} = ?{more} ORDER BY id DESC LIMIT 1 OFFSET {_PAGE}"
         return "".join(found.partition("_")[2] for (found,) in tx.execute(query, (used[column],)).fetchall())
 
-    leader = min(used, key=reach) if len(used) > 1 else next(iter(used), "")
+    leader = min(used, key=page_end) if len(used) > 1 else next(iter(used), "")
     return leader, {f"{column} = ?" if column == leader else f"{column} || '' = ?": used[column] for column in used}
 
 
 def _searched_id(wanted: Filter) -> str:
-    """The digits of the id that is searched for, or "" if the search is not for an id."""
+    """Returns the digits of the id that is searched for, or "" if the search is not for an id."""
     found = _ID.fullmatch((wanted.search or "").strip().lower())
     return found[1] if found else ""
 
@@ -78,8 +78,8 @@ def _searched_words(wanted: Filter) -> str | None:
     return None if _searched_id(wanted) else wanted.search
 
 
-def _span(wanted: Filter) -> tuple[str, str]:
-    """The first run id that the period and the search allow, and the first past them."""
+def _id_range(wanted: Filter) -> tuple[str, str]:
+    """Returns the range of run ids that the period and the search allow. The second id is past its end."""
     since, until = (at and first_id("run", max(0, round(at.timestamp() * 1000))) for at in (wanted.since, wanted.until))
     prefix = run_id_of(f"call_{_searched_id(wanted)}")
     return max(since or prefix, prefix), min(until or "run_~", prefix + "~")
@@ -92,13 +92,13 @@ def _select(tx: Transaction, query: str, conditions: dict[str, object], order: s
 
 
 def call_status(word: str) -> str:
-    """A status to list calls by, as it is stored. Raises ConfigError."""
+    """Returns the stored spelling of a status to list calls by. Raises ConfigError."""
     return UNCERTAIN_FILTER if word.strip().lower() == UNCERTAIN_FILTER else str(CallStatus(word))
 
 
 def calls(tx: Transaction, wanted: Filter) -> list[str]:
-    """The ids of the calls that match."""
-    first, past = map(call_id_prefix, _span(wanted))
+    """Returns the ids of the calls that match."""
+    first, past = map(call_id_prefix, _id_range(wanted))
     prefix = f"call_{_searched_id(wanted)}"
     first, past = max(first, prefix), min(past, prefix + "~")
     statuses = set(map(call_status, wanted.status.split(","))) if wanted.status else {""}
@@ -112,20 +112,19 @@ def calls(tx: Transaction, wanted: Filter) -> list[str]:
 
 
 def _calls_between(tx: Transaction, wanted: Filter, first: str, past: str) -> list[str]:
-    """The calls in a range of ids, for at most one tool and one status."""
+    """Returns the calls in a range of ids, for at most one tool and one status."""
     status = "failed" if wanted.status == UNCERTAIN_FILTER else wanted.status
     indexed = {"r.status": status} if status == "running" else {} if status == "ok" else {"c.status": status or None}
-    leader, conditions = _led_by_sparsest(tx, {"c.tool": wanted.tool, **indexed, **_of_runs(wanted)})
+    leader, conditions = _choose_index(tx, {"c.tool": wanted.tool, **indexed, **_run_columns(wanted)})
     conditions |= _not_removed(wanted) | {
         "c.id >= ?": first,
         "c.id < ?": min(past, wanted.before or past),
         "c.status || '' = ?": status or None,
         _IS_UNCERTAIN: now() if wanted.status == UNCERTAIN_FILTER else None,
     }
-    query, order = (
-        "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run" + _NOT_OK * (leader == "c.status"),
-        "c.id",
-    )
+    query, order = "SELECT c.id FROM calls c CROSS JOIN runs r WHERE r.id = c.run", "c.id"
+    if leader == "c.status":
+        query += _NOT_OK
     if leader.startswith("r."):
         prefix = "'call_' || substr(r.id, 5)"
         query = f"SELECT c.id FROM runs r CROSS JOIN calls c WHERE c.id > {prefix} AND c.id < {prefix} || '~'"
@@ -135,13 +134,13 @@ def _calls_between(tx: Transaction, wanted: Filter, first: str, past: str) -> li
 
 
 def runs(tx: Transaction, wanted: Filter) -> list[str]:
-    """The ids of the runs that match."""
+    """Returns the ids of the runs that match."""
     of_calls = wanted.status is not None and not _is_run_status(wanted.status)
     status = None if of_calls or not wanted.status else str(RunStatus(wanted.status))
     if wanted.tool or of_calls or _searched_words(wanted):
         return _runs_by_calls(tx, wanted, wanted.status if of_calls else None, status)
-    first, past = _span(wanted)
-    _, conditions = _led_by_sparsest(tx, {"r.status": status, **_of_runs(wanted)})
+    first, past = _id_range(wanted)
+    _, conditions = _choose_index(tx, {"r.status": status, **_run_columns(wanted)})
     conditions |= _not_removed(wanted) | {"r.id >= ?": first, "r.id < ?": min(past, wanted.before or past)}
     query = f"SELECT r.id FROM runs r WHERE r.kind {'=' if wanted.changes else '<>'} 'change'"
     return _select(tx, query, conditions, "r.id", wanted.limit)
@@ -170,7 +169,7 @@ def _runs_by_calls(tx: Transaction, wanted: Filter, of_call: str | None, run_sta
 
 
 def expired(tx: Transaction, limit: int = 500) -> list[str]:
-    """The pending calls whose time is certainly up."""
+    """Returns the pending calls that have expired, by the safe time of `clock`."""
     rows = tx.execute("SELECT id FROM calls WHERE expires <= ? LIMIT ?", (safe_now(tx), limit))
     return [call for (call,) in rows.fetchall()]
 

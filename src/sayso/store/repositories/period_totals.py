@@ -24,7 +24,7 @@ RAN = (CallStatus.OK, CallStatus.FAILED, CallStatus.UNKNOWN)
 _BIN_RATIO = 1.1
 """Latencies are counted in bins, each of which ends at this many times its start."""
 
-Changes = defaultdict[tuple[int, str, str, str], list[float]]
+_Deltas = defaultdict[tuple[int, str, str, str], list[float]]
 """A count and a sum for each hour, kind, tool and key. The kind `calls` has a status as its key, `latency` the number
 of a bin, and `tokens` one of TOKENS, with no tool."""
 
@@ -41,7 +41,7 @@ class Latencies:
         return sum(total for _, total in self.bins) / sum(count for count, _ in self.bins)
 
     def percentile(self, percent: int) -> float:
-        """The time that this share of the attempts did not exceed, to within a tenth."""
+        """Returns the milliseconds that this percentage of the attempts did not exceed, to within a tenth."""
         rank = math.ceil(percent * sum(count for count, _ in self.bins) / 100)
         for count, total in self.bins[:-1]:
             if (rank := rank - count) <= 0:
@@ -52,7 +52,7 @@ class Latencies:
 
 @dataclass(frozen=True)
 class Totals:
-    """What happened in a row of slots. A slot is named by its place in the row, from 0."""
+    """What happened in consecutive slots of time, which are numbered from 0."""
 
     calls: dict[tuple[int, str, str], int]
     """By slot, tool and status."""
@@ -62,18 +62,18 @@ class Totals:
     """By tool."""
 
 
-def _no_changes() -> Changes:
+def _no_changes() -> _Deltas:
     return defaultdict(lambda: [0, 0.0])
 
 
-def _note(changes: Changes, place: tuple[int, str, str, str], count: int, amount: float = 0) -> None:
+def _add_change(changes: _Deltas, place: tuple[int, str, str, str], count: int, amount: float = 0) -> None:
     total = changes[place]
     total[0] += count
     total[1] += amount
 
 
 def _hour_of(run: str) -> int:
-    """The hour in which a run started, by its id."""
+    """Returns the hour in which a run started, by its id."""
     try:
         return time_of(run) // HOUR_MS
     except ValueError:  # damage must not stop the sealing
@@ -81,7 +81,7 @@ def _hour_of(run: str) -> int:
 
 
 def _counted_status(tx: Transaction, event: Countable) -> list[tuple[str, str]]:
-    """The tool and status under which the event's call is in the stored totals, if it is."""
+    """Returns the tool and status under which the stored totals count the event's call. Empty if they do not."""
     if event.type == "requested":
         return []
     query = "SELECT tool, status FROM events WHERE run = ? AND seq <= ? AND call = ? AND status <> ''"
@@ -89,36 +89,36 @@ def _counted_status(tx: Transaction, event: Countable) -> list[tuple[str, str]]:
     return [(tool, status) for tool, status in rows if type(tool) is type(status) is str]
 
 
-def _note_run(tx: Transaction, changes: Changes, hour: int, events: Iterable[Countable]) -> None:
+def _add_run(tx: Transaction, changes: _Deltas, hour: int, events: Iterable[Countable]) -> None:
     latest: dict[str, Countable] = {}
     for event in events:
         if event.type == "replied":
             for name in TOKENS:
-                _note(changes, (hour, "tokens", "", name), 0, event.amounts.get(name, 0))
+                _add_change(changes, (hour, "tokens", "", name), 0, event.amounts.get(name, 0))
             continue
         if event.call not in latest and event.seq > event.counted:
             for tool, status in _counted_status(tx, event):
-                _note(changes, (hour, "calls", counted_as(tool), status), -1)
+                _add_change(changes, (hour, "calls", counted_as(tool), status), -1)
         latest[event.call] = event
         if (took := event.amounts.get(LATENCY)) is not None and event.status in RAN:
             number = math.floor(math.log(min(max(took, 0.001), 1e12), _BIN_RATIO))
-            _note(changes, (hour, "latency", counted_as(event.tool), str(number)), 1, took)
+            _add_change(changes, (hour, "latency", counted_as(event.tool), str(number)), 1, took)
     for event in latest.values():
-        _note(changes, (hour, "calls", counted_as(event.tool), event.status), 1)
+        _add_change(changes, (hour, "calls", counted_as(event.tool), event.status), 1)
 
 
-def _changes(tx: Transaction, events: Iterable[Countable]) -> Changes:
+def _changes(tx: Transaction, events: Iterable[Countable]) -> _Deltas:
     changes = _no_changes()
     for run, of_run in groupby(events, attrgetter("run")):
-        _note_run(tx, changes, _hour_of(run), of_run)
+        _add_run(tx, changes, _hour_of(run), of_run)
     return changes
 
 
-def _store(tx: Transaction, changes: Changes) -> None:
+def _store(tx: Transaction, changes: _Deltas) -> None:
     for hours in SLOT_HOURS:
         by_slot = _no_changes()
         for (hour, kind, tool, key), (count, total) in changes.items():
-            _note(by_slot, (hour // hours, kind, tool, key), int(count), total)
+            _add_change(by_slot, (hour // hours, kind, tool, key), int(count), total)
         tx.executemany(
             "INSERT INTO period_totals VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (hours, kind, slot, tool, key)"
             " DO UPDATE SET count = period_totals.count + excluded.count, total = period_totals.total + excluded.total",
@@ -132,14 +132,14 @@ def add(tx: Transaction, events: Iterable[Countable]) -> None:
 
 
 def fill(tx: Transaction) -> None:
-    """Counts all that a store of format 1 has sealed. Only its tallies still know the tokens of erased runs."""
+    """Counts all that a store of format 1 has sealed. The tokens of its erased runs are only in `tallies`."""
     erased = _no_changes()
     for hour, name, total in tx.execute("SELECT hour, measure, total FROM tallies WHERE measure IN (?, ?)", TOKENS):
-        _note(erased, (hour, "tokens", "", name), 0, total)
+        _add_change(erased, (hour, "tokens", "", name), 0, total)
 
     def taken_from_tallies(event: Countable) -> Countable:
         for name in TOKENS if event.type == "replied" else ():
-            _note(erased, (event.at // HOUR_MS, "tokens", "", name), 0, -event.amounts.get(name, 0))
+            _add_change(erased, (event.at // HOUR_MS, "tokens", "", name), 0, -event.amounts.get(name, 0))
         return event
 
     add(tx, map(taken_from_tallies, countable.counted(tx)))
@@ -147,7 +147,7 @@ def fill(tx: Transaction) -> None:
 
 
 def read(tx: Transaction, hours: int, first: int, slots: int) -> Totals:
-    """The totals of slots of this many hours, from slot number `first` since 1970. Read them in one snapshot."""
+    """Returns the totals of slots of this many hours, from slot number `first` since 1970. Use a snapshot."""
     found, span = _no_changes(), (hours, first, first + slots)
     where = "FROM period_totals WHERE hours = ? AND slot >= ? AND slot < ? AND kind"
     for query in (
@@ -155,10 +155,10 @@ def read(tx: Transaction, hours: int, first: int, slots: int) -> Totals:
         f"SELECT 0, kind, tool, key, sum(count), sum(total) {where} = 'latency' GROUP BY kind, tool, key",
     ):
         for slot, kind, tool, key, count, total in tx.execute(query, span):
-            _note(found, (slot, kind, tool, key), int(count), total)
+            _add_change(found, (slot, kind, tool, key), int(count), total)
     for (hour, kind, tool, key), (count, total) in _changes(tx, countable.unsealed(tx)).items():
         if first <= hour // hours < first + slots:
-            _note(found, (0 if kind == "latency" else hour // hours, kind, tool, key), int(count), total)
+            _add_change(found, (0 if kind == "latency" else hour // hours, kind, tool, key), int(count), total)
     calls, tokens, bins = {}, {}, defaultdict[str, dict[int, tuple[int, float]]](dict)
     for (slot, kind, tool, key), (count, total) in found.items():
         if kind == "tokens":

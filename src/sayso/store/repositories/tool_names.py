@@ -1,4 +1,4 @@
-"""Which of the tools that have been called a filter means."""
+"""The names of the tools that have been called, as totals and filters use them."""
 
 import re
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ _CALLED = """
 
 
 def counted_as(tool: str) -> str:
-    """The name under which a tool's calls are added up."""
+    """Returns the name under which a tool's calls are added up."""
     return tool if "." in tool else NO_SUCH_TOOL
 
 
 def matching(tx: Transaction, tool: str | None, words: str | None) -> Sequence[str | None]:
-    """The names that are `tool` and contain all of `words`. `[None]` means any name."""
+    """Returns the names that equal `tool` and contain all of `words`. `[None]` means any name."""
     if not words and tool != NO_SUCH_TOOL:
         return [tool]
     parts = re.split(r"[\s_-]+", (words or "").casefold())

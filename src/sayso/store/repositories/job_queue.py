@@ -1,13 +1,12 @@
-"""How runs become Procrastinate's jobs.
+"""How runs become Procrastinate's jobs, on PostgreSQL.
 
 A trigger queues a run in the very transaction that makes it due. So no decision is lost on its way to the queue, and
-a process that decides needs to know nothing of the queue. A job is only a hint: the lease says who owns a run.
+a process that decides needs to know nothing of the queue. A job is only a hint: the lease says who advances a run.
 """
 
 from collections.abc import Sequence
 
-from sayso.core.errors import extra
-from sayso.store import Store, Transaction
+from sayso.store.backends.driver import Transaction
 from sayso.store.repositories import meta, worklog
 
 QUEUE = "sayso"
@@ -18,7 +17,7 @@ SILENT_AFTER = 10
 _SWEPT_AT_ONCE = 1000
 
 _VERSION = "1"
-# A time that is nearly now is no reason to wait: it comes from another host's clock.
+# A time that is nearly now is no reason to wait, since it comes from another host's clock.
 _TRIGGER = f"""
 CREATE OR REPLACE FUNCTION sayso_queue(run text, due bigint, urgency integer) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO procrastinate_jobs (queue_name, task_name, priority, queueing_lock, args, scheduled_at)
@@ -37,29 +36,22 @@ CREATE OR REPLACE TRIGGER sayso_queue_due AFTER UPDATE OF due, holder ON runs
 """
 
 
-def install(store: Store) -> None:
-    """Adds the queue to the store's database, unless it is there. Of processes that start together, one does it."""
-    if store.read(_is_installed):
-        return
-    with extra("postgres"):
-        from procrastinate.schema import SchemaManager  # slow to import, so not under the writers' lock
-
-    def apply(tx: Transaction) -> None:
-        if not store.db.driver.has_table(tx, "procrastinate_jobs"):
-            tx.execute(SchemaManager.get_schema())
-        if not _is_installed(tx):
-            tx.execute(_TRIGGER)
-            meta.write(tx, "queue", _VERSION)
-
-    store.write(apply)
+def install(tx: Transaction, schema: str) -> None:
+    """Adds Procrastinate's `schema` and the trigger, unless they are there. The transaction must run alone."""
+    has_schema = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = 'procrastinate_jobs'"
+    if not tx.execute(has_schema).fetchall():
+        tx.execute(schema)
+    if not is_installed(tx):
+        tx.execute(_TRIGGER)
+        meta.write(tx, "queue", _VERSION)
 
 
-def _is_installed(tx: Transaction) -> bool:
+def is_installed(tx: Transaction) -> bool:
     return meta.read(tx, "queue") == _VERSION
 
 
 def without_job(tx: Transaction) -> list[str]:
-    """Runs that can go on, and have neither an owner nor a job that waits."""
+    """Returns the runs that can be resumed, and have neither a lease holder nor a waiting job."""
     if not (due := worklog.due(tx, _SWEPT_AT_ONCE)):
         return []
     query = "SELECT queueing_lock FROM procrastinate_jobs WHERE status = 'todo' AND queueing_lock = ANY (?)"
@@ -68,7 +60,7 @@ def without_job(tx: Transaction) -> list[str]:
 
 
 def requeue(tx: Transaction, runs: Sequence[str]) -> None:
-    """Queues runs ahead of the others: they have had their wait."""
+    """Queues runs ahead of the others, since these have waited already."""
     tx.executemany("SELECT sayso_queue(?, 0, 1)", [(run,) for run in runs])
 
 
