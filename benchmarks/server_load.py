@@ -23,7 +23,9 @@ import aiohttp
 
 from sayso import load
 from sayso.core.values import moment, now
-from sayso.services.accounts import Accounts
+from sayso.services import tokens as token_service
+from sayso.services import users
+from sayso.services.principal import Principal
 from sayso.store.keys import Key
 from sayso.store.repositories import countable, period_totals
 from sayso.store.repositories.users import User
@@ -123,11 +125,11 @@ def build(calls):
         seed(project)
     multiply(project.runtime.store.location, calls // 1000 - 1)
     with load(folder) as project:
-        accounts, tokens = Accounts(project.runtime.store), {}
+        admin, tokens = Principal.for_command_line(project.runtime.store, "benchmark"), {}
         for user in (User(name="admin", tier="operator", admin=True), User(name="u7", agents=("support",))):
-            accounts.add_user(user, "a benchmark's password", by="benchmark")
-            tokens[user.name] = accounts.create_token(user.name, user=user.name, by="benchmark")[1]
-        tokens["token"] = accounts.create_token("token", agent="support", by="benchmark")[1]
+            users.add(project, admin, user, "a benchmark's password")
+            tokens[user.name] = token_service.create(project, admin, user.name, user=user.name)[1]
+        tokens["token"] = token_service.create(project, admin, "token", agent="support")[1]
         for _ in range(30):
             project.runtime.call("shop.refund", {"order": "A1"}, agent="support", user="u3")
         middle = project.runtime.runs(until=moment(now() - 15 * DAY_MS), limit=1)[0]

@@ -134,11 +134,11 @@ def test_a_broken_project_or_store_is_one_line(project, monkeypatch):
 def test_an_unexpected_error_is_one_line_without_secrets(project, monkeypatch):
     sayso("secrets", "set", "token", input="hunter2-hunter2").ok()
 
-    def fail(runtime, **_):
+    def fail(runtime, *_):
         runtime.admin.secret_names()
         raise KeyError("hunter2-hunter2")
 
-    monkeypatch.setattr("sayso.runtime.Runtime.runs", fail)
+    monkeypatch.setattr("sayso.services.runs.listing", fail)
     sayso("log", "list").refused(1, "Unexpected KeyError: '[secret]'", "SAYSO_DEBUG")
     monkeypatch.setenv("SAYSO_DEBUG", "1")
     errors = sayso("log", "list").err

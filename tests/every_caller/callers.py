@@ -18,10 +18,11 @@ from anyio.from_thread import start_blocking_portal
 
 from sayso.cli import execute
 from sayso.core.messages import Reply, ToolCall, UserMessage
-from sayso.server.gateway.taint import reset_mark
+from sayso.services import tokens
 from sayso.store.repositories.users import User
 from tests.integrations.drive import DRIVERS
 from tests.server.a2a import test_endpoint as a2a
+from tests.server.accounts import admin
 from tests.server.gateway.kit import connected
 from tests.server.gateway.test_stdio import command
 
@@ -133,7 +134,7 @@ def mcp_client(live, connection):
 
     def ask(conversation, *calls):
         if "token" in present and conversation != present["conversation"]:
-            reset_mark(runtime.store, present["token"], by="test")
+            tokens.reset_taint(runtime, admin(runtime), present["token"])
         present["conversation"] = conversation
         return one_by_one(make)(conversation, *calls)
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from sayso import load
-from sayso.server.gateway import dispatcher
+from sayso.services.gateway import dispatcher
 from tests.every_caller.callers import CALLERS, python_call
 from tests.server.gateway.kit import ledger, make_project
 from tests.server.live import serving

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sayso import Conflict, load
-from sayso.server.gateway import dispatcher
+from sayso.services.gateway import dispatcher
 from tests.every_caller import remote_bank
 from tests.every_caller.callers import CALLERS, MCP_CLIENTS, MODELS, PROGRAMS, python_agent, python_call
 from tests.server.live import serving

@@ -7,15 +7,17 @@ import shutil
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
 from sayso.core.conversation import Conversation
 from sayso.core.messages import Reply
 from sayso.services.passwords import hash_password
+from sayso.services.users import insert_account
 from sayso.store.repositories import conversations
 from sayso.store.repositories.conversations import Seen
-from sayso.store.repositories.users import User
+from sayso.store.repositories.users import Account, User
 from sayso.testing import ScriptedModel
 
 PASSWORD = "correct horse battery"
@@ -43,7 +45,17 @@ def write_project(folder, more=""):
 
 
 def add_users(accounts):
-    accounts.store.db.write(lambda sql: [accounts.insert_user(sql, user, hashed(PASSWORD), "test") for user in USERS])
+    """Stores the users directly, so that their one password is hashed only once."""
+    store = accounts.runtime.store
+    store.write(lambda tx: [insert_account(store, tx, Account(user, hashed(PASSWORD)), "test") for user in USERS])
+
+
+@contextmanager
+def declared_for_now(project, agent):
+    """The agent is in sayso.toml within the block, and has left it afterwards."""
+    project.agents.declared[agent] = {}
+    yield
+    del project.agents.declared[agent]
 
 
 def script(project, *turns, agent="support"):

@@ -15,6 +15,7 @@ import httpx
 from sayso.server.app import create_app
 from sayso.server.app_state import AppState
 from sayso.server.running import Server, address_of, listen
+from tests.server.accounts import Accounts
 
 _numbers = itertools.count(1)
 _TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # never used, and quicker to make than httpx's own
@@ -36,7 +37,7 @@ class Live:
 
     @property
     def accounts(self):
-        return self.app_state.accounts
+        return Accounts(self.project)
 
     def token(self, name=None, **scope):
         """A new token's bearer. `scope` is `agent=`, `user=`, `any_user=` or `metrics=`."""

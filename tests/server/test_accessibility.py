@@ -4,9 +4,11 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
+from tests.server.test_unset_secrets import BANK
 
 from sayso import load
 from sayso.server import ui
+from sayso.services import sessions
 from tests import node
 from tests.server.browser import PHONE, tab
 from tests.server.demo import demo
@@ -14,7 +16,6 @@ from tests.server.kit import write_project
 from tests.server.live import serving
 from tests.server.people import browser, button  # noqa: F401
 from tests.server.test_store import execute
-from tests.server.test_unset_secrets import BANK
 
 pytestmark = pytest.mark.slow
 
@@ -96,7 +97,7 @@ def test_the_setup_page_has_none_and_the_check_can_fail(browser, axe, tmp_path):
         for look in LOOKS:
             with tab(browser, live.url, **look) as page:
                 page.add_init_script(path=axe)
-                assert page.goto(f"/setup?code={live.app_state.sessions.first_admin_code()}").status == 200
+                assert page.goto(f"/setup?code={sessions.new_setup_code(live.project.runtime)}").status == 200
                 assert page.evaluate(FINDINGS) == []
                 page.evaluate("document.querySelector('main').append(document.createElement('button'))")
                 assert page.evaluate(FINDINGS)[0].startswith("button-name")

@@ -9,7 +9,7 @@ import pytest
 from sayso.agent import Agent
 from sayso.project.agents import Agents
 from sayso.testing import call
-from tests.server.kit import ask, eventually, ok, reaches, refused, script, try_tool
+from tests.server.kit import ask, declared_for_now, eventually, ok, reaches, refused, script, try_tool
 
 START = "/api/v1/agents/support/runs"
 FRONT = '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]\n'
@@ -111,8 +111,9 @@ def test_a_key_is_not_used_again_for_another_user(app_state):
 
 
 def test_whoever_had_an_agent_that_is_gone_is_not_told_the_others(app_state):
-    app_state.accounts.change_user("rita", agents=["gone"], by="test")
-    token, rita = app_state.acting(agent="gone"), app_state.acting(user="rita")
+    with declared_for_now(app_state.project, "gone"):
+        app_state.accounts.change_user("rita", agents=["gone"], by="test")
+        token, rita = app_state.acting(agent="gone"), app_state.acting(user="rita")
     for answer in (
         *(token.post(path, json={"prompt": "Go"}) for path in ("/mcp/gone", "/a2a/gone", "/api/v1/agents/gone/runs")),
         rita.get("/api/v1/agents/gone"),

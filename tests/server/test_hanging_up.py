@@ -2,6 +2,7 @@
 
 from sayso import load
 from sayso.server.app import create_app
+from tests.server.accounts import Accounts
 from tests.server.gateway.kit import make_project
 
 
@@ -16,7 +17,7 @@ async def test_a_request_with_a_key_whose_body_never_comes(tmp_path):
 
     with load(make_project(tmp_path / "project")) as project:
         app = create_app(project)
-        _, token = app.app_state.accounts.create_token("a client", by="test", agent="support")
+        _, token = Accounts(project).create_token("a client", by="test", agent="support")
         headers = {"host": "localhost", "authorization": f"Bearer {token}", "idempotency-key": "1"}
         scope = {
             "type": "http",

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sayso.core.values import now
-from sayso.server import idempotency
+from sayso.services import idempotency, users
 from sayso.store.audit import erasure
 from sayso.store.repositories.user_cache import RESPONSES
 from tests.server.kit import PASSWORD, done, eventually, ok, reaches, refused, try_tool
@@ -81,14 +81,14 @@ def test_a_tokens_bearer_is_not_kept_for_a_repeat(app_state, dana):
 
 
 def test_a_repeat_never_overtakes_a_first_request_that_hangs(app_state, dana, monkeypatch):
-    begun, release, add_user = threading.Event(), threading.Event(), app_state.accounts.add_user
+    begun, release, add_user = threading.Event(), threading.Event(), users.add
 
     def slowly(*args, **keys):
         begun.set()
         release.wait(20)
         return add_user(*args, **keys)
 
-    monkeypatch.setattr(app_state.accounts, "add_user", slowly)
+    monkeypatch.setattr(users, "add", slowly)
     monkeypatch.setattr(idempotency, "FIRST_REQUEST_WAIT_MS", 0)
     with ThreadPoolExecutor() as pool:
         first = pool.submit(dana.post, "/api/v1/users", json=BO, headers=KEY)

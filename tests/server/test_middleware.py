@@ -8,7 +8,7 @@ import pytest
 from sayso import load
 from sayso.core.errors import ConfigError
 from sayso.server.app import create_app
-from tests.server.kit import ok, refused, sign_in, write_project
+from tests.server.kit import declared_for_now, ok, refused, sign_in, write_project
 
 PLACES = ("/api/v1/agents/support/runs", "/mcp/support", "/a2a/support", "/a2a/support/.well-known/agent-card.json")
 
@@ -54,7 +54,9 @@ def test_the_protocols_need_that_agents_token(app_state):
         refused(client.post("/mcp/support"), 403)
         refused(client.post("/mcp/"), 403)
     refused(sign_in(app_state.client(), "dana").post("/mcp/support"), 401)
-    assert "no agent 'gone'" in refused(app_state.acting(agent="gone").post("/mcp/gone"), 404)
+    with declared_for_now(app_state.project, "gone"):
+        orphan = app_state.acting(agent="gone")
+    assert "no agent 'gone'" in refused(orphan.post("/mcp/gone"), 404)
 
 
 def test_a_missing_extra_says_what_to_install(app_state, monkeypatch, caplog):

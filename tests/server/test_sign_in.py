@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sayso import load
 from sayso.server.ui.signin import local_address
+from sayso.services import sessions
 from tests.kit import whole_log
 from tests.server.kit import PASSWORD, eventually, ok, refused, sign_in, write_project
 from tests.server.live import serving
@@ -17,7 +18,7 @@ from tests.server.live import serving
 def test_one_link_from_any_server_makes_one_first_admin(tmp_path, location):
     folder = write_project(tmp_path / "shop")
     with load(folder, store=location) as a, load(folder, store=location) as b, serving(a) as one, serving(b) as two:
-        codes = [each.app_state.sessions.first_admin_code() for each in (one, two)]
+        codes = [sessions.new_setup_code(each.project.runtime) for each in (one, two)]
         assert "no admin yet" in one.client().get("/", follow_redirects=True).text
         ok(one.acting(agent="support").get("/api/v1/runs"))
 
@@ -31,7 +32,7 @@ def test_one_link_from_any_server_makes_one_first_admin(tmp_path, location):
         assert sorted(answer.status_code for answer in answers) == [303, 403]
         (admin,) = two.accounts.users()
         assert (admin.admin, admin.tier) == (True, "operator")
-        assert one.app_state.sessions.first_admin_code() is None
+        assert sessions.new_setup_code(one.project.runtime) is None
         assert one.client().get(f"/setup?code={codes[0]}").status_code == 403
 
 

@@ -12,8 +12,9 @@ from contextlib import suppress
 from sayso import Agent, Conflict, Rule, Runtime
 from sayso.core.messages import Reply, ToolMessage, UserMessage
 from sayso.core.threads import block
-from sayso.server.gateway.deduplication import Client
-from sayso.server.gateway.dispatcher import CallDispatcher, Request
+from sayso.services.gateway.client import GatewayClient
+from sayso.services.gateway.dispatcher import CallDispatcher, GatewayRequest
+from sayso.services.principal import Principal
 from sayso.testing import call
 from tests.soak.ledger import Ledger
 
@@ -73,7 +74,7 @@ class Worker:
         self.agent = Agent(
             Stubborn(), name="clerk", tools=[self.ledger], role="operator", runtime=self.runtime, max_steps=200
         )
-        self.desk = CallDispatcher(self.runtime)
+        self.dispatcher = CallDispatcher(self.runtime)
 
     def advance(self, job):
         """Takes the job a step further. True if it is finished, and all its calls are settled."""
@@ -123,7 +124,8 @@ class Worker:
             if answered.exists() or earlier["limited"] or (tool == "keyed" and earlier["ok"]):
                 return True
             arguments = {"label": label, "version": "1.0" + "0" * earlier["failed"]}
-            made = block(self.desk.call(Request(Client(self.agent, job, "client", job), tool, arguments))).call
+            client = GatewayClient(self.agent, Principal.for_command_line(self.agent.runtime.store, "client"), job, job)
+            made = block(self.dispatcher.call(GatewayRequest(client, tool, arguments))).call
             if made.status == "pending":
                 self._decide(made)
             elif made.status == "unknown":

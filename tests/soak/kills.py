@@ -18,7 +18,7 @@ from collections import Counter
 from pathlib import Path
 
 from sayso.core.values import run_id_of
-from sayso.server.gateway import dispatcher
+from sayso.services.gateway import dispatcher
 from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
 from tests.soak.jobs import KINDS, Worker, plan_of

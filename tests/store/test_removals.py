@@ -4,10 +4,11 @@ import pytest
 
 from sayso import Agent
 from sayso.runtime import removal
-from sayso.services.accounts import Accounts
+from sayso.services import users
 from sayso.store.repositories import listings, removals
-from sayso.store.repositories.users import User
+from sayso.store.repositories.users import Account, User
 from sayso.testing import ScriptedModel
+from tests.server.accounts import admin
 
 
 @pytest.fixture
@@ -35,14 +36,13 @@ def test_a_run_loses_only_the_party_that_was_removed(runtime, runs):
 
 def test_a_crash_just_after_a_users_removal_leaves_nothing_to_run(open_runtime, shop, monkeypatch):
     runtime = open_runtime(tools=[shop])
-    accounts = Accounts(runtime.store)
-    accounts.add_user(User(name="ann"), "a long enough password", by="test")
+    runtime.store.write(lambda tx: users.insert_account(runtime.store, tx, Account(User(name="ann"), "hash"), "test"))
     approved, waiting, other = (
         runtime.call("refund", {"order": "A", "cents": 1}, role="operator", user=user) for user in ("ann", "ann", "bob")
     )
     runtime.approve(approved.id, by="dana")
     monkeypatch.setattr(removal, "cancel_runs", lambda *_: None)  # the process is gone by then
-    accounts.remove_user("ann", by="test")
+    users.remove(runtime, admin(runtime), "ann")
     assert (runtime.resume(approved.run_id).status, shop.done) == ("cancelled", [])
     runtime.maintain()
     assert [runtime.get_call(each.id).status for each in (waiting, other)] == ["cancelled", "pending"]

@@ -13,8 +13,10 @@ from sayso.core.errors import Conflict, Forbidden, InvalidArguments
 from sayso.core.json import Json, JsonObject, loads
 from sayso.core.results import Call
 from sayso.core.status import Wait
-from sayso.runtime import Runtime
-from sayso.runtime.admin import system_user
+from sayso.core.threads import block
+from sayso.project import Project
+from sayso.services import approvals
+from sayso.services.principal import Principal
 
 _ALSO = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 
@@ -45,10 +47,10 @@ def drop_typed_ahead() -> None:
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
-def decide(runtime: Runtime, call: Call) -> bool:
+def decide(project: Project, principal: Principal, call: Call) -> bool:
     """Asks until a decision is stored. False if the person leaves the call waiting."""
     note("\n".join(["", *views.describe(call)]))
-    choices = _choices(runtime, call, system_user())
+    choices = _choices(project, principal, call)
     menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices)
     while True:
         try:
@@ -68,23 +70,24 @@ def decide(runtime: Runtime, call: Call) -> bool:
             return True
 
 
-def _choices(runtime: Runtime, call: Call, by: str) -> Mapping[str, Callable[[], object]]:
+def _choices(project: Project, principal: Principal, call: Call) -> Mapping[str, Callable[[], object]]:
     def approve(arguments: JsonObject | None = None) -> Call:
-        return runtime.approve(call.id, by=by, arguments=arguments, tier=None)
+        return block(approvals.approve(project, principal, call.id, arguments=arguments))
 
     def reject() -> Call:
-        return runtime.reject(call.id, by=by, reason=read("Reason, for the model (optional): ").strip(), tier=None)
+        reason = read("Reason, for the model (optional): ")
+        return block(approvals.reject(project, principal, call.id, reason=reason))
 
     def submit() -> Call:
         schema = call.schema or ({"type": "string"} if call.waits_for is Wait.QUESTION else {})
-        return runtime.submit(call.id, _answer(schema), by=by)
+        return block(approvals.submit(project, principal, call.id, _answer(schema)))
 
     if call.waits_for is Wait.APPROVAL:
         return {"approve": approve, "edit": lambda: approve(_edited(call)), "reject": reject}
     if call.waits_for is None:
         return {
-            "happened": lambda: runtime.resolve(call.id, happened=True, by=by),
-            "did not happen": lambda: runtime.resolve(call.id, happened=False, by=by),
+            "happened": lambda: block(approvals.resolve(project, principal, call.id, happened=True)),
+            "did not happen": lambda: block(approvals.resolve(project, principal, call.id, happened=False)),
         }
     return {"answer" if call.waits_for is Wait.QUESTION else "submit": submit, "reject": reject}
 

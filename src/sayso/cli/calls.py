@@ -5,14 +5,28 @@ from typing import Annotated
 import typer
 
 from sayso.cli import options, views
-from sayso.cli.console import AsJson, emit, fields, note, opened, out, parse_arguments, parse_json, records, table
+from sayso.cli.console import (
+    AsJson,
+    emit,
+    fields,
+    note,
+    opened,
+    out,
+    parse_arguments,
+    parse_json,
+    principal_for,
+    records,
+    table,
+)
 from sayso.cli.options import CallId, named
 from sayso.cli.text import line, literal
 from sayso.core.errors import ConfigError
 from sayso.core.results import Call
 from sayso.core.status import CallStatus
+from sayso.core.threads import block
 from sayso.runtime import Runtime
-from sayso.runtime.admin import system_user
+from sayso.services import approvals, calls, runs
+from sayso.services.paging import Filter
 
 app = typer.Typer()
 
@@ -31,14 +45,23 @@ def list_calls(
     as_json: AsJson = False,
 ) -> None:
     """List calls, newest first."""
-    wanted = {"status": status, "owner": owner, "agent": agent, "tool": tool, "user": user, "before": before}
-    period = {"since": options.moment(since), "until": options.moment(until)}
+    wanted = Filter(
+        status=status,
+        owner=owner,
+        agent=agent,
+        tool=tool,
+        user=user,
+        before=before,
+        since=options.moment(since),
+        until=options.moment(until),
+        limit=options.page_size(limit, as_json),
+    )
     with records() as runtime:
-        calls = options.page(runtime.calls, limit, as_json, **wanted, **period)
+        listed = options.items_of(calls.listing(runtime, principal_for(runtime), wanted))
     if as_json:
-        emit(calls)
+        emit(listed)
         return
-    rows = [(c.id, c.requested_at, c.tool, c.status, c.agent, c.user, views.gist(c)) for c in calls]
+    rows = [(c.id, c.requested_at, c.tool, c.status, c.agent, c.user, views.gist(c)) for c in listed]
     table(("call", "time", "tool", "status", "agent", "user", "details"), rows, empty="No calls match.")
 
 
@@ -46,7 +69,7 @@ def list_calls(
 def show(call_id: CallId, as_json: AsJson = False) -> None:
     """Show a call, its result, and what decided it."""
     with records() as runtime:
-        call = runtime.get_call(call_id)
+        call = calls.get(runtime, principal_for(runtime), call_id)
     if as_json:
         emit(call)
         return
@@ -97,9 +120,9 @@ def approve(
     """Approve a pending call. It runs when its run is resumed."""
     edit = None if args is None else parse_arguments(args)
     with opened(create=False) as project:
-        call = project.runtime.approve(call_id, by=system_user(), arguments=edit, tier=None)
+        call = block(approvals.approve(project, principal_for(project.runtime), call_id, arguments=edit))
         verb = "Edited, for someone else to approve:" if call.status is CallStatus.PENDING else "Approved"
-        _decided(project.runtime, call, verb, as_json)
+        _print_decision(project.runtime, call, verb, as_json)
 
 
 @app.command()
@@ -110,8 +133,8 @@ def reject(
 ) -> None:
     """Refuse a pending call."""
     with opened(create=False) as project:
-        call = project.runtime.reject(call_id, by=system_user(), reason=reason, tier=None)
-        _decided(project.runtime, call, "Rejected", as_json)
+        call = block(approvals.reject(project, principal_for(project.runtime), call_id, reason=reason))
+        _print_decision(project.runtime, call, "Rejected", as_json)
 
 
 @app.command()
@@ -123,7 +146,8 @@ def submit(
     """Give an external call its result, or a question its answer."""
     value = parse_json("--result", result, example="""'"text"' or '{"done": true}'""")
     with opened(create=False) as project:
-        _decided(project.runtime, project.runtime.submit(call_id, value, by=system_user()), "Answered", as_json)
+        call = block(approvals.submit(project, principal_for(project.runtime), call_id, value))
+        _print_decision(project.runtime, call, "Answered", as_json)
 
 
 @app.command()
@@ -137,16 +161,17 @@ def resolve(
     if happened == not_happened:
         raise ConfigError("Say what became of the call with one of --happened and --not-happened.")
     with opened(create=False) as project:
-        call = project.runtime.resolve(call_id, happened=happened, by=system_user())
-        _decided(project.runtime, call, f"Recorded as {'' if happened else 'not '}happened:", as_json)
+        call = block(approvals.resolve(project, principal_for(project.runtime), call_id, happened=happened))
+        _print_decision(project.runtime, call, f"Recorded as {'' if happened else 'not '}happened:", as_json)
 
 
-def _decided(runtime: Runtime, call: Call, verb: str, as_json: bool) -> None:
+def _print_decision(runtime: Runtime, call: Call, verb: str, as_json: bool) -> None:
+    """Print a decision, and how to resume the call's run."""
     if as_json:
         emit(call)
         return
     out(f"{verb} {line(call.tool)} {literal(call.arguments)}")
-    state = runtime.store.state(call.run_id)
-    if not state.status.ended:
-        who = "A server or worker goes on with its run, or else" if state.start.background else "Go on with"
-        note(f"{who}: sayso resume {state.start.root or state.id}")
+    details = runs.get(runtime, principal_for(runtime), call.run_id)
+    if not details.run.status.ended:
+        who = "A server or worker goes on with its run, or else" if details.in_background else "Go on with"
+        note(f"{who}: sayso resume {details.outermost_id}")

@@ -3,11 +3,12 @@
 import typer
 
 from sayso.cli import views
-from sayso.cli.console import AsJson, done, opened
+from sayso.cli.console import AsJson, done, opened, principal_for
 from sayso.cli.options import RunId
 from sayso.core.errors import Conflict
 from sayso.core.status import RunStatus
-from sayso.runtime.admin import system_user
+from sayso.core.threads import block
+from sayso.services import runs
 
 app = typer.Typer()
 
@@ -19,7 +20,7 @@ def cancel(run_id: RunId, as_json: AsJson = False) -> None:
     Calls that wait are cancelled. A write that was under way becomes unknown.
     """
     with opened(create=False) as project:
-        run = project.runtime.cancel(run_id, by=system_user())
+        run = block(runs.cancel(project, principal_for(project.runtime), run_id)).run
     if run.status is not RunStatus.CANCELLED:
         raise Conflict(f"The run {run.id} had already {run.status}.")
     done(as_json, run, f"The run {run.id} is cancelled.")

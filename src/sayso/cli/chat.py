@@ -11,11 +11,11 @@ from importlib import import_module
 import typer
 
 from sayso.agent.options import RunOptions
-from sayso.cli.console import DONE, WAITING, interactive, note, opened
+from sayso.cli.console import DONE, WAITING, interactive, note, opened, principal_for
 from sayso.cli.following import Follower
 from sayso.cli.options import AgentName, Conversation, ForUser
 from sayso.cli.views import status_of
-from sayso.runtime.admin import system_user
+from sayso.services import runs
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def chat(name: AgentName, user: ForUser = None, conversation: Conversation = Non
     message, and the chat ends at the first run that fails or waits.
     """
     key = conversation or f"chat-{os.urandom(4).hex()}"
-    options = RunOptions(user=user, conversation=key, by=system_user())
+    options = RunOptions(user=user, conversation=key)
     again = shlex.join(["sayso", "chat", name, *(("--user", user) if user else ()), "--conversation", key])
     status = DONE
     with opened() as project:
@@ -38,8 +38,9 @@ def chat(name: AgentName, user: ForUser = None, conversation: Conversation = Non
             note(f"Talking with {name}. Ctrl-D ends the chat. To come back to it: {again}")
         for text in _messages():
             follower = Follower(project, chatting=True)
+            request = (project, principal_for(project.runtime), name, text)
             try:
-                run = follower.follow(partial(agent.run, text, **options), partial(agent.astream, text, **options))
+                run = follower.follow(partial(runs.run, *request, **options), partial(runs.stream, *request, **options))
             except KeyboardInterrupt:
                 if not interactive():
                     raise

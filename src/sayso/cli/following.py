@@ -3,16 +3,19 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, field
+from functools import partial
 
 import typer
 
 from sayso.cli import asking, views
-from sayso.cli.console import emit, interactive, note, out, stdout
+from sayso.cli.console import emit, interactive, note, out, principal_for, stdout
 from sayso.cli.text import joined
 from sayso.core.results import CallUpdate, Run, TextUpdate, Update
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.threads import block
 from sayso.project import Project
+from sayso.services import runs
+from sayso.services.principal import Principal
 
 
 @dataclass
@@ -31,6 +34,10 @@ class Follower:
     _mid_line: bool = False
 
     @property
+    def principal(self) -> Principal:
+        return principal_for(self.project.runtime)
+
+    @property
     def live(self) -> bool:
         return not self.as_json and (self.chatting or stdout().isatty())
 
@@ -42,7 +49,7 @@ class Follower:
             while asks and run.status is RunStatus.PAUSED and self._ask(run, left):
                 run = self._resume(run.id)
         except KeyboardInterrupt:
-            if (run := self.project.runtime.get_run(run.id)).status is RunStatus.PAUSED:
+            if (run := runs.get(self.project.runtime, self.principal, run.id).run).status is RunStatus.PAUSED:
                 note()
                 views.note_waiting(run, described=True)
             raise
@@ -51,13 +58,15 @@ class Follower:
 
     def resume(self, run_id: str) -> Run:
         """`follow`, for a run that exists."""
-        state = self.project.runtime.store.state(run_id)
-        self._told.update((call.id, call.status) for call in state.calls.values())
-        self._background = state.start.background
-        return self.follow(lambda: self.project.resume(run_id), lambda: self.project.astream_resume(run_id))
+        details = runs.get(self.project.runtime, self.principal, run_id)
+        self._told.update((call.id, call.status) for call in details.run.calls)
+        self._background = details.in_background
+        request = (self.project, self.principal, run_id)
+        return self.follow(partial(runs.resume, *request), partial(runs.stream_resume, *request))
 
     def _resume(self, run_id: str) -> Run:
-        return self._advance(lambda: self.project.resume(run_id), lambda: self.project.astream_resume(run_id))
+        request = (self.project, self.principal, run_id)
+        return self._advance(partial(runs.resume, *request), partial(runs.stream_resume, *request))
 
     def _ask(self, run: Run, left: set[str]) -> bool:
         """Whether anything was decided. A call that was left is not asked about again."""
@@ -65,7 +74,7 @@ class Follower:
         for call in calls:
             if self.chatting:
                 asking.drop_typed_ahead()
-            if not asking.decide(self.project.runtime, call):
+            if not asking.decide(self.project, self.principal, call):
                 left.add(call.id)
         return any(call.id not in left for call in calls)
 

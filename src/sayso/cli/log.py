@@ -17,7 +17,8 @@ from sayso.core.errors import ConfigError
 from sayso.core.protected import protected
 from sayso.core.results import Run
 from sayso.runtime import Runtime
-from sayso.services import audit, verification
+from sayso.services import audit, runs, verification
+from sayso.services.paging import Filter
 from sayso.store.audit import export as exports
 from sayso.store.audit import verify as verifying
 
@@ -39,19 +40,28 @@ def list_runs(
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first. A call made outside an agent is a run of its own."""
-    wanted = {"status": status, "owner": owner, "agent": agent, "tool": tool, "user": user}
-    start, end = options.moment(since), options.moment(until)
+    wanted = Filter(
+        status=status,
+        owner=owner,
+        agent=agent,
+        tool=tool,
+        user=user,
+        before=before,
+        since=options.moment(since),
+        until=options.moment(until),
+        limit=options.page_size(limit, as_json),
+    )
     if changes:
-        if any(wanted.values()):
+        if any((status, owner, agent, tool, user)):
             raise ConfigError("Changes are filtered only by --since and --until.")
-        _list_changes(start, end, before, options.page_size(limit, as_json), as_json)
+        _list_changes(wanted.since, wanted.until, before, wanted.limit, as_json)
         return
     with records() as runtime:
-        runs = options.page(runtime.runs, limit, as_json, **wanted, since=start, until=end, before=before)
+        listed = [each.run for each in options.items_of(runs.listing(runtime, principal_for(runtime), wanted))]
     if as_json:
-        emit(runs)
+        emit(listed)
         return
-    rows = [(r.id, r.started_at, r.status, r.agent, r.user, len(r.calls), _about(r)) for r in runs]
+    rows = [(r.id, r.started_at, r.status, r.agent, r.user, len(r.calls), _about(r)) for r in listed]
     table(("run", "time", "status", "agent", "user", "calls", "about"), rows, empty="No runs match.")
 
 
@@ -79,7 +89,8 @@ def _about(run: Run) -> str:
 def show(run_id: RunId, as_json: AsJson = False) -> None:
     """Show a run, event by event."""
     with records() as runtime:
-        run, entries = runtime.get_run(run_id), runtime.store.events(run_id)
+        principal = principal_for(runtime)
+        run, entries = runs.get(runtime, principal, run_id).run, runs.entries(runtime, principal, run_id)
     if as_json:
         emit(run.to_json() | {"events": [entry.to_json() for entry in entries]})
     else:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import opened, out, reserved_stdout
+from sayso.cli.console import opened, out, principal_for, reserved_stdout
 from sayso.core.errors import ConfigError, extra
 from sayso.store.locations import PROJECT_FILE
 
@@ -26,22 +26,21 @@ def mcp(
     ] = False,
 ) -> None:
     """Offer an agent's tools as an MCP server on stdio, for a desktop or editor client to start."""
-    from sayso.runtime.admin import system_user
-    from sayso.server.gateway import taint
-    from sayso.server.gateway.deduplication import Client
+    from sayso.services import tokens
+    from sayso.services.gateway.client import GatewayClient
 
     if folder is not None:
         _enter(folder)
     with reserved_stdout() as wire, opened() as project:
-        # The id is the same after a restart and for every user, so that neither sheds a mark or a limit.
-        client = Client(project.agents[agent], f"stdio:{agent}", system_user(), user)
+        principal = principal_for(project.runtime)
+        client = GatewayClient.over_stdio(project.agents[agent], principal, user)
         if reset_mark:
-            taint.reset_mark(project.runtime.store, client.token, client.by)
+            tokens.reset_taint(project.runtime, principal, client.token)
             out(f"The stdio clients of {agent} have no untrusted mark now.")
             return
         with extra("mcp"):
             from sayso.server.gateway.stdio import serve
-        asyncio.run(serve(client, wire.buffer))
+        asyncio.run(serve(project, client, wire.buffer))
 
 
 def _enter(path: str) -> None:

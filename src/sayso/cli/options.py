@@ -1,17 +1,18 @@
 """Arguments and options that several commands take."""
 
-from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from sayso.cli.console import note
 from sayso.core.errors import ConfigError
-from sayso.core.results import Call, Run
 from sayso.core.values import seconds
 
-Listed = TypeVar("Listed", Call, Run)
+if TYPE_CHECKING:
+    from sayso.services.paging import Page
+
+Listed = TypeVar("Listed")
 ROWS, JSON_ROWS = 50, 1000
 
 
@@ -85,10 +86,8 @@ def note_more(shown: int, last_id: str) -> None:
     note(f"These are the newest {shown:,}. For more, raise --limit, or add --before {last_id}")
 
 
-def page(find: Callable[..., Sequence[Listed]], limit: int | None, as_json: bool, **wanted: object) -> list[Listed]:
-    """Return one page of a listing, and note it if there are more."""
-    most = page_size(limit, as_json)
-    found = list(find(limit=most + 1, **wanted))
-    if len(found) > most:
-        note_more(most, found[most - 1].id)
-    return found[:most]
+def items_of(page: "Page[Listed]") -> list[Listed]:
+    """Return the items of a listing's page, and note it if there are more."""
+    if page.next:
+        note_more(len(page.items), page.next)
+    return page.items

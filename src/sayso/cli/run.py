@@ -1,14 +1,15 @@
 """`sayso run`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from sayso.agent.options import RunOptions
-from sayso.cli.console import AsJson, opened, read_input
+from sayso.cli.console import AsJson, opened, principal_for, read_input
 from sayso.cli.following import Follower, leave
 from sayso.cli.options import AgentName, Conversation, ForUser, named
-from sayso.runtime.admin import system_user
+from sayso.services import runs
 
 app = typer.Typer()
 
@@ -29,8 +30,8 @@ def run(
     """
     text = read_input() if prompt == "-" else prompt
     choice = tool_choice if tool_choice in (None, "auto", "none", "required") else {"tool": str(tool_choice)}
-    options = RunOptions(user=user, conversation=conversation, tool_choice=choice, by=system_user())
+    options = RunOptions(user=user, conversation=conversation, tool_choice=choice)
     with opened() as project:
-        agent = project.agents[name]
+        request = (project, principal_for(project.runtime), name, text)
         follower = Follower(project, as_json)
-        raise leave(follower.follow(lambda: agent.run(text, **options), lambda: agent.astream(text, **options)))
+        raise leave(follower.follow(partial(runs.run, *request, **options), partial(runs.stream, *request, **options)))

@@ -4,10 +4,8 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, opened, table
-from sayso.runtime.admin import system_user
-from sayso.server.gateway.taint import reset_mark, untrusted_mark
-from sayso.services.accounts import Accounts
+from sayso.cli.console import AsJson, done, emit, note, opened, principal_for, table
+from sayso.services import tokens
 
 app = typer.Typer(help="Manage the tokens that programs call the server with.")
 
@@ -28,14 +26,15 @@ def create(
 ) -> None:
     """Make a token, and print it this once."""
     with opened() as project:
-        token, bearer = Accounts(project.runtime.store).create_token(
+        token, bearer = tokens.create(
+            project,
+            principal_for(project.runtime),
             name,
-            agent=agent and project.agents[agent.strip()].name,
+            agent=agent and agent.strip(),
             user=user,
             any_user=any_user,
             metrics=metrics,
             expires_in=expires_in,
-            by=system_user(),
         )
     done(as_json, {"token": bearer, **vars(token)}, bearer)
     if not as_json:
@@ -46,13 +45,12 @@ def create(
 def list_tokens(as_json: AsJson = False) -> None:
     """List the tokens, each with its untrusted mark if it has one."""
     with opened(create=False) as project:
-        store = project.runtime.store
-        tokens = [(token, untrusted_mark(store, token.id)) for token in Accounts(store).tokens()]
+        listed = tokens.listing(project.runtime, principal_for(project.runtime))
     if as_json:
-        return emit([{**vars(token), "untrusted": mark} for token, mark in tokens])
+        return emit(listed)
     rows = [
-        (each.name, each.scope, each.agent, "(any)" if each.any_user else each.user, each.expires_at, mark)
-        for each, mark in tokens
+        (each.name, each.scope, each.agent, "(any)" if each.any_user else each.user, each.expires_at, each.untrusted)
+        for each in listed
     ]
     empty = "No tokens yet. Make one: sayso tokens create NAME --agent AGENT"
     return table(("Name", "Scope", "Agent", "User", "Expires", "Untrusted"), rows, empty=empty)
@@ -62,7 +60,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 def revoke(name: Name, as_json: AsJson = False) -> None:
     """End a token at once, in every server."""
     with opened(create=False) as project:
-        token = Accounts(project.runtime.store).revoke_token(name, by=system_user())
+        token = tokens.revoke(project.runtime, principal_for(project.runtime), name)
     done(as_json, token, f"Revoked {token.name}.")
 
 
@@ -70,6 +68,7 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 def reset(name: Name, as_json: AsJson = False) -> None:
     """Take the untrusted mark off a gateway token, once its client has started a fresh conversation."""
     with opened(create=False) as project:
-        token = Accounts(project.runtime.store).token(name)
-        reset_mark(project.runtime.store, token.id, system_user())
+        principal = principal_for(project.runtime)
+        token = tokens.get(project.runtime, principal, name)
+        tokens.reset_taint(project.runtime, principal, token.id)
     done(as_json, token, f"{token.name} has no untrusted mark now.")

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, interactive, opened, read_secret, table
+from sayso.cli.console import AsJson, done, emit, interactive, opened, principal_for, read_secret, table
 from sayso.core.errors import ConfigError
 from sayso.core.values import Tier
-from sayso.runtime.admin import system_user
-from sayso.services.accounts import Accounts
-from sayso.store.repositories.users import User
+from sayso.services import users
+from sayso.services.users import User
 
 if TYPE_CHECKING:
     from sayso.project import Project
@@ -22,6 +21,7 @@ TIER = "reader, editor or operator: what they may approve and try."
 
 
 def _agents(project: "Project", listed: str) -> tuple[str, ...]:
+    """Return the names in `A,B`. An unknown one is refused here, before a password is typed."""
     return tuple(project.agents.require_known(name.strip()) for name in listed.split(",") if name.strip())
 
 
@@ -36,10 +36,10 @@ def _new_password() -> str:
 def list_users(as_json: AsJson = False) -> None:
     """List the users."""
     with opened(create=False) as project:
-        users = Accounts(project.runtime.store).users()
+        listed = [each.user for each in users.listing(project.runtime, principal_for(project.runtime))]
     if as_json:
-        return emit(users)
-    rows = [(each.name, each.tier, each.admin, "all" if each.admin else ", ".join(each.agents)) for each in users]
+        return emit(listed)
+    rows = [(each.name, each.tier, each.admin, "all" if each.admin else ", ".join(each.agents)) for each in listed]
     return table(("Name", "Tier", "Admin", "Agents"), rows, empty="No users yet. Add one: sayso users add NAME --admin")
 
 
@@ -55,7 +55,7 @@ def add(
     with opened() as project:
         level = Tier(tier or ("operator" if admin else "reader"))
         user = User(name=name, tier=level, admin=admin, agents=_agents(project, agents or ""))
-        user = Accounts(project.runtime.store).add_user(user, _new_password(), by=system_user())
+        user = users.add(project, principal_for(project.runtime), user, _new_password()).user
     done(as_json, user, f"Added {user.name}.")
 
 
@@ -72,9 +72,7 @@ def set_user(
         raise ConfigError("Say what to change: --tier, --admin, --no-admin or --agents.")
     with opened(create=False) as project:
         chosen = None if agents is None else _agents(project, agents)
-        user = Accounts(project.runtime.store).change_user(
-            name, tier=tier, admin=admin, agents=chosen, by=system_user()
-        )
+        user = users.change(project, principal_for(project.runtime), name, tier=tier, admin=admin, agents=chosen).user
     done(as_json, user, f"Changed {user.name}.")
 
 
@@ -82,8 +80,9 @@ def set_user(
 def password(name: Name, as_json: AsJson = False) -> None:
     """Give a user a new password, and sign them out everywhere."""
     with opened(create=False) as project:
-        accounts = Accounts(project.runtime.store)
-        user = accounts.change_user(accounts.user(name).name, password=_new_password(), by=system_user())
+        principal = principal_for(project.runtime)
+        users.get(project.runtime, principal, name)  # an unknown name is refused before a password is typed
+        user = users.change(project, principal, name, password=_new_password()).user
     done(as_json, user, f"Changed the password of {user.name}.")
 
 
@@ -91,6 +90,5 @@ def password(name: Name, as_json: AsJson = False) -> None:
 def remove(name: Name, as_json: AsJson = False) -> None:
     """Remove a user, with their sessions and tokens, and cancel their open runs. Their runs stay in the worklog."""
     with opened(create=False) as project:
-        accounts = Accounts(project.runtime.store)
-        accounts.remove_user((user := accounts.user(name)).name, by=system_user())
+        user = users.remove(project.runtime, principal_for(project.runtime), name)
     done(as_json, user, f"Removed {user.name}.")

@@ -4,7 +4,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sayso.server.credentials import COOKIE
-from sayso.server.sessions import SESSION_SECONDS
+from sayso.services.sessions import SESSION_SECONDS
 
 
 def address_of(request: Request) -> str:

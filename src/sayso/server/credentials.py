@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from starlette.requests import HTTPConnection, cookie_parser
 
-from sayso.server.app_state import AppState
+from sayso.runtime import Runtime
+from sayso.services import sessions
+from sayso.services.passwords import digest
 from sayso.services.principal import Principal
-from sayso.store import Transaction
-from sayso.store.repositories import users
 
 COOKIE = "sayso_session"
 
@@ -31,21 +31,16 @@ class Credentials:
     def from_headers(cls, headers: Headers) -> "Credentials":
         return cls(bearer_in(headers), cookie_parser(headers.get(b"cookie", b"").decode("latin-1")).get(COOKIE, ""))
 
-    async def principal(self, app_state: AppState) -> Principal | None:
-        """Return the principal that the credentials stand for now, or None."""
-        if self.bearer is None and not self.cookie:
-            return None
-        return await app_state.store.aread(lambda tx: self._read(app_state, tx))
+    @property
+    def csrf_token(self) -> str:
+        """What a page must send back with a change. Another site can neither read it nor work it out."""
+        return digest(f"csrf {self.cookie}")
 
-    def _read(self, app_state: AppState, tx: Transaction) -> Principal | None:
-        if self.bearer is None:
-            user = app_state.sessions.read_user(tx, self.cookie)
-            return Principal(app_state.store, user) if user else None
-        token = app_state.accounts.read_token(tx, self.bearer)
-        if token is None or token.scope != "user":
-            return Principal(app_state.store, token=token) if token else None
-        account = users.get(tx, token.user or "")
-        return Principal(app_state.store, account.user, token) if account else None
+    async def principal(self, runtime: Runtime) -> Principal | None:
+        """Return the principal that the credentials stand for now, or None."""
+        if self.bearer is not None:
+            return await sessions.principal_for_bearer(runtime, self.bearer)
+        return await sessions.principal_for_cookie(runtime, self.cookie) if self.cookie else None
 
 
 def credentials_of(request: HTTPConnection) -> Credentials:

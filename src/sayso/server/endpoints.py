@@ -14,7 +14,7 @@ PROTOCOLS = ("mcp", "a2a")
 
 
 class Endpoints:
-    """Each is held open by a task of its own, since a task group must be left by the task that entered it."""
+    """The open endpoints. Each has a task of its own, since only the task that entered a task group can leave it."""
 
     def __init__(self, app_state: AppState) -> None:
         self._app_state = app_state
@@ -23,7 +23,7 @@ class Endpoints:
         self._closing = asyncio.Event()
 
     async def get(self, protocol: str) -> Any:
-        """The endpoint, which has `handle`."""
+        """Return a protocol's endpoint, which has a method `handle`. Raises 501 if its extra is not installed."""
         if protocol not in self._opened:
             self._opened[protocol] = asyncio.get_running_loop().create_future()
             self._holders.append(asyncio.create_task(self._hold(protocol)))
@@ -34,7 +34,7 @@ class Endpoints:
         try:
             with extra(protocol):
                 if protocol == "mcp":
-                    return import_module("sayso.server.gateway").Gateway(self._app_state.project)
+                    return import_module("sayso.server.gateway.http").HttpGateway(self._app_state.project)
                 return import_module("sayso.server.a2a").A2AEndpoint(
                     self._app_state.project, self._app_state.background
                 )

@@ -13,7 +13,9 @@ from sayso.server.config import host_name
 from sayso.server.credentials import Credentials, Headers, bearer_in
 from sayso.server.endpoints import PROTOCOLS, Endpoints
 from sayso.server.refusals import as_json, refusal_for
-from sayso.server.sessions import NotSignedIn, csrf_of
+from sayso.services import sessions
+from sayso.services.agent_lookup import agent_of_token
+from sayso.services.sessions import NotSignedIn
 
 NO_TOKEN = "This needs a live token, sent as `Authorization: Bearer TOKEN`. `sayso tokens create` makes one."
 _POLICY = (
@@ -83,25 +85,25 @@ class SecurityMiddleware:
             raise HTTPException(413, f"A request's body has at most {self._most_bytes:,} bytes.")
         return receive
 
-    async def _endpoint(self, protocol: str, agent: str, headers: Headers) -> ASGIApp:
-        token = await self.app_state.accounts.atoken(bearer_in(headers) or "")
-        if token is None:
+    async def _endpoint(self, protocol: str, agent_name: str, headers: Headers) -> ASGIApp:
+        """Return the gateway or the A2A endpoint, for a request that has a token of this agent."""
+        project = self.app_state.project
+        principal = await sessions.principal_for_bearer(project.runtime, bearer_in(headers) or "")
+        if principal is None:
             raise NotSignedIn(NO_TOKEN)
-        if token.agent != agent:
-            raise Forbidden(f"The agent {agent!r} is not this token's.")
-        endpoint = await self._endpoints.get(protocol)
-        return partial(endpoint.handle, agent=await self.app_state.aagent(agent), token=token)
+        agent = await agent_of_token(project, principal, agent_name)
+        return partial((await self._endpoints.get(protocol)).handle, agent=agent, principal=principal)
 
     async def _identify(self, scope: Scope, headers: Headers, required: bool) -> None:
         credentials = Credentials.from_headers(headers)
         cookie = credentials.cookie
-        principal = scope["sayso.principal"] = await credentials.principal(self.app_state)
+        principal = scope["sayso.principal"] = await credentials.principal(self.app_state.runtime)
         if required and principal is None:
             raise NotSignedIn("You are signed out. Sign in again." if cookie and not credentials.bearer else NO_TOKEN)
         by_cookie = principal is not None and principal.token is None
         changes = scope["method"] not in ("GET", "HEAD") and scope["path"] not in ("/sign-in", "/setup")
         sent = headers.get(b"x-csrf-token", b"")
-        if by_cookie and changes and not hmac.compare_digest(sent, csrf_of(cookie).encode()):
+        if by_cookie and changes and not hmac.compare_digest(sent, credentials.csrf_token.encode()):
             raise Forbidden("This page is out of date, or the request did not come from it. Reload the page.")
 
 

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from sayso.core import errors
-from sayso.server.sessions import NotSignedIn, Throttled
+from sayso.services.sessions import NotSignedIn, Throttled
 from sayso.store.repositories.versions import Stale
 
 _log = logging.getLogger("sayso")

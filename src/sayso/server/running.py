@@ -14,6 +14,7 @@ from sayso.core.errors import ConfigError, SaysoError
 from sayso.project import load
 from sayso.server.app import create_app
 from sayso.server.middleware import SecurityMiddleware
+from sayso.services import sessions
 
 GRACE_SECONDS = 10
 
@@ -68,7 +69,7 @@ def serve(folder: Path, listener: socket.socket, host: str) -> None:
         app = create_app(project, host=host)
         address = address_of(listener)
         lines = [f"Sayso is serving {project.folder} at {address}"]
-        if code := app.app_state.sessions.first_admin_code():
+        if code := sessions.new_setup_code(project.runtime):
             link = f"{app.app_state.config.origin or address}/setup?code={code}"
             lines.append(f"Create the first admin with this link, which works once: {link}")
         server = Server(app, lambda: print(*lines, sep="\n", flush=True))

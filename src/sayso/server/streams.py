@@ -39,7 +39,7 @@ async def frames_of(
             while not ended and not app_state.closing:
                 ended, events = await feed.read(after)
                 if events or chunks or time.monotonic() - sent_at > KEEP_ALIVE_SECONDS:
-                    if await credentials.principal(app_state) != principal:
+                    if await credentials.principal(app_state.runtime) != principal:
                         return
                     text = "".join(chunks.popleft() for _ in range(len(chunks)))
                     yield _frames(events, text) or ": still here\n\n"

@@ -3,7 +3,7 @@
 import asyncio
 
 from sayso.agent import Agent
-from sayso.core.errors import NotFound
+from sayso.core.errors import Forbidden, NotFound
 from sayso.project import Project
 from sayso.services.principal import Principal
 
@@ -26,3 +26,10 @@ async def ausable_agent(project: Project, principal: Principal, name: str) -> Ag
     if name in project.agents.declared or project.runtime.store.is_embedded:
         return usable_agent(project, principal, name)
     return await asyncio.to_thread(usable_agent, project, principal, name)
+
+
+async def agent_of_token(project: Project, principal: Principal, name: str) -> Agent:
+    """Return an agent for its gateway or A2A endpoint, which are open only to that agent's own tokens."""
+    if principal.agent_token is None:
+        raise Forbidden(f"The agent {name!r} is not this token's.")
+    return await ausable_agent(project, principal, name)

@@ -17,8 +17,8 @@ from sayso.core.results import Run, Update
 from sayso.core.state import RunState
 from sayso.project import Project
 from sayso.runtime import Runtime
-from sayso.services.accounts import label
 from sayso.services.agent_lookup import ausable_agent, usable_agent
+from sayso.services.names import label
 from sayso.services.paging import Filter, Page, read_page
 from sayso.services.principal import Principal
 from sayso.store import Store, Transaction
@@ -37,6 +37,10 @@ class RunDetails:
     """What a research agent found out about its own answer."""
     stalled: str | None
     """Why no worker can advance the run just now."""
+    in_background: bool
+    """A server or worker resumes the run. Otherwise the program that started it does."""
+    outermost_id: str
+    """The run to resume: this one, or for a called agent's run, the run in which the chain of calls began."""
 
 
 @dataclass(frozen=True)
@@ -173,13 +177,22 @@ def details_of(runtime: Runtime, principal: Principal, state: RunState) -> RunDe
     if view.error and not principal.admin and isinstance(assessment, dict) and "reasons" in assessment:
         reasons = [reason.replace(view.error, view.public_error or "") for reason in assessment["reasons"]]
         assessment = assessment | {"reasons": reasons}  # the assessment of a failed run quotes its error
-    return RunDetails(principal.visible_run(view), assessment, stalled)
+    return RunDetails(
+        principal.visible_run(view), assessment, stalled, state.start.background, state.start.root or state.id
+    )
 
 
 def events(runtime: Runtime, principal: Principal, run_id: str) -> list[JsonObject]:
     """Return a run's events so far."""
     require_readable(runtime, principal, run_id)
     return [principal.visible_event(entry) for entry in runtime.store.events(run_id)]
+
+
+def entries(runtime: Runtime, principal: Principal, run_id: str) -> list[Entry]:
+    """Return a run's events whole, as they are stored. Only an admin may."""
+    principal.require_admin()
+    require_readable(runtime, principal, run_id)
+    return runtime.store.events(run_id)
 
 
 def follow(runtime: Runtime, principal: Principal, run_id: str) -> EventFeed:

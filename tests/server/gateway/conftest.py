@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from sayso import load
-from sayso.server.gateway import dispatcher
+from sayso.services.gateway import dispatcher
 from tests.server.gateway.kit import make_project
 from tests.server.live import serving
 

@@ -10,6 +10,7 @@ import httpx2
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 
+from sayso.store.repositories import conversations
 from tests.server.live import bearer
 
 ERAS = ["auto", "legacy"]
@@ -47,6 +48,10 @@ async def connected(live, token, agent="support", **options):
         transport = streamable_http_client(f"{live.url}/mcp/{agent}", http_client=http)
         async with mcp.Client(transport, **options) as client:
             yield client
+
+
+def taint_of(store, token_id):
+    return store.read(lambda tx: conversations.untrusted_of_token(tx, token_id))
 
 
 def said(result):

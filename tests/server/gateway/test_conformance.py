@@ -11,6 +11,7 @@ from sayso import load
 from sayso.core.operation import Operation
 from sayso.server.app import create_app
 from tests import node
+from tests.server.accounts import Accounts
 from tests.server.gateway import upstream
 from tests.sources.servers.loopback import Served
 
@@ -59,7 +60,7 @@ def gateway_before_fixtures(folder):
         (folder / "sayso.toml").write_text(PROJECT.format(url=fixtures.url))
         with load(folder) as project:
             app = create_app(project)
-            token = app.app_state.accounts.create_token("suite", agent="suite", by="test")[1]
+            token = Accounts(project).create_token("suite", agent="suite", by="test")[1]
 
             async def with_token(scope, receive, send):
                 headers = [*scope.get("headers", ()), (b"authorization", f"Bearer {token}".encode())]

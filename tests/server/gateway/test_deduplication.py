@@ -7,7 +7,7 @@ import pytest
 
 from sayso import Rule
 from sayso.core.values import now
-from sayso.server.gateway import deduplication, dispatcher
+from sayso.services.gateway import deduplication, dispatcher
 from sayso.testing import ScriptedModel, call
 from tests.server.gateway.kit import ERAS, call_of, connected, ledger, said, status, until
 
@@ -101,8 +101,15 @@ async def test_racing_on_two_servers_gated_calls_are_one_and_ungated_ones_are_ma
 
 
 async def test_equal_writes_that_were_all_sent_before_the_first_ended_run_once(serve, location, monkeypatch):
-    one, two, arrived, attend = serve(store=location), serve(store=location), [], dispatcher.CallDispatcher._attend
-    monkeypatch.setattr(dispatcher.CallDispatcher, "_attend", lambda *given: arrived.append(1) or attend(*given))
+    one, two, arrived, handle = (
+        serve(store=location),
+        serve(store=location),
+        [],
+        dispatcher.CallDispatcher._find_or_make_call,
+    )
+    monkeypatch.setattr(
+        dispatcher.CallDispatcher, "_find_or_make_call", lambda *given: arrived.append(1) or handle(*given)
+    )
     token = one.token(agent="support")
     async with connected(one, token) as first, connected(two, token, mode="legacy") as second:
         requests = asyncio.gather(*(client.call_tool(*SHIP) for client in (first, second) * 4))

@@ -12,18 +12,20 @@ ASK = '[[rules]]\nsource = "shop"\noperation = "add_note"\nrequires_approval = t
 SEND = """
 import asyncio, os, signal, sys
 from sayso import load
-from sayso.runtime.pipeline.run_context import Scope
-from sayso.server.gateway import desk, matching
+from sayso.runtime.pipeline.run_context import RunContext
+from sayso.services.gateway import deduplication, dispatcher
+from sayso.services.gateway.client import GatewayClient
+from sayso.services.principal import Principal
 
 async def send():
     with load("project") as project:
-        client = matching.Client(project.agents["support"], "token", "a client")
-        request = desk.Request(client, "add_note", {"text": "a"})
-        print((await desk.Desk(project.runtime).call(request)).call.status)
+        client = GatewayClient(project.agents["support"], Principal.for_command_line(project.runtime.store), "token")
+        request = dispatcher.GatewayRequest(client, "add_note", {"text": "a"})
+        print((await dispatcher.CallDispatcher(project.runtime).call(request)).call.status)
 
-desk.WAIT_SECONDS = matching.RESEND_MS = 0
+dispatcher.WAIT_SECONDS = deduplication.RESEND_MS = 0
 if sys.argv[1:]:
-    Scope.stop = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+    RunContext.refuse = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 asyncio.run(send())
 """
 

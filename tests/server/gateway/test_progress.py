@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from sayso import load
 from sayso.core.progress import progress_listener
 from sayso.runtime import tracing
-from sayso.server.gateway import dispatcher, progress
+from sayso.server.gateway import progress
+from sayso.services.gateway import dispatcher
 from tests.server.gateway import upstream
 from tests.server.gateway.kit import ERAS, SAYSO, connected, ledger, make_project, said, status, until
 from tests.sources.servers.loopback import Served

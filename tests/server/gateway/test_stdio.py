@@ -25,7 +25,8 @@ def project(tmp_path):
 def command(project):
     """Without its wait, so that a pending call is answered at once."""
     impatient = (
-        "from sayso.server.gateway import dispatcher, stdio; dispatcher.WAIT_SECONDS = 0; stdio.RELIST_SECONDS = 0.1; "
+        "from sayso.server.gateway import stdio; from sayso.services.gateway import dispatcher; "
+        "dispatcher.WAIT_SECONDS = 0; stdio.RELIST_SECONDS = 0.1; "
     )
     return [*SAYSO[:2], impatient + SAYSO[2], "mcp", "support", "--project", str(project.folder), "--user", "u1"]
 

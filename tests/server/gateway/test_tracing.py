@@ -24,8 +24,15 @@ def test_reads_and_writes_are_in_the_mcp_clients_trace(spans, live, token):
     for name, arguments in [("get_order", {"order": "private"}), ("add_note", {"text": "private"})]:
         params = {"name": name, "arguments": arguments, "_meta": {"traceparent": PARENT}}
         assert not post(live, token, "/mcp/support", "tools/call", params, {})["isError"]
-    assert traces(spans, "execute_tool") == [TRACE] * 2
+    assert traces(spans, "execute_tool") == traces(spans, "tools/call") == [TRACE] * 2
     assert "private" not in spans.text
+
+
+def test_a_refused_call_fails_its_span_and_an_odd_trace_context_is_ignored(spans, live, token):
+    params = {"name": "absent", "_meta": {"traceparent": 7}}
+    assert post(live, token, "/mcp/support", "tools/call", params, {})["isError"]
+    [span] = [each for each in spans.all if each.name == "tools/call absent"]
+    assert (span.parent, span.attributes["error.type"]) == (None, "tool_error")
 
 
 async def test_a_queued_run_is_in_the_a2a_callers_trace(spans, live, token):

@@ -16,8 +16,6 @@ from pathlib import Path
 
 from sayso import Agent, Context, OutcomeUnknown, Rule, Runtime, tool
 from sayso.core.threads import block
-from sayso.server.gateway import dispatcher
-from sayso.server.gateway.deduplication import Client
 from sayso.store import migrations
 from sayso.store.keys import Key
 from sayso.testing import ScriptedModel, call
@@ -89,8 +87,15 @@ class Office:
 
     def gateway(self, token, user, tool, fault=None, **arguments):
         self.bank.fault = fault
-        request = dispatcher.Request(Client(self.agents[None], token, "a client", user), tool, arguments)
-        return block(dispatcher.CallDispatcher(self.runtime).call(request)).call
+        return block(self.dispatch(token, user, tool, arguments)).call
+
+    def dispatch(self, token, user, tool, arguments):
+        """Sends a request to the release's gateway. A test of the present code overrides this."""
+        from sayso.server.gateway import desk, matching
+
+        desk.WAIT_SECONDS = 0
+        client = matching.Client(self.agents[None], token, "a client", user)
+        return desk.Desk(self.runtime).call(desk.Request(client, tool, arguments))
 
 
 def make(location):
@@ -98,7 +103,7 @@ def make(location):
     if not (pid := os.fork()):
         Office(location).chat("acme", "running", "c", call("pay", cents=40), fault="killed")
     assert os.waitpid(pid, 0)[1] == signal.SIGKILL
-    dispatcher.WAIT_SECONDS, office = 0, Office(location)
+    office = Office(location)
     with office.runtime as runtime:
         office.chat("acme", "reader", "c", prompt="First at acme")
         office.chat("globex", "reader", "c", prompt="First at globex")

@@ -7,12 +7,21 @@ import pytest
 
 from sayso import Rule
 from sayso.core.messages import UserMessage
-from sayso.server.gateway import dispatcher
-from sayso.server.gateway.taint import reset_mark, untrusted_mark
+from sayso.services import tokens
+from sayso.services.gateway import dispatcher
+from sayso.services.gateway.client import GatewayClient
 from sayso.store.audit.verify import verify
 from sayso.testing import call
+from tests.server.accounts import admin
+from tests.server.gateway.kit import taint_of
 from tests.store.migrations.kit import restore
 from tests.store.migrations.released_conversations import FILE, KEY, Office
+
+
+class UpgradedOffice(Office):
+    def dispatch(self, token, user, tool, arguments):
+        client = GatewayClient(self.agents[None], admin(self.runtime, "a client"), token, user)
+        return dispatcher.CallDispatcher(self.runtime).call(dispatcher.GatewayRequest(client, tool, arguments))
 
 
 @pytest.fixture
@@ -21,7 +30,7 @@ def office(location, monkeypatch):
     restore(FILE, location, monkeypatch)
     monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 0)
     monkeypatch.setenv("SAYSO_KEY", KEY.text)
-    office = Office(location)
+    office = UpgradedOffice(location)
     with office.runtime as runtime:
         assert verify(runtime.store).problems == []
         yield office
@@ -99,9 +108,9 @@ def test_a_frameworks_waiting_call_still_bears_on_its_thread(office):
 
 def test_a_gateway_token_keeps_its_mark(office):
     store = office.runtime.store
-    assert untrusted_mark(store, "marked") and not untrusted_mark(store, "plain")
+    assert taint_of(store, "marked") and not taint_of(store, "plain")
     assert office.gateway("marked", "gateway-reader", "pay", cents=1).status == "pending"
-    reset_mark(store, "marked", by="dana")
+    tokens.reset_taint(office.runtime, admin(office.runtime, "dana"), "marked")
     assert office.gateway("marked", "gateway-reader", "pay", cents=2).status == "ok"
 
 

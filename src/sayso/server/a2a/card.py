@@ -1,4 +1,4 @@
-"""What an agent says of itself."""
+"""An agent's card, which describes the agent to A2A clients."""
 
 from importlib.metadata import version
 
@@ -11,7 +11,7 @@ TEXT, DATA = "text/plain", "application/json"
 
 
 def card_of(agent: Agent, url: str) -> types.AgentCard:
-    """The agent's card. Its instructions and tools are its own business."""
+    """Return the agent's card, which leaves out its instructions and tools."""
     description = agent.description or f"The agent {agent.name}."
     bearer = types.SecurityScheme(http_auth_security_scheme=types.HTTPAuthSecurityScheme(scheme="Bearer"))
     return types.AgentCard(

@@ -18,19 +18,19 @@ from starlette.types import Receive, Scope, Send
 from sayso.agent import Agent
 from sayso.core.json import Json, JsonObject, fingerprint, loads
 from sayso.project import Project
-from sayso.server.a2a.caller import Caller
+from sayso.server.a2a.agent_tasks import AgentTasks
 from sayso.server.a2a.card import card_of
-from sayso.server.a2a.handler import Handler
+from sayso.server.a2a.handler import A2AHandler
 from sayso.server.config import ServerConfig
-from sayso.store.repositories.tokens import Token
+from sayso.services.principal import Principal
 from sayso.workers import Background
 
 CARD_SECONDS = 300
 
 
-class _JsonRequest(Request):
+class _StrictJsonRpcRequest(Request):
     async def json(self) -> Json:
-        """As the rest of Sayso reads JSON. The SDK would take NaN and lone surrogates, and then fail to write them."""
+        """Parse the body strictly. The SDK would accept NaN and lone surrogates, and then fail to write them."""
         try:
             return loads((await self.body()).decode("utf-8-sig"))
         except ValueError as error:
@@ -41,7 +41,7 @@ class A2AEndpoint:
     """Serves every agent of a project that has a model. `background` advances their runs."""
 
     def __init__(self, project: Project, background: Background) -> None:
-        self._origin, self._background = ServerConfig.of(project).origin, background
+        self._project, self._origin, self._background = project, ServerConfig.of(project).origin, background
 
     async def __aenter__(self) -> Self:
         return self
@@ -49,35 +49,36 @@ class A2AEndpoint:
     async def __aexit__(self, *_: object) -> None:
         """There is nothing to close: every task is in the store."""
 
-    async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: Token) -> None:
-        """Answers an HTTP request whose token is known to be good for this agent."""
-        request = _JsonRequest(scope, receive)
+    async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, principal: Principal) -> None:
+        """Answer an HTTP request from one of the agent's tokens."""
+        request = _StrictJsonRpcRequest(scope, receive)
         with _in_trace(request.headers):
-            response = await self._respond(request, Caller(agent, token, self._background))
+            response = await self._respond(request, agent, principal)
             await response(scope, receive, send)
 
-    async def _respond(self, request: Request, caller: Caller) -> Response:
-        name = caller.agent.name
+    async def _respond(self, request: Request, agent: Agent, principal: Principal) -> Response:
+        name = agent.name
         _, route, below = request.url.path.partition(f"/a2a/{name}")
-        if caller.agent.model is None:
+        if agent.model is None:
             return _refusal(
                 404, f"The agent {name!r} has no model, so it takes no tasks. Its tools are at /mcp/{name}."
             )
         if request.method == "GET" and below.rstrip("/") in ("", AGENT_CARD_WELL_KNOWN_PATH):
             origin = self._origin or f"{request.url.scheme}://{request.url.netloc}"
-            return _cacheable(request, MessageToDict(card_of(caller.agent, origin + route)))
+            return _cacheable(request, MessageToDict(card_of(agent, origin + route)))
         if below.rstrip("/"):
             return _refusal(404, f"A2A is JSON-RPC at {route}, with its card at {route}{AGENT_CARD_WELL_KNOWN_PATH}.")
         if request.method != "POST":
             return _refusal(405, "Send JSON-RPC with POST.", Allow="GET, POST")
         if refusal := await _unreadable(request):
             return refusal
-        response: Response = await JsonRpcDispatcher(Handler(caller, request)).handle_requests(request)
+        handler = A2AHandler(AgentTasks(self._project, principal, self._background), request)
+        response: Response = await JsonRpcDispatcher(handler).handle_requests(request)
         return response
 
 
 def _cacheable(request: Request, card: JsonObject) -> Response:
-    """The card is behind a token, so only its client may keep it."""
+    """Return the card with an ETag. The card needs a token, so only the client's own cache may keep it."""
     tag = f'"{fingerprint(card)}"'
     headers = {"ETag": tag, "Cache-Control": f"private, max-age={CARD_SECONDS}"}
     known = {each.strip().removeprefix("W/") for each in request.headers.get("if-none-match", "").split(",")}
@@ -85,7 +86,7 @@ def _cacheable(request: Request, card: JsonObject) -> Response:
 
 
 async def _unreadable(request: Request) -> Response | None:
-    """The error for another content type or version. The SDK would blame the JSON, or a 0.3 client's method."""
+    """Return the error for a wrong content type or version, if any. The SDK would blame the JSON or the method."""
     kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
     if kind not in ("", "application/json", "application/a2a+json"):
         error = errors.ContentTypeNotSupportedError("Send the header `Content-Type: application/json`.")
@@ -106,7 +107,7 @@ def _refusal(status: int, text: str, **headers: str) -> Response:
 
 @contextmanager
 def _in_trace(headers: Mapping[str, str]) -> Iterator[None]:
-    """Continues the caller's trace, unless the server's own instrumentation already has."""
+    """Continue the client's trace, unless the server's own instrumentation already has."""
     traced = trace.get_current_span().get_span_context().is_valid
     attached = context.attach(context.get_current() if traced else propagate.extract(headers))
     try:

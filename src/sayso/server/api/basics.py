@@ -15,9 +15,9 @@ from sayso.project import Project
 from sayso.server import idempotency
 from sayso.server.app_state import AppState
 from sayso.server.credentials import principal_of
-from sayso.server.sessions import NotSignedIn
 from sayso.services.paging import Filter
 from sayso.services.principal import Principal
+from sayso.services.sessions import NotSignedIn
 from sayso.store.repositories import versions
 
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)

@@ -2,16 +2,13 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
-from contextvars import ContextVar
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Self, cast
+from typing import NoReturn, Self, cast
 
-from mcp import types
+from mcp import MCPError, types
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from starlette.requests import ClientDisconnect
-from starlette.requests import Request as HttpRequest
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -19,87 +16,87 @@ from sayso.agent import Agent
 from sayso.core.errors import SaysoError
 from sayso.core.json import JsonObject, dumps
 from sayso.project import Project
-from sayso.runtime import tracing
-from sayso.runtime.toolbox import Toolbox
-from sayso.server.gateway import questions, shortcut
-from sayso.server.gateway.deduplication import Client
-from sayso.server.gateway.dispatcher import Request
-from sayso.server.gateway.progress_stream import ProgressResponse, progress_token
-from sayso.server.gateway.service import Context, Service
-
-if TYPE_CHECKING:
-    from sayso.store.repositories.tokens import Token
+from sayso.server.gateway import http_call, questions
+from sayso.server.gateway.http_call import HttpCall
+from sayso.server.gateway.progress_stream import ProgressResponse
+from sayso.server.gateway.server import GatewayServer, SdkContext
+from sayso.services.gateway.client import GatewayClient
+from sayso.services.gateway.dispatcher import GatewayRequest
+from sayso.services.principal import Principal
 
 _CLIENT = "sayso.client"
-_toolbox: ContextVar[Toolbox | None] = ContextVar("toolbox", default=None)
 
 
-class Gateway(Service):
-    """Serves every agent of a project, while it is entered."""
+class HttpGateway(GatewayServer):
+    """Serves every agent of a project, for as long as it is entered."""
 
     def __init__(self, project: Project) -> None:
-        super().__init__(project.runtime, get_tool_input_schema=_input_schema)
-        self.server.add_notification_handler("notifications/cancelled", types.CancelledNotificationParams, self._cancel)
-        self._sessions = StreamableHTTPSessionManager(
-            self.server, json_response=True, stateless=True, max_request_body_size=project.runtime.limits.request_bytes
+        super().__init__(project, get_tool_input_schema=lambda _: None)  # or the SDK would list tools to find one
+        self.sdk.add_request_handler("tools/call", types.CallToolRequestParams, _refuse_call)
+        self.sdk.add_notification_handler("notifications/cancelled", types.CancelledNotificationParams, self._cancel)
+        self._sdk_transport = StreamableHTTPSessionManager(
+            self.sdk, json_response=True, stateless=True, max_request_body_size=project.runtime.limits.request_bytes
         )
-        self._stack, self._stamp = AsyncExitStack(), self.server.server_info_stamp
+        self._stack, self._server_info = AsyncExitStack(), self.sdk.server_info_stamp
         self._watchers: dict[asyncio.Task[object] | None, tuple[str, object]] = {}
-        """The tasks that wait for a client to leave, each with its token and request id."""
+        """The tasks that wait for a client to leave, each with the client's token and the request's id."""
 
     async def __aenter__(self) -> Self:
         self._stack.push_async_callback(self.dispatcher.aclose)
-        await self._stack.enter_async_context(self._sessions.run())
+        await self._stack.enter_async_context(self._sdk_transport.run())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._stack.aclose()
 
-    async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, token: "Token") -> None:
-        """Answers an HTTP request whose token is known to be good for this agent."""
-        client = Client(agent, token.id, f"token {token.name}", token.user)
+    async def handle(self, scope: Scope, receive: Receive, send: Send, *, agent: Agent, principal: Principal) -> None:
+        """Answer an HTTP request from one of the agent's tokens."""
+        client, request = GatewayClient.over_http(agent, principal), Request(scope, receive)
         try:
-            body = await HttpRequest(scope, receive).body()
+            body = await request.body()
         except ClientDisconnect:
             return
-        if (wanted := progress_token(scope, body)) is None:
-            await self._respond(scope, receive, send, client, body)
+        if (call := http_call.read_call(request, body)) is None:
+            await self._sdk_transport.handle_request(
+                {**scope, _CLIENT: client}, partial(_reread, [body], receive), send
+            )
+        elif call.progress_token is None:
+            await (await self._respond(request, client, call))(scope, receive, send)
         else:
-            response = ProgressResponse(send, wanted)
-            with response.progress:
-                await self._respond(scope, receive, response.send, client, body)
+            stream = ProgressResponse(send, call.progress_token)
+            with stream.progress:
+                await (await self._respond(request, client, call))(scope, receive, stream.send)
 
-    async def _respond(self, scope: Scope, receive: Receive, send: Send, client: Client, body: bytes) -> None:
-        toolbox = None
-        call = shortcut.plain_call(scope, body) if scope["method"] == "POST" and not tracing.in_use() else None
-        if call or (b"mcp-method", b"tools/call") in scope["headers"]:
-            with suppress(SaysoError):  # the desk meets it again, and has words for it
-                toolbox = await self.runtime.catalog.toolbox(client.agent.profile)
-        if call and toolbox and (tool := toolbox.find(call.name)) and not shortcut.mirrors_arguments(tool.spec):
-            until_gone = partial(self._until_gone, receive, client, call.id)
-            can_answer = partial(questions.can_show, call.capabilities)
-            request = Request(client, call.name, call.arguments, until_gone, can_answer, toolbox)
-            await self._reply(call, await self.answer(request, call.version))(scope, receive, send)
-        else:
-            _toolbox.set(toolbox)
-            await self._sessions.handle_request({**scope, _CLIENT: client}, partial(_reread, [body], receive), send)
-
-    def _reply(self, call: shortcut.PlainCall, result: JsonObject) -> Response:
+    async def _respond(self, request: Request, client: GatewayClient, call: HttpCall) -> Response:
+        toolbox, params = None, call.params
+        with suppress(SaysoError):  # the dispatcher meets the error again, and reports it as the call's result
+            toolbox = await self.project.runtime.catalog.toolbox(client.agent.profile)
+        tool = toolbox and toolbox.find(params.name)
+        if tool and (mismatch := http_call.header_mismatch(request, call, tool.spec)):
+            return _json_rpc(call, {"error": {"code": mismatch.code, "message": mismatch.message}}, status=400)
+        gateway_request = GatewayRequest(
+            client,
+            params.name,
+            params.arguments or {},
+            until_gone=partial(self._until_gone, request.receive, client, call.id),
+            can_answer=partial(questions.can_show, call.capabilities),
+            toolbox=toolbox,
+        )
+        try:
+            result = await self.call_tool(gateway_request, params, call.version, call.id)
+        except MCPError as error:
+            return _json_rpc(call, {"error": error.error.model_dump(exclude_none=True)})
         if call.version in MODERN_PROTOCOL_VERSIONS:
-            result["_meta"] = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: self._stamp}
+            result["_meta"] = {**result.get("_meta", {}), types.SERVER_INFO_META_KEY: self._server_info}
         else:
             del result["resultType"]
-        return Response(dumps({"jsonrpc": "2.0", "id": call.id, "result": result}), media_type="application/json")
+        return _json_rpc(call, {"result": result})
 
-    def client(self, ctx: Context) -> Client:
-        client: Client = _http(ctx)[_CLIENT]
+    def client_of(self, ctx: SdkContext) -> GatewayClient:
+        client: GatewayClient = cast(Request, ctx.request)[_CLIENT]
         return client
 
-    def request(self, ctx: Context, params: types.CallToolRequestParams) -> Request:
-        until_gone = partial(self._until_gone, _http(ctx).receive, self.client(ctx), ctx.request_id)
-        return replace(super().request(ctx, params), until_gone=until_gone)
-
-    async def _until_gone(self, receive: Receive, client: Client, request_id: object) -> None:
+    async def _until_gone(self, receive: Receive, client: GatewayClient, request_id: object) -> None:
         self._watchers[task := asyncio.current_task()] = client.token, request_id
         try:
             while (await receive())["type"] != "http.disconnect":
@@ -107,23 +104,23 @@ class Gateway(Service):
         finally:
             del self._watchers[task]
 
-    async def _cancel(self, ctx: Context, params: types.CancelledNotificationParams) -> None:
-        """A client of the handshake era cancels in a request of its own, and may leave the first one open."""
-        cancelled = self.client(ctx).token, params.request_id
+    async def _cancel(self, ctx: SdkContext, params: types.CancelledNotificationParams) -> None:
+        """Cancel a call. Before the version 2026-07-28, a client sends this and may leave the call's request open."""
+        cancelled = self.client_of(ctx).token, params.request_id
         for task, request in self._watchers.items():
             if task and request == cancelled:
                 task.cancel()
 
 
-def _http(ctx: Context) -> HttpRequest:
-    return cast(HttpRequest, ctx.request)
+async def _refuse_call(ctx: SdkContext, params: types.CallToolRequestParams) -> NoReturn:
+    """Refuse a call that `read_call` did not accept, should the SDK find no fault of its own in it."""
+    raise MCPError(types.INVALID_REQUEST, "This tools/call request is not well formed.")
+
+
+def _json_rpc(call: HttpCall, content: JsonObject, status: int = 200) -> Response:
+    return Response(dumps({"jsonrpc": "2.0", "id": call.id, **content}), status, media_type="application/json")
 
 
 async def _reread(body: list[bytes], receive: Receive) -> Message:
+    """Give the SDK the body that was read already, and after that what the connection gives."""
     return {"type": "http.request", "body": body.pop()} if body else await receive()
-
-
-def _input_schema(name: str) -> JsonObject | None:
-    """For the SDK's check of arguments that are repeated in headers."""
-    tool = (toolbox := _toolbox.get()) and toolbox.find(name)
-    return tool.spec.schema if tool else None

@@ -16,7 +16,7 @@ BACKLOG = 16
 
 
 class ProgressSender:
-    """While it is entered, takes the progress of the calls that this task makes, and gives it to `send`."""
+    """A context manager that passes the progress of the calls that this task makes to `send`."""
 
     def __init__(self, send: Callable[[float, float | None], Awaitable[None]]) -> None:
         self._send, self._loop = send, asyncio.get_running_loop()
@@ -37,7 +37,7 @@ class ProgressSender:
             self._sending.cancel()
 
     async def finish(self) -> None:
-        """Sends what is left. Call it before the result goes out, since no notification may follow that."""
+        """Send what is left. Call this before the result goes out, since no notification may follow the result."""
         self._end()
         if self._sending:
             await asyncio.wait([self._sending])

@@ -1,30 +1,15 @@
 """Progress over HTTP: a response that is plain JSON unless a notification comes first, and then an event stream."""
 
-from starlette.datastructures import Headers
-from starlette.types import Message, Scope, Send
+from starlette.types import Message, Send
 
-from sayso.core.json import dumps, loads
+from sayso.core.json import dumps
 from sayso.server.gateway.progress import ProgressSender
 
 _HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-store"), (b"x-accel-buffering", b"no")]
 
 
-def progress_token(scope: Scope, body: bytes) -> int | str | None:
-    """The token of a `tools/call` that asks for progress, from a client that can read a stream."""
-    if b'"progressToken"' not in body or "text/event-stream" not in Headers(scope=scope).get("accept", ""):
-        return None
-    try:
-        message = loads(body)
-    except ValueError:
-        return None
-    match message:
-        case {"id": _, "method": "tools/call", "params": {"_meta": {"progressToken": int(token) | str(token)}}}:
-            return token
-    return None
-
-
 class ProgressResponse:
-    """Give `send` to whatever writes the JSON response, while `progress` is entered."""
+    """Wraps an ASGI `send`. Enter `progress`, and within it give this object's `send` to what writes the response."""
 
     def __init__(self, send: Send, token: int | str) -> None:
         self._send, self._token = send, token
@@ -33,7 +18,7 @@ class ProgressResponse:
         self.progress = ProgressSender(self._notify)
 
     async def send(self, message: Message) -> None:
-        """Passes the response on: as it is, or as the stream's last event."""
+        """Pass the response on, either as it is or as the stream's last event."""
         await self.progress.finish()
         if not self._streaming:
             await self._send(message)

@@ -1,4 +1,4 @@
-"""Tools and outcomes in MCP's spelling."""
+"""Tools and the outcomes of calls, in MCP's JSON."""
 
 from collections.abc import Iterator
 
@@ -11,31 +11,33 @@ from sayso.core.values import Severity
 from sayso.runtime.toolbox import ResolvedTool
 from sayso.schema.adapt import shared_parameters
 from sayso.schema.dialects import DIALECT
-from sayso.server.gateway.dispatcher import Outcome
+from sayso.services.gateway.dispatcher import GatewayOutcome
 
 FIRST_WITH_ROOT_UNIONS = "2026-07-28"
-"""From this version on, the specification and its conformance suite have a server keep them."""
+"""From this version on, the specification and its conformance suite have a server keep a union at a schema's root."""
 FIRST_WITH_LINKS = "2025-06-18"
 FIRST_WITH_AUDIO = "2025-03-26"
 
-_AWAITED = {
+_WAITS_FOR = {
     Wait.APPROVAL: "a person's approval, which you cannot give. It has not run",
     Wait.QUESTION: "a person's answer to its question",
     Wait.EXTERNAL: "its result, which another system supplies",
     Wait.AGENT: "an agent, which in turn waits for a person",
 }
-_COLLECT = "call the tool again with exactly the same arguments. That goes on with this call, and never repeats it."
+_HOW_TO_COLLECT = (
+    "call the tool again with exactly the same arguments. That goes on with this call, and never repeats it."
+)
 
 
-def tool(spec: ToolSpec, governed: ResolvedTool | None, version: str) -> JsonObject:
-    """A tool's entry in the list. Its hints are what policy says, never what its own server claims."""
-    severity = governed.ruling.severity if governed else Severity.READ_ONLY
+def tool(spec: ToolSpec, resolved: ResolvedTool | None, version: str) -> JsonObject:
+    """Return a tool's entry in the list. Its hints come from policy, never from the tool's own server."""
+    severity = resolved.ruling.severity if resolved else Severity.READ_ONLY
     hints = {
         "readOnlyHint": severity is Severity.READ_ONLY,
         "destructiveHint": severity is Severity.DESTRUCTIVE,
-        "idempotentHint": not governed or governed.reads or governed.ruling.idempotent,
+        "idempotentHint": not resolved or resolved.reads or resolved.ruling.idempotent,
     }
-    if governed and governed.ruling.untrusted:
+    if resolved and resolved.ruling.untrusted:
         hints["openWorldHint"] = True
     # No output schema is promised: a shield, the size limit or a lost result may leave a call that is done with text.
     schema = shared_parameters(spec, root_unions=version >= FIRST_WITH_ROOT_UNIONS)
@@ -45,26 +47,26 @@ def tool(spec: ToolSpec, governed: ResolvedTool | None, version: str) -> JsonObj
 
 
 def failure(text: str) -> JsonObject:
-    """A tool error for a request that came to no call."""
+    """Return a tool error for a request that led to no call."""
     return {"content": [_text(text)], "isError": True, "resultType": "complete"}
 
 
-def result(outcome: Outcome, version: str) -> JsonObject:
-    """The result of `tools/call` in a revision of the protocol. Any status but `ok` is a tool error."""
+def result(outcome: GatewayOutcome, version: str) -> JsonObject:
+    """Return the result of `tools/call` in a version of the protocol. Any status but `ok` is a tool error."""
     call = outcome.call
     facts = {"call": call.id, "status": str(call.status), "repeat": outcome.repeat, "preview": outcome.cut_at}
     meta = {f"sayso/{name}": value for name, value in facts.items() if value}
-    text, structured = _said(outcome)
+    text, structured = _content_for_model(outcome)
     # A remote tool's other blocks are kept in `audit`, which is also there when a shield withheld the result.
-    passed = outcome.remote and call.rule != "shield" and isinstance(call.audit, dict)
-    kept = call.audit.get("blocks", []) if passed else []
-    body = _in_parts(call, text, kept) if text is call.content else [_text(text)]
+    has_blocks = outcome.remote and call.rule != "shield" and isinstance(call.audit, dict)
+    remote_blocks = call.audit.get("blocks", []) if has_blocks else []
+    body = _text_blocks(call, text, remote_blocks) if text is call.content else [_text(text)]
     embedded = {block["resource"]["uri"] for block in body if "resource" in block}
     blocks = [
         *_remarks(outcome),
         *body,
         *({"type": "image", "data": image.data, "mimeType": image.media_type} for image in call.images),
-        *(_audio(kept) if version >= FIRST_WITH_AUDIO else ()),
+        *(_audio(remote_blocks) if version >= FIRST_WITH_AUDIO else ()),
         *(_source(uri, version) for uri in call.sources if uri not in embedded),
     ]
     answer = {"content": blocks, "isError": call.status is not CallStatus.OK, "resultType": "complete", "_meta": meta}
@@ -75,15 +77,18 @@ def _text(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-def _said(outcome: Outcome) -> tuple[str, JsonObject | None]:
-    """The text for the model, and the same as an object if it is more than text."""
+def _content_for_model(outcome: GatewayOutcome) -> tuple[str, JsonObject | None]:
+    """Return the text for the model, and the same as an object if the content is more than text."""
     call, content = outcome.call, outcome.call.content
     if call.waits_for:
-        return f"Pending: {call.id} waits for {_AWAITED[call.waits_for]}. Tell the user, and later {_COLLECT}", None
+        return (
+            f"Pending: {call.id} waits for {_WAITS_FOR[call.waits_for]}. Tell the user, and later {_HOW_TO_COLLECT}",
+            None,
+        )
     if outcome.cut_at:
         return preview(as_text(content), outcome.cut_at, call.id), None
     if call.status is CallStatus.UNKNOWN:
-        return f"{content} Once they have settled {call.id}, {_COLLECT}", None
+        return f"{content} Once they have settled {call.id}, {_HOW_TO_COLLECT}", None
     match content:
         case str():
             return content, None
@@ -92,7 +97,7 @@ def _said(outcome: Outcome) -> tuple[str, JsonObject | None]:
     return dumps(content), content if isinstance(content, dict) else {"result": content}
 
 
-def _remarks(outcome: Outcome) -> Iterator[JsonObject]:
+def _remarks(outcome: GatewayOutcome) -> Iterator[JsonObject]:
     if outcome.repeat:
         yield _text(f"[A repeat: nothing ran just now. This is the outcome of the identical call {outcome.call.id}.]")
     if outcome.call.uncertain and MAY_HAVE_ACTED_ADVICE not in as_text(outcome.call.content):
@@ -101,11 +106,11 @@ def _remarks(outcome: Outcome) -> Iterator[JsonObject]:
         yield _text(f"[The approver changed the arguments to {dumps(outcome.call.arguments)}]")
 
 
-def _in_parts(call: Call, text: str, kept: list[Json]) -> list[JsonObject]:
-    """The text, with the parts that came as embedded resources as such again, unless a change has moved them."""
+def _text_blocks(call: Call, text: str, remote_blocks: list[Json]) -> list[JsonObject]:
+    """Return the text as blocks. Parts that came as embedded resources are so again, unless an edit has moved them."""
     blocks: list[JsonObject] = []
     done = 0
-    for block in kept:
+    for block in remote_blocks:
         match block:
             case {"uri": str(uri), "span": [int(start), int(end)]} if (
                 uri in call.sources and done <= start <= end <= len(text) and _is_lines(text, start, end)
@@ -121,8 +126,8 @@ def _is_lines(text: str, start: int, end: int) -> bool:
     return text[max(start - 1, 0) : start] in ("", "\n") and text[end : end + 1] in ("", "\n")
 
 
-def _audio(kept: list[Json]) -> Iterator[JsonObject]:
-    for block in kept:
+def _audio(remote_blocks: list[Json]) -> Iterator[JsonObject]:
+    for block in remote_blocks:
         match block:
             case {"type": "audio", "data": str(data), "mimeType": str(kind)}:
                 yield {"type": "audio", "data": data, "mimeType": kind}

@@ -4,10 +4,10 @@ from asyncio import to_thread
 
 from fastapi import Response
 
-from sayso.server.api import people
 from sayso.server.api.basics import Admin
+from sayso.server.api.people import UserView
 from sayso.server.ui.rendering import TheScreen, page_router
-from sayso.services import agents, secrets, settings, sources, switches
+from sayso.services import agents, secrets, settings, sources, switches, tokens, users
 from sayso.services.confinement import known_models
 
 router = page_router()
@@ -39,19 +39,18 @@ async def agent_settings_page(screen: TheScreen, admin: Admin, agent: str) -> Re
 
 @router.get("/users")
 async def users_page(screen: TheScreen, admin: Admin) -> Response:
-    users = await to_thread(people.list_users, screen.app_state, admin)
-    return await screen.page("users", users=users, agents=list(await to_thread(agents.origins, screen.project, admin)))
+    listed = [UserView.of(each) for each in await to_thread(users.listing, screen.project.runtime, admin)]
+    return await screen.page("users", users=listed, agents=list(await to_thread(agents.origins, screen.project, admin)))
 
 
 @router.get("/tokens")
 async def tokens_page(screen: TheScreen, admin: Admin) -> Response:
-    app_state = screen.app_state
-    tokens, users = (
-        await to_thread(people.list_tokens, app_state, admin),
-        await to_thread(people.list_users, app_state, admin),
-    )
+    project = screen.project
     return await screen.page(
-        "tokens", tokens=tokens, users=users, agents=await to_thread(sorted, app_state.project.agents)
+        "tokens",
+        tokens=await to_thread(tokens.listing, project.runtime, admin),
+        users=[each.user for each in await to_thread(users.listing, project.runtime, admin)],
+        agents=await to_thread(sorted, project.agents),
     )
 
 

@@ -8,7 +8,6 @@ from fastapi import Query, Request, Response
 
 from sayso.server.api.basics import CurrentAppState, Person
 from sayso.server.credentials import credentials_of
-from sayso.server.sessions import csrf_of
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.services import audit, cards, inbox
 
@@ -34,7 +33,7 @@ async def pulse(
     run: Annotated[list[str], Query(max_length=MOST_RUNS)] = [],  # noqa: B006
 ) -> Pulse:
     def read() -> Pulse:
-        csrf = "" if principal.token else csrf_of(credentials_of(request).cookie)
+        csrf = "" if principal.token else credentials_of(request).csrf_token
         shown = [each.partition(":")[::2] for each in run]
         stale = [":".join(each) for each in cards.changed_runs(app_state.runtime, principal, shown)]
         return Pulse(principal.name, csrf, len(inbox.read(app_state.runtime, principal).calls), stale)

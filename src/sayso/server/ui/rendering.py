@@ -17,7 +17,6 @@ from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import CurrentAppState, Person, Route
 from sayso.server.app_state import AppState
 from sayso.server.credentials import credentials_of, principal_of
-from sayso.server.sessions import csrf_of
 from sayso.server.ui import fields, links, words
 from sayso.server.ui.markdown import markdown
 from sayso.services import audit, inbox
@@ -54,7 +53,7 @@ def html(request: Request, template: str, status: int = 200, **values: object) -
 
     frame = {
         "me": principal and principal.user,
-        "csrf": csrf_of(credentials_of(request).cookie) if principal and not principal.token else "",
+        "csrf": credentials_of(request).csrf_token if principal and not principal.token else "",
         "theme": theme if (theme := request.cookies.get("sayso_theme")) in ("light", "dark") else None,
         "project": request.app.state.app_state.project.folder.name,
         "query": request.query_params,

@@ -11,8 +11,9 @@ from sayso.core.errors import ConfigError, Conflict
 from sayso.server.api.basics import CurrentAppState
 from sayso.server.cookies import address_of, set_cookie
 from sayso.server.refusals import refusal_for
-from sayso.server.sessions import NotSignedIn, Throttled
 from sayso.server.ui.rendering import html, page_router
+from sayso.services import sessions
+from sayso.services.sessions import NotSignedIn, Throttled
 
 router = page_router()
 Typed = Annotated[str, Form()]
@@ -38,22 +39,26 @@ def _enter(request: Request, open_session: Callable[[], str], then: str, templat
 
 @router.get("/sign-in")
 def sign_in_page(request: Request, app_state: CurrentAppState, next: str = "/") -> Response:
-    return html(request, "sign_in", problem=None, name="", next=next, has_admin=app_state.sessions.has_admin())
+    return html(request, "sign_in", problem=None, name="", next=next, has_admin=sessions.has_admin(app_state.runtime))
 
 
 @router.post("/sign-in")
 def sign_in(
     request: Request, app_state: CurrentAppState, name: Typed = "", password: Typed = "", next: Typed = "/"
 ) -> Response:
-    values = {"name": name[:200], "next": next, "has_admin": app_state.sessions.has_admin()}
+    values = {"name": name[:200], "next": next, "has_admin": sessions.has_admin(app_state.runtime)}
     return _enter(
-        request, lambda: app_state.sessions.sign_in(name, password, address_of(request)), next, "sign_in", **values
+        request,
+        lambda: sessions.sign_in(app_state.runtime, name, password, address_of(request)),
+        next,
+        "sign_in",
+        **values,
     )
 
 
 @router.get("/setup")
 def setup_page(request: Request, app_state: CurrentAppState, code: str = "") -> Response:
-    app_state.sessions.require_code(code)
+    sessions.require_setup_code(app_state.runtime, code)
     return html(request, "setup", problem=None, name="", code=code)
 
 
@@ -62,4 +67,6 @@ def setup(
     request: Request, app_state: CurrentAppState, code: Typed = "", name: Typed = "", password: Typed = ""
 ) -> Response:
     values = {"name": name[:200], "code": code}
-    return _enter(request, lambda: app_state.sessions.create_first_admin(code, name, password), "/", "setup", **values)
+    return _enter(
+        request, lambda: sessions.create_first_admin(app_state.runtime, code, name, password), "/", "setup", **values
+    )

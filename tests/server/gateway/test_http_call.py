@@ -1,4 +1,4 @@
-"""Whatever the request, the shortcut answers as the SDK's own server does."""
+"""The gateway reads `tools/call` itself, and accepts and refuses what the SDK's own server would."""
 
 import json
 import re
@@ -8,13 +8,27 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sayso import Rule
-from sayso.server.gateway import shortcut
-from sayso.server.gateway.http import Gateway
+from sayso.server.gateway import http_call
+from tests.server.gateway.kit import ledger
 
 VERSION, CAPABILITIES = (f"io.modelcontextprotocol/{name}" for name in ("protocolVersion", "clientCapabilities"))
 REVISIONS = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]
 CALLS = [("get_order", {"order": "é"}), ("get_order", {}), ("add_note", {"text": "a"}), ("pick_size", None), ("no", {})]
-ODD = [None, True, 1.5, 2**70, "", "tools/list", "2026-07-28", [], {}, {"elicitation": {}}, {"elicitation": 1}]
+ODD = [
+    None,
+    "*/*",
+    "application/json",
+    True,
+    1.5,
+    2**70,
+    "",
+    "tools/list",
+    "2026-07-28",
+    [],
+    {},
+    {"elicitation": {}},
+    {"elicitation": 1},
+]
 PLACES = [
     *(["body", key] for key in ("jsonrpc", "id", "method", "params", "result")),
     *(["body", "params", key] for key in ("name", "arguments", "_meta", "requestState", "task")),
@@ -31,6 +45,14 @@ def request_for(version, name, arguments):
     return {"headers": headers, "body": {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}}
 
 
+def sdks_answer(client, request):
+    """Returns the SDK's refusal of the request, or None if the SDK would pass it to a handler."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(http_call, "read_call", lambda *_: None)
+        found = answer(client, request)
+    return None if "not well formed" in str(found) else found
+
+
 def answer(client, request):
     headers = {name: str(value) for name, value in request["headers"].items()}
     response = client.post("/mcp/support", content=json.dumps(request["body"]), headers=headers)
@@ -38,7 +60,7 @@ def answer(client, request):
     return response.status_code, json.loads(text) if text.startswith("{") else text
 
 
-def test_a_request_with_any_one_change_gets_the_sdks_answer(live, token):
+def test_a_request_with_any_one_change_is_accepted_or_refused_as_by_the_sdk(live, token):
     client = live.client(token)
     live.project.runtime.admin.set_rule(Rule(source="shop", operation="add_note", repeats="allow"))
 
@@ -51,20 +73,26 @@ def test_a_request_with_any_one_change_gets_the_sdks_answer(live, token):
                 within = within[key]
             within.pop(place[-1], None)
             within.update({} if value is ... else {place[-1]: value})
-        quick = answer(client, request)
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(shortcut, "plain_call", lambda *_: None)
-            assert quick == answer(client, request)
+        status, reply = answer(client, request)
+        if refusal := sdks_answer(client, request):
+            assert (status, reply) == refusal
+        else:
+            assert status == 200
+            assert "result" in reply or "requestState" in reply["error"]["message"]
 
     compare()
 
 
 @pytest.mark.parametrize("version", REVISIONS)
-def test_a_plain_call_takes_the_shortcut(live, token, version, monkeypatch):
-    client, request = live.client(token), request_for(version, *CALLS[0])
-    with monkeypatch.context() as patch:
-        patch.setattr(shortcut, "plain_call", lambda *_: None)
-        expected = answer(client, request)
-    monkeypatch.setattr(Gateway, "request", None)  # which only the SDK's path uses
-    assert answer(client, request) == expected
-    assert expected[1]["result"]["structuredContent"]["order"] == "é"
+def test_the_sdks_server_cannot_call_a_tool_over_http(live, token, version):
+    client, request = live.client(token), request_for(version, "add_note", {"text": "a"})
+    assert sdks_answer(client, request) is None
+    assert ledger(live.project) == []
+    assert not answer(client, request)[1]["result"]["isError"]
+    assert ledger(live.project) == ["note a"]
+
+
+def test_a_request_with_no_version_header_is_accepted(live, token):
+    request = request_for("2025-03-26", *CALLS[0])
+    del request["headers"]["mcp-protocol-version"]
+    assert answer(live.client(token), request)[1]["result"]["structuredContent"]["order"] == "é"
