@@ -13,7 +13,7 @@ from sayso.core.json import as_text
 from sayso.core.results import Call, Run
 from sayso.core.status import CallStatus
 from sayso.core.threads import block
-from sayso.services import tools
+from sayso.services import runs, tools
 
 app = typer.Typer()
 
@@ -36,7 +36,7 @@ def call(
     with opened() as project:
         principal = principal_for(project.runtime)
         made = block(tools.call(project, principal, tool, arguments, agent=agent, key=key, role=role, user=user))
-        run = project.runtime.get_run(made.run_id)
+        run = runs.get(project.runtime, principal_for(project.runtime), made.run_id).run
     if as_json:
         emit(made)
     else:

@@ -24,16 +24,16 @@ from sayso.workers.periodic import running
 
 
 def create_app(project: Project, *, host: str | None = None) -> SecurityMiddleware:
-    """The UI, the API, the gateway and the A2A endpoint. `host` is one more name to answer to.
+    """Return the app with the UI, the API, the gateway and the A2A endpoint. `host` is one more name to answer to.
 
-    Its lifespan advances background runs. The project stays the caller's to close.
+    During its lifespan, the app advances background runs. Closing the project is left to the caller.
     """
     app_state = AppState(project)
     endpoints = Endpoints(app_state)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        await app_state.runtime.catalog.config()  # a lost key stops the start, and secrets are known before any answer
+        await app_state.runtime.catalog.config()  # a lost key stops the start, before any request is answered
         webhook = running(Webhook(app_state).run()) if app_state.config.webhook_url else nullcontext()
         async with background(project) as app_state.background, aclosing(endpoints), webhook:
             yield
@@ -56,17 +56,18 @@ def create_app(project: Project, *, host: str | None = None) -> SecurityMiddlewa
     app.mount("/static", StaticFiles(directory=Path(ui.__file__).with_name("static")))
     for kind in (SaysoError, HTTPException, RequestValidationError, Exception):
         app.add_exception_handler(kind, _refuse)
-    app.add_exception_handler(ClientDisconnect, _hung_up)
+    app.add_exception_handler(ClientDisconnect, _client_disconnected)
     return SecurityMiddleware(app_state, app, endpoints, host)
 
 
-async def _hung_up(request: Request, _: Exception) -> Response:
-    """A client left before its body had arrived. Nobody reads this answer, but it keeps a traceback out of the log."""
+async def _client_disconnected(request: Request, _: Exception) -> Response:
+    """Answer a client that left before its body had arrived, only to keep a traceback out of the log."""
     return Response(status_code=400)
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
-    refusal = _misfit(request, error) if isinstance(error, RequestValidationError) else refusal_for(error)
+    """Answer an error with JSON for a program or a page's script, and with an error page for a person."""
+    refusal = _validation_refusal(request, error) if isinstance(error, RequestValidationError) else refusal_for(error)
     refusal.detail = request.app.state.app_state.store.secrets.scrub(refusal.detail)
     for_program = (
         request.scope["path"].startswith(("/api/", "/metrics", "/healthz")) or "x-csrf-token" in request.headers
@@ -74,8 +75,8 @@ async def _refuse(request: Request, error: Exception) -> Response:
     return as_json(refusal) if for_program else ui.error_page(request, refusal)
 
 
-def _misfit(request: Request, error: RequestValidationError) -> HTTPException:
-    """One sentence that never repeats the input, which may be a password."""
+def _validation_refusal(request: Request, error: RequestValidationError) -> HTTPException:
+    """Return the refusal of an invalid request. It never repeats the input, which may be a password."""
     if isinstance(error.body, bytes) and error.body:
         return HTTPException(415, "Send the body as JSON, with the header `Content-Type: application/json`.")
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")

@@ -14,7 +14,7 @@ from sayso.server.webhook_signing import keys_of
 
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
-    """Where the server is reached, and whom it tells when a call waits."""
+    """The addresses at which the server is reached, and the webhook that it calls when a call waits."""
 
     public_url: str | None = None
     """The address that people use, such as `https://sayso.example.com` behind a proxy."""
@@ -58,10 +58,10 @@ class ServerConfig:
 
 
 def host_name(authority: str) -> str:
-    """The host in `HOST`, `HOST:PORT` or an address, in small letters. Empty if there is none."""
+    """Return the host in `HOST`, `HOST:PORT` or a URL, in lower case. Empty if there is none."""
+    authority = authority.strip()
     try:
-        return (urlsplit(authority.strip() if "://" in authority else f"//{authority.strip()}").hostname or "").rstrip(
-            "."
-        )
+        host = urlsplit(authority if "://" in authority else f"//{authority}").hostname
     except ValueError:
         return ""
+    return (host or "").rstrip(".")

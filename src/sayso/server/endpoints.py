@@ -19,14 +19,14 @@ class Endpoints:
     def __init__(self, app_state: AppState) -> None:
         self._app_state = app_state
         self._opened: dict[str, asyncio.Future[Any]] = {}
-        self._holders: list[asyncio.Task[None]] = []
+        self._tasks: list[asyncio.Task[None]] = []
         self._closing = asyncio.Event()
 
     async def get(self, protocol: str) -> Any:
         """Return a protocol's endpoint, which has a method `handle`. Raises 501 if its extra is not installed."""
         if protocol not in self._opened:
             self._opened[protocol] = asyncio.get_running_loop().create_future()
-            self._holders.append(asyncio.create_task(self._hold(protocol)))
+            self._tasks.append(asyncio.create_task(self._keep_open(protocol)))
         opened = self._opened[protocol]
         return opened.result() if opened.done() else await asyncio.shield(opened)
 
@@ -45,7 +45,7 @@ class Endpoints:
         except ConfigError as error:
             raise HTTPException(501, str(error)) from None
 
-    async def _hold(self, protocol: str) -> None:
+    async def _keep_open(self, protocol: str) -> None:
         opened = self._opened[protocol]
         try:
             async with await asyncio.to_thread(self._make, protocol) as endpoint:
@@ -60,5 +60,5 @@ class Endpoints:
 
     async def aclose(self) -> None:
         self._closing.set()
-        await asyncio.gather(*self._holders)
-        self._holders, self._closing = [], asyncio.Event()
+        await asyncio.gather(*self._tasks)
+        self._tasks, self._closing = [], asyncio.Event()

@@ -1,4 +1,4 @@
-"""What every request passes first, as plain ASGI: the gateway's budget has no room for a framework."""
+"""The checks that every request passes first. They are plain ASGI, since a framework would slow the gateway."""
 
 import hmac
 from functools import lru_cache, partial
@@ -13,17 +13,16 @@ from sayso.server.config import host_name
 from sayso.server.credentials import Credentials, Headers, bearer_in
 from sayso.server.endpoints import PROTOCOLS, Endpoints
 from sayso.server.refusals import as_json, refusal_for
-from sayso.services import sessions
-from sayso.services.agent_lookup import agent_of_token
+from sayso.services import agents, sessions
 from sayso.services.sessions import NotSignedIn
 
 NO_TOKEN = "This needs a live token, sent as `Authorization: Bearer TOKEN`. `sayso tokens create` makes one."
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
-_HEADERS = [
-    (b"content-security-policy", _POLICY.encode()),
+_SECURITY_HEADERS = [
+    (b"content-security-policy", _CONTENT_SECURITY_POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
     (b"x-frame-options", b"DENY"),
     (b"referrer-policy", b"same-origin"),
@@ -39,8 +38,8 @@ class SecurityMiddleware:
         self.app_state, self.app, self._endpoints = app_state, app, endpoints
         config = app_state.config
         names = ("localhost", host, config.public_url, *config.allowed_hosts)
-        self._answers_to = lru_cache(64)(partial(_is_ours, {host_name(name) for name in names if name} - {""}))
-        self._origin, self._most_bytes = config.origin, app_state.runtime.limits.request_bytes
+        self._answers_to = lru_cache(64)(partial(_is_own_host, {host_name(name) for name in names if name} - {""}))
+        self._origin, self._max_body_bytes = config.origin, app_state.runtime.limits.request_bytes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":
@@ -51,14 +50,14 @@ class SecurityMiddleware:
         headers: Headers = dict(scope["headers"])
         try:
             self._check_address(scope, headers)
-            receive = await self._limited(headers, receive)
+            receive = await self._limit_body(headers, receive)
             if first in PROTOCOLS:
                 handle = await self._endpoint(first, rest.partition("/")[0], headers)
             else:
                 await self._identify(scope, headers, required=first in ("api", "metrics"))
-                handle, send = self.app, partial(_send_guarded, send, first == "static")
+                handle, send = self.app, partial(_send_with_headers, send, first == "static")
         except (SaysoError, HTTPException) as error:
-            handle, send = as_json(refusal_for(error)), partial(_send_guarded, send, False)
+            handle, send = as_json(refusal_for(error)), partial(_send_with_headers, send, False)
         return await handle(scope, receive, send)
 
     def _check_address(self, scope: Scope, headers: Headers) -> None:
@@ -72,17 +71,17 @@ class SecurityMiddleware:
         if "\0" in scope["path"] or b"%00" in scope["query_string"]:
             raise HTTPException(400, "An address cannot hold a NUL character.")
 
-    async def _limited(self, headers: Headers, receive: Receive) -> Receive:
-        """A body of unknown length is read here, so that nothing acts on the start of one that is too large."""
+    async def _limit_body(self, headers: Headers, receive: Receive) -> Receive:
+        """Refuse a body that is too large. One of unknown length is read first, so that nothing acts on its start."""
         size = int(headers.get(b"content-length", 0))
         if b"transfer-encoding" in headers:
             size, messages = 0, list[Message]()
-            while size <= self._most_bytes and (not messages or messages[-1].get("more_body")):
+            while size <= self._max_body_bytes and (not messages or messages[-1].get("more_body")):
                 messages.append(await receive())
                 size += len(messages[-1].get("body", b""))
             receive = partial(_receive_again, messages[::-1], receive)
-        if size > self._most_bytes:
-            raise HTTPException(413, f"A request's body has at most {self._most_bytes:,} bytes.")
+        if size > self._max_body_bytes:
+            raise HTTPException(413, f"A request's body has at most {self._max_body_bytes:,} bytes.")
         return receive
 
     async def _endpoint(self, protocol: str, agent_name: str, headers: Headers) -> ASGIApp:
@@ -91,10 +90,11 @@ class SecurityMiddleware:
         principal = await sessions.principal_for_bearer(project.runtime, bearer_in(headers) or "")
         if principal is None:
             raise NotSignedIn(NO_TOKEN)
-        agent = await agent_of_token(project, principal, agent_name)
+        agent = await agents.find_for_token(project, principal, agent_name)
         return partial((await self._endpoints.get(protocol)).handle, agent=agent, principal=principal)
 
     async def _identify(self, scope: Scope, headers: Headers, required: bool) -> None:
+        """Note the request's principal in its scope. A change that comes with a cookie must have the CSRF token."""
         credentials = Credentials.from_headers(headers)
         cookie = credentials.cookie
         principal = scope["sayso.principal"] = await credentials.principal(self.app_state.runtime)
@@ -107,9 +107,9 @@ class SecurityMiddleware:
             raise Forbidden("This page is out of date, or the request did not come from it. Reload the page.")
 
 
-def _is_ours(names: set[str], host: str) -> bool:
-    """DNS rebinding needs a name, so an IP address is always safe."""
-    if any(mark in host for mark in "/@\\?# "):
+def _is_own_host(names: set[str], host: str) -> bool:
+    """Return whether a Host header names this server. DNS rebinding needs a name, so any IP address is safe."""
+    if any(character in host for character in "/@\\?# "):
         return False
     try:
         return host_name(host) in names or bool(ip_address(host_name(host)))
@@ -121,8 +121,8 @@ async def _receive_again(messages: list[Message], receive: Receive) -> Message:
     return messages.pop() if messages else await receive()
 
 
-async def _send_guarded(send: Send, static: bool, message: Message) -> None:
+async def _send_with_headers(send: Send, static: bool, message: Message) -> None:
     if message["type"] == "http.response.start":
         caching = (b"cache-control", b"no-cache" if static else b"no-store")
-        message["headers"] = [*message.get("headers", ()), *_HEADERS, caching]
+        message["headers"] = [*message.get("headers", ()), *_SECURITY_HEADERS, caching]
     await send(message)

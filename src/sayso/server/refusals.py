@@ -1,4 +1,4 @@
-"""Errors as HTTP answers. Each has one sentence in `detail`."""
+"""Errors as HTTP responses. Each has one sentence in `detail`."""
 
 import logging
 
@@ -6,8 +6,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 
 from sayso.core import errors
-from sayso.services.sessions import NotSignedIn, Throttled
-from sayso.store.repositories.versions import Stale
+from sayso.services.sessions import NotSignedIn, TooManyAttempts
+from sayso.services.versions import Stale
 
 _log = logging.getLogger("sayso")
 
@@ -19,14 +19,14 @@ _STATUSES: dict[type[Exception], int] = {
     errors.Conflict: 409,
     errors.ConfigError: 422,
     errors.InvalidArguments: 422,
-    Throttled: 429,
+    TooManyAttempts: 429,
     errors.SourceError: 502,
     errors.ModelError: 502,
 }
 
 
 def refusal_for(error: Exception) -> HTTPException:
-    """The status, sentence and headers for an error."""
+    """Return the status, message and headers with which to answer an error."""
     if isinstance(error, HTTPException):
         return error
     if isinstance(error, errors.DamagedRun):
@@ -37,7 +37,8 @@ def refusal_for(error: Exception) -> HTTPException:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             headers = {"WWW-Authenticate": 'Bearer realm="sayso"'} if status == 401 else {}
-            headers |= {"Retry-After": str(error.wait)} if isinstance(error, Throttled) else {}
+            if isinstance(error, TooManyAttempts):
+                headers["Retry-After"] = str(error.wait)
             return HTTPException(status, str(error), headers)
     return HTTPException(500, "Something went wrong in the server. Its log has the details.")
 

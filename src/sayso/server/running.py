@@ -20,7 +20,7 @@ GRACE_SECONDS = 10
 
 
 def listen(host: str, port: int) -> socket.socket:
-    """A listening socket. Port 0 takes a free one."""
+    """Return a listening socket. Port 0 takes a free one."""
     try:
         family, *_, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         return socket.create_server(address, family=family, backlog=2048)
@@ -30,14 +30,14 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def address_of(listener: socket.socket) -> str:
-    """Where a browser on this machine finds the server."""
+    """Return the URL at which a browser on this machine finds the server."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
 class Server(uvicorn.Server):
-    """Says when it is ready, and ends event streams instead of waiting for them."""
+    """Uvicorn's server, which calls `on_ready` once it listens, and ends event streams when it stops."""
 
     def __init__(self, app: SecurityMiddleware, on_ready: Callable[[], object]) -> None:
         config = uvicorn.Config(
@@ -64,7 +64,7 @@ class Server(uvicorn.Server):
 
 
 def serve(folder: Path, listener: socket.socket, host: str) -> None:
-    """Serves the project until a signal stops it."""
+    """Serve the project until a signal stops it."""
     with load(folder) as project:
         app = create_app(project, host=host)
         address = address_of(listener)
@@ -73,13 +73,14 @@ def serve(folder: Path, listener: socket.socket, host: str) -> None:
             link = f"{app.app_state.config.origin or address}/setup?code={code}"
             lines.append(f"Create the first admin with this link, which works once: {link}")
         server = Server(app, lambda: print(*lines, sep="\n", flush=True))
-        # Uvicorn raises the signal again once it has stopped. Left to kill, it would leave the worklog unsealed.
+        # Uvicorn raises the signal again once it has stopped. By default that would kill the process before it seals.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             server.run([listener])
 
 
 def _serve_or_wait(folder: Path, listener: socket.socket, host: str) -> None:
+    """Serve the project. If it does not load, answer every request with 503 until the next reload."""
     try:
         serve(folder, listener, host)
     except SaysoError as error:
@@ -92,7 +93,7 @@ def _serve_or_wait(folder: Path, listener: socket.socket, host: str) -> None:
 
 
 def serve_reloading(folder: Path, listener: socket.socket, host: str) -> None:
-    """Serves from a child process, and starts another when code or `sayso.toml` changes. The port stays open."""
+    """Serve from a child process, and start another when code or `sayso.toml` changes. The port stays open."""
     watchfiles.run_process(
         folder,
         target=_serve_or_wait,

@@ -9,13 +9,13 @@ PREFIX = "whsec_"
 
 
 def signature(secret: str, message_id: str, timestamp: str, body: bytes) -> str:
-    """The value of the `webhook-signature` header: a signature for each key, with spaces between."""
+    """Return the value of the `webhook-signature` header: a signature for each key, with spaces between."""
     signed = f"{message_id}.{timestamp}.".encode() + body
     return " ".join(f"v1,{base64.b64encode(hmac.digest(key, signed, 'sha256')).decode()}" for key in keys_of(secret))
 
 
 def keys_of(secret: str) -> list[bytes]:
-    """The keys that a receiver may take the secret for. Raises ConfigError if there is none.
+    """Return the keys that a receiver may take the secret for. Raises ConfigError if there is none.
 
     The libraries read any text as base64, with or without the prefix, and take bytes as they are.
     """

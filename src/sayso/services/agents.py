@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from sayso.agent import Agent
-from sayso.core.errors import ConfigError, Conflict, NotFound
+from sayso.core.errors import ConfigError, Conflict, Forbidden, NotFound
 from sayso.core.json import JsonObject, plain
 from sayso.core.secrets import require_unmasked
 from sayso.core.values import Tier
@@ -49,10 +49,17 @@ def find(project: Project, principal: Principal, name: str) -> Agent:
 
 
 async def afind(project: Project, principal: Principal, name: str) -> Agent:
-    """`find`, without blocking the event loop while a stored agent is read."""
-    if name in project.agents.declared:
+    """`find`, without blocking the event loop while a stored agent is read across a network."""
+    if name in project.agents.declared or project.runtime.store.is_embedded:
         return find(project, principal, name)
     return await asyncio.to_thread(find, project, principal, name)
+
+
+async def find_for_token(project: Project, principal: Principal, name: str) -> Agent:
+    """`afind`, for an agent's gateway and A2A endpoint, which are open only to that agent's own tokens."""
+    if principal.agent_token is None:
+        raise Forbidden(f"The agent {name!r} is not this token's.")
+    return await afind(project, principal, name)
 
 
 def get(project: Project, principal: Principal, name: str) -> AgentView:

@@ -11,7 +11,8 @@ from sayso.runtime import Runtime
 from sayso.services.principal import Principal
 from sayso.store.repositories import period_totals
 from sayso.store.repositories.countable import HOUR_MS, TOKENS
-from sayso.store.repositories.period_totals import RAN, Latencies
+from sayso.store.repositories.period_totals import RAN as RAN
+from sayso.store.repositories.period_totals import Latencies
 
 Period = Literal["24h", "7d", "30d"]
 _SPANS: dict[Period, tuple[int, int]] = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}

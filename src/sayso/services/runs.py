@@ -17,7 +17,7 @@ from sayso.core.results import Run, Update
 from sayso.core.state import RunState
 from sayso.project import Project
 from sayso.runtime import Runtime
-from sayso.services.agent_lookup import ausable_agent, usable_agent
+from sayso.services import agents
 from sayso.services.names import label
 from sayso.services.paging import Filter, Page, read_page
 from sayso.services.principal import Principal
@@ -80,7 +80,7 @@ async def start(
     **options: Unpack[RunOptions],
 ) -> RunDetails:
     """Queue a run for a server or worker. A repeated `key` returns the first run that had it."""
-    chosen = await ausable_agent(project, principal, agent)
+    chosen = await agents.afind(project, principal, agent)
     started = await chosen.astart(prompt, key=key, **_allowed_options(principal, options))
     return await asyncio.to_thread(get, project.runtime, principal, started.id)
 
@@ -88,7 +88,7 @@ async def start(
 def run(project: Project, principal: Principal, agent: str, prompt: str, **options: Unpack[RunOptions]) -> Run:
     """Run an agent in this process until the run ends or pauses. Only an admin may."""
     principal.require_admin()
-    return usable_agent(project, principal, agent).run(prompt, **_allowed_options(principal, options))
+    return agents.find(project, principal, agent).run(prompt, **_allowed_options(principal, options))
 
 
 def stream(
@@ -96,7 +96,7 @@ def stream(
 ) -> AsyncGenerator[Update, None]:
     """Do what `run` does, and yield updates as they happen."""
     principal.require_admin()
-    return usable_agent(project, principal, agent).astream(prompt, **_allowed_options(principal, options))
+    return agents.find(project, principal, agent).astream(prompt, **_allowed_options(principal, options))
 
 
 def resume(project: Project, principal: Principal, run_id: str) -> Run:
@@ -223,7 +223,7 @@ def listing(runtime: Runtime, principal: Principal, wanted: Filter) -> Page[RunD
 def in_conversation(project: Project, principal: Principal, key: str, wanted: Filter) -> Page[RunDetails]:
     """Return a page of the runs in the conversation with this key, and with the filter's agent."""
     wanted, token = narrow(principal, wanted), principal.agent_token
-    profile = usable_agent(project, principal, wanted.agent or "").profile
+    profile = agents.find(project, principal, wanted.agent or "").profile
     caller = profile.caller(wanted.user, token.id) if token else profile.caller(wanted.user or principal.name)
     conversation = Conversation.of_agent(caller, key)
     wanted = replace(wanted, thread=conversation.id, agent=None, user=None, present_agent=True, present_user=True)
@@ -241,7 +241,7 @@ def _page(runtime: Runtime, principal: Principal, wanted: Filter) -> Page[RunDet
 
 def own_conversations(project: Project, principal: Principal, agent: str, limit: int) -> list[ConversationSummary]:
     """Return the user's own conversations with an agent, latest first."""
-    user, owner = principal.require_user(), usable_agent(project, principal, agent).profile.owner
+    user, owner = principal.require_user(), agents.find(project, principal, agent).profile.owner
 
     def read(tx: Transaction) -> list[ConversationSummary]:
         listed = conversations.of_user(tx, owner, agent, user.name, limit)

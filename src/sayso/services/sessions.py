@@ -28,13 +28,13 @@ THROTTLE_WINDOW_SECONDS = 15 * 60
 
 
 @dataclass(frozen=True)
-class _Session:
+class _StoredSession:
     user: str
     password: str
     """A digest of the hash of the password that opened the session."""
 
 
-_SESSIONS = Namespace("session", lambda fields: _Session(**fields))
+_SESSIONS = Namespace("session", lambda fields: _StoredSession(**fields))
 """By the digest of their cookies."""
 _SETUP_CODES = Namespace("setup", bool)
 """The digests of the codes that can make the first admin."""
@@ -44,7 +44,7 @@ class NotSignedIn(SaysoError):
     """The request has no credentials, or wrong ones."""
 
 
-class Throttled(SaysoError):
+class TooManyAttempts(SaysoError):
     """Too many wrong passwords were tried. `wait` is the number of seconds until the next attempt is allowed."""
 
     def __init__(self, wait: float) -> None:
@@ -122,7 +122,7 @@ def _check_password(store: Store, typed_name: str, password: str, address: str) 
     reservations = _attempt_limits(name, password_hash, address)
     counter_locks = [locks.counter(each.counter) for each in reservations]
     if exceeded := store.write(lambda tx: counters.reserve(tx, attempt, reservations), locks=counter_locks):
-        raise Throttled(exceeded.retry_in or 1)
+        raise TooManyAttempts(exceeded.retry_in or 1)
     if not matches(password_hash or None, password) or account is None:
         raise NotSignedIn("The name or the password is wrong.")
     store.write(lambda tx: counters.give_back(tx, attempt), locks=counter_locks)
@@ -145,7 +145,7 @@ def _attempt_limits(name: str, password_hash: str, address: str) -> list[Reserva
 
 def _open_session(tx: Transaction, account: Account) -> str:
     cookie = secrets.token_urlsafe(32)
-    _SESSIONS.put(tx, digest(cookie), _Session(account.user.name, digest(account.password_hash)), SESSION_SECONDS)
+    _SESSIONS.put(tx, digest(cookie), _StoredSession(account.user.name, digest(account.password_hash)), SESSION_SECONDS)
     return cookie
 
 

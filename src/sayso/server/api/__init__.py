@@ -1,4 +1,4 @@
-"""The HTTP API. Pages read through these functions, and their forms post to these routes."""
+"""The HTTP API. Each route parses a request, calls a service, and returns the result. Pages' forms post here too."""
 
 from sayso.server.api import agents, calls, log, overview, people, policy, runs, settings, tools
 

@@ -1,4 +1,4 @@
-"""What the routes share: who may come in, and the shapes of bodies and listings."""
+"""What the routes share: the request's project and principal, and the parameters of bodies and listings."""
 
 import inspect
 from collections.abc import Callable, Coroutine
@@ -15,10 +15,10 @@ from sayso.project import Project
 from sayso.server import idempotency
 from sayso.server.app_state import AppState
 from sayso.server.credentials import principal_of
+from sayso.services import versions
 from sayso.services.paging import Filter
 from sayso.services.principal import Principal
 from sayso.services.sessions import NotSignedIn
-from sayso.store.repositories import versions
 
 _LATEST = datetime(2100, 1, 1, tzinfo=UTC)
 
@@ -29,13 +29,13 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
-class Refusal(BaseModel):
+class ErrorBody(BaseModel):
     detail: str
 
 
-class _JsonRequest(Request):
+class _StrictJsonRequest(Request):
     async def json(self) -> Json:
-        """As the rest of Sayso reads JSON: NaN, lone surrogates and endless nesting stop here."""
+        """Parse the body as the rest of Sayso parses JSON, which refuses NaN, lone surrogates and endless nesting."""
         try:
             return loads((await self.body()).decode("utf-8-sig"))
         except ValueError as error:
@@ -50,7 +50,7 @@ class Route(APIRoute):
         starts_run = "idempotency_key" in inspect.signature(self.endpoint).parameters
 
         async def handle(request: Request) -> Response:
-            request = _JsonRequest(request.scope, request.receive)
+            request = _StrictJsonRequest(request.scope, request.receive)
             if request.method in ("GET", "HEAD") or not request.scope["path"].startswith("/api/"):
                 return await handler(request)
             return await idempotency.answer_once(request, handler, starts_run=starts_run)
@@ -65,7 +65,7 @@ IdempotencyKey = Annotated[
 
 
 async def _takes_key(idempotency_key: IdempotencyKey = None) -> None:
-    """Puts the header in the OpenAPI document, and checks its length."""
+    """Put the header in the OpenAPI document, and check its length."""
 
 
 class _ApiRouter(APIRouter):
@@ -79,7 +79,9 @@ async def _version(
     if_match: Annotated[str | None, Header(max_length=64, description="The `version` that was read.")] = None,
     if_none_match: Annotated[Literal["*"] | None, Header(description="The thing must not exist yet.")] = None,
 ) -> str | None:
-    return versions.ABSENT if if_none_match else None if if_match is None else if_match.strip().strip('"')
+    if if_none_match:
+        return versions.ABSENT
+    return None if if_match is None else if_match.strip().strip('"')
 
 
 Version = Annotated[str | None, Depends(_version)]
@@ -87,12 +89,13 @@ Version = Annotated[str | None, Depends(_version)]
 
 
 def api_router(tag: str) -> APIRouter:
+    """Return a router for routes below /api/v1."""
     return _ApiRouter(
         prefix="/api/v1",
         tags=[tag],
         route_class=Route,
-        dependencies=[Depends(HTTPBearer(auto_error=False))],  # for the OpenAPI document: the door does the check
-        responses={status: {"model": Refusal, "description": "Refused"} for status in ("4XX", "5XX")},
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for OpenAPI: the middleware checks
+        responses={status: {"model": ErrorBody, "description": "Refused"} for status in ("4XX", "5XX")},
     )
 
 
@@ -133,6 +136,7 @@ async def _admin(principal: Anyone) -> Principal:
     return principal
 
 
+# The services check the principal. These only refuse sooner, so that a 403 goes before a fault in the body.
 Client = Annotated[Principal, Depends(_client)]
 """A user or an agent's token."""
 Person = Annotated[Principal, Depends(_person)]
@@ -153,6 +157,7 @@ async def wanted_by(
     limit: Limit = 50,
     search: Name = None,
 ) -> Filter:
+    """Return the filter that a listing's query asks for. A time with no zone is in UTC."""
     agent, user, tool, status, search = ((text or "").strip() or None for text in (agent, user, tool, status, search))
     since, until = (at and min(at if at.tzinfo else at.replace(tzinfo=UTC), _LATEST) for at in (since, until))
     return Filter(

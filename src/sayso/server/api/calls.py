@@ -1,4 +1,4 @@
-"""Reading calls, and deciding on those that wait. Who decides comes from the sign-in, never from the body."""
+"""Reading calls, and deciding on those that wait. Who decides is the request's principal, never a name in the body."""
 
 from typing import Annotated, Literal
 
@@ -16,7 +16,7 @@ router = api_router("calls")
 
 class DecisionBody(Body):
     version: int | None = None
-    """The call's `version` when it was shown. If the call has moved on since, the answer is 409."""
+    """The call's `version` when it was shown. If the call has changed since, the response is 409."""
 
 
 class Approval(DecisionBody):
@@ -26,7 +26,7 @@ class Approval(DecisionBody):
 
 class Rejection(DecisionBody):
     reason: Annotated[str, Field(max_length=2000)] = ""
-    """The model reads it."""
+    """The model reads the reason."""
 
 
 class Submission(DecisionBody):

@@ -32,7 +32,7 @@ from sayso.services.runs import RunDetails
 router = api_router("runs")
 
 
-class NewRun(Body):
+class RunRequest(Body):
     prompt: str
     conversation: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """Runs with the same key, agent and user share their history."""
@@ -83,7 +83,7 @@ async def start_run(
     project: CurrentProject,
     principal: Client,
     agent: str,
-    body: NewRun,
+    body: RunRequest,
     response: Response,
     idempotency_key: IdempotencyKey = None,
 ) -> RunView:

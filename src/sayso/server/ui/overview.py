@@ -9,7 +9,6 @@ from sayso.core.values import Tier
 from sayso.server.ui import charts
 from sayso.server.ui.rendering import TheScreen, page_router
 from sayso.services import inbox, overview
-from sayso.store.repositories.period_totals import RAN
 
 router = page_router()
 
@@ -25,4 +24,6 @@ async def overview_page(screen: TheScreen, period: overview.Period = "24h") -> R
     waiting = await to_thread(inbox.page, screen.project.runtime, screen.principal, limit=5, oldest_first=True)
     verification = await screen.app_state.verifier.latest(screen.principal)
     drawn = {"calls": charts.calls_chart(found), "tokens": charts.tokens_chart(found)}
-    return await screen.page("overview", overview=found, waiting=waiting, verification=verification, RAN=RAN, **drawn)
+    return await screen.page(
+        "overview", overview=found, waiting=waiting, verification=verification, RAN=overview.RAN, **drawn
+    )

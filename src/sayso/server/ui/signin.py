@@ -13,7 +13,7 @@ from sayso.server.cookies import address_of, set_cookie
 from sayso.server.refusals import refusal_for
 from sayso.server.ui.rendering import html, page_router
 from sayso.services import sessions
-from sayso.services.sessions import NotSignedIn, Throttled
+from sayso.services.sessions import NotSignedIn, TooManyAttempts
 
 router = page_router()
 Typed = Annotated[str, Form()]
@@ -27,7 +27,7 @@ def local_address(wanted: str) -> str:
 def _enter(request: Request, open_session: Callable[[], str], then: str, template: str, **values: object) -> Response:
     try:
         cookie = open_session()
-    except (NotSignedIn, Throttled, ConfigError, Conflict) as error:
+    except (NotSignedIn, TooManyAttempts, ConfigError, Conflict) as error:
         refusal = refusal_for(error)
         response = html(request, template, refusal.status_code, problem=refusal.detail, **values)
         response.headers.update(refusal.headers or {})
