@@ -73,7 +73,7 @@ def content(location):
         return {table: set(sql.execute(f"SELECT * FROM {table}")) for table in tables}
 
 
-def test_the_copy_is_whole_and_goes_on_where_the_source_stopped(url, waiting, monkeypatch):
+def test_the_copy_is_whole_and_resumes_where_the_source_stopped(url, waiting, monkeypatch):
     copied = copy(SOURCE, url)
     assert copied.report.ok and copied.report.erased_runs == 1 and copied.report.unsealed_events == 0
     assert content(url) == content(SOURCE)

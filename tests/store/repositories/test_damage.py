@@ -88,7 +88,7 @@ DAMAGE = [
 
 
 @pytest.mark.parametrize("statement", DAMAGE)
-def test_a_damaged_run_shows_as_damaged_and_cannot_go_on(waiting, shop, statement):
+def test_a_damaged_run_shows_as_damaged_and_cannot_be_resumed(waiting, shop, statement):
     runtime, call = waiting
     other = runtime.call("refund", {"order": "B", "cents": 2}, role="operator")
     runtime.store.db.write(lambda sql: sql.execute(statement, (call.run_id,)) and None)
@@ -114,7 +114,7 @@ def test_a_damaged_run_can_be_cancelled_and_erased(waiting, statement):
     assert "ann" not in whole_log(runtime)
 
 
-def test_a_damaged_orphan_does_not_stop_the_upkeep(waiting):
+def test_a_damaged_orphan_does_not_stop_maintenance(waiting):
     runtime, call = waiting
     for statement in (DAMAGE[0], "UPDATE runs SET holder = 'elsewhere:1/a' WHERE id = ?"):
         runtime.store.db.write(lambda sql, s=statement: sql.execute(s, (call.run_id,)) and None)
