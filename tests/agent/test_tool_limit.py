@@ -3,7 +3,7 @@
 import pytest
 
 from sayso import tool
-from sayso.core.calls import PAGING_TOOL
+from sayso.core.rendering import PAGING_TOOL
 from sayso.models import open_model
 from sayso.testing import call
 from tests.agent.small_model import page

@@ -13,10 +13,10 @@ from sayso.agent import context_size, conversation, own_tools
 from sayso.agent.context_size import ContextSize
 from sayso.agent.protocol import RunnableAgent
 from sayso.agent.steps import ResultBudget, Step, steps_of, with_fewer_images
-from sayso.core.calls import PAGING_TOOL
 from sayso.core.errors import ContextTooLong
 from sayso.core.json import fingerprint
 from sayso.core.messages import Message, Reply, Request, UserMessage
+from sayso.core.rendering import PAGING_TOOL
 from sayso.runtime.pipeline.run_context import RunContext
 from sayso.store import Transaction
 from sayso.store.repositories import conversations, history

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 from sayso.agent.search import index_of
-from sayso.core.calls import PAGING_TOOL, CallState
+from sayso.core.calls import CallState
 from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject
 from sayso.core.messages import Request, ToolSpec
-from sayso.core.rendering import full_text
+from sayso.core.rendering import PAGING_TOOL, full_text
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
 from sayso.runtime.pipeline.run_context import RunContext, current_context

@@ -1,4 +1,4 @@
-"""Keeping what callers and tools hand over within `Limits`, and in a form that the store can read back."""
+"""Keeping the values that callers and tools pass in within `Limits`, in a form that the store can read back."""
 
 import copy
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -16,14 +16,14 @@ from sayso.core.secrets import Secrets
 
 
 class TooLarge(ValueError):
-    """A value is past its limit. The message is a clause that says so."""
+    """A value is larger than its limit. The message is a clause, to be put into a sentence."""
 
     def __init__(self, most: int) -> None:
         super().__init__(f"it is larger than {most:,} bytes")
 
 
 def drained(value: object, most: int) -> Any:
-    """The value with each generator in it read into a list. Raises TooLarge as soon as they pass `most` bytes."""
+    """Return the value with each generator read into a list. Raises TooLarge as soon as they pass `most` bytes."""
     room = most
 
     def read(items: Any) -> object:
@@ -33,7 +33,7 @@ def drained(value: object, most: int) -> Any:
         texts = []
         for item in items:
             before = room
-            texts.append(text := dumps(replace_generators(item, read)))  # at once, as one object may come again
+            texts.append(text := dumps(replace_generators(item, read)))  # now: the object may be reused
             if (room := before - len(text) - 1) < 0:
                 raise TooLarge(most)
         return list(loads(f"[{','.join(texts)}]"))
@@ -42,7 +42,7 @@ def drained(value: object, most: int) -> Any:
 
 
 def replace_generators(value: object, read: Callable[[Any], object]) -> Any:
-    """The value with each iterator in it, plain or async, replaced by what `read` gives for it."""
+    """Return the value with each iterator in it, plain or async, replaced by what `read` returns for it."""
 
     def walk(part: Any) -> Any:
         if _is_ordinary(part):
@@ -63,7 +63,7 @@ def replace_generators(value: object, read: Callable[[Any], object]) -> Any:
 
 
 def _is_ordinary(value: object) -> bool:
-    """A quick test for a value that holds no generator."""
+    """Return True if a quick test shows that the value holds no generator."""
     if value is None or type(value) in (str, int, float):
         return True
     try:
@@ -80,7 +80,7 @@ def _field_names(value: object) -> list[str]:
 
 
 def limited_json(value: object, most: int) -> Json:
-    """`plain`, for a value of at most this many bytes. Raises ValueError."""
+    """Return `plain(value)`. Raises ValueError if the value is not JSON or is larger than `most` bytes."""
     if value is None:
         return None
     try:
@@ -93,7 +93,7 @@ def limited_json(value: object, most: int) -> Json:
 
 
 def run_option(name: str, value: object, limits: Limits) -> Json:
-    """A run's `subject` or first `state`, as it is stored. Raises ConfigError."""
+    """Return a run's `subject` or first `state` as it is stored. Raises ConfigError."""
     try:
         return limited_json(value, limits.state_bytes)
     except TooLarge as error:
@@ -103,7 +103,7 @@ def run_option(name: str, value: object, limits: Limits) -> Json:
 
 
 def require_prompt_fits(prompt: str, limits: Limits) -> None:
-    """Raises ConfigError for a prompt that is too large."""
+    """Raise ConfigError if the prompt is too large."""
     most = limits.prompt_bytes
     if len(prompt) > most or (len(prompt) > most // 4 and len(prompt.encode(errors="replace")) > most):
         raise ConfigError(f"The prompt is larger than {most:,} bytes (the limit prompt_bytes).")
@@ -112,9 +112,9 @@ def require_prompt_fits(prompt: str, limits: Limits) -> None:
 def merged_state(
     present: JsonObject, before: JsonObject, after: JsonObject, limits: Limits
 ) -> tuple[JsonObject | None, str | None]:
-    """The run's state with one call's changes, or None if it made none; and what was wrong with any that are left out.
+    """Merge one call's changes into the run's state, so that concurrent calls keep each other's changes.
 
-    Calls that ran together keep each other's changes.
+    Returns the new state (None if nothing changed), and a message about any change that could not be kept.
     """
     if not after and not before:
         return None, None
@@ -139,7 +139,7 @@ def merged_state(
 
 
 def shortened(text: str, limits: Limits, secrets: Secrets) -> str:
-    """An error's text, without its middle if it is too long. Secrets are masked first, so that none is cut in two."""
+    """Return an error's text, without its middle if it is too long. Secrets are masked first, so none is cut in two."""
     most = limits.error_characters
     if len(text) <= most or len(text := secrets.scrub(well_formed(text))) <= most:
         return text

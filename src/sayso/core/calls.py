@@ -10,7 +10,6 @@ from sayso.core.status import NEXT_STATUSES, RESOLVED_STATUSES, CallStatus, Deci
 from sayso.core.values import Caller, Severity, call_number, moment, now, run_id_of
 from sayso.core.waits import ApprovalWait, CallWait, ExternalWait, QuestionWait, wait_from
 
-PAGING_TOOL = "sayso_read_result"
 SUMMARY_CHARACTERS = 500
 
 _DECISION_TEXTS = {
@@ -145,14 +144,6 @@ class CallState:
     @property
     def asked(self) -> Json:
         return self.wait
-
-    @property
-    def request(self) -> Json:
-        return self.approval_request
-
-    @property
-    def edited(self) -> bool:
-        return self.edited_by is not None
 
     # Attempts
 

@@ -1,4 +1,4 @@
-"""What has `close` and `aclose` is a context manager of both kinds."""
+"""A base class that makes an object with `close` and `aclose` a context manager of both kinds."""
 
 from abc import ABC, abstractmethod
 from typing import Self

@@ -1,4 +1,4 @@
-"""Where a call stands in a conversation, whichever program holds that conversation."""
+"""Identifying a call's conversation and the reply that it came in, whichever program holds the conversation."""
 
 from dataclasses import dataclass
 
@@ -12,31 +12,31 @@ class Conversation:
 
     id: str
     idle_ms: int | None = None
-    """After this long without a run it starts afresh. For callers that never say when a conversation ends."""
+    """The conversation restarts after this long without a run. For callers that never say when it ends."""
 
     @classmethod
     def of_agent(cls, caller: Caller, key: str) -> "Conversation":
-        """The conversation that `Agent.run(conversation=key)` continues."""
+        """Return the conversation that `Agent.run(conversation=key)` continues."""
         return cls(fingerprint(caller.owner, caller.agent, caller.user, caller.user is None and caller.token, key))
 
     @classmethod
     def of_gateway(cls, token: str, user: str | None) -> "Conversation":
-        """MCP does not show the client's conversation, so a token and its user stand in for it."""
+        """Return a gateway client's conversation. MCP shows none, so the token and its user stand in for it."""
         return cls(fingerprint("gateway", token, user), idle_ms=3_600_000)
 
     @classmethod
     def of_framework(cls, owner: str | None, thread: str) -> "Conversation":
-        """Another framework's thread. Each owner has threads of their own."""
+        """Return the conversation for another framework's thread. Owners never share a thread."""
         return cls(thread if owner is None else fingerprint(owner, thread))
 
 
 @dataclass(frozen=True)
 class ModelTurn:
-    """The reply of a model that a call came in. A call without one is a program's own."""
+    """Identifies the model's reply that a call came in. A call that a program makes by itself has none."""
 
     message: str = ""
     """Identifies the user's latest message. Empty if the caller cannot see the user's messages."""
     reply: str = ""
     """Identifies the reply. Empty if the caller cannot see replies, so that each call counts as one."""
     unordered: bool = False
-    """The caller runs a reply's calls side by side, so that none of them comes after another."""
+    """The caller runs a reply's calls concurrently, so they have no order."""

@@ -1,4 +1,4 @@
-"""Marking the words that changed in a unified diff."""
+"""Highlighting the words that changed in a unified diff."""
 
 import re
 from dataclasses import dataclass
@@ -7,11 +7,13 @@ from itertools import groupby
 
 _WORD = re.compile(r"\w+|\s+|.")
 _MOST_WORDS = 10_000
-"""A larger change is not marked: a remote server writes these texts, and comparing them takes quadratic time."""
+"""A larger change is not highlighted: a remote server writes these texts, and comparing them takes quadratic time."""
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a diff."""
+
     sign: str
     """`+`, `-`, a space, or `@` for the start of a hunk."""
     parts: list[tuple[str, bool]]
@@ -28,7 +30,7 @@ def _lines(sign: str, words: list[list[str]], changed: set[int]) -> list[Line]:
 
 
 def _compared(block: list[str]) -> list[Line]:
-    """Removed lines and the added ones that replace them. Where there are only the one or the other, all is new."""
+    """Compare removed lines with the added lines that replace them. With only one kind, no word is highlighted."""
     removed, added = ([_WORD.findall(line[1:]) for line in block if line[0] == sign] for sign in "-+")
     old, new = ([word for line in lines for word in line] for lines in (removed, added))
     gone, come = set[int](), set[int]()
@@ -41,7 +43,7 @@ def _compared(block: list[str]) -> list[Line]:
 
 
 def marked(diff: str) -> list[Line]:
-    """The diff's lines, without the two that name the files."""
+    """Return the diff's lines with their changed words highlighted, without the two lines that name the files."""
     lines = []
     for is_change, group in groupby(diff.split("\n")[2:], lambda line: line.startswith(("-", "+"))):
         block = list(group)
@@ -50,6 +52,6 @@ def marked(diff: str) -> list[Line]:
 
 
 def changed_words(diff: str, sign: str) -> list[str]:
-    """The marked pieces of the lines with this sign."""
+    """Return the highlighted pieces of the lines with this sign."""
     pieces = (text.strip() for line in marked(diff) if line.sign == sign for text, changed in line.parts if changed)
     return [piece for piece in pieces if piece]

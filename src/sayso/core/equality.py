@@ -1,4 +1,4 @@
-"""When two calls are equal."""
+"""The hashes that tell whether two calls are equal."""
 
 from hashlib import blake2b
 
@@ -7,7 +7,7 @@ from sayso.core.values import Caller
 
 
 def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) -> str:
-    """The same for calls of one tool with the same validated arguments, for the same owner, person and subject."""
+    """Return a hash that is equal for calls with the same tool, validated arguments, owner, person and subject."""
     if caller.user:
         who = ["user", caller.user]
     elif caller.token is not None:
@@ -19,17 +19,17 @@ def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) 
 
 
 def placeholder_digest(caller: Caller, tool: str) -> str:
-    """The same for all of one person's calls to a tool. It says nothing of their arguments, so it needs no key."""
+    """Return a hash that all of one person's calls to a tool share. It covers no arguments, so it needs no key."""
     return call_fingerprint(caller, None, tool, None)
 
 
 def keyed(key: bytes, call_fingerprint: str) -> str:
-    """A call's fingerprint as it is stored. Without the key, no guess at its arguments can be tested on it."""
+    """Return a fingerprint as it is stored. Without the key, nobody can test a guess at the arguments against it."""
     return blake2b(call_fingerprint.encode(), key=key, digest_size=16).hexdigest()
 
 
 def _canonical(value: Json) -> Json:
-    """The value with its keys in order. JSON has one kind of number, so 500.0 is 500."""
+    """Return the value with its keys sorted. JSON has one kind of number, so 500.0 becomes 500."""
     if isinstance(value, dict):
         return {name: _canonical(value[name]) for name in sorted(value)}
     if isinstance(value, (list, tuple)):

@@ -1,4 +1,4 @@
-"""What can go wrong, sorted by whose move it is next."""
+"""The errors that Sayso raises, and those that a tool raises to tell Sayso how it ended."""
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator
@@ -30,7 +30,7 @@ class InvalidArguments(SaysoError, ValueError):
 
 
 class Conflict(SaysoError):
-    """Someone else came first: the run has another owner, or the call is already decided."""
+    """Someone else came first: another process holds the run's lease, or the call is already decided."""
 
 
 class Forbidden(SaysoError):
@@ -77,7 +77,7 @@ class SourceError(SaysoError):
 
 
 class RunError(SaysoError):
-    """The output of a run that failed was asked for."""
+    """`Run.output` was read, but the run failed."""
 
 
 class ToolError(Exception):
@@ -114,14 +114,14 @@ class Question(Exception):
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    """A sentence, with a space before it, that offers the closest known name; empty if none is close."""
+    """Return a sentence, with a leading space, that suggests the closest known name. Empty if none is close."""
     spellings = {each.lower(): each for each in known}
     close = difflib.get_close_matches(name[:200].lower(), spellings, n=1)
     return f" Did you mean {spellings[close[0]]!r}?" if close else ""
 
 
 def require_known(given: Iterable[str], known: Collection[str], what: str = "key") -> None:
-    """An unknown key or option is an error that offers the nearest right one."""
+    """Raise ConfigError for an unknown key or option, suggesting the nearest known name."""
     for name in given:
         if name not in known:
             hint = nearest(name, known) or f" The {what}s are {', '.join(known)}."
@@ -130,7 +130,7 @@ def require_known(given: Iterable[str], known: Collection[str], what: str = "key
 
 @contextmanager
 def extra(name: str) -> Iterator[None]:
-    """Wraps the imports of an optional extra, so that a missing one says what to install."""
+    """Wrap the imports of an optional extra, so that the error for a missing extra says what to install."""
     try:
         yield
     except ModuleNotFoundError as error:

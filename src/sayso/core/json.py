@@ -12,9 +12,9 @@ JsonObject: TypeAlias = dict[str, Any]
 
 
 def dumps(value: object, *, odd_numbers: Literal["strings", "constants"] = "strings") -> str:
-    """Compact JSON for anything that Pydantic can serialize. Raises ValueError for the rest.
+    """Return compact JSON for anything that Pydantic can serialize. Raises ValueError for anything else.
 
-    NaN and infinity become text. As `constants` they stay what they are, for `loads` to refuse.
+    NaN and infinity become strings. With `odd_numbers="constants"` they stay bare, so that `loads` refuses them.
     """
     try:
         return pydantic_core.to_json(value, inf_nan_mode=odd_numbers).decode()
@@ -25,7 +25,7 @@ def dumps(value: object, *, odd_numbers: Literal["strings", "constants"] = "stri
 
 
 def encoded(value: Json) -> bytes:
-    """`dumps` in UTF-8, and quicker, for what holds only JSON values and dataclasses, and no NaN."""
+    """Return `dumps(value)` in UTF-8, faster. The value must hold only JSON values and dataclasses, and no NaN."""
     try:
         return orjson.dumps(value)
     except TypeError:  # a whole number past 64 bits, or a lone surrogate
@@ -33,14 +33,14 @@ def encoded(value: Json) -> bytes:
 
 
 def loads(text: str | bytes) -> Json:
-    """The value in the text. Raises ValueError."""
+    """Parse JSON text. Raises ValueError."""
     return pydantic_core.from_json(well_formed(text) if isinstance(text, str) else text, allow_inf_nan=False)
 
 
 def plain(value: object) -> Json:
-    """A copy made of JSON types only: the value as it will be after a trip through the store. Raises ValueError.
+    """Return a copy made of JSON types only, as the value will be after it is stored. Raises ValueError.
 
-    It must be shallow enough to be read back from inside an event, and the parser takes 200 levels in all.
+    The parser takes 200 levels of nesting. The brackets here use up those that an event adds around the value.
     """
     if value is None or type(value) is str:
         return value and well_formed(value)
@@ -48,17 +48,17 @@ def plain(value: object) -> Json:
 
 
 def as_text(value: Json) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else dumps(value)
 
 
 def well_formed(text: str) -> str:
-    """The text with lone surrogates replaced. File names and command lines can hold them; UTF-8 cannot."""
+    """Return the text with lone surrogates replaced. File names and command lines can hold them; UTF-8 cannot."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def map_strings(value: Json, change: Callable[[str], str]) -> Json:
-    """A copy with every string changed, keys included."""
+    """Return a copy with `change` applied to every string, keys included."""
     if isinstance(value, str):
         return change(value)
     if isinstance(value, dict):
@@ -69,7 +69,7 @@ def map_strings(value: Json, change: Callable[[str], str]) -> Json:
 
 
 def leaves(value: Json) -> Iterator[str]:
-    """Every key and scalar in the value as unescaped text, in order."""
+    """Yield every key and scalar in the value as unescaped text, in order."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield key
@@ -82,7 +82,7 @@ def leaves(value: Json) -> Iterator[str]:
 
 
 def fingerprint(*values: Json) -> str:
-    """128 bits, in hex, that differ when the values do. The order of an object's keys does not count."""
+    """Return a 128-bit hash of the values, in hex. The order of an object's keys makes no difference."""
     return sha256(dumps(_ordered(values)).encode()).hexdigest()[:32]
 
 

@@ -1,4 +1,4 @@
-"""The sizes and times past which Sayso refuses."""
+"""The limits on sizes, counts and times."""
 
 from dataclasses import dataclass, fields
 
@@ -15,9 +15,10 @@ class Limits:
     argument_bytes: int = MIB
     argument_depth: int = 64
     calls_per_turn: int = 128
+    """The most calls in one reply of a model."""
     parallel_calls: int = 8
     result_characters: int = 50_000
-    """The most that a model gets at once. It pages through the rest."""
+    """The most of a result that a model gets at once. The model can page through the rest."""
     result_bytes: int = 16 * MIB
     reply_bytes: int = 16 * MIB
     prompt_bytes: int = 4 * MIB

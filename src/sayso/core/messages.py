@@ -1,4 +1,4 @@
-"""What is said to and by a model, in no provider's spelling."""
+"""The messages to and from a model, in a form that belongs to no provider."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from sayso.core.values import Image, Usage
 
 @dataclass(frozen=True)
 class Encodable:
-    """A value that is sent again with every step."""
+    """A value that is sent again with every step, so adapters cache its encoding."""
 
     wire: dict[str, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
     """Where an adapter keeps its encoding, under its own key, so that it encodes the value once."""
@@ -31,8 +31,8 @@ class ToolSpec(Encodable):
 class ToolCall:
     """A model's request for a tool.
 
-    From an adapter, it is as the model sent it: the id may be blank or repeated, and the arguments any text.
-    In a history, the id is unique and the arguments are a JSON object.
+    An adapter returns it as the model sent it: the id may be blank or repeated, and the name and arguments any text.
+    In a history, the id is unique, the name is legal and the arguments are a JSON object (see `core/rendering.py`).
     """
 
     id: str
@@ -47,7 +47,7 @@ class UserMessage(Encodable):
 
 @dataclass(frozen=True)
 class Reply(Encodable):
-    """One turn of the model."""
+    """One reply of the model: text, calls, or both."""
 
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -60,7 +60,7 @@ class Reply(Encodable):
     It is stored with the run. It holds no copy of the text or the calls: shields and scrubbing may change those.
     """
     malformed: bool = False
-    """The model or its server botched a call, as `cut_off` describes. The reply has no calls; asking again may help."""
+    """The model or its server garbled a call, as `cut_off` describes. The reply has no calls; asking again may help."""
     model: str | None = None
     """The provider's name for the model that answered."""
     response_id: str | None = None
@@ -103,7 +103,7 @@ class Model(Protocol):
         """Such as `anthropic:MODEL`."""
 
     async def reply(self, request: Request, on_text: Callable[[str], None] | None = None) -> Reply:
-        """The model's next turn. With `on_text`, it is streamed, and each chunk of text is passed on as it comes.
+        """Return the model's next reply. With `on_text`, the reply is streamed, and each chunk of text is passed on.
 
-        Raises ModelError, quoting the provider, also for a stream that broke; ConfigError for a missing key.
+        Raises ModelError, quoting the provider, also for a stream that broke. Raises ConfigError for a missing key.
         """

@@ -1,4 +1,4 @@
-"""The one type that every tool ends in, and the protocol of those that supply them."""
+"""`Operation`, which every kind of tool becomes, and `Source`, the protocol for supplying tools."""
 
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -17,7 +17,7 @@ LOCAL = "local"
 
 @dataclass(frozen=True)
 class Arguments:
-    """Arguments that fit their tool."""
+    """Arguments that have been validated against their tool."""
 
     json: JsonObject
     """What policy judges and the approver sees: the values that the tool will get, with defaults filled in."""
@@ -31,7 +31,7 @@ class Arguments:
 
 @dataclass(frozen=True)
 class Invocation:
-    """All that a tool's code can be handed."""
+    """Everything that a tool's code can be given for one call."""
 
     arguments: Mapping[str, Any]
     ctx: Context
@@ -63,13 +63,13 @@ class Operation:
     describe_action: Callable[[Invocation], Awaitable[str]] | None = None
     idempotent: bool = False
     allow_repeats: bool = False
-    """An equal write straight after a successful one is meant, as in a browser or an editor."""
+    """Repeating a write that has just succeeded is intended, as in a browser or an editor."""
     certain_errors: bool = False
     """The tool's own error reports mean that nothing changed."""
     reconcile: Callable[[Invocation], Awaitable[Any]] | None = None
     """Did an interrupted call take effect? False: no. None: cannot tell. True, or the call's result: yes."""
     concurrent: bool | None = None
-    """Whether it may run beside its neighbours in a turn. None: only if it is read-only."""
+    """Whether the tool may run at the same time as adjacent calls of one reply. None: only if it is read-only."""
     timeout: float | None = None
     enabled: Callable[[Context], Awaitable[bool]] | None = None
     cache: bool = False
@@ -88,13 +88,13 @@ class Operation:
     hints: JsonObject = field(default_factory=dict)
     """A remote tool's own annotations, in MCP's spelling. They are pinned, and only ever suggest a severity."""
     unusable: str | None = None
-    """Why Sayso cannot call it, if so. It is then offered to nobody. This is not pinned."""
+    """Why Sayso cannot call the tool, if so. The tool is then offered to nobody. This is not pinned."""
     origin: object = None
-    """The function, class or instance that it was declared by."""
+    """The function, class or instance that declared the tool."""
 
     @cached_property
     def full_name(self) -> str:
-        """`source.name`, as policy and the worklog say it."""
+        """`source.name`, as policy and the worklog name the tool."""
         return f"{self.source}.{self.name}"
 
     @cached_property
@@ -112,12 +112,12 @@ class Operation:
         return {"description": self.description, "schema": self.schema, "hints": self.hints}
 
     def matches(self, pinned: JsonObject | None) -> bool:
-        """Whether a pin is of this definition. It may be from a release that could not read the schema."""
+        """Return whether a pin is of this definition. The pin may be from a release that could not read the schema."""
         return pinned in (self.definition, {**self.definition, **blanked(self.schema, self.hints)})
 
     @cached_property
     def version(self) -> str:
-        """Changes when the definition does."""
+        """A hash of the tool's name and definition."""
         return fingerprint(self.full_name, self.definition)[:16]
 
     @cached_property
@@ -127,7 +127,7 @@ class Operation:
 
 
 def blanked(schema: Json, hints: JsonObject) -> JsonObject:
-    """The `schema` and `hints` of a tool whose schema cannot be read. It is kept among the hints, to be pinned."""
+    """Return the `schema` and `hints` of a tool whose schema cannot be read. The hints keep it, so it is pinned."""
     return {"schema": {"type": "object"}, "hints": {**hints, "unusableSchema": schema}}
 
 
@@ -142,10 +142,10 @@ class Source(Protocol):
     def name(self) -> str: ...
 
     async def operations(self, reveal: Reveal) -> Sequence[Operation]:
-        """The tools, each with `source` set to this name. Raises SourceError, within a deadline.
+        """Return the tools, each with `source` set to this name. Raises SourceError, within a deadline.
 
-        It is asked before every model request and every call. While nothing has changed it must answer at once, with
-        the very same sequence object.
+        This is called before every model request and every call. While nothing has changed, it must return at once,
+        and return the very same sequence object.
         """
 
     async def aclose(self) -> None:

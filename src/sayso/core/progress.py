@@ -1,4 +1,4 @@
-"""How far a running call has got, on its way from a source to whoever waits for the call."""
+"""Passing a running call's progress from its source to whoever waits for the call."""
 
 from collections.abc import Callable
 from contextvars import ContextVar

@@ -6,10 +6,10 @@ _paths: set[Path] = set()
 
 
 def protect(path: Path) -> None:
-    """Marks a file, or a folder with all that is in it, for the life of the process."""
+    """Protect a file, or a folder with everything in it, for the life of the process."""
     _paths.add(path.resolve())
 
 
 def protected() -> frozenset[Path]:
-    """The resolved paths of every store, key, project file and tool module that this process has opened."""
+    """Return the resolved paths of every store, key, project file and tool module that this process has opened."""
     return frozenset(_paths)

@@ -2,11 +2,12 @@
 
 import re
 
-from sayso.core.calls import PAGING_TOOL, CallState
+from sayso.core.calls import CallState
 from sayso.core.json import as_text, dumps
 from sayso.core.messages import ToolCall, ToolMessage
 from sayso.core.status import CallStatus
 
+PAGING_TOOL = "sayso_read_result"
 SOURCES_SHOWN = 50
 MAY_HAVE_ACTED_ADVICE = "It may have taken effect all the same, so do not simply repeat it."
 

@@ -1,4 +1,4 @@
-"""Runs and calls as users see them, and what a stream says about them."""
+"""Runs and calls as users see them, and the updates that a stream gives."""
 
 from dataclasses import dataclass, field, fields
 from datetime import datetime
@@ -30,7 +30,7 @@ class Call:
     untrusted: str | None = None
     """Why its result is untrusted, if it is."""
     uncertain: bool = False
-    """It failed, but may have taken effect. Settle it with `resolve`."""
+    """The call failed, but may have taken effect. Settle it with `resolve`."""
     idempotency_key: str = ""
     """What its tool gets as `ctx.idempotency_key`."""
     earlier_attempt: str | None = None
@@ -46,14 +46,14 @@ class Call:
     policy: str = ""
     waits_for: Wait | None = None
     reason: str = ""
-    """Why it needed approval."""
+    """Why the call needed approval."""
     schema: JsonObject | None = field(default=None, repr=False)
-    """While it is pending: what edited arguments, or the answer, must fit."""
+    """While the call is pending: what edited arguments, or the answer, must fit."""
     grants: tuple[Tier, ...] = ()
-    """The tiers that may decide it."""
+    """The tiers that may decide on the call."""
     expires_at: datetime | None = None
     decided_by: str | None = None
-    """Who approved or rejected it."""
+    """Who approved or rejected the call."""
     settled_by: str | None = None
     """Who ended its wait in another way: gave its result or answer, said whether it happened, or cancelled it."""
     latency_ms: float | None = None
@@ -63,12 +63,12 @@ class Call:
     child_run: str | None = None
     """The run of the agent that this call handed work to."""
     version: int = 0
-    """It changes with the status. A decision that is given it is refused if the call has moved on."""
+    """Changes with the status. A decision that is passed this version is refused if the call has changed since."""
     damaged: bool = False
-    """Its run is damaged, so parts may be missing here, and it cannot be decided."""
+    """The call's run is damaged, so fields may be missing, and the call cannot be decided."""
 
     def to_json(self) -> JsonObject:
-        """The call as JSON values."""
+        """Return the call as JSON values."""
         return dict(loads(dumps(self)))
 
 
@@ -80,14 +80,14 @@ class Run:
     status: RunStatus
     error: str | None = None
     public_error: str | None = field(default=None, repr=False)
-    """What to show the run's user: `error`, unless that may name the deployment's insides."""
+    """What to show the run's user: `error`, unless that may name internals of the deployment."""
     resumable: bool = False
-    """It failed because the model's provider was overloaded or out of reach, and `resume` goes on from there."""
+    """The run failed because the model's provider was overloaded or unreachable, and `resume` continues it."""
     calls: list[Call] = field(default_factory=list)
     pending: list[Call] = field(default_factory=list)
-    """The calls that wait for `approve`, `reject` or `submit`, also those of agents that this one called."""
+    """The calls that wait for `approve`, `reject` or `submit`, including those of called agents."""
     unknown: list[Call] = field(default_factory=list)
-    """The calls that wait for `resolve`, likewise."""
+    """The calls that wait for `resolve`, including those of called agents."""
     usage: Usage = field(default_factory=Usage)
     owner: str | None = None
     agent: str | None = None
@@ -99,7 +99,7 @@ class Run:
     """What made the run untrusted, if anything did."""
     erased: bool = False
     damaged: bool = False
-    """Some of its stored events cannot be read. This is what is left, and the run cannot go on."""
+    """Some of its stored events cannot be read. This is what is left, and the run cannot be resumed."""
     answer: Any = None
     """What `output` gives, but None for a run that failed."""
 
@@ -111,7 +111,7 @@ class Run:
         return self.answer
 
     def to_json(self) -> JsonObject:
-        """The run as JSON values."""
+        """Return the run as JSON values."""
         names = (each.name for each in fields(self))
         return dict(loads(dumps({"output" if name == "answer" else name: getattr(self, name) for name in names})))
 
@@ -134,7 +134,7 @@ class CallUpdate:
 
 @dataclass(frozen=True, slots=True)
 class RunUpdate:
-    """The last of a stream: the run waits for someone (`paused`), or is over (`end`)."""
+    """The last update of a stream: the run waits for someone (`paused`), or is over (`end`)."""
 
     type: Literal["paused", "end"]
     run: Run

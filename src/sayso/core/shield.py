@@ -1,4 +1,4 @@
-"""The protocol of content checks."""
+"""The protocol of shields, which check content on its way into and out of a model or a tool."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Content:
         return "\n".join(leaves(self.value))
 
     def edited(self, change: Callable[[str], str]) -> Json:
-        """The value with each of its strings changed."""
+        """Return the value with `change` applied to each of its strings."""
         return map_strings(self.value, change)
 
 
@@ -52,7 +52,7 @@ class Alarm:
     action: Action | str
     reason: str
     replacement: Json = None
-    """For `redact`: the value to go on with."""
+    """For `redact`: the value to use instead."""
 
 
 class Shield(Protocol):
@@ -62,4 +62,4 @@ class Shield(Protocol):
     def name(self) -> str: ...
 
     def check(self, content: Content) -> Alarm | Awaitable[Alarm | None] | None:
-        """None lets the content pass. It may be `async`. An exception or a timeout blocks the content."""
+        """Return None to let the content pass. This may be `async`. An exception or a timeout blocks the content."""

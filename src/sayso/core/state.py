@@ -1,4 +1,4 @@
-"""What a run's events add up to."""
+"""The state of one run, folded from its events."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -29,12 +29,12 @@ from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import Usage, moment, now
 
 FROM_OUTSIDE = (Decided, CancelRequested, Noted)
-"""These may come at any time, and say nothing of how long the run has worked."""
+"""Any process may add these events at any time, so they do not count towards the run's working time."""
 
 
 @dataclass(eq=False, slots=True)
 class RunState:
-    """A run so far. Only `apply` changes it, so it is the same whether it was lived through or read back."""
+    """A run so far. Only `apply` changes it, so the state is the same whether its events are new or read back."""
 
     id: str
     start: RunStarted
@@ -52,16 +52,16 @@ class RunState:
     prompt: str | None = None
     calls: dict[str, CallState] = field(default_factory=dict)
     reply: Replied | None = None
-    """The model's latest turn, unless a message came after it. `latest_calls` holds its calls."""
+    """The model's latest reply, unless a message came after it. `latest_calls` holds its calls."""
     latest_calls: list[CallState] = field(default_factory=list)
     steps: int = 0
     discarded: int = 0
     faults: int = 0
-    """How many of the latest turns in a row were discarded for a fault."""
+    """How many of the latest replies in a row were discarded for a fault."""
     corrections: int = 0
     usage: Usage = field(default_factory=Usage)
     busy_ms: int = 0
-    """Time spent on the run up to `last_at`, without that in which it was paused or had no owner."""
+    """The run's working time up to `last_at`. Time in which it was paused or had no lease holder is left out."""
     last_at: int = 0
     notes: dict[str, Json] = field(default_factory=dict)
     tool_state: JsonObject = field(default_factory=dict)
@@ -71,9 +71,10 @@ class RunState:
     """What the agents that this run called have used."""
     conversation_id: str | None = None
     paged: bool = False
+    """A result was too long for the model, which got a preview."""
     wire_ids: set[str] = field(default_factory=set)
     _messages: list[Message] = field(default_factory=list)
-    _turn_is_told: bool = False
+    _reply_is_rendered: bool = False
 
     def __post_init__(self) -> None:
         self.tool_state, self.last_at = self.start.state or {}, self.start.at
@@ -83,7 +84,7 @@ class RunState:
             self.conversation_id = Conversation.of_agent(self.start.caller, key).id
 
     def check(self, event: Event) -> None:
-        """Raises StoreError if the event cannot come next. It changes nothing, so call it before storing an event."""
+        """Raise StoreError if the event cannot come next. This changes nothing, so call it before storing an event."""
         if isinstance(event, Requested):
             if event.call in self.calls:
                 raise StoreError(f"The call {event.call} was requested already.")
@@ -97,7 +98,7 @@ class RunState:
             raise StoreError(f"The run {self.id} cannot go from {self.status} to {event.status}.")
 
     def apply(self, event: Event) -> None:
-        """Takes in the run's next event."""
+        """Fold in the run's next event."""
         if not isinstance(event, FROM_OUTSIDE):
             self.busy_ms += 0 if event.status is RunStatus.RUNNING else event.at - self.last_at
             self.last_at = event.at
@@ -118,12 +119,12 @@ class RunState:
                 self.faults += event.fault is not None
                 self.outage_retries = 0
             case Replied():
-                self._next_turn(event)
+                self._begin_reply(event)
                 self.usage += event.usage
                 self.steps += 1
                 self.faults = self.outage_retries = 0
             case Prompted():
-                self._next_turn(None)
+                self._begin_reply(None)
                 self._messages.append(UserMessage(event.text))
                 self.prompt = self.prompt or event.text
                 self.corrections += event.correction and not self.faults
@@ -149,21 +150,23 @@ class RunState:
             self.paged = self.paged or event.preview is not None
             self.tool_state = self.tool_state if event.state is None else event.state
 
-    def _next_turn(self, reply: Replied | None) -> None:
+    def _begin_reply(self, reply: Replied | None) -> None:
         self._messages = self.history()
-        self.reply, self.latest_calls, self._turn_is_told = reply, [], False
+        self.reply, self.latest_calls, self._reply_is_rendered = reply, [], False
 
     def history(self) -> list[Message]:
-        """The run as a model is told it. The messages of a settled turn are made once, to be encoded once."""
-        if self.reply is None or self._turn_is_told:
+        """Return the run as messages for a model. A settled reply's messages are made once, to be encoded once."""
+        if self.reply is None or self._reply_is_rendered:
             return self._messages
-        asked = tuple(as_tool_call(call) for call in self.latest_calls)
-        told: list[Message] = [Reply(self.reply.text, asked, self.reply.usage, opaque=self.reply.opaque)]
-        told += [as_tool_message(call, request.name) for call, request in zip(self.latest_calls, asked, strict=True)]
+        requests = tuple(as_tool_call(call) for call in self.latest_calls)
+        messages: list[Message] = [Reply(self.reply.text, requests, self.reply.usage, opaque=self.reply.opaque)]
+        messages += [
+            as_tool_message(call, request.name) for call, request in zip(self.latest_calls, requests, strict=True)
+        ]
         if self.open_calls:
-            return self._messages + told
-        self._messages += told
-        self._turn_is_told = True
+            return self._messages + messages
+        self._messages += messages
+        self._reply_is_rendered = True
         return self._messages
 
     @property
@@ -176,17 +179,17 @@ class RunState:
 
     @property
     def open_calls(self) -> list[CallState]:
-        """The calls that something can still happen to. Only the latest turn has any."""
+        """The calls that are not settled. Only the latest reply has any."""
         return [call for call in self.latest_calls if not call.status.settled]
 
     @property
     def resumable(self) -> bool:
-        """Whether the run failed on a provider's error that may pass, and can go on from where it was."""
+        """True if the run failed on a provider's temporary error, and can continue from where it was."""
         return self.status is RunStatus.FAILED and self.retryable and not (self.erased or self.cancelling)
 
     @property
     def stuck(self) -> bool:
-        """Whether the run is paused and nothing has come up that would let it go on."""
+        """True if the run is paused and nothing has happened since that would let it continue."""
         calls = self.open_calls
         return (
             self.status is RunStatus.PAUSED
@@ -196,7 +199,7 @@ class RunState:
         )
 
     def needs_someone_else(self, call: CallState, person: str) -> bool:
-        """Whether the call was put to a separate approver, which this person cannot be."""
+        """Return whether the call needs a separate approver, which this person cannot be."""
         request = call.approval_request
         return request is not None and request.separate_approver and self.has_asked_for(call, person)
 
@@ -206,7 +209,7 @@ class RunState:
         return (self.start.caller.user or "").strip() or (self.start.by or "").strip() or None
 
     def has_asked_for(self, call: CallState, person: str | None) -> bool:
-        """Whether the person asked for the call, or chose its arguments by an edit."""
+        """Return whether the person asked for the call, or chose its arguments by an edit."""
         authors = {name.strip().casefold() for name in (self.requester, call.edited_by) if name}
         return person is not None and person.strip().casefold() in authors
 
@@ -220,7 +223,7 @@ class RunState:
 
     @property
     def busy_seconds(self) -> float:
-        """The time that the run has worked until now, if it is being advanced."""
+        """How long the run has worked until now. Only meaningful while it is being advanced."""
         return (self.busy_ms + now() - self.last_at) / 1000
 
     @property
@@ -229,7 +232,7 @@ class RunState:
         return [call.child for call in self.open_calls if call.child]
 
     def view(self, children: Sequence[Run] = ()) -> Run:
-        """The run as users see it, given the views of its `children`."""
+        """Return the run as users see it, given the views of its `children`."""
         caller = self.start.caller
         calls = [call.view(caller) for call in self.calls.values()]
         answer = self.reply.text if self.reply else calls[0].content if calls else None

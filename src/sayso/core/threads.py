@@ -38,7 +38,7 @@ _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
 def home_loop() -> asyncio.AbstractEventLoop:
-    """The process's own event loop, on a thread of its own. It runs blocking calls and holds lasting connections."""
+    """Return Sayso's own event loop, which has its own thread. It runs blocking calls and holds lasting connections."""
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:  # a forked child has the parent's loop but not its thread
             loop = _loops[os.getpid()] = _StockLoop()
@@ -61,14 +61,14 @@ def _close_generators() -> None:
 
 
 async def run_on_background_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Awaits the work on the home loop, from any loop."""
+    """Await the work on the background loop, from any loop."""
     if asyncio.get_running_loop() is (home := home_loop()):
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
 
 
 def block(work: Coroutine[Any, Any, T]) -> T:
-    """Runs the work on the home loop and waits. Ctrl-C cancels it and lets it tidy up; a second cuts off its writes."""
+    """Run the work on the background loop and wait. Ctrl-C cancels it cleanly; a second Ctrl-C cuts off its writes."""
     loop = home_loop()
     if asyncio._get_running_loop() is loop:
         work.close()
@@ -97,14 +97,14 @@ def block(work: Coroutine[Any, Any, T]) -> T:
 
 
 def cut_off_writes(group: object = None) -> None:
-    """Cancels the writes under way on this event loop: those of one group, or all."""
+    """Cancel the writes under way on this event loop: those of one group, or all."""
     for task in asyncio.all_tasks():
         if task in writes_under_way and group in (None, writes_under_way[task]):
             task.cancel()
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """The blocking twin of an async method."""
+    """Return the blocking form of an async method."""
 
     @functools.wraps(method)
     def twin(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -155,7 +155,7 @@ def run_into(future: Future[Any], function: Callable[[], Any]) -> None:
 async def wait_despite_cancellation(
     task: asyncio.Task[Any], timeout: float | None = None
 ) -> asyncio.CancelledError | None:
-    """Waits for the task or the timeout. If the waiter was cancelled meanwhile, returns that, for it to raise later."""
+    """Wait for the task or the timeout. Returns the waiter's own cancellation, if any, to be raised later."""
     deadline, cancellation = None if timeout is None else time.monotonic() + timeout, None
     while not task.done() and (timeout is None or timeout > 0):
         # AnyIO cancels a task again at each of its waits, which would make this a busy loop.

@@ -14,7 +14,7 @@ from sayso.core.json import Json, JsonObject, plain
 
 
 class LenientEnum(StrEnum):
-    """One of a few words. `Read_Only` reads as `read-only`; a wrong one is a ConfigError that lists the right ones."""
+    """An enum that forgives spelling: `Read_Only` reads as `read-only`. A wrong value raises ConfigError."""
 
     @classmethod
     def _missing_(cls, value: object) -> Self:
@@ -28,7 +28,7 @@ class LenientEnum(StrEnum):
 
     @classmethod
     def read(cls, value: object) -> Self:
-        """The word, as a function of one argument. From Python 3.12 on, the class itself is not one."""
+        """Return the member for a value, as a converter. From Python 3.12 on, the class takes more arguments."""
         return cls(value)  # type: ignore[arg-type]
 
     def __repr__(self) -> str:
@@ -36,7 +36,7 @@ class LenientEnum(StrEnum):
 
     @property
     def rank(self) -> int:
-        """The word's place in its list, from 0. Compare ranks: the words themselves sort as text."""
+        """The member's position in its enum, from 0. Compare ranks, as the members themselves sort as text."""
         return list(type(self)).index(self)
 
 
@@ -61,7 +61,7 @@ class Caller:
     """On whose behalf a call is made. None of it comes from a model."""
 
     tiers: tuple[Tier, ...] = (Tier.READER,)
-    """Every one must be granted: the role, its ceiling if that is lower, and those of any calling agent."""
+    """Each of these must be granted: the role, its ceiling if that is lower, and those of any calling agent."""
     agent: str | None = None
     owner: str | None = None
     user: str | None = None
@@ -72,7 +72,7 @@ class Caller:
 
     @staticmethod
     def tiers_of(role: str, ceiling: str | None = None) -> tuple[Tier, ...]:
-        """The tiers that must be granted to this role under this ceiling."""
+        """Return the tiers that must be granted to this role under this ceiling."""
         tier = Tier(role)
         return (tier, Tier(ceiling)) if ceiling is not None and Tier(ceiling).rank < tier.rank else (tier,)
 
@@ -124,11 +124,11 @@ class Result:
     images: Sequence[Image] = ()
     failed: bool = False
     untrusted: bool = False
-    """Marks this one result as untrusted, though its tool is not."""
+    """This one result is untrusted, although its tool is not."""
 
     @classmethod
     def fail(cls, text: str) -> "Result":
-        """A failure that changed nothing. The model reads the text as written."""
+        """Return a failure that changed nothing. The model reads the text as written."""
         return cls(text, failed=True)
 
 
@@ -195,7 +195,7 @@ class Reservation:
     history: LimitHistory | None = field(default=None, repr=False, compare=False)
 
     def holder(self, call: str, idempotency_key: str | None) -> str:
-        """The call that holds the share. A service acts once for a key, so a sum is held by the key's first call."""
+        """Return the id that holds the reservation. A service acts once for a key, so a key's calls share one sum."""
         return idempotency_key if idempotency_key and self.summed else call
 
 
@@ -203,7 +203,7 @@ LONGEST_NAME = 256
 
 
 def require_text(what: str, value: object, *, optional: bool = False, longest: int | None = LONGEST_NAME) -> None:
-    """Names and ids go into the worklog, where a value of another type could not be read back."""
+    """Raise ConfigError unless the value is ordinary text. The worklog could not read back a name of another type."""
     if value is None and optional:
         return
     if not isinstance(value, str):
@@ -217,17 +217,17 @@ _CALL_NUMBER_STARTS = len("call_") + 13 + 10
 
 
 def new_id(kind: str) -> str:
-    """A unique id that starts with the time, so that indexes grow at their end."""
+    """Return a unique id that starts with the time, so that indexes grow at their end."""
     return f"{kind}_{wall_clock.time_ns() // 1000:013x}{os.urandom(5).hex()}"
 
 
 def first_id(kind: str, at: int) -> str:
-    """Text that sorts before every id made from this time on, and after every earlier one."""
+    """Return text that sorts before every id made from this time on, and after every earlier id."""
     return f"{kind}_{at * 1000:013x}"
 
 
 def time_of(run_id: str) -> int:
-    """When a run's id was made, in milliseconds. Raises ValueError if it is no id."""
+    """Return when a run's id was made, in milliseconds. Raises ValueError if it is not an id."""
     return int(run_id[4:17], 16) // 1000
 
 
@@ -252,12 +252,12 @@ def call_number(call_id: str) -> int:
 
 
 def now() -> int:
-    """Milliseconds since 1970, as the store keeps every time."""
+    """Return milliseconds since 1970, which is how the store keeps every time."""
     return wall_clock.time_ns() // 1_000_000
 
 
 def moment(milliseconds: int) -> datetime:
-    """A stored time, in UTC."""
+    """Return a stored time as a datetime in UTC."""
     return datetime.fromtimestamp(milliseconds / 1000, UTC)
 
 
@@ -267,7 +267,7 @@ _SPELLED = r"ms|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)
 
 
 def seconds(duration: float | str) -> float:
-    """A positive duration, given in seconds or as text such as `30s`, `5m`, `12 hours` or `1d`."""
+    """Return a positive duration in seconds, given a number or text such as `30s`, `5m`, `12 hours` or `1d`."""
     length = duration
     if isinstance(duration, str) and (
         found := re.fullmatch(rf"\s*(\d+(?:\.\d+)?)?\s*({_SPELLED})?\s*", duration, re.IGNORECASE)

@@ -27,10 +27,6 @@ class CallWait:
     decision: Decided | None = None
     """The decision that ended the wait."""
 
-    @property
-    def waits_for(self) -> Wait:
-        return self.kind
-
     def ended_by(self, decision: Decision) -> Decided | None:
         """Return the event that ended the wait, if it was this kind of decision."""
         return self.decision if self.decision and self.decision.decision is decision else None

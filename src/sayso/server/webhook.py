@@ -72,7 +72,7 @@ class Webhook:
             return None
         state = read_state(tx, run_id_of(due.id))
         call = state.calls[due.id]
-        event = call.ended if call.status is CallStatus.UNKNOWN else call.asked if call.waits_for else None
+        event = call.ended if call.status is CallStatus.UNKNOWN else call.wait if call.waits_for else None
         if event and not state.damaged and call.waits_for is not Wait.AGENT:
             message_id = f"msg_{fingerprint(due.id, event.at, call.status)}"
             if attempts := deliveries.begin_attempt(tx, message_id):

@@ -82,7 +82,7 @@ def card_of(runtime: Runtime, principal: Principal, state: RunState, call: CallS
     """Return the card of a call that the principal may follow. For other services, which have its run's state."""
     decisions = (each for each in (call.decided, call.approval) if each and each.decision is not Decision.RETRIED)
     calls_before = (each for each in state.open_calls if each.number < call.number)
-    earlier = call.request.earlier if call.request and call.waits_for is Wait.APPROVAL else ()
+    earlier = call.approval_request.earlier if call.approval_request and call.waits_for is Wait.APPROVAL else ()
     return Card(
         call=principal.visible_call(call.view(state.start.caller)),
         title=_title(principal, state, call),
@@ -96,7 +96,7 @@ def card_of(runtime: Runtime, principal: Principal, state: RunState, call: CallS
         in_background=state.start.background,
         is_stalled=bool(state.notes.get(STALLED)),
         edited_by=call.edited_by,
-        needs_second_approver=call.request is not None and call.request.separate_approver,
+        needs_second_approver=call.approval_request is not None and call.approval_request.separate_approver,
     )
 
 
@@ -134,7 +134,7 @@ def _earlier_attempt(runtime: Runtime, principal: Principal, call_id: str) -> Ea
 
 def _title(principal: Principal, state: RunState, call: CallState) -> str:
     """Return the card's title. A tool's question is shown only to those it was put to, while nothing is uncertain."""
-    is_question = call.asked is not None and call.asked.waits_for is Wait.QUESTION
+    is_question = call.wait is not None and call.wait.kind is Wait.QUESTION
     hides_question = is_question and (call.was_lost or call.uncertain or not principal.may_decide(state, call))
     if call.summary and not hides_question:
         return call.summary

@@ -5,12 +5,13 @@ from functools import partial
 
 from sayso.core.calls import CallState
 from sayso.core.errors import Forbidden
-from sayso.core.events import PRIVATE_ERROR, WaitStarted
+from sayso.core.events import PRIVATE_ERROR
 from sayso.core.json import JsonObject
 from sayso.core.results import Call, Run
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Caller, Tier, now
+from sayso.core.waits import CallWait
 from sayso.runtime.admin import system_user
 from sayso.store import Store
 from sayso.store.audit.entries import Entry
@@ -147,8 +148,8 @@ class Principal:
         """
         if call.status is CallStatus.UNKNOWN or call.uncertain:
             return self.may_settle(state, call)
-        waits_for = call.asked.waits_for if call.asked else Wait.APPROVAL
-        if waits_for is not Wait.QUESTION and not self._is_granted(call.asked):
+        waits_for = call.wait.kind if call.wait else Wait.APPROVAL
+        if waits_for is not Wait.QUESTION and not self._is_granted(call.wait):
             return False
         if waits_for in (Wait.QUESTION, Wait.EXTERNAL):
             return self.may_read(state) or (self.tier is Tier.OPERATOR and self.has_agent_of(state))
@@ -156,10 +157,10 @@ class Principal:
 
     def may_settle(self, state: RunState, call: CallState) -> bool:
         """Return whether the principal may settle the call's unknown outcome. That takes the right to approve it."""
-        return self._is_granted(call.request) and self.has_agent_of(state)
+        return self._is_granted(call.approval_request) and self.has_agent_of(state)
 
-    def _is_granted(self, asked: WaitStarted | None) -> bool:
-        grants = asked.grants if asked and asked.grants else (Tier.OPERATOR,)
+    def _is_granted(self, wait: CallWait | None) -> bool:
+        grants = wait.grants if wait and wait.grants else (Tier.OPERATOR,)
         return self.user is not None and (self.admin or self.user.tier in grants)
 
     def is_awaited(self, state: RunState, call: CallState) -> bool:
@@ -171,9 +172,11 @@ class Principal:
 
     def may_follow(self, state: RunState, call: CallState) -> bool:
         """Return whether the principal may see what became of a call: their own, or one put to people like them."""
-        if self.may_read(state) or (call.asked and self.may_decide(state, call)):
+        if self.may_read(state) or (call.wait and self.may_decide(state, call)):
             return True
-        return bool(call.request or call.decided or call.was_lost or call.uncertain) and self.may_settle(state, call)
+        return bool(call.approval_request or call.decided or call.was_lost or call.uncertain) and self.may_settle(
+            state, call
+        )
 
     def visible_run(self, run: Run) -> Run:
         """Return the run as the principal may see it. An error that may name the deployment's insides is for admins."""

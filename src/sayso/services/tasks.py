@@ -58,7 +58,7 @@ async def get(runtime: Runtime, principal: Principal, task_id: str) -> TaskRun:
     start = state.start
     if (start.caller.token, start.caller.agent) != (token.id, agent) or not start.model or start.root is not None:
         raise NotFound(f"There is no task {task_id[:64]!r}, or it is not yours.")
-    has_waited = any(call.asked or call.decided for call in state.calls.values())
+    has_waited = any(call.wait or call.decided for call in state.calls.values())
     return TaskRun(principal.visible_run(await runtime.aview(state)), state.last_at, has_waited)
 
 

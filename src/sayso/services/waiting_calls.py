@@ -30,7 +30,7 @@ class WaitingCall:
     @classmethod
     def of(cls, state: RunState, call_id: str, run_seq: int) -> "WaitingCall":
         call = state.calls[call_id]
-        since = max(event.at for event in (call.requested, call.asked, call.decided, call.ended) if event)
+        since = max(event.at for event in (call.requested, call.wait, call.decided, call.ended) if event)
         start_only = RunState(state.id, state.start, erased=state.erased)
         return cls(start_only, call, run_seq, since, f"{since:013}{call_id}")
 

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from sayso.core.calls import PAGING_TOOL, parse_arguments
+from sayso.core.calls import parse_arguments
 from sayso.core.errors import DamagedRun
 from sayso.core.events import Requested, Started
 from sayso.core.json import Json, leaves
+from sayso.core.rendering import PAGING_TOOL
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
 from sayso.runtime.pipeline.run_context import RunContext

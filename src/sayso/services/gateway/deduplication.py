@@ -52,7 +52,7 @@ class LatestCall:
         """Whether the call waited for someone other than the client, which may have sent its request several times."""
         if not (call := self.call) or not call.decided:
             return False
-        return bool(call.request) or not call.asked or call.asked.waits_for is not Wait.QUESTION
+        return bool(call.approval_request) or not call.wait or call.wait.kind is not Wait.QUESTION
 
     @property
     def refused_as_repeat(self) -> bool:

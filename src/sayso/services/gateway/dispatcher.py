@@ -212,7 +212,7 @@ class CallDispatcher:
         self, pending: "_PendingRequest", found: LatestCall, call: Call, made_here: bool
     ) -> GatewayOutcome | None:
         """Return an ended call's outcome. A call that was not gated answers one request, and the next gets None."""
-        outcome = GatewayOutcome(call, edited=found.call is not None and found.call.edited)
+        outcome = GatewayOutcome(call, edited=found.call is not None and found.call.edited_by is not None)
         if found.open:
             return outcome
         if not found.collected and await self._collect(pending, call):
