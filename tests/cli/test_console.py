@@ -95,6 +95,7 @@ def test_json_is_one_value_whatever_tools_print(project):
         ("call shop.hello --args [1]", "one JSON object"),
         ("call shop.hello --role boss", "reader, editor, operator"),
         ("call shop.hello --user=", "--user is empty"),
+        ("mcp clerk --user=", "--user is empty"),
         ("calls approve call_1 --json", "There is no call"),
         ("calls show run_1", "There is no call"),
         ("calls resolve call_1", "--not-happened"),
@@ -135,7 +136,7 @@ def test_an_unexpected_error_is_one_line_without_secrets(project, monkeypatch):
     sayso("secrets", "set", "token", input="hunter2-hunter2").ok()
 
     def fail(runtime, *_):
-        runtime.admin.secret_names()
+        runtime.store.read(runtime.catalog.read_config)  # which reads the secrets
         raise KeyError("hunter2-hunter2")
 
     monkeypatch.setattr("sayso.services.runs.listing", fail)
@@ -151,13 +152,14 @@ def test_reading_leaves_no_store_and_no_key(project, tmp_path_factory, monkeypat
         assert sayso(*arguments.split(), "--json").ok().json == []
     for arguments in (
         "check",
+        "agents list",
         "tools list",
         "tools inspect shop",
         "settings get shop.hello",
         "policy replay sayso.toml",
     ):
         assert sayso(*arguments.split()).out
-    for arguments in ("log verify", "log export out.jsonl", "secrets rotate-key"):
+    for arguments in ("log verify", "log export out.jsonl", "log erase --user ann", "secrets rotate-key"):
         sayso(*arguments.split()).refused(1, "There is no store")
     assert sorted(path.name for path in project.iterdir()) == ["sayso.toml", "shop.py"]
     assert not list(home.iterdir()) and "SAYSO_KEY" not in os.environ

@@ -65,7 +65,7 @@ def live(runtime, seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_a_replay_foretells_what_the_pipeline_does(seed):
+def test_a_replay_predicts_what_the_pipeline_does(seed):
     chance = random.Random(seed)
     old, new = chance.sample(RULES, 3), chance.sample(RULES, 3)
     with (
@@ -74,8 +74,8 @@ def test_a_replay_foretells_what_the_pipeline_does(seed):
     ):
         recorded, real = live(before, seed), live(after, seed)
         assert replay(before, old).changes == replay(after, new).changes == []
-        foretold = recorded | {change.call: change.after for change in replay(before, new).changes}
-        assert list(foretold.values()) == list(real.values())
+        predicted = recorded | {change.call: change.after for change in replay(before, new).changes}
+        assert list(predicted.values()) == list(real.values())
 
 
 def test_limits_go_by_the_recorded_times(open_runtime):
@@ -108,7 +108,7 @@ def test_an_edited_call_counts_with_the_arguments_that_ran():
         assert replay(runtime, rules).summary == "Of 1 call, none would change."
 
 
-def test_untrusted_content_marks_the_rest_of_its_conversation():
+def test_untrusted_content_taints_the_rest_of_its_conversation():
     with Runtime(tools=[find, credit]) as runtime:
         model = ScriptedModel(call("find", order="A"), "Found.", *[call("credit", order="A"), "Done."] * 2)
         agent = Agent(model, name="desk", tools=["*"], role="editor", runtime=runtime)

@@ -91,7 +91,7 @@ def test_cancel(model, ledger):
     )
 
 
-def test_a_gated_call_says_how_to_go_on(project, ledger):
+def test_a_gated_call_says_how_to_resume(project, ledger):
     ran = sayso(*REFUND)
     assert (ran.status, ran.out, ledger()) == (3, "", [])
     approve, _, resume = (line.split()[1:] for line in ran.err.splitlines() if line.startswith("  sayso "))
@@ -99,7 +99,7 @@ def test_a_gated_call_says_how_to_go_on(project, ledger):
     assert (sayso(*resume).ok().out, ledger()) == ("Refunded\n", ["A1 900"])
 
 
-def test_a_key_goes_on_with_the_first_call(project, ledger):
+def test_a_repeated_key_resumes_the_first_call(project, ledger):
     sayso("calls", "approve", sayso(*REFUND, "--key", "k", "--json").json["id"]).ok()
     assert [sayso(*REFUND, "--key", "k").out for _ in range(2)] == ["Refunded\n"] * 2
     assert ledger() == ["A1 900"]

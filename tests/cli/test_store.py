@@ -10,7 +10,7 @@ HELLO = ("call", "shop.hello", "--args", '{"name": "Ada"}')
 REFUND = ("call", "shop.refund", "--args", '{"order": "A1", "cents": 1}', "--agent", "clerk", "--json")
 
 
-def test_one_command_goes_on_after_the_store_was_deleted(project):
+def test_one_command_recovers_after_the_store_was_deleted(project):
     sayso(*HELLO).ok()
     shutil.rmtree(".sayso")
     assert "sayso store acknowledge" in sayso(*HELLO).err

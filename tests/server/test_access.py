@@ -39,7 +39,7 @@ WHO = [
         PEOPLE,
         "GET ~/approvals, GET ~/tools, GET ~/tools/{tool}, PUT ~/me/password,"
         "DELETE ~/me/session, GET /, GET /approvals, GET /agents, GET /tools, GET /tools/{tool}, GET /worklog,"
-        "GET /account, GET ~/approvals/decided, GET /approvals/decided, GET /approvals/totals, GET /pulse,"
+        "GET /account, GET ~/approvals/decided, GET /approvals/decided, GET /approvals/totals, GET /poll,"
         "GET /restore-notice",
     ),
     (OPERATORS | {"owner"}, "GET /approvals/{call_id}/card"),

@@ -4,7 +4,6 @@ from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect
-from tests.server.test_unset_secrets import BANK
 
 from sayso import load
 from sayso.server import ui
@@ -16,13 +15,14 @@ from tests.server.kit import write_project
 from tests.server.live import serving
 from tests.server.people import browser, button  # noqa: F401
 from tests.server.test_store import execute
+from tests.services.test_secrets import BANK
 
 pytestmark = pytest.mark.slow
 
 AXE = "axe-core@4.14.1"
 LOOKS = ({}, {"color_scheme": "dark", "viewport": PHONE})
 NOT_PAGES = {
-    "/pulse": "JSON",
+    "/poll": "JSON",
     "/restore-notice": "a part of every page",
     "/approvals/totals": "a part of /approvals",
     "/approvals/{call_id}/card": "a part of /approvals",

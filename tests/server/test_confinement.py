@@ -42,8 +42,8 @@ def assert_hidden(client, run):
         refused(client.get(f"/api/v1/runs/{run['id']}{place}"), 404)
     for place in (f"/api/v1/calls/{call_id}", f"/approvals/{call_id}/card", f"/runs/{run['id']}"):
         assert client.get(place).status_code == 404, place
-    pulse = ok(client.get("/pulse", params={"run": f"{run['id']}:0"}))
-    assert (pulse["waiting"], pulse["stale"], ok(client.get("/api/v1/approvals"))["total"]) == (0, [], 0)
+    polled = ok(client.get("/poll", params={"run": f"{run['id']}:0"}))
+    assert (polled["waiting"], polled["stale"], ok(client.get("/api/v1/approvals"))["total"]) == (0, [], 0)
     for decision, body in DECISIONS.items():
         refused(client.post(f"/api/v1/calls/{call_id}/{decision}", json=body), 404)
 

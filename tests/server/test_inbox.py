@@ -27,7 +27,7 @@ def test_totals_order_filters_and_pages(start_server, location):
     closing = waiting(app_state, "close_account", "billing", customer=7)
     page = omar.get("/approvals")
     assert (cards(page), "27 waiting" in page.text) == (refunds[:25], True)
-    assert [ok(each.get("/pulse"))["waiting"] for each in (dana, omar)] == [28, 27]
+    assert [ok(each.get("/poll"))["waiting"] for each in (dana, omar)] == [28, 27]
     assert "billing" not in page.text
     for query in ("agent=billing", "tool=shop.close_account"):
         filtered = dana.get(f"/approvals?{query}")
@@ -95,18 +95,18 @@ def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(app_state, dana
     assert "Another matter" not in page and "internal-41" not in page
 
     shown = re.search(r'data-follows="(.*?)"', page)[1]
-    assert ok(omar.get("/pulse", params={"run": shown}))["stale"] == []
+    assert ok(omar.get("/poll", params={"run": shown}))["stale"] == []
     ok(omar.post(f"/api/v1/calls/{refund}/approve"))
     refused(dana.post(f"/api/v1/calls/{refund}/reject"), 409)
     reaches(mei, run["id"], "completed")
     assert [(each["id"], each["status"]) for each in ok(omar.get("/api/v1/approvals/decided"))] == [(refund, "ok")]
     assert ok(dana.get("/api/v1/approvals/decided")) == []
     assert "Refunded 0.05 EUR" in omar.get("/approvals/decided").text
-    assert ok(omar.get("/pulse", params={"run": shown}))["stale"] == [shown]
+    assert ok(omar.get("/poll", params={"run": shown}))["stale"] == [shown]
     assert done(app_state.project) == ["refund A1 5 other"]
 
     rita = app_state.acting(user="rita")
-    assert ok(rita.get("/pulse", params={"run": shown}))["stale"] == []
+    assert ok(rita.get("/poll", params={"run": shown}))["stale"] == []
     for address in (f"/approvals/{refund}/card", f"/approvals?call={refund}"):
         assert rita.get(address).status_code == 404
 
@@ -222,11 +222,11 @@ def test_an_erased_call_leaves_the_inbox_of_its_agents_operators(app_state, dana
 def test_a_call_whose_last_event_is_deleted_cannot_be_decided_and_stops_counting(app_state, dana, tool):
     arguments = {"order": "A1", "cents": 1} if tool == "refund" else {"order": "A1"}
     damaged = app_state.project.runtime.call(f"shop.{tool}", arguments, agent="support")
-    assert ok(dana.get("/pulse"))["waiting"] == 1
+    assert ok(dana.get("/poll"))["waiting"] == 1
     query = "DELETE FROM events WHERE run = ? AND seq = (SELECT seq FROM runs WHERE id = run)"
     app_state.app_state.store.db.write(lambda sql: sql.execute(query, (damaged.run_id,)))
     page = dana.get("/approvals")
-    assert (cards(page), "Its run is damaged" in page.text, ok(dana.get("/pulse"))["waiting"]) == ([], True, 0)
+    assert (cards(page), "Its run is damaged" in page.text, ok(dana.get("/poll"))["waiting"]) == ([], True, 0)
     for verb, body in (("approve", {}), ("reject", {}), ("resolve", {"happened": False})):
         assert "is damaged" in refused(dana.post(f"/api/v1/calls/{damaged.id}/{verb}", json=body), 409)
 

@@ -9,7 +9,7 @@ from sayso.core.json import loads
 from sayso.core.messages import ToolCall
 from sayso.server.ui.charts import round_step
 from sayso.server.ui.fields import fields
-from sayso.server.ui.words import number, shown
+from sayso.server.ui.filters import number, shown
 from sayso.testing import call
 from tests.server.kit import ask, ok, script, try_tool
 

@@ -7,7 +7,7 @@ import pytest
 
 from sayso import Rule
 from sayso.runtime.changes import RuleChange
-from sayso.server.ui.words import breakable
+from sayso.server.ui.filters import breakable
 from sayso.services.replay import MOST_SHIFTS
 from tests.server.demo import DOWN
 from tests.server.kit import CRM, eventually, ok, refused

@@ -118,7 +118,7 @@ def test_a_run_that_cannot_be_advanced_says_why(app_state, dana):
     )  # as for a worker with an older sayso.toml
     ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
     assert "no agent 'brief'" in eventually(lambda: ok(dana.get(f"/api/v1/runs/{run['id']}"))["stalled"])
-    assert "cannot go on just now" in dana.get(f"/runs/{run['id']}/turn").text
+    assert "cannot continue just now" in dana.get(f"/runs/{run['id']}/turn").text
     assert ok(dana.post(f"/api/v1/runs/{run['id']}/cancel"))["stalled"] is None
 
 

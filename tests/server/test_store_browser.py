@@ -29,7 +29,7 @@ def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(app_
     page = visit("dana", "/users", **TOUCH)
     expect(page.locator(".notice:visible")).to_contain_text(lost)
     button(page, "Review and acknowledge").tap()
-    page.get_by_label("Let the open runs go on").set_checked(keep)
+    page.get_by_label("Let the open runs continue").set_checked(keep)
     button(page, "Acknowledge").tap()
     expect(page.locator("#toast")).to_contain_text("Acknowledged")
     expect(page.locator(".notice:visible")).to_have_count(0)

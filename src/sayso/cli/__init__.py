@@ -1,4 +1,4 @@
-"""The `sayso` command. Each command or group is a module of its name, imported only when it is used."""
+"""The `sayso` command. Each command or group is the module of that name, which is imported only when it is used."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ COMMANDS = {
         "chat": "Talk with an agent.",
         "call": "Call one tool, under policy.",
         "calls": "List calls, and decide on those that wait.",
-        "resume": "Go on with a paused or interrupted run.",
+        "resume": "Resume a paused or interrupted run.",
         "cancel": "Stop a run.",
     },
     "Govern": {
@@ -29,7 +29,7 @@ COMMANDS = {
         "tools": "List, classify and accept tools.",
         "policy": "Try rules on the recorded calls.",
         "settings": "Read and change tools' settings.",
-        "secrets": "Store secrets, and look after the key.",
+        "secrets": "Store secrets, and rotate the key.",
         "log": "Read, verify, export and erase the worklog.",
     },
     "Serve": {
@@ -38,7 +38,7 @@ COMMANDS = {
         "worker": "Advance queued runs.",
         "users": "Manage who may sign in.",
         "tokens": "Manage programs' access tokens.",
-        "store": "Look after the database.",
+        "store": "Copy the database, or acknowledge a restore.",
     },
 }
 """What `sayso --help` lists. A module's `app` is a group, unless it holds one command that has the module's name."""
@@ -47,8 +47,8 @@ SUMMARIES = {name: summary for section in COMMANDS.values() for name, summary in
 INTERRUPTED, BROKEN_PIPE = 130, 141
 
 
-class Registry(TyperGroup):
-    """The top of the command line."""
+class LazyGroup(TyperGroup):
+    """The top-level command. It imports a subcommand only to run it, so that `--help` is quick."""
 
     def list_commands(self, ctx: Any) -> list[str]:
         return list(SUMMARIES)
@@ -79,7 +79,7 @@ def _version(wanted: bool) -> None:
 
 
 app = typer.Typer(
-    cls=Registry,
+    cls=LazyGroup,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -98,7 +98,7 @@ def _top(
 
 
 def _require_text(arguments: Sequence[str]) -> None:
-    """Bytes that the locale cannot decode would reach a tool as question marks."""
+    """Refuse arguments that the locale cannot decode. They would reach a tool as question marks."""
     for number, argument in enumerate(arguments, 1):
         try:
             argument.encode()
@@ -107,7 +107,7 @@ def _require_text(arguments: Sequence[str]) -> None:
 
 
 def execute(arguments: Sequence[str]) -> int:
-    """Carries out a command line, and returns its exit status. Whatever goes wrong is one line on standard error."""
+    """Run a command line, and return its exit status. Any error is printed as one line on standard error."""
     command = typer.main.get_command(app)
     try:
         try:
@@ -133,13 +133,13 @@ def execute(arguments: Sequence[str]) -> int:
 def main() -> int:
     """The program's entry point."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # it is closed, and the next file to be opened would take its number
+        if getattr(sys, name) is None:  # the stream is closed, so the next file to be opened would take its descriptor
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = execute(sys.argv[1:])
-    # The output is complete. What a tool prints as the process ends, or a closed pipe did not take, is no part of it.
+    # The output is complete. Discard what tools print at exit, and whatever a closed pipe did not accept.
     with suppress(OSError):
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     return status

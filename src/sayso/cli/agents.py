@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, opened, principal_for, table
+from sayso.cli.console import AsJson, done, emit, open_project, principal_for, table
 from sayso.services import agents
 
 app = typer.Typer(help="List agents, and remove those that are not in sayso.toml.")
@@ -13,7 +13,7 @@ app = typer.Typer(help="List agents, and remove those that are not in sayso.toml
 @app.command("list")
 def list_agents(as_json: AsJson = False) -> None:
     """List the agents: those of sayso.toml, those made in the UI, and others that have runs in the store."""
-    with opened() as project:
+    with open_project(create=False) as project:
         origins = agents.origins(project, principal_for(project.runtime))
     if as_json:
         return emit([{"name": name, "origin": origin} for name, origin in origins.items()])
@@ -26,6 +26,6 @@ def remove(name: Annotated[str, typer.Argument(help="The agent's name.")], as_js
 
     For an agent of sayso.toml, take it out of the file first. Its runs stay in the worklog.
     """
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         agents.remove(project, principal_for(project.runtime), name.strip())
     done(as_json, {"name": name.strip()}, f"Removed {name.strip()}.")

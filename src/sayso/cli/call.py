@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from sayso.cli import views
-from sayso.cli.console import AsJson, emit, note, opened, out, parse_arguments, principal_for
-from sayso.cli.following import leave
+from sayso.cli.console import AsJson, emit, note, open_project, out, parse_arguments, principal_for
+from sayso.cli.following import exit_for
 from sayso.cli.options import ForUser, ToolName, named
 from sayso.cli.text import joined
 from sayso.core.json import as_text
@@ -25,23 +25,25 @@ def call(
     role: Annotated[str | None, named("TIER", "reader (the default), editor or operator.")] = None,
     user: ForUser = None,
     agent: Annotated[str | None, named("A", "Call with this agent's tools, role, settings and shields.")] = None,
-    key: Annotated[str | None, named("KEY", "A repeated key returns, or goes on with, the first call.")] = None,
+    key: Annotated[
+        str | None, named("KEY", "An idempotency key. Repeating it returns or resumes the first call.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Call one tool through the pipeline, and print its result.
 
-    A call that needs approval does not run yet: the exit status is 3, and the commands that go on are printed.
+    A call that needs approval does not run yet: the exit status is 3, and the commands that decide on it are printed.
     """
     arguments = parse_arguments(args)
-    with opened() as project:
+    with open_project() as project:
         principal = principal_for(project.runtime)
         made = block(tools.call(project, principal, tool, arguments, agent=agent, key=key, role=role, user=user))
-        run = runs.get(project.runtime, principal_for(project.runtime), made.run_id).run
+        run = runs.get(project.runtime, principal, made.run_id).run
     if as_json:
         emit(made)
     else:
         _show(made, run, as_reader=not role and not agent)
-    raise leave(run)
+    raise exit_for(run)
 
 
 def _show(made: Call, run: Run, *, as_reader: bool) -> None:

@@ -10,12 +10,12 @@ from sayso.cli.console import (
     emit,
     fields,
     note,
-    opened,
+    open_project,
+    open_store,
     out,
     parse_arguments,
     parse_json,
     principal_for,
-    records,
     table,
 )
 from sayso.cli.options import CallId, named
@@ -56,7 +56,7 @@ def list_calls(
         until=options.moment(until),
         limit=options.page_size(limit, as_json),
     )
-    with records() as runtime:
+    with open_store() as runtime:
         listed = options.items_of(calls.listing(runtime, principal_for(runtime), wanted))
     if as_json:
         emit(listed)
@@ -68,7 +68,7 @@ def list_calls(
 @app.command()
 def show(call_id: CallId, as_json: AsJson = False) -> None:
     """Show a call, its result, and what decided it."""
-    with records() as runtime:
+    with open_store() as runtime:
         call = calls.get(runtime, principal_for(runtime), call_id)
     if as_json:
         emit(call)
@@ -119,7 +119,7 @@ def approve(
 ) -> None:
     """Approve a pending call. It runs when its run is resumed."""
     edit = None if args is None else parse_arguments(args)
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         call = block(approvals.approve(project, principal_for(project.runtime), call_id, arguments=edit))
         verb = "Edited, for someone else to approve:" if call.status is CallStatus.PENDING else "Approved"
         _print_decision(project.runtime, call, verb, as_json)
@@ -132,7 +132,7 @@ def reject(
     as_json: AsJson = False,
 ) -> None:
     """Refuse a pending call."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         call = block(approvals.reject(project, principal_for(project.runtime), call_id, reason=reason))
         _print_decision(project.runtime, call, "Rejected", as_json)
 
@@ -145,7 +145,7 @@ def submit(
 ) -> None:
     """Give an external call its result, or a question its answer."""
     value = parse_json("--result", result, example="""'"text"' or '{"done": true}'""")
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         call = block(approvals.submit(project, principal_for(project.runtime), call_id, value))
         _print_decision(project.runtime, call, "Answered", as_json)
 
@@ -160,7 +160,7 @@ def resolve(
     """Settle a call that is unknown or uncertain, once you have found out."""
     if happened == not_happened:
         raise ConfigError("Say what became of the call with one of --happened and --not-happened.")
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         call = block(approvals.resolve(project, principal_for(project.runtime), call_id, happened=happened))
         _print_decision(project.runtime, call, f"Recorded as {'' if happened else 'not '}happened:", as_json)
 

@@ -3,7 +3,7 @@
 import typer
 
 from sayso.cli import views
-from sayso.cli.console import AsJson, done, opened, principal_for
+from sayso.cli.console import AsJson, done, open_project, principal_for
 from sayso.cli.options import RunId
 from sayso.core.errors import Conflict
 from sayso.core.status import RunStatus
@@ -19,7 +19,7 @@ def cancel(run_id: RunId, as_json: AsJson = False) -> None:
 
     Calls that wait are cancelled. A write that was under way becomes unknown.
     """
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         run = block(runs.cancel(project, principal_for(project.runtime), run_id)).run
     if run.status is not RunStatus.CANCELLED:
         raise Conflict(f"The run {run.id} had already {run.status}.")

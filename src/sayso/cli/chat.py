@@ -11,18 +11,18 @@ from importlib import import_module
 import typer
 
 from sayso.agent.options import RunOptions
-from sayso.cli.console import DONE, WAITING, interactive, note, opened, principal_for
+from sayso.cli.console import DONE, WAITING, interactive, note, open_project, principal_for
 from sayso.cli.following import Follower
 from sayso.cli.options import AgentName, Conversation, ForUser
 from sayso.cli.views import status_of
-from sayso.services import runs
+from sayso.services import agents, runs
 
 app = typer.Typer()
 
 
 @app.command()
 def chat(name: AgentName, user: ForUser = None, conversation: Conversation = None) -> None:
-    """Talk with an agent, whose answers are streamed.
+    """Talk with an agent. Its answers are streamed.
 
     Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat. With no terminal, each line of standard input is a
     message, and the chat ends at the first run that fails or waits.
@@ -31,14 +31,15 @@ def chat(name: AgentName, user: ForUser = None, conversation: Conversation = Non
     options = RunOptions(user=user, conversation=key)
     again = shlex.join(["sayso", "chat", name, *(("--user", user) if user else ()), "--conversation", key])
     status = DONE
-    with opened() as project:
-        agent = project.agents[name]
+    with open_project() as project:
+        principal = principal_for(project.runtime)
+        agent = agents.find(project, principal, name)
         agent.open_model(lambda _: "unrevealed")  # an agent with no model is refused before anything is typed
         if interactive():
             note(f"Talking with {name}. Ctrl-D ends the chat. To come back to it: {again}")
         for text in _messages():
             follower = Follower(project, chatting=True)
-            request = (project, principal_for(project.runtime), name, text)
+            request = (project, principal, name, text)
             try:
                 run = follower.follow(partial(runs.run, *request, **options), partial(runs.stream, *request, **options))
             except KeyboardInterrupt:
@@ -55,12 +56,10 @@ def chat(name: AgentName, user: ForUser = None, conversation: Conversation = Non
 def _messages() -> Iterator[str]:
     if interactive():
         with suppress(ImportError):
-            import_module("readline")  # which gives `input` line editing and a history
+            import_module("readline")  # importing it gives `input` line editing and a history
+    prompt = "\n> " if interactive() and sys.stdout.isatty() else ""
     with suppress(EOFError):
-        while (text := input("\n> " if interactive() and sys.stdout.isatty() else "").strip()) not in (
-            "/exit",
-            "/quit",
-        ):
+        while (text := input(prompt).strip()) not in ("/exit", "/quit"):
             if text:
                 yield text
     if interactive():

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from sayso.cli.console import DONE, WRONG, AsJson, emit, note, opened, out, styled
+from sayso.cli.console import BAD_USAGE, DONE, AsJson, emit, note, open_project, out, styled
 from sayso.cli.text import count, line
 from sayso.core.threads import block
 from sayso.project import checks
@@ -19,7 +19,7 @@ def check(as_json: AsJson = False) -> None:
     Every source is listed. No model is asked and no tool runs. The exit status is 2 if there is an error, and 0 if
     there are only warnings.
     """
-    with opened(create=False, lists=True) as project:
+    with open_project(create=False, lists=True) as project:
         if "server" in project.tables:
             from sayso.server.config import ServerConfig
 
@@ -36,4 +36,4 @@ def check(as_json: AsJson = False) -> None:
             print(f"{styled(problem.level, sys.stdout, word=problem.level)}: {line(problem.text)}")
         found = f"{count(errors, 'error')}, {count(len(problems) - errors, 'warning')}" if problems else "no problems"
         out(f"Checked {has}: {found}.")
-    raise typer.Exit(WRONG if errors else DONE)
+    raise typer.Exit(BAD_USAGE if errors else DONE)

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.asking import confirm
-from sayso.cli.console import AsJson, done, note, opened, principal_for, table
+from sayso.cli.console import AsJson, done, note, open_project, principal_for, table
 from sayso.cli.options import SourceName, Yes, named
+from sayso.cli.prompts import confirm
 from sayso.cli.text import brief, count
 from sayso.core.threads import block
 from sayso.core.values import Severity
@@ -25,7 +25,7 @@ def classify(
     Each tool gets an exact rule. Tools that are held, or have no hints, stay unclassified.
     """
     wanted = [Severity(only)] if only else list(Severity)
-    with opened(create=not dry_run, lists=True) as project:
+    with open_project(create=not dry_run, lists=True) as project:
         principal = principal_for(project.runtime)
         tools = {tool.operation: tool for tool in block(sources.unclassified(project, principal, source))}
         suggested = {name: tool.suggested_severity for name, tool in tools.items()}

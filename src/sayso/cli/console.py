@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from sayso.runtime import Runtime
     from sayso.services.principal import Principal
 
-DONE, FAILED, WRONG, WAITING = range(4)
+DONE, FAILED, BAD_USAGE, WAITING = range(4)
 LARGEST_INPUT = 16 << 20
 
 _COLOURS = {
@@ -44,7 +44,7 @@ _COLOURS = {
 @dataclass
 class _Process:
     stdout: TextIO | None = None
-    """The real standard output, while it is kept for the command's own."""
+    """The real standard output, while `reserved_stdout` keeps it for the command's own output."""
     scrub: Callable[[str], str] = field(default=str)
 
 
@@ -53,14 +53,14 @@ _process = _Process()
 
 @contextmanager
 def reserved_stdout() -> Iterator[TextIO]:
-    """Gives the real standard output. Meanwhile all that tools and their child processes print goes to stderr."""
+    """Yield the real standard output. Meanwhile, whatever tools and their child processes print goes to stderr."""
     if _process.stdout:
         yield _process.stdout
         return
     real = sys.stdout
     real.flush()
     with ExitStack() as stack:
-        with suppress(OSError):  # a stream that is no file cannot be inherited either
+        with suppress(OSError):  # a stream without a descriptor cannot be inherited by a child anyway
             number, errors = real.fileno(), sys.stderr.fileno()
             stream = real
             real = stack.enter_context(os.fdopen(os.dup(number), "w", encoding=real.encoding, errors=real.errors))
@@ -80,15 +80,15 @@ def _reserve(ctx: typer.Context, as_json: bool) -> bool:
 
 
 AsJson = Annotated[bool, typer.Option("--json", callback=_reserve, help="Print one JSON value.")]
-"""A command's `as_json: AsJson = False`."""
+"""The `--json` option. Declare it as `as_json: AsJson = False`."""
 
 
 @contextmanager
-def opened(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
-    """The project of the current folder, closed afterwards.
+def open_project(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
+    """Yield the project of the current folder, and close it afterwards.
 
-    Without `create`, a store that does not exist is left so, and reads as an empty one. A command that `lists` tools
-    does create it if there are remote ones, since their first listing pins them.
+    Without `create`, a missing store stays missing, and reads as empty. A command that `lists` tools does create the
+    store if the project has remote sources, because their first listing pins their tools.
     """
     from sayso.project import load
 
@@ -102,10 +102,10 @@ def opened(*, create: bool = True, lists: bool = False) -> Iterator["Project"]:
 
 
 @contextmanager
-def records(*, create: bool = False, missing: str | None = None) -> Iterator["Runtime"]:
-    """The project's store, in a runtime with no tools: none of the project's code runs, and none has to work.
+def open_store(*, create: bool = False, missing: str | None = None) -> Iterator["Runtime"]:
+    """Yield a runtime with the project's store and no tools. The project's code is not loaded, so it may be broken.
 
-    Without `create`, a store that does not exist reads as an empty one, or is an error that ends in `missing`.
+    Without `create`, a missing store reads as empty. If `missing` is given, it is an error with that hint instead.
     """
     from sayso.runtime import Runtime
 
@@ -127,7 +127,7 @@ def principal_for(runtime: "Runtime") -> "Principal":
 
 
 def project_tables() -> JsonObject:
-    """The content of `sayso.toml`, with nothing that it names loaded."""
+    """Return the content of `sayso.toml`, without loading any module or plugin that it names."""
     from sayso.project.project import KEYS
     from sayso.project.tables import checked, read_toml, within
     from sayso.store.locations import PROJECT_FILE, project_folder
@@ -155,29 +155,29 @@ def _open_without_key_file(runtime: "Runtime") -> None:
 
 
 def stdout() -> TextIO:
-    """Where the command's own output goes."""
+    """Return the stream for the command's own output."""
     return _process.stdout or sys.stdout
 
 
 def out(text: str = "", *, end: str = "\n") -> None:
-    """Prints the command's output. Control characters in it are spelled out."""
+    """Print the command's output. Control characters in it are spelled out."""
     print(prose(text), end=end, file=stdout(), flush=True)
 
 
 def note(text: str = "", *, end: str = "\n") -> None:
-    """Prints a hint or a remark, on standard error."""
+    """Print a hint or a remark, on standard error."""
     print(prose(text), end=end, file=sys.stderr, flush=True)
 
 
 def emit(value: object) -> None:
-    """Prints the one JSON value: a Run, a Call, a dataclass, anything else that Pydantic takes, or a list of those."""
+    """Print the command's one JSON value: a Run, a Call, anything that Pydantic serializes, or a list of those."""
     items = value if isinstance(value, list) else [value]
     values = [each.to_json() if hasattr(each, "to_json") else plain(each) for each in items]
     print(json.dumps(values if items is value else values[0], indent=2), file=stdout(), flush=True)
 
 
 def done(as_json: bool, value: object, text: str) -> None:
-    """Prints the value for a program, or the sentence for a person."""
+    """Print the value with `--json`, and otherwise the text."""
     if as_json:
         emit(value)
     else:
@@ -185,14 +185,14 @@ def done(as_json: bool, value: object, text: str) -> None:
 
 
 def styled(text: str, stream: TextIO, *, word: object = None, bold: bool = False) -> str:
-    """Text that is already safe, in the colour of a status `word` if the stream is a terminal."""
+    """Return text, which must be escaped already, in the colour of a status `word` if the stream is a terminal."""
     colour = _COLOURS.get(str(word)) if isinstance(word, Enum) else None
     shows_colour = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
     return typer.style(text, fg=colour, bold=bold or None) if (colour or bold) and shows_colour else text
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str = "") -> None:
-    """Prints aligned columns, a row a line. No cell is cut or wrapped. With no rows, `empty` is noted instead."""
+    """Print aligned columns, one line for each row. No cell is cut or wrapped. With no rows, note `empty`."""
     from rich.cells import cell_len
 
     values, stream = [headings, *rows] if headings else list(rows), stdout()
@@ -213,13 +213,13 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: s
 
 
 def fields(values: Mapping[str, object]) -> None:
-    """Prints labelled values, without those that are empty."""
+    """Print labelled values, leaving out the empty ones."""
     table((), [(f"{label}:", value) for label, value in values.items() if value not in (None, "", ())])
 
 
 @contextmanager
 def progress(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function of how many are done and how many there are, which draws a bar if there is a terminal."""
+    """Yield a callback that takes the numbers done and in total, and draws a bar if there is a terminal."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
@@ -232,19 +232,19 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def interactive() -> bool:
-    """Whether there is someone to ask."""
+    """True if a person is at the terminal to answer a prompt."""
     return sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def read_secret(label: str) -> str:
-    """A value that must not be on a command line: from a prompt that does not echo, or else all of standard input."""
+    """Read a secret from a prompt that does not echo, or without a terminal, from standard input."""
     if sys.stdin.isatty():
         return getpass.getpass(f"{line(label)}: ")
     return read_input().rstrip("\r\n")
 
 
 def read_input() -> str:
-    """All of standard input."""
+    """Read all of standard input as text."""
     data = sys.stdin.buffer.read(LARGEST_INPUT + 1)
     if len(data) > LARGEST_INPUT:
         raise ConfigError(f"Standard input holds more than {LARGEST_INPUT:,} bytes.")
@@ -255,7 +255,7 @@ def read_input() -> str:
 
 
 def parse_json(option: str, text: str, *, example: str) -> Json:
-    """The JSON value that was given for an option. `-` stands for standard input."""
+    """Parse the JSON value of an option. `-` stands for standard input."""
     text = read_input() if text == "-" else text
     try:
         return loads(text)
@@ -264,7 +264,7 @@ def parse_json(option: str, text: str, *, example: str) -> Json:
 
 
 def parse_arguments(text: str) -> JsonObject:
-    """The value of `--args`."""
+    """Parse the value of `--args`."""
     example = """'{"name": "Ada"}'"""
     if not isinstance(arguments := parse_json("--args", text, example=example), dict):
         raise ConfigError(f"--args takes one JSON object. Write it like {example}.")
@@ -272,7 +272,7 @@ def parse_arguments(text: str) -> JsonObject:
 
 
 def report(error: Exception) -> int:
-    """Prints the error as one line, and returns the exit status that it stands for."""
+    """Print the error as one line, and return the exit status for it."""
     if os.environ.get("SAYSO_DEBUG"):
         note(_process.scrub("".join(traceback.format_exception(error))))
     status, message = FAILED, str(error)
@@ -284,7 +284,7 @@ def report(error: Exception) -> int:
         if ctx := getattr(error, "ctx", None):
             message = f"{message}{'' if message[-1:] in '.?' else '.'} See `{ctx.command_path} --help`."
     elif isinstance(error, ConfigError | NotFound):
-        status = WRONG
+        status = BAD_USAGE
     elif isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
     elif not isinstance(error, SaysoError):

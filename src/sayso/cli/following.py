@@ -7,7 +7,7 @@ from functools import partial
 
 import typer
 
-from sayso.cli import asking, views
+from sayso.cli import prompts, views
 from sayso.cli.console import emit, interactive, note, out, principal_for, stdout
 from sayso.cli.text import joined
 from sayso.core.results import CallUpdate, Run, TextUpdate, Update
@@ -20,15 +20,15 @@ from sayso.services.principal import Principal
 
 @dataclass
 class Follower:
-    """The model's text goes to standard output, and all about calls to standard error.
+    """Prints a run: the model's text on standard output, and everything about calls on standard error.
 
-    Only a `live` one streams. Any other prints the final answer alone, which is what a pipe wants.
+    A `live` follower streams the text. Any other prints only the final answer, which is what a pipe needs.
     """
 
     project: Project
     as_json: bool = False
     chatting: bool = False
-    _told: set[tuple[str, CallStatus]] = field(default_factory=set)
+    _reported: set[tuple[str, CallStatus]] = field(default_factory=set)
     _background: bool = False
     _streamed: bool = False
     _mid_line: bool = False
@@ -42,7 +42,7 @@ class Follower:
         return not self.as_json and (self.chatting or stdout().isatty())
 
     def follow(self, whole: Callable[[], Run], updates: Callable[[], AsyncGenerator[Update, None]]) -> Run:
-        """Does the work in the one way or the other, and goes on for as long as the person decides."""
+        """Advance a run through `updates` if live, or else through `whole`. Resume it after each decision."""
         run, left = self._advance(whole, updates), set[str]()
         asks = interactive() and not self.as_json
         try:
@@ -57,9 +57,9 @@ class Follower:
         return run
 
     def resume(self, run_id: str) -> Run:
-        """`follow`, for a run that exists."""
+        """Do what `follow` does, for a run that exists."""
         details = runs.get(self.project.runtime, self.principal, run_id)
-        self._told.update((call.id, call.status) for call in details.run.calls)
+        self._reported.update((call.id, call.status) for call in details.run.calls)
         self._background = details.in_background
         request = (self.project, self.principal, run_id)
         return self.follow(partial(runs.resume, *request), partial(runs.stream_resume, *request))
@@ -69,12 +69,12 @@ class Follower:
         return self._advance(partial(runs.resume, *request), partial(runs.stream_resume, *request))
 
     def _ask(self, run: Run, left: set[str]) -> bool:
-        """Whether anything was decided. A call that was left is not asked about again."""
+        """Ask about each waiting call that is not in `left`, and add those that are left. True if any was decided."""
         calls = [call for call in views.waiting(run) if call.id not in left]
         for call in calls:
             if self.chatting:
-                asking.drop_typed_ahead()
-            if not asking.decide(self.project, self.principal, call):
+                prompts.drop_typed_ahead()
+            if not prompts.decide(self.project, self.principal, call):
                 left.add(call.id)
         return any(call.id not in left for call in calls)
 
@@ -88,7 +88,7 @@ class Follower:
         finally:
             self._end_line()
         for call in run.calls if run.prompt and not self.as_json else ():
-            self._tell(CallUpdate("result", call))
+            self._report(CallUpdate("result", call))
         return run
 
     async def _watch(self, updates: AsyncGenerator[Update, None]) -> Run:
@@ -101,15 +101,15 @@ class Follower:
                 elif isinstance(update, CallUpdate):
                     self._end_line()
                     self._streamed = False
-                    self._tell(update)
+                    self._report(update)
                 else:
                     run = update.run
         return run
 
-    def _tell(self, update: CallUpdate) -> None:
+    def _report(self, update: CallUpdate) -> None:
         call = update.call
-        if update.type == "result" and call.status.settled and (call.id, call.status) not in self._told:
-            self._told.add((call.id, call.status))
+        if update.type == "result" and call.status.settled and (call.id, call.status) not in self._reported:
+            self._reported.add((call.id, call.status))
             views.note_outcome(call)
 
     def _end_line(self) -> None:
@@ -125,7 +125,7 @@ class Follower:
         if run.status is RunStatus.FAILED:
             note(f"Error: {joined(run.error or 'The run failed.')} (sayso log show {run.id})")
             if run.resumable:
-                note(f"Once the model is back, go on with:\n  sayso resume {run.id}")
+                note(f"Once the model is back, resume with:\n  sayso resume {run.id}")
         elif run.status is RunStatus.RUNNING and run.error:
             note(f"A server or worker will try again: {joined(run.error)}")
         elif run.status is RunStatus.CANCELLED:
@@ -134,6 +134,6 @@ class Follower:
             views.note_waiting(run, described=described)
 
 
-def leave(run: Run) -> typer.Exit:
-    """The exit that a run's status calls for."""
+def exit_for(run: Run) -> typer.Exit:
+    """Return the exception that ends the command with the exit status for a run."""
     return typer.Exit(views.status_of(run))

@@ -1,6 +1,7 @@
 """`sayso log`."""
 
 import os
+import shlex
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -9,9 +10,9 @@ from typing import Annotated
 import typer
 
 from sayso.cli import options, timeline
-from sayso.cli.asking import confirm
-from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, out, principal_for, records, table
+from sayso.cli.console import DONE, FAILED, AsJson, done, emit, note, open_store, out, principal_for, table
 from sayso.cli.options import RunId, named
+from sayso.cli.prompts import confirm
 from sayso.cli.text import brief, cell, count, line
 from sayso.core.errors import ConfigError
 from sayso.core.protected import protected
@@ -56,7 +57,7 @@ def list_runs(
             raise ConfigError("Changes are filtered only by --since and --until.")
         _list_changes(wanted.since, wanted.until, before, wanted.limit, as_json)
         return
-    with records() as runtime:
+    with open_store() as runtime:
         listed = [each.run for each in options.items_of(runs.listing(runtime, principal_for(runtime), wanted))]
     if as_json:
         emit(listed)
@@ -66,14 +67,13 @@ def list_runs(
 
 
 def _list_changes(since: datetime | None, until: datetime | None, before: str | None, most: int, as_json: bool) -> None:
-    with records() as runtime:
+    with open_store() as runtime:
         page = audit.list_changes(runtime, principal_for(runtime), since=since, until=until, before=before, limit=most)
-    if page.next:
-        options.note_more(most, page.next)
+    changes = options.items_of(page)
     if as_json:
-        emit([{"run" if key == "run_id" else key: value for key, value in vars(each).items()} for each in page.items])
+        emit([{"run" if key == "run_id" else key: value for key, value in vars(each).items()} for each in changes])
         return
-    rows = [(each.run_id, each.at, each.by, timeline.describe_change(each)) for each in page.items]
+    rows = [(each.run_id, each.at, each.by, timeline.describe_change(each)) for each in changes]
     table(("run", "time", "by", "change"), rows, empty="No changes match.")
 
 
@@ -88,7 +88,7 @@ def _about(run: Run) -> str:
 @app.command()
 def show(run_id: RunId, as_json: AsJson = False) -> None:
     """Show a run, event by event."""
-    with records() as runtime:
+    with open_store() as runtime:
         principal = principal_for(runtime)
         run, entries = runs.get(runtime, principal, run_id).run, runs.entries(runtime, principal, run_id)
     if as_json:
@@ -110,7 +110,7 @@ def verify(
     if file and public_key:
         report = _verify_file(file, [verifying.public_key(public_key)])
     else:
-        with records(missing="Give the key to check the export with as --public-key." if file else "") as runtime:
+        with open_store(missing="Give the key to check the export with as --public-key." if file else "") as runtime:
             principal = principal_for(runtime)
             if file:
                 report = _verify_file(file, audit.public_keys(runtime, principal))
@@ -149,16 +149,16 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write it, such as worklog.jsonl.")],
     as_json: AsJson = False,
 ) -> None:
-    """Write the worklog as JSON Lines that end in a signed seal.
+    """Write the worklog as JSON Lines that end in a signed checkpoint.
 
     The file appears whole or not at all, and only you can read it. It replaces no file but an earlier export.
     """
-    with records(missing="") as runtime:
+    with open_store(missing="") as runtime:
         report = _export(runtime, file.expanduser().resolve())
     key = report.public_keys[0]
     done(as_json, {"file": str(file), **vars(report)}, f"Wrote {_size(report)} to {file}.")
     if not as_json:
-        note(f"Anyone can check it with: sayso log verify {file} --public-key {key}")
+        note(f"Anyone can check it with: sayso log verify {shlex.quote(str(file))} --public-key {key}")
 
 
 def _is_export(file: Path) -> bool:
@@ -170,7 +170,7 @@ def _export(runtime: Runtime, file: Path) -> verifying.Report:
     if not file.parent.is_dir() or (file.exists() and not file.is_file()):
         raise ConfigError(f"{file} cannot be written. Name a plain file in a folder that exists.")
     if file in protected() or (file.exists() and file.stat().st_size and not _is_export(file)):
-        raise ConfigError(f"{file} is no export, so it is not replaced. Name another file.")
+        raise ConfigError(f"{file} is not an export, so it is not replaced. Name another file.")
     number, draft = tempfile.mkstemp(prefix=f".{file.name[:100]}.", dir=file.parent)
     try:
         with os.fdopen(number, "w", encoding="utf-8", newline="\n") as stream:
@@ -187,7 +187,7 @@ def _export(runtime: Runtime, file: Path) -> verifying.Report:
 def erase(
     user: Annotated[str | None, named("U", "Erase this user's runs. Those that are open are cancelled.")] = None,
     owner: Annotated[str | None, named("O", "Whose user it is, if several owners have one of that name.")] = None,
-    no_owner: Annotated[bool, typer.Option("--no-owner", help="It is the user of that name who has no owner.")] = False,
+    no_owner: Annotated[bool, typer.Option("--no-owner", help="Erase the user of that name who has no owner.")] = False,
     older_than: Annotated[str | None, named("AGE", "Erase the runs that ended longer ago, such as 90d.")] = None,
     yes: options.Yes = False,
     as_json: AsJson = False,
@@ -199,7 +199,7 @@ def erase(
         raise ConfigError("One of --owner and --no-owner says whose user to erase, so it goes with --user.")
     owner = "" if no_owner else owner
     age = options.span(older_than) if older_than else 0
-    with records() as runtime:
+    with open_store(missing="Nothing was erased.") as runtime:
         whose = f" of the owner {owner!r}" if owner else " who has no owner" if no_owner else ""
         which = f"of the user {user!r}{whose}" if user else f"older than {older_than}"
         confirm(f"Erase the content of all runs {which}? This cannot be undone.", yes=yes or as_json)
@@ -213,6 +213,6 @@ def erase(
 @app.command("public-key")
 def show_public_key(as_json: AsJson = False) -> None:
     """Print the public key that the worklog and its exports verify with."""
-    with records(create=True) as runtime:
+    with open_store(create=True) as runtime:
         key, *earlier = audit.public_keys(runtime, principal_for(runtime))
     done(as_json, {"public_key": key, "earlier": earlier}, key)

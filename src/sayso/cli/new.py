@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, emit, opened, out
+from sayso.cli.console import AsJson, emit, open_project, out
 from sayso.project import scaffold
 
 app = typer.Typer()
@@ -36,7 +36,7 @@ def tool(
 
     It becomes a source of its own in sayso.toml, so its full name is NAME.NAME.
     """
-    with opened(create=False) as loaded:
+    with open_project(create=False) as loaded:
         files = scaffold.new_tool(loaded, name, agent)
     trial = [f"""sayso call {name}.{name} --args '{{"name": "Ada"}}'"""]
     advice = {f"Added the source {name} to {os.path.relpath(loaded.file)}. Try it:": trial}

@@ -20,16 +20,16 @@ def _trimmed(text: str) -> str:
     return text.strip()
 
 
-def _named(option: typer.CallbackParam, text: str | None) -> str | None:
-    """An empty shell variable must not pass for an option that was left out."""
+def _require_nonblank(option: typer.CallbackParam, text: str | None) -> str | None:
+    """Refuse a blank value, so that an empty shell variable is not taken for an option that was left out."""
     if text is not None and not text.strip():
         raise ConfigError(f"{option.opts[0]} is empty.")
     return text
 
 
 def named(metavar: str, text: str) -> Any:
-    """An option whose value cannot be blank."""
-    return typer.Option(metavar=metavar, callback=_named, help=text)
+    """Declare an option whose value cannot be blank."""
+    return typer.Option(metavar=metavar, callback=_require_nonblank, help=text)
 
 
 AgentName = Annotated[str, typer.Argument(metavar="AGENT", help="The agent's name.")]
@@ -37,17 +37,19 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", callback=_trimmed, help="Th
 CallId = Annotated[str, typer.Argument(metavar="ID", callback=_trimmed, help="The call's id.")]
 ToolName = Annotated[str, typer.Argument(metavar="SOURCE.OPERATION", help="The tool.")]
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The source's name.")]
-ForUser = Annotated[str | None, named("U", "Who asks. Tools, conditions and limits see it.")]
-Conversation = Annotated[str | None, named("KEY", "Keep the history under this key, and go on from it.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first. With no terminal, nothing asks.")]
+ForUser = Annotated[str | None, named("U", "The user it is for, as tools, conditions and limits see them.")]
+Conversation = Annotated[str | None, named("KEY", "Continue the conversation with this key, or start it.")]
+Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Do not ask first. --json, or having no terminal, implies this.")
+]
 
 OfOwner = Annotated[str | None, named("O", "Only this owner's.")]
 OfAgent = Annotated[str | None, named("A", "Only this agent's.")]
 OfUser = Annotated[str | None, named("U", "Only this user's.")]
 OfTool = Annotated[str | None, named("SOURCE.OPERATION", "Only with this tool.")]
 Since = Annotated[str | None, named("TIME", "From a local date or time (2027-01-31T09:00), or this long ago (2h).")]
-Until = Annotated[str | None, named("TIME", "Up to such a time.")]
-Before = Annotated[str | None, named("ID", "Go on after this id, the last of the page before.")]
+Until = Annotated[str | None, named("TIME", "Up to this time, written as for --since.")]
+Before = Annotated[str | None, named("ID", "Continue after this id, the last of the previous page.")]
 Most = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, max=10**9, help=f"At most this many: {ROWS}, or with --json {JSON_ROWS}."),
@@ -55,14 +57,14 @@ Most = Annotated[
 
 
 def span(text: str) -> float:
-    """A duration in seconds. A bare 30 could be meant as days, so the unit is required."""
+    """Parse a duration into seconds. A bare 30 could be meant as days, so the unit is required."""
     if not text.strip()[-1:].isalpha():
         raise ConfigError(f"{text!r} has no unit. Write a duration such as 30m, 12h or 90d.")
     return seconds(text)
 
 
 def moment(text: str | None) -> datetime | None:
-    """The time that `--since` or `--until` names."""
+    """Parse the value of `--since` or `--until`."""
     if text is None:
         return None
     try:
@@ -81,13 +83,8 @@ def page_size(limit: int | None, as_json: bool) -> int:
     return limit or (JSON_ROWS if as_json else ROWS)
 
 
-def note_more(shown: int, last_id: str) -> None:
-    """Say how to get the rest of a listing."""
-    note(f"These are the newest {shown:,}. For more, raise --limit, or add --before {last_id}")
-
-
 def items_of(page: "Page[Listed]") -> list[Listed]:
     """Return the items of a listing's page, and note it if there are more."""
     if page.next:
-        note_more(len(page.items), page.next)
+        note(f"These are the newest {len(page.items):,}. For more, raise --limit, or add --before {page.next}")
     return page.items

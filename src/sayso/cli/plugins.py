@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command("list")
 def list_plugins(as_json: AsJson = False) -> None:
-    """List the installed plugins, and whether this project has them on. None is imported."""
+    """List the installed plugins, and whether this project enables them. No plugin is imported."""
     on = project_tables().get("plugins", ())
     installed = plugins.installed()
     for name in sorted(set(on) - {plugin.name for plugin in installed}):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, emit, note, opened, out, principal_for, progress, table
+from sayso.cli.console import AsJson, emit, note, open_project, out, principal_for, progress, table
 from sayso.cli.text import count, line
 from sayso.core.errors import ConfigError, nearest
 from sayso.core.operation import LOCAL
@@ -37,7 +37,7 @@ def replay(
     edit. They are compared with the rules in force, so only what this edit changes is listed. If they are the rules in
     force, they are compared with what really happened. Nothing runs, and the rules are not stored.
     """
-    with opened(create=False, lists=True) as project:
+    with open_project(create=False, lists=True) as project:
         principal, proposed = principal_for(project.runtime), _rules_in(file, project)
         present = block(rules.in_force(project, principal))
         with progress("Replaying") as advance:

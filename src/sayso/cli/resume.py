@@ -2,8 +2,8 @@
 
 import typer
 
-from sayso.cli.console import AsJson, opened
-from sayso.cli.following import Follower, leave
+from sayso.cli.console import AsJson, open_project
+from sayso.cli.following import Follower, exit_for
 from sayso.cli.options import RunId
 
 app = typer.Typer()
@@ -15,5 +15,5 @@ def resume(run_id: RunId, as_json: AsJson = False) -> None:
 
     A call that has finished is never run again. For a run that has ended, this prints its outcome.
     """
-    with opened(create=False) as project:
-        raise leave(Follower(project, as_json).resume(run_id))
+    with open_project(create=False) as project:
+        raise exit_for(Follower(project, as_json).resume(run_id))

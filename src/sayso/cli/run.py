@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from sayso.agent.options import RunOptions
-from sayso.cli.console import AsJson, opened, principal_for, read_input
-from sayso.cli.following import Follower, leave
+from sayso.cli.console import AsJson, open_project, principal_for, read_input
+from sayso.cli.following import Follower, exit_for
 from sayso.cli.options import AgentName, Conversation, ForUser, named
 from sayso.services import runs
 
@@ -31,7 +31,9 @@ def run(
     text = read_input() if prompt == "-" else prompt
     choice = tool_choice if tool_choice in (None, "auto", "none", "required") else {"tool": str(tool_choice)}
     options = RunOptions(user=user, conversation=conversation, tool_choice=choice)
-    with opened() as project:
+    with open_project() as project:
         request = (project, principal_for(project.runtime), name, text)
         follower = Follower(project, as_json)
-        raise leave(follower.follow(partial(runs.run, *request, **options), partial(runs.stream, *request, **options)))
+        raise exit_for(
+            follower.follow(partial(runs.run, *request, **options), partial(runs.stream, *request, **options))
+        )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, out, principal_for, read_secret, records
+from sayso.cli.console import AsJson, done, emit, note, open_store, out, principal_for, read_secret
 from sayso.core.errors import ConfigError
 from sayso.core.threads import block
 from sayso.services import secrets
@@ -20,7 +20,7 @@ def set_secret(ctx: typer.Context, name: Name, as_json: AsJson = False) -> None:
     """Store a secret, encrypted. Its value comes from a prompt, or else from standard input."""
     if ctx.args:
         raise ConfigError("A secret is not taken from the command line, where others can see it. Leave the value out.")
-    with records(create=True) as runtime:
+    with open_store(create=True) as runtime:
         block(secrets.put(runtime, principal_for(runtime), name, read_secret(f"Value of {name}")))
     done(as_json, {"name": name}, f"Stored the secret {name}.")
 
@@ -28,7 +28,7 @@ def set_secret(ctx: typer.Context, name: Name, as_json: AsJson = False) -> None:
 @app.command("list")
 def list_secrets(as_json: AsJson = False) -> None:
     """List the secrets' names. No command shows a value."""
-    with records() as runtime:
+    with open_store() as runtime:
         names = block(secrets.names(runtime, principal_for(runtime)))
     if as_json:
         emit(names)
@@ -41,7 +41,7 @@ def list_secrets(as_json: AsJson = False) -> None:
 @app.command()
 def unset(name: Name, as_json: AsJson = False) -> None:
     """Remove a secret."""
-    with records() as runtime:
+    with open_store() as runtime:
         block(secrets.remove(runtime, principal_for(runtime), name))
     done(as_json, {"name": name}, f"Removed the secret {name}.")
 
@@ -53,7 +53,7 @@ def rotate_key(as_json: AsJson = False) -> None:
     A key that is kept in a file gets a new file. If the key is SAYSO_KEY, give the next one as SAYSO_NEW_KEY. What was
     signed with the old key still verifies.
     """
-    with records(missing="") as runtime:
+    with open_store(missing="") as runtime:
         public_key = secrets.rotate_key(runtime, principal_for(runtime))
     done(as_json, {"public_key": public_key}, f"The key is rotated. The public key is now {public_key}")
     if os.environ.get("SAYSO_KEY"):

@@ -11,8 +11,8 @@ app = typer.Typer()
 
 @app.command()
 def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 is every one.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8080,
+    host: Annotated[str, typer.Option(help="The address to listen on. 0.0.0.0 means all addresses.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free port.")] = 8080,
     reload: Annotated[bool, typer.Option("--reload", help="Start again when code or sayso.toml changes.")] = False,
 ) -> None:
     """Serve the admin UI, the API, the MCP gateway and A2A."""

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.asking import read
-from sayso.cli.console import AsJson, done, emit, interactive, note, opened, principal_for, read_secret, table
+from sayso.cli.console import AsJson, done, emit, interactive, note, open_project, principal_for, read_secret, table
 from sayso.cli.options import ToolName, named
+from sayso.cli.prompts import read
 from sayso.cli.text import literal
 from sayso.cli.views import level
 from sayso.core.errors import ConfigError, nearest
@@ -48,7 +48,7 @@ def set_setting(
         raise ConfigError("Give only one of VALUE, --secret and --env.")
     if found := _REFERENCE.fullmatch(value or ""):
         references.append({found[1]: found[2]})
-    with opened() as project:
+    with open_project() as project:
         principal = principal_for(project.runtime)
         declared = _one(block(settings.get(project, principal, tool, owner=owner, agent=agent)), tool, key)
         if value is None and not references and not (value := _asked_for(declared)):
@@ -70,7 +70,7 @@ def get(
     as_json: AsJson = False,
 ) -> None:
     """Show a tool's settings, each with the level that gives it. A secret's value is never shown."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         found = block(settings.get(project, principal_for(project.runtime), tool, owner=owner, agent=agent))
         _note_unknown_agent(project, agent)
     found = [_one(found, tool, key)] if key else found
@@ -84,7 +84,7 @@ def get(
 @app.command()
 def unset(tool: ToolName, key: Key, owner: Owner = None, agent: Agent = None, as_json: AsJson = False) -> None:
     """Remove the value at one level, so that the level below gives it."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         block(settings.unset(project, principal_for(project.runtime), tool, key, owner=owner, agent=agent))
     removed = {"tool": tool, "key": key, "owner": owner, "agent": agent}
     done(as_json, removed, f"Removed the value of {key} that was set {level(owner, agent)}.")

@@ -1,4 +1,4 @@
-"""`sayso store`"""
+"""`sayso store`."""
 
 import shlex
 from pathlib import Path
@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from sayso.cli import options
-from sayso.cli.asking import confirm
-from sayso.cli.console import FAILED, AsJson, done, note, principal_for, records
+from sayso.cli.console import FAILED, AsJson, done, note, open_store, principal_for
+from sayso.cli.prompts import confirm
 from sayso.cli.text import count
 from sayso.core.threads import block
 from sayso.services import audit
@@ -41,17 +41,17 @@ def copy(
 @app.command()
 def acknowledge(
     keep_open_runs: Annotated[
-        bool, typer.Option("--keep-open-runs", help="Let the open runs go on, in place of cancelling them.")
+        bool, typer.Option("--keep-open-runs", help="Let the open runs continue, instead of cancelling them.")
     ] = False,
     yes: options.Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Accept that the store was restored from a backup, emptied or deleted. Until then nothing runs.
 
-    Open runs are cancelled, as they may have gone on since the backup. An approved call that had not started becomes
+    Open runs are cancelled, as they may have advanced since the backup. An approved call that had not started becomes
     unknown. For a store that is not the project's, set SAYSO_DATABASE_URL to its path or URL.
     """
-    with records(create=True) as runtime:
+    with open_store(create=True) as runtime:
         principal = principal_for(runtime)
         if not keep_open_runs and (runs := audit.runs_cut_off_by_loss(runtime, principal)):
             confirm(f"Cancel the {count(len(runs), 'open run')} of the restored store?", yes=yes or as_json)

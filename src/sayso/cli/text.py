@@ -1,4 +1,4 @@
-"""Text for a terminal. What comes from a model, a tool or a server can neither move the cursor nor hide anything."""
+"""Text for a terminal. It is escaped, so that no model, tool or server can move the cursor or hide anything."""
 
 import json
 import re
@@ -10,7 +10,7 @@ _CONTROLS = re.compile(
 _BLANKS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
-"""Characters that count as printable and show nothing."""
+"""Characters that count as printable but are invisible."""
 
 
 def _escaped(character: str) -> str:
@@ -18,29 +18,29 @@ def _escaped(character: str) -> str:
 
 
 def prose(text: str) -> str:
-    """The text with its lines and tabs. Other control characters, and those that reorder text, are spelled out."""
+    """Escape control characters and those that reorder text, but keep line breaks and tabs."""
     return _CONTROLS.sub(lambda found: _escaped(found[0]), text.replace("\r\n", "\n"))
 
 
 def line(text: str) -> str:
-    """One line in which every character is visible."""
+    """Return the text as one line in which every character is visible."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else _escaped(each) for each in text)
     return text if text.isascii() else _BLANKS.sub(lambda found: _escaped(found[0]), text)
 
 
 def joined(text: str) -> str:
-    """A message of several lines as one. A no-break space is spelled out, as it may be the very fault."""
+    """Join a message's lines into one. A no-break space is escaped, since it may be what the message is about."""
     return line(re.sub(r"\s+", " ", text, flags=re.ASCII).strip(" "))
 
 
 def literal(value: object) -> str:
-    """A JSON value on one line, which reads back as the same value."""
+    """Return JSON on one line, which parses back to the same value."""
     return line(json.dumps(value, ensure_ascii=False))
 
 
 def cell(value: object) -> str:
-    """Any value as a table shows it."""
+    """Return any value as a table shows it."""
     match value:
         case None | "":
             return "-"
@@ -56,11 +56,11 @@ def cell(value: object) -> str:
 
 
 def brief(value: object, most: int = 80) -> str:
-    """The start of a value, for an overview."""
+    """Return the start of a value, for a listing."""
     text = cell(" ".join(value[: most * 20].split()) if isinstance(value, str) else value)
     return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def count(number: int, noun: str) -> str:
-    """Such as `1 call` and `1,200 calls`."""
+    """Return a number with its noun, such as `1 call` or `1,200 calls`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""A run's events in words."""
+"""Prints a run's events in words."""
 
 from collections.abc import Iterator, Sequence
 
@@ -14,7 +14,7 @@ from sayso.services.audit import ChangeView
 from sayso.store.audit.entries import Entry
 
 SHOWN = 400
-"""The most characters of a text. `sayso calls show` and `--json` have all."""
+"""How many characters of a text are shown. `sayso calls show` and `--json` cut nothing."""
 
 
 def describe_change(change: ChangeView) -> str:
@@ -31,13 +31,14 @@ def describe_change(change: ChangeView) -> str:
 
 
 def show(run: Run, entries: Sequence[Entry]) -> None:
-    """Prints what the run is, then a line an event."""
+    """Print a summary of the run, then one line for each event."""
     usage = run.usage
     fields(
         {
             "Run": run.id,
             "Status": run.status,
             "Started": run.started_at,
+            "Owner": run.owner,
             "Agent": run.agent,
             "User": run.user,
             "Conversation": run.conversation,
@@ -62,7 +63,7 @@ def _rows(entries: Sequence[Entry]) -> Iterator[tuple[object, ...]]:
         parts = [entry.call] if entry.data is None else _details(entry.run, event)
         moved = isinstance(event, events.Ended | events.RunStatusChanged)
         name = event.status if moved else entry.type.replace("run_started", "began").replace("_", " ")
-        if any(parts) or not isinstance(event, events.Replied):  # a reply that is only calls is told by those
+        if any(parts) or not isinstance(event, events.Replied):  # a reply with only calls needs no line of its own
             yield cell(moment(entry.at))[-8:], name, entry.tool, " | ".join(str(part) for part in parts if part)
 
 

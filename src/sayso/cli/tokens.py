@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, note, opened, principal_for, table
+from sayso.cli.console import AsJson, done, emit, note, open_project, principal_for, table
 from sayso.services import tokens
 
 app = typer.Typer(help="Manage the tokens that programs call the server with.")
@@ -25,7 +25,7 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Make a token, and print it this once."""
-    with opened() as project:
+    with open_project() as project:
         token, bearer = tokens.create(
             project,
             principal_for(project.runtime),
@@ -44,7 +44,7 @@ def create(
 @app.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
     """List the tokens, each with its untrusted mark if it has one."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         listed = tokens.listing(project.runtime, principal_for(project.runtime))
     if as_json:
         return emit(listed)
@@ -59,7 +59,7 @@ def list_tokens(as_json: AsJson = False) -> None:
 @app.command()
 def revoke(name: Name, as_json: AsJson = False) -> None:
     """End a token at once, in every server."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         token = tokens.revoke(project.runtime, principal_for(project.runtime), name)
     done(as_json, token, f"Revoked {token.name}.")
 
@@ -67,7 +67,7 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 @app.command()
 def reset(name: Name, as_json: AsJson = False) -> None:
     """Take the untrusted mark off a gateway token, once its client has started a fresh conversation."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         principal = principal_for(project.runtime)
         token = tokens.get(project.runtime, principal, name)
         tokens.reset_taint(project.runtime, principal, token.id)

@@ -4,11 +4,11 @@ from typing import Annotated, Any
 
 import typer
 
-from sayso.cli import inspecting, rules
-from sayso.cli.asking import confirm
+from sayso.cli import rules, tool_output
 from sayso.cli.classify import classify
-from sayso.cli.console import AsJson, done, emit, note, opened, out, principal_for, table
+from sayso.cli.console import AsJson, done, emit, note, open_project, out, principal_for, table
 from sayso.cli.options import SourceName, Yes, named
+from sayso.cli.prompts import confirm
 from sayso.cli.text import brief, count, line
 from sayso.core.diffs import changed_words
 from sayso.core.errors import ConfigError, nearest
@@ -36,10 +36,10 @@ def list_tools(
     as_json: AsJson = False,
 ) -> None:
     """List the tools, with those that are unclassified or held, and the sources that are down."""
-    with opened(create=False, lists=True) as project:
+    with open_project(create=False, lists=True) as project:
         listing = block(tools.list_tools(project, principal_for(project.runtime), source=source, agent=agent))
     if as_json:
-        emit([inspecting.summary(tool) for tool in listing.tools])
+        emit([tool_output.summary(tool) for tool in listing.tools])
     else:
         headings = ("tool", "state", "severity", "tiers", "approval", "description")
         table(headings, map(_row, listing.tools), empty="There are no tools. `sayso new tool NAME` adds one.")
@@ -52,7 +52,7 @@ def _row(tool: ToolInfo) -> tuple[object, ...]:
         tool.name,
         tool.state,
         tool.severity or (tool.suggested_severity and f"({tool.suggested_severity}?)"),
-        ",".join(inspecting.granted_tiers(tool)),
+        ",".join(tool_output.granted_tiers(tool)),
         tool.severity and tool.approval,
         brief(tool.description.strip().partition("\n")[0], 50),
     )
@@ -83,11 +83,11 @@ def _note_outages(listing: ToolListing) -> None:
 @app.command()
 def inspect(
     source: SourceName,
-    for_tool: Annotated[str | None, named("NAME", "Explain this one tool in full.")] = None,
+    for_tool: Annotated[str | None, named("NAME", "Explain this tool in full.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a source's rules: which won, which lost, and the verdict for each tier."""
-    with opened(create=False, lists=True) as project:
+    with open_project(create=False, lists=True) as project:
         principal = principal_for(project.runtime)
         listing = block(tools.list_tools(project, principal, source=source))
         in_force = block(rule_service.in_force(project, principal, source))
@@ -97,14 +97,14 @@ def inspect(
             hint = nearest(for_tool, (tool.operation for tool in listing.tools))
             note(f"{source} has no tool {for_tool!r} now.{hint} This is what its rules would say of one.")
     if as_json:
-        explained = [inspecting.explanation(tool) for tool in chosen]
+        explained = [tool_output.explanation(tool) for tool in chosen]
         emit(explained[0] if for_tool else explained)
     elif for_tool:
-        inspecting.show_tool(chosen[0])
+        tool_output.show_tool(chosen[0])
     else:
-        inspecting.show_rules(in_force)
+        tool_output.show_rules(in_force)
         out()
-        inspecting.show_verdicts(chosen)
+        tool_output.show_verdicts(chosen)
     _note_outages(listing)
 
 
@@ -120,17 +120,17 @@ def set_operation(
     severity: Annotated[str | None, named("S", f"One of {', '.join(Severity)}.")] = None,
     tier_grants: Annotated[str | None, named("A,B", "Who may call. By default, all that the severity allows.")] = None,
     requires_approval: Annotated[
-        bool | None, _switch("requires-approval", "Ask for every call, or waive that.")
+        bool | None, _switch("requires-approval", "Require approval for every call, or waive it.")
     ] = None,
     separate_approver: Annotated[bool | None, _switch("separate-approver", "The requester cannot approve.")] = None,
     deny_when: Annotated[str | None, named("CEL", "Deny the calls for which this holds.")] = None,
-    approve_when: Annotated[str | None, named("CEL", "Ask about the calls for which this holds.")] = None,
+    approve_when: Annotated[str | None, named("CEL", "Require approval for the calls for which this holds.")] = None,
     limit: Annotated[list[str] | None, typer.Option(metavar="KEYS", help="Such as max=30,per=1m. Repeatable.")] = None,
     idempotent: Annotated[bool | None, _switch("idempotent", "An interrupted call may be repeated.")] = None,
     untrusted: Annotated[bool | None, _switch("untrusted", "A stranger may have written its results.")] = None,
     after_untrusted: Annotated[str | None, named("ask|allow", "What a call needs after untrusted content.")] = None,
     repeats: Annotated[str | None, named("hold|allow", "For a write that a model asks for twice in a row.")] = None,
-    errors: Annotated[str | None, named("uncertain|certain", "Certain: its errors mean nothing changed.")] = None,
+    errors: Annotated[str | None, named("uncertain|certain", "With certain, its errors mean nothing changed.")] = None,
     timeout: Annotated[str | None, named("TIME", "Such as 30s or 5m.")] = None,
     add: Annotated[bool, typer.Option("--add", help="Store it beside the pattern's other rules.")] = False,
     rule_id: RuleId = None,
@@ -164,7 +164,7 @@ def set_operation(
     source, pattern = source.strip(), pattern.strip()
     if match:
         given["match"] = match
-    with opened() as project:
+    with open_project() as project:
         principal = principal_for(project.runtime)
         if add:
             stored = Amendment(Rule(source=source, operation=pattern, **given, origin=STORED), kept={}, dropped={})
@@ -195,7 +195,7 @@ def _report_rule(project: Project, stored: Amendment, as_json: bool) -> None:
     out("\n".join(map(line, [f"Stored the rule {rule.label}: {rules.describe(rule)}", *remarks])))
     if matched:
         out()
-        inspecting.show_verdicts(matched)
+        tool_output.show_verdicts(matched)
 
 
 app.command()(classify)
@@ -204,7 +204,7 @@ app.command()(classify)
 @app.command()
 def unset_operation(source: SourceName, pattern: Pattern, rule_id: RuleId = None, as_json: AsJson = False) -> None:
     """Remove a stored rule. Those in sayso.toml are changed there."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         principal = principal_for(project.runtime)
         rule = block(rule_service.remove(project, principal, source.strip(), pattern.strip(), rule_id=rule_id))
     done(as_json, rules.as_json(rule), f"Removed the rule {line(rule.label)}: {rules.describe(rule)}")
@@ -219,7 +219,7 @@ def accept(
     as_json: AsJson = False,
 ) -> None:
     """Show how a source's tools have changed, and accept them as they are now."""
-    with opened(create=False, lists=True) as project:
+    with open_project(create=False, lists=True) as project:
         principal = principal_for(project.runtime)
         review = block(sources.review(project, principal, source))
         for change in () if as_json else review.changes:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sayso.cli.console import AsJson, done, emit, interactive, opened, principal_for, read_secret, table
+from sayso.cli.console import AsJson, done, emit, interactive, open_project, principal_for, read_secret, table
 from sayso.core.errors import ConfigError
 from sayso.core.values import Tier
 from sayso.services import users
@@ -35,7 +35,7 @@ def _new_password() -> str:
 @app.command("list")
 def list_users(as_json: AsJson = False) -> None:
     """List the users."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         listed = [each.user for each in users.listing(project.runtime, principal_for(project.runtime))]
     if as_json:
         return emit(listed)
@@ -52,7 +52,7 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Add a user. The password is asked for, or read from standard input."""
-    with opened() as project:
+    with open_project() as project:
         level = Tier(tier or ("operator" if admin else "reader"))
         user = User(name=name, tier=level, admin=admin, agents=_agents(project, agents or ""))
         user = users.add(project, principal_for(project.runtime), user, _new_password()).user
@@ -70,7 +70,7 @@ def set_user(
     """Change a user's tier, agents, or whether they are an admin."""
     if (tier, admin, agents) == (None, None, None):
         raise ConfigError("Say what to change: --tier, --admin, --no-admin or --agents.")
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         chosen = None if agents is None else _agents(project, agents)
         user = users.change(project, principal_for(project.runtime), name, tier=tier, admin=admin, agents=chosen).user
     done(as_json, user, f"Changed {user.name}.")
@@ -79,7 +79,7 @@ def set_user(
 @app.command()
 def password(name: Name, as_json: AsJson = False) -> None:
     """Give a user a new password, and sign them out everywhere."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         principal = principal_for(project.runtime)
         users.get(project.runtime, principal, name)  # an unknown name is refused before a password is typed
         user = users.change(project, principal, name, password=_new_password()).user
@@ -89,6 +89,6 @@ def password(name: Name, as_json: AsJson = False) -> None:
 @app.command()
 def remove(name: Name, as_json: AsJson = False) -> None:
     """Remove a user, with their sessions and tokens, and cancel their open runs. Their runs stay in the worklog."""
-    with opened(create=False) as project:
+    with open_project(create=False) as project:
         user = users.remove(project.runtime, principal_for(project.runtime), name)
     done(as_json, user, f"Removed {user.name}.")

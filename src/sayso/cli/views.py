@@ -1,4 +1,4 @@
-"""Runs and calls in words: what happened, what waits, and the commands that go on from there."""
+"""Runs and calls in words: what happened, what waits, and the commands that deal with it."""
 
 import json
 import sys
@@ -18,7 +18,7 @@ HEADINGS = {
     Wait.AGENT: "waits for another agent",
     None: "has an unknown outcome",
 }
-"""By a waiting call's `waits_for`."""
+"""What a waiting call needs, by its `waits_for`."""
 
 _DECISIONS = {
     Wait.APPROVAL: ["approve {}", "reject {} --reason TEXT"],
@@ -29,34 +29,36 @@ _DECISIONS = {
 
 
 def status_of(run: Run) -> int:
-    """The exit status that a run stands for."""
+    """Return the exit status for a run."""
     return DONE if run.status is RunStatus.COMPLETED else FAILED if run.status.ended else WAITING
 
 
 def waiting(run: Run) -> list[Call]:
-    """The calls that a person can settle."""
+    """Return the run's calls that wait for a person."""
     return [*run.unknown, *run.pending]
 
 
 def as_result(value: Json) -> str:
-    """Text as it is, and anything else as indented JSON."""
+    """Return text as it is, and anything else as indented JSON."""
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def note_outcome(call: Call) -> None:
-    """One line on a call that has ended."""
+    """Print one line about a call that has ended."""
     text = f"  {line(call.tool)} {brief(call.arguments, 60)} -> {styled(call.status, sys.stderr, word=call.status)}"
     print(f"{text}: {brief(call.content, 100 if call.status is CallStatus.OK else 300)}", file=sys.stderr, flush=True)
 
 
 def describe(call: Call) -> Iterator[str]:
-    """All that a decision on a waiting call rests on. No argument is cut, and none can pass for another line."""
+    """Yield the lines that a person needs to decide on a call. No argument is cut short, or can fake a line."""
     yield f"{line(call.tool)} {HEADINGS[call.waits_for]}: {line(call.summary if call.waits_for else str(call.content))}"
     rows = {
         "Arguments": argument_lines(call.arguments),
         "Why": [line(call.reason)] if call.reason and call.waits_for else [],
         "Asked by": [f"the agent {line(call.agent)}"] if call.agent else [],
+        "Owner": [line(call.owner)] if call.owner else [],
         "For user": [line(call.user)] if call.user else [],
+        "Earlier": [call.earlier_attempt] if call.earlier_attempt and call.waits_for else [],
         "Expires": [cell(call.expires_at)] if call.expires_at else [],
         "Call": [call.id],
     }
@@ -66,34 +68,34 @@ def describe(call: Call) -> Iterator[str]:
 
 
 def argument_lines(arguments: Json) -> list[str]:
-    """A line an argument."""
+    """Return one line for each argument."""
     if not isinstance(arguments, dict) or not arguments:
         return [literal(arguments)]
     return [f"{label_of(key)} = {literal(value)}" for key, value in arguments.items()]
 
 
 def label_of(key: str) -> str:
-    """An argument's name, quoted unless it is a plain word."""
+    """Return an argument's name, quoted unless it is a plain word."""
     return key if key.isascii() and key.isidentifier() else literal(key)
 
 
 def decisions(call: Call) -> list[str]:
-    """The commands that settle a call; none if it waits for no person."""
+    """Return the commands that decide on a call, or none if it does not wait for a person."""
     waits = call.uncertain or call.status in (CallStatus.PENDING, CallStatus.UNKNOWN)
     return [f"sayso calls {each.format(call.id)}" for each in _DECISIONS.get(call.waits_for, ())] if waits else []
 
 
 def note_waiting(run: Run, *, described: bool = False) -> None:
-    """What a run waits for, and how to go on."""
+    """Print what a run waits for, and how to resume it. With `described`, the calls have been shown already."""
     for call in waiting(run):
         note("\n".join(["", *(() if described else describe(call)), "Decide with one of:"]))
         note("\n".join(f"  {command}" for command in decisions(call)))
     if not run.status.ended:
-        note(f"Then go on with:\n  sayso resume {run.id}")
+        note(f"Then resume with:\n  sayso resume {run.id}")
 
 
 def gist(call: Call) -> str:
-    """What an overview says of a call besides its status."""
+    """Return what a listing says of a call besides its status."""
     if call.damaged:
         return "(damaged)"
     if call.expires_at and call.expires_at <= datetime.now(UTC):
@@ -102,5 +104,6 @@ def gist(call: Call) -> str:
 
 
 def level(owner: str | None, agent: str | None) -> str:
-    """Whom a setting is stored for."""
-    return "for " + (" of ".join(f"the {k} {v}" for k, v in (("agent", agent), ("owner", owner)) if v) or "everyone")
+    """Return whom a setting is stored for, such as `for the agent clerk of the owner acme`."""
+    parties = [f"the {kind} {name}" for kind, name in (("agent", agent), ("owner", owner)) if name]
+    return f"for {' of '.join(parties) or 'everyone'}"

@@ -1,4 +1,4 @@
-"""`sayso worker`"""
+"""`sayso worker`."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from sayso.cli.console import note, opened
+from sayso.cli.console import note, open_project
 from sayso.core.threads import cut_off_writes
 from sayso.project import Project
 from sayso.workers.serving import CONCURRENCY, GRACE, work
@@ -22,16 +22,17 @@ def worker(
 ) -> None:
     """Advance queued runs until stopped. On PostgreSQL, run one or more beside the servers.
 
-    SIGTERM or Ctrl-C lets running calls finish, and leaves their runs for another worker. A second one does not wait.
+    SIGTERM or Ctrl-C lets running calls finish, and leaves their runs for another worker. A second signal stops the
+    worker at once.
     """
-    (handler := logging.StreamHandler()).addFilter(_is_worth_telling)
+    (handler := logging.StreamHandler()).addFilter(_is_worth_logging)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
-    with opened() as project:
+    with open_project() as project:
         asyncio.run(_work(project, concurrency, grace))
 
 
-def _is_worth_telling(record: logging.LogRecord) -> bool:
-    """The worker tells of an outage in one line. The queue's libraries would for each attempt, with tracebacks."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Drop the queue libraries' traceback for each failed connection. The worker logs an outage in one line."""
     kind = record.exc_info and record.exc_info[0]
     return record.name != "psycopg.pool" and not (kind and kind.__name__ == "ConnectorException")
 

@@ -13,13 +13,13 @@ from sayso.core.json import Json
 from sayso.core.values import moment
 from sayso.runtime import Runtime
 from sayso.runtime.restores import Acknowledgement
+from sayso.services.paging import Filter, Page, read_page
 from sayso.services.principal import Principal
 from sayso.store import Store
 from sayso.store.audit import erasure
 from sayso.store.audit import export as exports
 from sayso.store.audit.verify import Report
 from sayso.store.repositories import listings, worklog
-from sayso.store.repositories.listings import Filter
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,14 +49,6 @@ class ChangeView:
         )
 
 
-@dataclass(frozen=True)
-class ChangePage:
-    """Newest first. Pass `next` as `before` for more, until it is null."""
-
-    items: list[ChangeView]
-    next: str | None
-
-
 def list_changes(
     runtime: Runtime,
     principal: Principal,
@@ -65,13 +57,12 @@ def list_changes(
     until: datetime | None = None,
     before: str | None = None,
     limit: int = 50,
-) -> ChangePage:
+) -> Page[ChangeView]:
     """List changes to rules, settings, secrets, agents, users and tokens. Changes made together count as one."""
     principal.require_admin()
-    wanted = Filter(changes=True, since=since, until=until, before=before or None, limit=limit + 1)
-    run_ids = runtime.store.read(partial(listings.runs, wanted=wanted))
-    changes = [change for run_id in run_ids[:limit] for change in _changes_in(runtime.store, run_id)]
-    return ChangePage(changes, run_ids[limit - 1] if len(run_ids) > limit else None)
+    wanted = Filter(changes=True, since=since, until=until, before=before or None, limit=limit)
+    page = read_page(runtime.store, listings.runs, wanted, partial(_changes_in, runtime.store))
+    return Page([change for together in page.items for change in together], page.next)
 
 
 def _changes_in(store: Store, run_id: str) -> list[ChangeView]:

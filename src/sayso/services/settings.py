@@ -56,8 +56,7 @@ async def get(
     """Return a tool's settings as they stand at one level, each with the level that gives its value."""
     principal.require_admin()
     effective_owner = await _effective_owner(project, principal, owner, agent)
-    ids = _expected(await project.runtime.catalog.operation(tool), owner, agent, None).ids
-    version = await project.runtime.store.aread(partial(version_of_settings, ids=ids))
+    version = await _version(project, tool, owner, agent)
     guard = await _guard(project, tool, owner, agent)
     level, declared = Level(guard.owner, guard.agent), project.agents.declared
     return [
@@ -85,6 +84,7 @@ async def update(
     """Validate and store values at one level, all or none. None unsets a value, unless the setting takes None."""
     principal.require_admin()
     await _effective_owner(project, principal, owner, agent)
+    version = version or await _version_to_guard(project, principal, tool, owner, agent)
     guard = await _guard(project, tool, owner, agent)
     removed = [key for key, value in values.items() if value is None and not _takes_none(guard, key)]
     assigned = {key: value for key, value in values.items() if key not in removed}
@@ -110,6 +110,7 @@ async def unset(
 ) -> None:
     """Remove a value from one level. The command line can also remove a value whose tool or agent is gone."""
     principal.require_admin()
+    version = version or await _version_to_guard(project, principal, tool, owner, agent)
     if not principal.at_command_line:
         await _effective_owner(project, principal, owner, agent)
         (await _guard(project, tool, owner, agent)).check_unset(key)
@@ -132,6 +133,22 @@ async def _effective_owner(project: Project, principal: Principal, owner: str | 
     if owner and own and owner != own:
         raise ConfigError(f"The agent {agent!r} does not belong to {owner!r}. Name the one or the other.")
     return own or owner or None
+
+
+async def _version(project: Project, tool: str, owner: str | None, agent: str | None) -> str:
+    """Return the version of a level's values. Read it before the values, so that it is never newer than they are."""
+    ids = _expected(await project.runtime.catalog.operation(tool), owner, agent, None).ids
+    return await project.runtime.store.aread(partial(version_of_settings, ids=ids))
+
+
+async def _version_to_guard(
+    project: Project, principal: Principal, tool: str, owner: str | None, agent: str | None
+) -> str | None:
+    """Return the version that a change must still find once the guard has passed it.
+
+    Without it, two changes that are each allowed could together send an inherited secret to a new address.
+    """
+    return None if principal.at_command_line else await _version(project, tool, owner, agent)
 
 
 def _expected(operation: Operation, owner: str | None, agent: str | None, version: str | None) -> ExpectedSettings:

@@ -18,7 +18,8 @@ from sayso.runtime import Runtime
 from sayso.runtime.restores import Acknowledgement
 from sayso.server.api.basics import Admin, Before, Body, CurrentAppState, Limit, Wanted, api_router
 from sayso.services import audit, calls
-from sayso.services.audit import ChangePage
+from sayso.services.audit import ChangeView
+from sayso.services.paging import Page
 from sayso.services.principal import Principal
 from sayso.services.verification import Verification
 
@@ -32,7 +33,9 @@ LONGEST_CELL = 32_000
 
 
 @router.get("/log/changes")
-def list_changes(app_state: CurrentAppState, principal: Admin, before: Before = None, limit: Limit = 50) -> ChangePage:
+def list_changes(
+    app_state: CurrentAppState, principal: Admin, before: Before = None, limit: Limit = 50
+) -> Page[ChangeView]:
     """Lists changes to rules, settings, secrets, agents, users and tokens. Those made together stay on one page."""
     return audit.list_changes(app_state.runtime, principal, before=before, limit=limit)
 
@@ -59,7 +62,7 @@ class RestoreStatus:
 
 class AcknowledgeBody(Body):
     keep_open_runs: bool = False
-    """Let the open runs go on. By default they are cancelled, as they may have gone on since the backup."""
+    """Let the open runs continue. By default they are cancelled, as they may have advanced since the backup."""
 
 
 @router.get("/log/restore")

@@ -26,7 +26,7 @@ class RuleBody(Rule):
     model_config = ConfigDict(defer_build=False, json_schema_extra=_as_written)
 
 
-class Proposal(Body):
+class RuleChanges(Body):
     set: tuple[RuleBody, ...] = ()
     """Rules to store, each in place of a stored one with its source and pattern."""
     add: tuple[RuleBody, ...] = ()
@@ -67,6 +67,6 @@ async def unset_rule(app_state: CurrentAppState, principal: Admin, rule: str, ve
 
 
 @router.post("/policy/replay")
-async def replay_policy(app_state: CurrentAppState, principal: Admin, body: Proposal) -> ReplayView:
+async def replay_policy(app_state: CurrentAppState, principal: Admin, body: RuleChanges) -> ReplayView:
     """Judges every recorded call with the change and without it, and lists the differences. Nothing is stored."""
     return await replay.of_stored_rules(app_state.project, principal, put=body.set, add=body.add, remove=body.unset)

@@ -1,13 +1,13 @@
-"""The admin UI. Pages only read; their forms post JSON to the API, so the two cannot drift apart."""
+"""The admin UI. Pages read through the services. Their forms post JSON to the API, which makes every change."""
 
-from sayso.server.ui import chat, inbox, overview, pages, policy, pulse, signin, tools, worklog
+from sayso.server.ui import chat, inbox, overview, pages, policy, poll, signin, tools, worklog
 from sayso.server.ui.rendering import error_page
 
 ROUTERS = [
     signin.router,
     pages.router,
     inbox.router,
-    pulse.router,
+    poll.router,
     chat.router,
     worklog.router,
     overview.router,

@@ -8,7 +8,7 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from sayso.server.api.basics import Before, Name
-from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.server.ui.rendering import CurrentPage, page_router
 from sayso.services import agents, runs, timeline
 from sayso.services.paging import Filter
 
@@ -19,39 +19,37 @@ CONVERSATIONS_SHOWN = 50
 
 @router.get("/agents/{agent}")
 async def chat_page(
-    screen: TheScreen,
+    ctx: CurrentPage,
     agent: str,
     conversation: Name = None,
     before: Before = None,
     listing: Annotated[int, Query(ge=1, le=10_000)] = CONVERSATIONS_SHOWN,
 ) -> Response:
-    project, principal = screen.project, screen.principal
+    project, principal = ctx.project, ctx.principal
     view = await to_thread(agents.get, project, principal, agent)
-    own, stories, earlier = Filter(agent=agent, user=principal.name), [], None
+    own, timelines, earlier = Filter(agent=agent, user=principal.name), [], None
     if conversation:
         page = await to_thread(
             runs.in_conversation, project, principal, conversation, replace(own, before=before, limit=TURNS_SHOWN)
         )
-        stories = await to_thread(
+        timelines = await to_thread(
             lambda: [timeline.read(project.runtime, principal, each.run.id) for each in reversed(page.items)]
         )
         earlier = page.next
     listed = await to_thread(runs.own_conversations, project, principal, agent, listing + 1)
     key = conversation or secrets.token_hex(8)
-    return await screen.page(
+    return await ctx.render(
         "chat",
         agent=view,
         conversations=listed[:listing],
         has_more=len(listed) > listing,
         listing=listing,
         conversation=key,
-        stories=stories,
+        timelines=timelines,
         earlier=earlier,
     )
 
 
 @router.get("/runs/{run_id}/turn")
-async def turn_part(screen: TheScreen, run_id: str) -> Response:
-    return await screen.page(
-        "turn", story=await to_thread(timeline.read, screen.project.runtime, screen.principal, run_id)
-    )
+async def turn_part(ctx: CurrentPage, run_id: str) -> Response:
+    return await ctx.render("turn", timeline=await to_thread(timeline.read, ctx.project.runtime, ctx.principal, run_id))

@@ -1,4 +1,4 @@
-"""Form fields for a JSON Schema. What has no plain control is typed as JSON, so every schema has a form."""
+"""Form fields for a JSON Schema. A value that has no plain control is typed as JSON, so every schema has a form."""
 
 import json
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class Field:
     placeholder: str = ""
     original: str | None = None
     choices: Sequence[tuple[str, str, bool]] = ()
-    """Each one's JSON, its label, and whether it is chosen."""
+    """For each choice: its JSON, its label, and whether it is selected."""
     parts: Sequence["Field"] = ()
     """An object's properties, or a list's items."""
     blank: "Field | None" = None
@@ -149,7 +149,7 @@ def fields(schema: Json, values: JsonObject | None = None) -> list[Field] | None
 
 
 def setting_field(setting: Setting) -> Field:
-    """The control for a setting. A secret's is always empty, and a reference shows only what it refers to."""
+    """Return the control for a setting. For a secret it is empty, and for a reference it shows only the target."""
     refers = isinstance(setting.value, dict)
     made = field(setting.key, setting.schema, ABSENT if refers or setting.level is None else setting.value)
     made = replace(made, label=setting.label, help=setting.description, placeholder="")

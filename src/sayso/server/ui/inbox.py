@@ -9,7 +9,7 @@ from fastapi.responses import RedirectResponse
 
 from sayso.runtime import Runtime
 from sayso.server.api.basics import Before, Name
-from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.server.ui.rendering import CurrentPage, page_router
 from sayso.services import call_history, cards, inbox
 from sayso.services.call_history import CallHistory
 from sayso.services.cards import Card
@@ -23,7 +23,7 @@ PAGE_SIZE = 25
 
 @dataclass(frozen=True)
 class InboxTotals:
-    """The line above the cards. It follows the store while the cards stay as they are."""
+    """The counts above the cards. They are refreshed while the cards keep their place."""
 
     agent: str | None
     tool: str | None
@@ -40,7 +40,7 @@ class InboxTotals:
         return cls(agent, tool, len(waiting.calls), len(matching), seen, [c for c in matching if c.since > seen])
 
     def address(self, path: str = "/approvals", **more: object) -> str:
-        """An address that keeps the filters."""
+        """Return an address with the present filters."""
         query = urlencode(
             {key: value for key, value in {"agent": self.agent, "tool": self.tool, **more}.items() if value}
         )
@@ -50,7 +50,7 @@ class InboxTotals:
 def _card(
     runtime: Runtime, principal: Principal, call_id: str, version: int | None = None
 ) -> tuple[Card, CallHistory | None]:
-    """With a `version`, a later wait has no buttons here: it is an arrival like any other."""
+    """Return a card and its history. If the call has changed since `version`, the card has no buttons."""
     card = cards.read(runtime, principal, call_id)
     if card.waiting and version in (None, card.call.version):
         return card, call_history.read(runtime, principal, call_id)
@@ -59,10 +59,10 @@ def _card(
 
 @router.get("/approvals")
 async def approvals_page(
-    screen: TheScreen, agent: Name = None, tool: Name = None, after: Before = None, call: Before = None
+    ctx: CurrentPage, agent: Name = None, tool: Name = None, after: Before = None, call: Before = None
 ) -> Response:
-    """The page after a cursor, or the one that holds `call`. A `call` that waits no more is shown first."""
-    runtime, principal = screen.project.runtime, screen.principal
+    """Show the page after a cursor, or the page with `call`. A `call` that no longer waits is shown first."""
+    runtime, principal = ctx.project.runtime, ctx.principal
     waiting = await to_thread(inbox.read, runtime, principal)
     matching, totals = waiting.matching(agent, tool), InboxTotals.of(waiting, agent, tool)
     ids = [each.call.id for each in matching]
@@ -73,7 +73,7 @@ async def approvals_page(
         return RedirectResponse(totals.address(), 303)
     listed = ids[first : first + PAGE_SIZE]
     shown = [call, *listed] if call and call not in listed else listed
-    return await screen.page(
+    return await ctx.render(
         "approvals",
         inbox=waiting,
         totals=totals,
@@ -84,21 +84,21 @@ async def approvals_page(
 
 
 @router.get("/approvals/totals")
-async def totals_part(screen: TheScreen, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
-    waiting = await to_thread(inbox.read, screen.project.runtime, screen.principal)
-    return await screen.part("approval_part", totals=InboxTotals.of(waiting, agent, tool, seen))
+async def totals_part(ctx: CurrentPage, agent: Name = None, tool: Name = None, seen: int = 0) -> Response:
+    waiting = await to_thread(inbox.read, ctx.project.runtime, ctx.principal)
+    return await ctx.render_fragment("approval_part", totals=InboxTotals.of(waiting, agent, tool, seen))
 
 
 @router.get("/approvals/decided")
-async def decided_page(screen: TheScreen) -> Response:
-    runtime, principal = screen.project.runtime, screen.principal
+async def decided_page(ctx: CurrentPage) -> Response:
+    runtime, principal = ctx.project.runtime, ctx.principal
     decided = await to_thread(
         lambda: [cards.read(runtime, principal, call.id).closed() for call in inbox.decided(runtime, principal)]
     )
-    return await screen.page("decided", cards=decided)
+    return await ctx.render("decided", cards=decided)
 
 
 @router.get("/approvals/{call_id}/card")
-async def card_part(screen: TheScreen, call_id: str, version: int = 0) -> Response:
-    card, history = await to_thread(_card, screen.project.runtime, screen.principal, call_id, version)
-    return await screen.page("approval_part", card=card, history=history)
+async def card_part(ctx: CurrentPage, call_id: str, version: int = 0) -> Response:
+    card, history = await to_thread(_card, ctx.project.runtime, ctx.principal, call_id, version)
+    return await ctx.render("approval_part", card=card, history=history)

@@ -1,10 +1,10 @@
-"""A model's Markdown as HTML that loads nothing and runs nothing."""
+"""Renders a model's Markdown as HTML that loads nothing and runs nothing."""
 
 import nh3
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from sayso.server.ui.words import shown
+from sayso.server.ui.filters import shown
 
 MOST_CHARACTERS = 50_000
 

@@ -17,7 +17,7 @@ from sayso.runtime.listing_wait import waiting_at_most
 from sayso.server.api.basics import CurrentAppState, Person, Route
 from sayso.server.app_state import AppState
 from sayso.server.credentials import credentials_of, principal_of
-from sayso.server.ui import fields, links, words
+from sayso.server.ui import fields, filters, links
 from sayso.server.ui.markdown import markdown
 from sayso.services import audit, inbox
 from sayso.services.principal import Principal
@@ -32,7 +32,7 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= words.FILTERS | {"markdown": markdown}
+_templates.filters |= filters.FILTERS | {"markdown": markdown}
 _templates.globals |= {"fields": fields.fields, "field": fields.field, "setting_field": fields.setting_field}
 _templates.globals |= {"TIERS": list(Tier), "SEVERITIES": list(Severity), "run_id_of": run_id_of}
 _templates.globals |= {"listing_link": links.listing, "place_of": links.place_of}
@@ -43,11 +43,11 @@ def page_router() -> APIRouter:
 
 
 def html(request: Request, template: str, status: int = 200, **values: object) -> Response:
-    """A template's text as an answer."""
+    """Render a template as a response."""
     principal = principal_of(request)
 
     def link(**changes: object) -> str:
-        """This page's address with other parameters."""
+        """Return this page's address with some query parameters changed."""
         query = {key: value for key, value in {**request.query_params, **changes}.items() if value}
         return f"?{urlencode(query)}"
 
@@ -66,7 +66,7 @@ def html(request: Request, template: str, status: int = 200, **values: object) -
 
 
 @dataclass(frozen=True)
-class Screen:
+class PageContext:
     """A signed-in user's request for a page."""
 
     request: Request
@@ -77,29 +77,30 @@ class Screen:
     def project(self) -> Project:
         return self.app_state.project
 
-    async def page(self, template: str, **values: object) -> Response:
+    async def render(self, template: str, **values: object) -> Response:
+        """Render a whole page, with the count of waiting calls and the notices that its frame shows."""
         waiting = await asyncio.to_thread(inbox.read, self.project.runtime, self.principal)
         badge = f"{len(waiting.calls):,}" if waiting.calls else ""
         workers = await self.app_state.background.workers_alive()
         loss = await asyncio.to_thread(audit.loss, self.project.runtime, self.principal)
-        return await self.part(template, badge=badge, workers=workers, loss=loss, **values)
+        return await self.render_fragment(template, badge=badge, workers=workers, loss=loss, **values)
 
-    async def part(self, template: str, **values: object) -> Response:
-        """Without the frame."""
+    async def render_fragment(self, template: str, **values: object) -> Response:
+        """Render a fragment that a script puts into a page."""
         return await asyncio.to_thread(lambda: html(self.request, template, 200, **values))
 
 
-async def _screen(request: Request, app_state: CurrentAppState, principal: Person) -> AsyncIterator[Screen]:
-    """No page waits long for a source. It is shown without that source's tools, and says so."""
+async def _page_context(request: Request, app_state: CurrentAppState, principal: Person) -> AsyncIterator[PageContext]:
+    """Limit how long a page waits for a source. A slow source's tools are left out, and the page says so."""
     with waiting_at_most(SOURCE_WAIT if request.method == "GET" else None):
-        yield Screen(request, app_state, principal)
+        yield PageContext(request, app_state, principal)
 
 
-TheScreen = Annotated[Screen, Depends(_screen)]
+CurrentPage = Annotated[PageContext, Depends(_page_context)]
 
 
 def error_page(request: Request, refusal: HTTPException) -> Response:
-    """A refusal for a person. One who is not signed in is sent to do that, and then back."""
+    """Render an error. Someone who is not signed in is sent to the sign-in page, and from there back here."""
     if refusal.status_code == 401 and not request.headers.get("authorization", "").lower().startswith("bearer"):
         back = request.scope["raw_path"].decode("latin-1") + (f"?{query}" if (query := request.url.query) else "")
         return RedirectResponse("/sign-in" + (f"?{urlencode({'next': back})}" if back != "/" else ""), 303)

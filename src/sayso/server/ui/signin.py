@@ -1,4 +1,4 @@
-"""Signing in, and making the first admin. These are plain forms; the door has checked their origin."""
+"""Signing in, and making the first admin. These are plain forms; SecurityMiddleware has checked their origin."""
 
 import re
 from collections.abc import Callable
@@ -20,7 +20,7 @@ Typed = Annotated[str, Form()]
 
 
 def local_address(wanted: str) -> str:
-    """Where to go after signing in: a page of this server, whatever the link said."""
+    """Return where to go after signing in. It is always a page of this server, whatever the link said."""
     return wanted if re.fullmatch(r"/(?![/\\])[!-~]{0,2000}", wanted) else "/"
 
 

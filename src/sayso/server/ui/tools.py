@@ -8,27 +8,27 @@ from fastapi import Response
 from sayso.core.diffs import marked
 from sayso.core.errors import NotFound, SourceError
 from sayso.server.api.basics import Admin, Name
-from sayso.server.ui.rendering import TheScreen, page_router
+from sayso.server.ui.rendering import CurrentPage, page_router
 from sayso.services import agents, settings, sources, tools
 
 router = page_router()
 
 
 @router.get("/tools")
-async def tools_page(screen: TheScreen) -> Response:
-    project, principal = screen.project, screen.principal
+async def tools_page(ctx: CurrentPage) -> Response:
+    project, principal = ctx.project, ctx.principal
     health = await sources.list_sources(project, principal) if principal.admin else []
-    return await screen.page("tools", tools=(await tools.list_tools(project, principal)).tools, sources=health)
+    return await ctx.render("tools", tools=(await tools.list_tools(project, principal)).tools, sources=health)
 
 
 @router.get("/tools/{tool:path}")
-async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Name = None) -> Response:
-    project, principal = screen.project, screen.principal
+async def tool_page(ctx: CurrentPage, tool: str, owner: Name = None, agent: Name = None) -> Response:
+    project, principal = ctx.project, ctx.principal
     info = await tools.get(project, principal, tool)
     found = await settings.get(project, principal, tool, owner=owner, agent=agent) if principal.admin else []
     if found:
         info = replace(info, description=await settings.description(project, principal, tool, owner=owner, agent=agent))
-    return await screen.page(
+    return await ctx.render(
         "tool",
         tool=info,
         settings=found,
@@ -40,8 +40,8 @@ async def tool_page(screen: TheScreen, tool: str, owner: Name = None, agent: Nam
 
 
 @router.get("/sources/{source}")
-async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
-    project = screen.project
+async def source_page(ctx: CurrentPage, admin: Admin, source: str) -> Response:
+    project = ctx.project
     try:
         review = await sources.review(project, admin, source)
     except SourceError:  # the page says why the source is down
@@ -51,9 +51,9 @@ async def source_page(screen: TheScreen, admin: Admin, source: str) -> Response:
         raise NotFound(f"There is no source {source[:100]!r}.")
     own = (await tools.list_tools(project, admin, source=source)).tools
     changes = [(change, marked(change.diff)) for change in review.changes] if review else []
-    return await screen.page("source", source=view, review=review, changes=changes, tools=own)
+    return await ctx.render("source", source=view, review=review, changes=changes, tools=own)
 
 
 @router.get("/sources/{source}/classify")
-async def classify_page(screen: TheScreen, admin: Admin, source: str) -> Response:
-    return await screen.page("classify", source=source, tools=await sources.unclassified(screen.project, admin, source))
+async def classify_page(ctx: CurrentPage, admin: Admin, source: str) -> Response:
+    return await ctx.render("classify", source=source, tools=await sources.unclassified(ctx.project, admin, source))

@@ -60,7 +60,7 @@ async function showTurn(run) {
     unsent.before(turn);
   });
   settle(turn);
-  refresh("conversations").catch(() => {}); // pulse.js reports a lost connection
+  refresh("conversations").catch(() => {}); // poll.js reports a lost connection
 }
 
 async function deliver(message) {

@@ -1,5 +1,5 @@
 // Streams the events of the latest runs on the page, to show text as it is written and changes without delay. An event
-// only triggers a refresh, as the server renders all HTML. pulse.js polls for the other runs.
+// only triggers a refresh, as the server renders all HTML. poll.js polls for the other runs.
 
 import { keepingEnd, refresh } from "./page.js";
 

@@ -1,7 +1,7 @@
 // Handles clicks and keys. The listeners are on the document, so content that is swapped in needs no setting up.
 
 import "./drafts.js";
-import "./pulse.js";
+import "./poll.js";
 import { applyFilter } from "./filter.js";
 import { navigate, send } from "./forms.js";
 import { followRuns } from "./live.js";

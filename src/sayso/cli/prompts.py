@@ -1,8 +1,9 @@
-"""Putting a waiting call to the person at the terminal."""
+"""Prompts: confirming a command, and deciding on a waiting call at the terminal."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
+from typing import Any
 
 import typer
 
@@ -18,11 +19,11 @@ from sayso.project import Project
 from sayso.services import approvals
 from sayso.services.principal import Principal
 
-_ALSO = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
+_SYNONYMS = {"y": "approve", "yes": "approve", "n": "reject", "no": "reject"}
 
 
 def read(prompt: str) -> str:
-    """A line from the terminal. Raises EOFError."""
+    """Read a line from the terminal. Raises EOFError."""
     note(prompt, end="")
     if not (typed := sys.stdin.readline()):
         note()
@@ -31,7 +32,7 @@ def read(prompt: str) -> str:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Ends the command unless the person agrees, has said `yes` already, or is not there to ask."""
+    """End the command unless the person agrees. With `yes`, or without a terminal, do not ask."""
     with suppress(EOFError):
         if yes or not interactive() or read(f"{question} [y/N] ").strip().lower() in ("y", "yes"):
             return
@@ -40,7 +41,7 @@ def confirm(question: str, *, yes: bool) -> None:
 
 
 def drop_typed_ahead() -> None:
-    """What was typed before a question appeared is no answer to it."""
+    """Discard what was typed before a question appeared, so that it is not taken as the answer."""
     if sys.platform != "win32":
         import termios
 
@@ -48,7 +49,7 @@ def drop_typed_ahead() -> None:
 
 
 def decide(project: Project, principal: Principal, call: Call) -> bool:
-    """Asks until a decision is stored. False if the person leaves the call waiting."""
+    """Show a call, and ask until a decision is stored. Return False if the person leaves the call waiting."""
     note("\n".join(["", *views.describe(call)]))
     choices = _choices(project, principal, call)
     menu = ", ".join(f"[{word[0]}]{word[1:]}" for word in choices)
@@ -57,39 +58,44 @@ def decide(project: Project, principal: Principal, call: Call) -> bool:
             typed = read(f"{menu}, or [l]eave it for later? ").strip().lower()
             if typed in ("l", "leave"):
                 return False
-            typed = _ALSO.get(typed, typed) if call.waits_for else typed
+            typed = _SYNONYMS.get(typed, typed) if call.waits_for else typed
             if word := next((word for word in choices if typed in (word, word[0])), None):
-                choices[word]()
+                block(choices[word]())
                 return True
         except EOFError:
             return False
         except (InvalidArguments, Forbidden) as refusal:
             note(line(str(refusal)))
-        except Conflict as conflict:  # someone else came first, so the run can go on all the same
+        except (
+            Conflict
+        ) as conflict:  # someone else decided or edited first: resume, and show the call again if it waits
             note(line(str(conflict)))
             return True
 
 
-def _choices(project: Project, principal: Principal, call: Call) -> Mapping[str, Callable[[], object]]:
-    def approve(arguments: JsonObject | None = None) -> Call:
-        return block(approvals.approve(project, principal, call.id, arguments=arguments))
-
-    def reject() -> Call:
-        reason = read("Reason, for the model (optional): ")
-        return block(approvals.reject(project, principal, call.id, reason=reason))
-
-    def submit() -> Call:
-        schema = call.schema or ({"type": "string"} if call.waits_for is Wait.QUESTION else {})
-        return block(approvals.submit(project, principal, call.id, _answer(schema)))
-
-    if call.waits_for is Wait.APPROVAL:
-        return {"approve": approve, "edit": lambda: approve(_edited(call)), "reject": reject}
+def _choices(
+    project: Project, principal: Principal, call: Call
+) -> Mapping[str, Callable[[], Coroutine[Any, Any, Call]]]:
+    """Return the possible decisions by their words. Each holds only for the version of the call that was shown."""
+    target, version = (project, principal, call.id), call.version
     if call.waits_for is None:
         return {
-            "happened": lambda: block(approvals.resolve(project, principal, call.id, happened=True)),
-            "did not happen": lambda: block(approvals.resolve(project, principal, call.id, happened=False)),
+            "happened": lambda: approvals.resolve(*target, happened=True, version=version),
+            "did not happen": lambda: approvals.resolve(*target, happened=False, version=version),
         }
-    return {"answer" if call.waits_for is Wait.QUESTION else "submit": submit, "reject": reject}
+    reject = {
+        "reject": lambda: approvals.reject(*target, reason=read("Reason, for the model (optional): "), version=version)
+    }
+    if call.waits_for is Wait.APPROVAL:
+        return {
+            "approve": lambda: approvals.approve(*target, version=version),
+            "edit": lambda: approvals.approve(*target, arguments=_edited(call), version=version),
+            **reject,
+        }
+    is_question = call.waits_for is Wait.QUESTION
+    schema = call.schema or ({"type": "string"} if is_question else {})
+    word = "answer" if is_question else "submit"
+    return {word: lambda: approvals.submit(*target, _answer(schema), version=version), **reject}
 
 
 def _edited(call: Call) -> JsonObject:
@@ -102,7 +108,7 @@ def _edited(call: Call) -> JsonObject:
 
 
 def _answer(schema: JsonObject) -> Json:
-    """An answer that is an object is asked for field by field."""
+    """Ask for an answer that fits the schema. An object is asked for field by field."""
     if not isinstance(fields := schema.get("properties"), dict):
         while not (typed := read(f"Answer{_hint(schema)}: ")).strip():
             continue
@@ -120,8 +126,8 @@ def _hint(schema: JsonObject) -> str:
 
 
 def _value(typed: str, schema: JsonObject) -> Json:
-    """What was typed as JSON, where that fits what is wanted, or else as text."""
-    if schema.get("type") == "boolean" and typed.strip().lower() in _ALSO:
+    """Parse what was typed as JSON if that fits the schema, and otherwise keep it as text."""
+    if schema.get("type") == "boolean" and typed.strip().lower() in _SYNONYMS:
         return typed.strip().lower().startswith("y")
     with suppress(ValueError):
         if isinstance(value := loads(typed), str) or schema.get("type") != "string":

@@ -6,12 +6,12 @@
 import { steadily } from "./cards.js";
 import { refresh, showWaiting } from "./page.js";
 
-const BEAT_MS = 2000;
-const PATIENCE_MS = 8000;
+const INTERVAL_MS = 2000;
+const TIMEOUT_MS = 8000;
 const MOST_RUNS = 100;
 const meta = (name) => document.querySelector(`meta[name=${name}]`);
 const followed = (element) => element.dataset.follows.split(" ");
-let isBeating = false;
+let isPolling = false;
 
 function showConnection(state) {
   steadily(() => {
@@ -21,29 +21,29 @@ function showConnection(state) {
   document.querySelector("#connection a").href = `/sign-in?${back}`;
 }
 
-async function beat() {
+async function poll() {
   const parts = [...document.querySelectorAll("[data-follows]")];
   const runs = [...new Set(parts.flatMap(followed))].slice(-MOST_RUNS);
   const query = new URLSearchParams(runs.map((run) => ["run", run]));
-  const response = await fetch(`/pulse?${query}`, { redirect: "manual", signal: AbortSignal.timeout(PATIENCE_MS) });
+  const response = await fetch(`/poll?${query}`, { redirect: "manual", signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (response.type === "opaqueredirect") return "signed-out";
   if (!response.ok) return "lost";
-  const pulse = await response.json();
-  if (pulse.user !== meta("user").content) return location.reload(); // or a click would act in another user's name
-  meta("csrf").content = pulse.csrf;
-  showWaiting(pulse.waiting ? pulse.waiting.toLocaleString("en") : "");
-  const stale = parts.filter((part) => part.isConnected && followed(part).some((run) => pulse.stale.includes(run)));
+  const polled = await response.json();
+  if (polled.user !== meta("user").content) return location.reload(); // or a click would act in another user's name
+  meta("csrf").content = polled.csrf;
+  showWaiting(polled.waiting ? polled.waiting.toLocaleString("en") : "");
+  const stale = parts.filter((part) => part.isConnected && followed(part).some((run) => polled.stale.includes(run)));
   const refreshed = Promise.all([...stale, ...document.querySelectorAll("[data-poll]")].map((part) => refresh(part.id)));
-  return Promise.race([refreshed, new Promise((done) => setTimeout(done, PATIENCE_MS, "lost"))]);
+  return Promise.race([refreshed, new Promise((done) => setTimeout(done, TIMEOUT_MS, "lost"))]);
 }
 
 async function keepUp() {
-  if (isBeating || document.hidden || !document.getElementById("connection")) return;
-  isBeating = true;
-  showConnection(await beat().catch(() => "lost"));
-  isBeating = false;
+  if (isPolling || document.hidden || !document.getElementById("connection")) return;
+  isPolling = true;
+  showConnection(await poll().catch(() => "lost"));
+  isPolling = false;
 }
 
-setInterval(keepUp, BEAT_MS);
+setInterval(keepUp, INTERVAL_MS);
 document.addEventListener("visibilitychange", keepUp);
 addEventListener("online", keepUp);
