@@ -32,7 +32,7 @@ from sayso.net.trace_context import trace_context
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.pipeline.run_context import RunContext, visible
-from sayso.runtime.profile import ToolRef, supplies
+from sayso.runtime.profile import ToolRef, tool_refs
 from sayso.runtime.run_keys import run_key, start_once
 from sayso.store.locations import default_location
 from sayso.tools import declared_methods
@@ -347,7 +347,7 @@ class Agent:
 
 def _tool_refs(tools: Sequence[object]) -> tuple[ToolRef, ...]:
     listed = isinstance(tools, list | tuple)
-    return supplies([tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools] if listed else tools)
+    return tool_refs([tool.as_tool() if isinstance(tool, Agent) else tool for tool in tools] if listed else tools)
 
 
 def _names(ref: ToolRef) -> tuple[str, ...]:

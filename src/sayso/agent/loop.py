@@ -121,7 +121,7 @@ class Loop:
         return RunStatus.PAUSED
 
     async def _record_prompt(self, prompt: str) -> None:
-        checked = await self.context.screen(Stage.INPUT, self.context.journal.store.secrets.scrub(prompt))
+        checked = await self.context.screen(Stage.INPUT, self.context.journal.secrets.scrub(prompt))
         if checked.blocked:
             raise RunFailed(checked.blocked)
         self.context.journal.add(Prompted(text=checked.value))
@@ -218,7 +218,7 @@ class Loop:
             tools = (*tools, choice)
         model_request = Request(
             messages=state.history(),
-            instructions=toolbox.config.scrubbed.scrub(agent.instructions),
+            instructions=self.context.journal.secrets.scrub(agent.instructions),
             tools=tools,
             tool_choice=choice,
             parallel_tool_calls=agent.parallel_tool_calls,
@@ -242,7 +242,7 @@ class Loop:
             except Exception as error:
                 raise ModelError(f"The model {model.name} failed: {error!r}") from error
             if span:
-                tracing.note(span, tracing.of_reply(model_request, reply, toolbox.config.scrubbed))
+                tracing.note(span, tracing.of_reply(model_request, reply, self.context.journal.secrets))
         return reply
 
     async def _within_time_budget(self, reply: Awaitable[Reply]) -> Reply:

@@ -16,10 +16,11 @@ MASK = "[secret]"
 _COMMANDS = ("calls", "check", "log", "secrets", "settings", "tools")
 _OWN_NAMES = (MASK, "sayso.toml", "sayso_read_result", *(f"sayso {command}" for command in _COMMANDS))
 _OWN_KEYS = ("content", "sources", "audit", "images", "failed", "untrusted", "data", "media_type")
-"""Those of a stored `Result`."""
+"""The keys of a stored `Result`."""
 _ID = r"(?:run|call)_[0-9a-f]{23}(?:[0-9a-f]{4})?"
 _WORD = re.compile(r"[A-Za-z_-]{1,12}")
 """Only a secret that is an ordinary word can be one of a schema's choices by chance."""
+_MOST_KEPT = 1024
 
 
 @dataclass(frozen=True)
@@ -29,16 +30,17 @@ class Exemptions:
     pattern: re.Pattern[str]
     """Matches the spelling, or as the group `name` a public name around it."""
     is_key: bool
-    """The spelling is itself a name, and stays where it is an object's key."""
+    """True if the spelling is itself a name, and so stays where it is an object's key."""
     value_of: frozenset[str]
     """The keys under which the spelling is a value that a schema gives, such as one of an argument's choices."""
 
     def mask(self, text: str) -> str:
+        """Returns the text with the spelling masked, except inside public names."""
         return self.pattern.sub(lambda found: found["name"] or MASK, text)
 
 
 class PublicNames:
-    """Adding a name is cheap. The work is done only for a secret that turns up in some text."""
+    """The names that stay readable. Exemptions are only worked out for a secret that turns up in some text."""
 
     def __init__(self) -> None:
         self._names: set[str] = set(_OWN_NAMES)
@@ -59,6 +61,9 @@ class PublicNames:
             self._exemptions = {}
 
     def exemptions(self, spelling: str) -> Exemptions:
+        """Returns where this spelling of a secret must be left as it is."""
+        if len(self._exemptions) >= _MOST_KEPT:
+            self._exemptions = {}
         known = self._exemptions  # if another thread adds a name meanwhile, this result is not kept
         if spelling not in known:
             known[spelling] = self._find(spelling)
@@ -81,7 +86,7 @@ class PublicNames:
 
 
 def _members(value: Json) -> Iterator[tuple[str, Json]]:
-    """Every key in a JSON value, at any depth, with its value."""
+    """Yields every key in a JSON value, at any depth, with its value."""
     if isinstance(value, dict):
         yield from value.items()
         value = list(value.values())
@@ -90,6 +95,7 @@ def _members(value: Json) -> Iterator[tuple[str, Json]]:
 
 
 def _keys_with_value(schema: JsonObject, text: str) -> set[str]:
+    """Returns the keys, of the schema or of arguments, under which the schema itself gives this text as a value."""
     members = list(_members(schema))
     found = {key for key, value in members if value == text or (isinstance(value, list) and text in value)}
     keys = found & {"type", "required", "format"}

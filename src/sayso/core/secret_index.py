@@ -11,13 +11,13 @@ stages, each run on what the one before let through:
 The hashes are not keyed, so the result of `to_bytes` must be stored encrypted.
 """
 
-import struct
 import sys
 import threading
 from array import array
 from bisect import bisect_left, insort
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from hashlib import blake2b
+from itertools import compress, count
 from typing import NamedTuple
 from zlib import crc32
 
@@ -59,6 +59,13 @@ def _utf8(text: str) -> bytes:
 
 def _entry(secret: bytes, tag: int = 0) -> int:
     return int.from_bytes(blake2b(secret, digest_size=6).digest()) * TAGS + tag
+
+
+def _little_endian(numbers: "array[int]") -> "array[int]":
+    """Converts between this machine's order of bytes and the index's, in place."""
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers
 
 
 class SecretIndex:
@@ -126,31 +133,31 @@ class SecretIndex:
         return found
 
     def _candidates(self, text: bytes, sampling: _Sampling, lengths: Collection[int]) -> Iterator[bytes]:
-        """The parts of the text that pass the first two stages."""
+        """Yields the parts of the text that pass the first two stages."""
         size = sampling.anchor_length
         for block_start in self._matching_blocks(text, sampling):
-            for anchor_start in range(max(0, block_start - sampling.step + 1), block_start + 1):
-                if self._in_filter(crc32(text[anchor_start : anchor_start + size])):
-                    starts = ((anchor_start - (length - size) // 2, length) for length in lengths)
-                    yield from (text[start : start + length] for start, length in starts if start >= 0)
+            anchor_starts = range(max(0, block_start - sampling.step + 1), block_start + 1)
+            anchors = [crc32(text[start : start + size]) for start in anchor_starts]
+            for anchor_start in compress(anchor_starts, map(self._in_filter(anchors).__contains__, anchors)):
+                for length in lengths:
+                    if (start := anchor_start - (length - size) // 2) >= 0:
+                        yield text[start : start + length]
 
-    def _matching_blocks(self, text: bytes, sampling: _Sampling) -> list[int]:
-        """Where the blocks start that are in the filter. Nearly all of a search's time is spent here."""
-        width, bits, prime = sampling.width, self._filter, _PRIMES[0]
-        starts = []
+    def _matching_blocks(self, text: bytes, sampling: _Sampling) -> Iterator[int]:
+        """Yields the offset of each block that is in the filter."""
+        width = sampling.width
         for offset in range(0, min(width, len(text)), sampling.step):
-            blocks = struct.unpack_from(f"<{(len(text) - offset) // width}{'Q' if width == 8 else 'I'}", text, offset)
-            starts += [
-                offset + number * width
-                for number, block in enumerate(blocks)
-                # The first of the filter's tests is written out, as it spares most blocks a function call.
-                if bits[(place := block % prime) >> 3] >> (place & 7) & 1 and self._in_filter(block)
-            ]
-        return starts
+            end = len(text) - (len(text) - offset) % width
+            blocks = _little_endian(array("Q" if width == 8 else "I", text[offset:end]))
+            if matching := self._in_filter(blocks):
+                yield from compress(count(offset, width), map(matching.__contains__, blocks))
 
-    def _in_filter(self, number: int) -> bool:
+    def _in_filter(self, numbers: Iterable[int]) -> set[int]:
+        """Returns those of the numbers that the filter may hold. Nearly all of a search's time is spent here."""
         bits = self._filter
-        return all(bits[(place := number % prime) >> 3] >> (place & 7) & 1 for prime in reversed(_PRIMES))
+        for prime in _PRIMES:
+            numbers = [number for number in numbers if bits[(place := number % prime) >> 3] >> (place & 7) & 1]
+        return set(numbers)
 
     def merge(self, other: "SecretIndex") -> None:
         """Adds the secrets of another index, which must not be used afterwards."""
@@ -170,11 +177,9 @@ class SecretIndex:
                     self.add(secret, tag)
 
     def to_bytes(self) -> bytes:
-        """One line of JSON, then the filter, then the entries."""
+        """Returns one line of JSON, then the filter, then the entries."""
         lengths = [length for each in self._lengths.values() for length in each]
-        entries = array("Q", self._entries)
-        if sys.byteorder == "big":
-            entries.byteswap()
+        entries = _little_endian(array("Q", self._entries))
         return b"".join([dumps([self._listed, lengths]).encode(), b"\n", self._filter, entries])
 
     @classmethod
@@ -188,6 +193,5 @@ class SecretIndex:
         hashes = memoryview(data)[end_of_json + 1 :]
         index._filter = bytearray(hashes[:_FILTER_BYTES])
         index._entries.frombytes(hashes[_FILTER_BYTES:])
-        if sys.byteorder == "big":
-            index._entries.byteswap()
+        _little_endian(index._entries)
         return index

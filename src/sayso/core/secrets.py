@@ -58,10 +58,13 @@ class Secrets:
     _tags: Collection[int] | None = None
 
     def for_caller(self, owner: str | None, user: str | None) -> "Secrets":
-        """Returns a view that masks the shared secrets, and those of this owner and user.
+        """Returns the view for a run. For an owner it masks the shared secrets, and that owner's and user's own.
 
         Other owners' secrets are left out, or one tenant could block another's calls, and test guesses with its own.
+        A run with no owner is the deployment's, and has every secret masked.
         """
+        if not owner:
+            return self
         tags = (_SHARED, tag_of(owner, None), tag_of(owner, user))
         return Secrets(self.index, self.public, self._recently_learned, tags)
 

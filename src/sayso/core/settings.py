@@ -9,7 +9,7 @@ Credential: TypeAlias = str | Mapping[str, str]
 """Text as it is, `{"secret": NAME}` or `{"env": NAME}`. A reference may add `"prefix"`, such as `"Bearer "`."""
 
 Reveal: TypeAlias = Callable[[Credential], str]
-"""Gives a credential's value and has it scrubbed from then on. Raises ConfigError if it is not set."""
+"""Returns a credential's value and has it masked from then on. Raises ConfigError if it is not set."""
 
 
 class Settings(BaseModel):
@@ -22,7 +22,7 @@ class Settings(BaseModel):
 
     @classmethod
     def stored_name(cls) -> str:
-        """What its values are kept under, within a source. It leaves out the module, so that the class can move."""
+        """Returns the name that the values are stored under. It leaves out the module, so that the class can move."""
         return cls.__qualname__.rpartition("<locals>.")[2]
 
 
@@ -35,9 +35,9 @@ def setting(
     show_to_model: bool = False,
     **bounds: Any,
 ) -> Any:
-    """A field of a `Settings` class. `long` asks for a text area; `bounds` are Pydantic's, such as `ge=0`.
+    """Returns a field for a `Settings` class. `long` asks for a text area; `bounds` are Pydantic's, such as `ge=0`.
 
     With `show_to_model`, the value is added to the tool's description. A secret never is.
     """
-    marks: dict[str, Any] = {"long": long, "show_to_model": show_to_model}
-    return Field(default, title=label, description=description, json_schema_extra=marks, **bounds)
+    extra: dict[str, Any] = {"long": long, "show_to_model": show_to_model}
+    return Field(default, title=label, description=description, json_schema_extra=extra, **bounds)

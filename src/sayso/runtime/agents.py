@@ -25,14 +25,14 @@ _serials: weakref.WeakKeyDictionary[Operation, str] = weakref.WeakKeyDictionary(
 
 
 def serial_of(operation: Operation) -> str:
-    """Text that no other tool has, in any process. Two instances of one class have different ones."""
+    """Returns an id that no other tool has, in any process. Two instances of one class have different ids."""
     return _serials.get(operation) or _serials.setdefault(operation, os.urandom(8).hex())
 
 
 def instance_of_tool(operation: Operation, shared: Mapping[str, Operation]) -> str | None:
-    """What tells apart objects and closures that an agent brought: each may hold another tenant's data.
+    """Returns the id of an object or a closure that an agent brought, since each may hold another tenant's data.
 
-    None for any other tool, such as one of `shared`, which are the runtime's.
+    Returns None for any other tool, such as one of `shared`, which are the runtime's.
     """
     origin = operation.origin
     if inspect.isfunction(origin) and MARK in vars(origin):  # `tool` wraps each function in a closure
@@ -42,22 +42,24 @@ def instance_of_tool(operation: Operation, shared: Mapping[str, Operation]) -> s
 
 
 @dataclass
-class _Name:
+class _Registration:
+    """The agents that were made under one name for one owner."""
+
     latest: HasProfile
     ambiguous: bool = False
 
 
 class AgentRegistry:
-    """`load`, if set, makes a stored agent on first use, and gives None for a name that is not stored."""
+    """Finds agents by name. A project sets `load`, which makes a stored agent on first use, or returns None."""
 
     def __init__(self) -> None:
-        self._names: dict[str, dict[str | None, _Name]] = {}
+        self._names: dict[str, dict[str | None, _Registration]] = {}
         self._id = os.urandom(6).hex()
         self.load: Callable[[str], HasProfile | None] = lambda _: None
 
     def register(self, agent: HasProfile) -> None:
         profile = agent.profile
-        entry = self._names.setdefault(profile.name or "", {}).setdefault(profile.owner, _Name(agent))
+        entry = self._names.setdefault(profile.name or "", {}).setdefault(profile.owner, _Registration(agent))
         entry.ambiguous = entry.ambiguous or not _are_alike(entry.latest.profile, profile)
         entry.latest = agent
 
@@ -66,12 +68,12 @@ class AgentRegistry:
         self._names.pop(name, None)
 
     def latest(self, name: str | None, owner: str | None) -> HasProfile | None:
-        """Any agent of that name, for what all of them have in common, such as a tool's schema."""
+        """Returns any agent of that name, for what all of them have in common, such as a tool's schema."""
         entry = self._names.get(name or "", {}).get(owner)
         return entry.latest if entry else None
 
     def named(self, name: str) -> HasProfile | None:
-        """The one agent of this name. None in a runtime without agents, where a name only labels a call."""
+        """Returns the one agent of this name. In a runtime without agents a name only labels a call, and gives None."""
         self.load(name)
         if not (owners := self._names.get(name)):
             if self._names:
@@ -86,12 +88,12 @@ class AgentRegistry:
         return entry.latest
 
     def instance_of(self, profile: Profile) -> str | None:
-        """For a call's first event: None if the agent's name is enough to find it again."""
+        """Returns what a call's first event says of its agent: None if the name is enough to find the agent again."""
         entry = self._names.get(profile.name or "", {}).get(profile.owner)
         return None if entry and not entry.ambiguous and _are_alike(entry.latest.profile, profile) else self._id
 
     def of_run(self, run_id: str, start: RunStarted) -> HasProfile:
-        """The agent that a call was made for. Raises ConfigError unless there is no doubt which that is."""
+        """Returns the agent that a call was made for. Raises ConfigError unless exactly one agent fits."""
         name = start.caller.agent or ""
         self.load(name)
         if (entry := self._names.get(name, {}).get(start.caller.owner)) is None:
@@ -104,12 +106,12 @@ class AgentRegistry:
         return entry.latest
 
     def unnamed_instance(self, profile: Profile, instructions: str) -> str:
-        """What tells an agent that has no name from the others on this runtime."""
+        """Returns the text that tells an agent with no name from the others on this runtime."""
         tools = [serial_of(tool) if isinstance(tool, Operation) else str(tool) for tool in profile.tools]
         return f"{self._id} {fingerprint(tools, instructions)}"
 
     def is_another(self, start: RunStarted, instance: str | None) -> bool:
-        """Whether a different unnamed agent of this runtime started the run. After a restart, nothing can tell."""
+        """True if a different unnamed agent of this runtime started the run. Always False after a restart."""
         theirs = start.agent_instance or ""
         return instance is not None and theirs.startswith(f"{self._id} ") and theirs != instance
 
@@ -137,6 +139,7 @@ def require_same_tool(profile: Profile, state: RunState) -> None:
 
 
 def require_same_owner(profile: Profile, state: RunState) -> None:
+    """Raises ConfigError unless the run belongs to this profile's owner."""
     if state.start.caller.owner != profile.owner and not state.erased:
         mine = "has none" if profile.owner is None else f"works for {profile.owner!r}"
         raise ConfigError(f"The run {state.id} belongs to another owner: this agent {mine}.")

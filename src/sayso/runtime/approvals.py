@@ -14,6 +14,7 @@ from sayso.core.json import Json, JsonObject, dumps, loads, plain
 from sayso.core.limits import Limits
 from sayso.core.operation import Operation
 from sayso.core.results import Call
+from sayso.core.secrets import Secrets
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Wait
 from sayso.core.transitions import MOVED_ON
@@ -102,7 +103,7 @@ async def approve(
     if edit is None or edit == call.arguments:
         await require_runnable(call.arguments)
         return await stored.decide(command)
-    edit = _bounded(catalog.store, edit, limits)
+    edit = _bounded(stored.journal.secrets, edit, limits)
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
     parse = supply.parse if isinstance(supply, Operation) else foreign_parser(stored.schema, remote=True)
@@ -139,14 +140,14 @@ def _is_the_calls_own(catalog: Catalog, agent: Profile | None, supply: ToolRef, 
     return agent is not None and supply in agent.tools
 
 
-def _bounded(store: Store, value: Json, limits: Limits) -> Json:
+def _bounded(secrets: Secrets, value: Json, limits: Limits) -> Json:
     try:
         value = plain(loads(dumps(value, odd_numbers="constants")))
     except ValueError as error:
         raise InvalidArguments(f"That is not JSON: {error}") from None
     if len(dumps(value).encode()) > limits.argument_bytes:
         raise InvalidArguments(f"That is larger than {limits.argument_bytes:,} bytes.")
-    if store.secrets.scrub(value) != value:
+    if secrets.scrub(value) != value:
         raise InvalidArguments("That holds the value of a secret, which the worklog cannot keep.")
     return value
 
@@ -170,7 +171,7 @@ async def submit(
         except ValueError as error:
             raise InvalidArguments(f"The result cannot be stored: {error}.") from None
     else:
-        value = _bounded(store, value, limits)
+        value = _bounded(stored.journal.secrets, value, limits)
         if stored.schema:
             parse = foreign_parser({"type": "object", "properties": {"answer": stored.schema}})
             value = parse({"answer": value}).given["answer"]

@@ -40,7 +40,8 @@ class Config:
     """The tables of the agents that were made in the UI."""
     values: StoredValues
     """Secrets and settings. They are read on first use, and so may be newer than `revision`."""
-    scrubbed: Secrets
+    secrets: Secrets
+    """Masks every secret. A run uses its journal's narrower view."""
     key: Key = field(repr=False)
     hash_key: bytes = field(repr=False)
     """The key for the hashes that equal writes are matched by."""
@@ -103,7 +104,7 @@ class ConfigLoader:
             switches=switched,
             agents=agents,
             values=values,
-            scrubbed=store.secrets,
+            secrets=store.secrets,
             key=key,
             hash_key=hash_key,
         )

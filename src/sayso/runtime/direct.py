@@ -74,7 +74,7 @@ async def call_once(
     )
     if is_new:
         return journal.state
-    _require_same(journal.state, name, store.secrets.scrub(raw))
+    _require_same(journal.state, name, journal.secrets.scrub(raw))
     if not journal.state.status.ended:
         journal = await claim_when_free(store, journal.state.id)
         await resume(context_for(journal))

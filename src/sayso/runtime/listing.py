@@ -10,11 +10,11 @@ from sayso.core.operation import Operation, Source
 from sayso.core.settings import Reveal
 from sayso.runtime.listing_wait import listed_in_time
 
-Listing: TypeAlias = Sequence[Operation] | str
+ListingResult: TypeAlias = Sequence[Operation] | str
 """A source's tools, or why it could not list them."""
 
 
-async def list_all(sources: Sequence[Source], reveal: Reveal) -> list[Listing]:
+async def list_all(sources: Sequence[Source], reveal: Reveal) -> list[ListingResult]:
     """Returns each source's listing. The sources are asked concurrently, and one that fails leaves the others."""
     listings = (listed_in_time(source, partial(_list, source, reveal)) for source in sources)
     if len(sources) < 2:  # spares the task that `gather` would make at every step
@@ -22,14 +22,14 @@ async def list_all(sources: Sequence[Source], reveal: Reveal) -> list[Listing]:
     return await asyncio.gather(*listings)
 
 
-async def _list(source: Source, reveal: Reveal) -> Listing:
+async def _list(source: Source, reveal: Reveal) -> ListingResult:
     try:
         return await source.operations(reveal)
     except Exception as error:
         return str(error) if isinstance(error, SaysoError) else f"The source {source.name!r} failed: {error!r}"
 
 
-def listed_tools(listings: Mapping[str, Listing]) -> dict[str, Sequence[Operation]]:
+def listed_tools(listings: Mapping[str, ListingResult]) -> dict[str, Sequence[Operation]]:
     """Returns the listings of the sources that are up."""
     return {source: listing for source, listing in listings.items() if not isinstance(listing, str)}
 

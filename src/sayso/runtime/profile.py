@@ -1,4 +1,4 @@
-"""What an agent is to the pipeline."""
+"""A profile: the part of an agent that the pipeline needs."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -24,13 +24,13 @@ class Profile:
     owner: str | None = None
     tools: tuple[ToolRef, ...] = ()
     without: frozenset[str] = frozenset()
-    """Names that are left out of what patterns and sources supply."""
+    """Names that are left out of what patterns and sources ref."""
     shields: tuple[Shield, ...] = ()
     max_calls: int | None = None
     max_tokens: int | None = None
     max_seconds: float | None = None
-    kept: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
-    """What a catalog has worked out for it, which lives no longer than it does."""
+    toolboxes: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+    """Each catalog's cached toolbox for this profile. It is kept here so that it is freed with the profile."""
 
     @property
     def profile(self) -> "Profile":
@@ -38,18 +38,18 @@ class Profile:
         return self
 
     def declares(self, tool: str) -> bool:
-        """Whether `tools` covers this `source.operation`. No source is asked, and switches do not count."""
+        """True if `tools` covers this `source.operation`. No source is asked, and switches do not count."""
         source, _, name = tool.partition(".")
 
-        def covers(supply: ToolRef) -> bool:
-            if isinstance(supply, Operation):
-                return supply.full_name == tool
-            return pattern_matches(supply, source, name) if isinstance(supply, str) else supply.name == source
+        def covers(ref: ToolRef) -> bool:
+            if isinstance(ref, Operation):
+                return ref.full_name == tool
+            return pattern_matches(ref, source, name) if isinstance(ref, str) else ref.name == source
 
         return tool not in self.without and any(map(covers, self.tools))
 
     def caller(self, user: str | None = None, token: str | None = None, tiers: Sequence[Tier] = ()) -> Caller:
-        """This profile acting for a user, with no more than `tiers` allow too."""
+        """Returns this profile as the caller for a user, limited by `tiers` as well as by its own."""
         for what, name in (
             ("A user", user),
             ("A token's id", token),
@@ -61,14 +61,14 @@ class Profile:
 
 
 class HasProfile(Protocol):
-    """An agent."""
+    """An agent, or a profile that stands for one."""
 
     @property
     def profile(self) -> Profile: ...
 
 
 def split_pattern(pattern: str) -> tuple[str, str]:
-    """The globs for the source and for the operation. A source alone stands for all its tools."""
+    """Returns the globs for the source and for the operation. A source alone stands for all its tools."""
     source, _, name = pattern.partition(".")
     return source, name or "*"
 
@@ -78,28 +78,28 @@ def pattern_matches(pattern: str, source: str, name: str) -> bool:
     return fnmatchcase(source, source_glob) and fnmatchcase(name, name_glob.replace("[", "[[]"))
 
 
-def supplies(things: Iterable[object]) -> tuple[ToolRef, ...]:
-    """What a `tools=` list stands for. A source whose tools are all `loaded` already stands for those."""
-    if isinstance(things, str) or not isinstance(things, Iterable):
-        raise ConfigError(f"`tools` takes a list. Write tools=[{getattr(things, '__name__', repr(things))}].")
+def tool_refs(items: Iterable[object]) -> tuple[ToolRef, ...]:
+    """Returns the references in a `tools=` list. A source whose tools are `loaded` already is replaced by those."""
+    if isinstance(items, str) or not isinstance(items, Iterable):
+        raise ConfigError(f"`tools` takes a list. Write tools=[{getattr(items, '__name__', repr(items))}].")
     found: list[ToolRef] = []
-    for thing in things:
-        if isinstance(thing, str):
-            found.append(thing.strip())
-        elif is_source(thing):
-            found += getattr(thing, "loaded", [thing])
+    for item in items:
+        if isinstance(item, str):
+            found.append(item.strip())
+        elif is_source(item):
+            found += getattr(item, "loaded", [item])
         else:
-            found += operations_of(thing)
+            found += operations_of(item)
     return tuple(dict.fromkeys(found))
 
 
-def is_source(thing: object) -> bool:
-    """A quicker `isinstance(thing, Source)`."""
-    return hasattr(thing, "aclose") and isinstance(thing, Source)
+def is_source(item: object) -> bool:
+    """A quicker `isinstance(item, Source)`."""
+    return hasattr(item, "aclose") and isinstance(item, Source)
 
 
 def by_wire_name(operations: Iterable[Operation]) -> dict[str, Operation]:
-    """The tools by the names that a model sees. Two different tools with one name are an error."""
+    """Returns the tools by the names that a model sees. Two different tools with one name are an error."""
     named: dict[str, Operation] = {}
     for operation in operations:
         other = named.setdefault(operation.wire_name, operation)

@@ -55,7 +55,7 @@ async def _reconcile(
     if tool.operation.reconcile and await attempts.has_stopped(context.journal.store, context.state, call):
         # If the tool or its settings have changed since, a person decides.
         with suppress(InvalidArguments, CallRefused):
-            invocation = invoke(context, toolbox, tool, call, tool.operation.parse(call.sent))
+            invocation = await invoke(context, toolbox, tool, call, tool.operation.parse(call.sent))
             answer = await ask_reconcile(context, tool, invocation)
     if answer is None:
         return None

@@ -15,7 +15,7 @@ from sayso.store.repositories.settings import SettingId
 
 
 @dataclass(frozen=True)
-class Level:
+class SettingLevel:
     """Whom a setting's value is for. With neither an owner nor an agent, it is for everyone."""
 
     owner: str | None = None
@@ -26,20 +26,22 @@ class Level:
 
 
 def overrides(
-    config: Config, operation: Operation, key: str, level: Level, declared: Mapping[str, Mapping[str, Json]]
-) -> list[Level]:
+    config: Config, operation: Operation, key: str, level: SettingLevel, declared: Mapping[str, Mapping[str, Json]]
+) -> list[SettingLevel]:
     """Returns the levels within this one that have their own value of a setting. `declared` has the file's agents."""
     stored = config.values.store.read(partial(settings.ids, source=operation.source, key=key))
     return _overrides(stored, {**config.agents, **declared}).get(id_of(operation, key, level.owner, level.agent), [])
 
 
-def _overrides(stored: Iterable[SettingId], agents: Mapping[str, Mapping[str, Json]]) -> dict[SettingId, list[Level]]:
+def _overrides(
+    stored: Iterable[SettingId], agents: Mapping[str, Mapping[str, Json]]
+) -> dict[SettingId, list[SettingLevel]]:
     """Returns, for each setting at each level, the narrower levels that have a value of their own."""
     found = defaultdict(list)
     for each in stored:
         owner = each.owner or agents.get(each.agent or "", {}).get("owner")
         for wider in {each._replace(owner=o, agent=a) for o in (None, owner) for a in (None, each.agent)} - {each}:
-            found[wider].append(Level(each.owner, each.agent))
+            found[wider].append(SettingLevel(each.owner, each.agent))
     return dict(found)
 
 
@@ -69,6 +71,6 @@ def secret_uses(tables: Mapping[str, Json], config: Config) -> dict[str, list[st
         for name, _path in _secret_references(value, ""):
             narrower = ", ".join(map(str, overridden.get(setting, ())))
             exceptions = f", but not for those with a value of their own: {narrower}" if narrower else ""
-            level = Level(setting.owner, setting.agent)
+            level = SettingLevel(setting.owner, setting.agent)
             uses[name].append(f"the setting {setting.key} of {setting.source}, for {level}{exceptions}")
     return dict(uses)

@@ -50,7 +50,7 @@ def assignment(
             refused = Secrets()
             for text in texts_in(given) if is_secret(field) else ():
                 refused.learn(text)
-            raise ConfigError(f"{what} is not valid: {config.scrubbed.scrub(refused.scrub(fault))}.")
+            raise ConfigError(f"{what} is not valid: {config.secrets.scrub(refused.scrub(fault))}.")
         if isinstance(given, str) and not mentions_type(field.annotation, (str, SecretStr, SecretBytes)):
             given = plain(TypeAdapter(field.annotation or str).validate_python(given))
     return SettingChange(id_of(operation, key, owner, agent), given, is_secret(field))

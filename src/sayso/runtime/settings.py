@@ -107,7 +107,7 @@ def _build(
     agent: str | None,
     tx: Transaction | None,
 ) -> Settings:
-    scrub, stored = config.scrubbed.scrub, in_effect(config, operation.source, cls, owner, agent, tx)
+    scrub, stored = config.secrets.scrub, in_effect(config, operation.source, cls, owner, agent, tx)
     values = {
         key: config.values.reveal(value, tx) if is_reference(value) else value for key, (_, value) in stored.items()
     }
@@ -126,7 +126,7 @@ def _build(
     # A default, a prefix or a validator can make a secret that is not in the store.
     for key, value in settings:
         for secret in _secret_texts(value):
-            config.scrubbed.learn(secret, stored[key][0].owner if key in stored else None)
+            config.secrets.learn(secret, stored[key][0].owner if key in stored else None)
     return settings
 
 
@@ -183,7 +183,7 @@ def describe(config: Config, operation: Operation, owner: str | None, agent: str
             secret = is_secret(field)
             yield Setting(
                 key=key,
-                value=None if secret and not is_reference(value) else config.scrubbed.scrub(plain(value)),
+                value=None if secret and not is_reference(value) else config.secrets.scrub(plain(value)),
                 level=level,
                 secret=secret,
                 label=field.title or key.replace("_", " ").capitalize(),

@@ -6,6 +6,7 @@ from functools import cached_property
 
 from sayso.core.messages import ToolSpec
 from sayso.core.operation import Operation
+from sayso.core.secrets import Secrets
 from sayso.core.values import Severity, Tier
 from sayso.policy import Rule, Ruling, Verdict
 from sayso.runtime.config import Config
@@ -38,7 +39,7 @@ class ResolvedTool:
 
 @dataclass(frozen=True, eq=False)
 class VisibleTools:
-    """The tools that some tiers may call, but for what their `enabled` predicates say."""
+    """The tools that some tiers may call, before their `enabled` predicates are asked."""
 
     tools: tuple[ResolvedTool, ...]
 
@@ -53,7 +54,7 @@ class VisibleTools:
 
 @dataclass(frozen=True, eq=False)
 class Toolbox:
-    """It is made again only when the configuration or a source's list changes."""
+    """The tools of one profile. A new toolbox is made only when the configuration or a source's list changes."""
 
     config: Config
     tools: Mapping[str, ResolvedTool]
@@ -61,49 +62,51 @@ class Toolbox:
     down: Mapping[str, str]
     """Why a source could not be listed, by its name."""
     listings: Sequence[object]
+    """What each source listed, to notice a change."""
     fault: str | None = None
-    """Why it must not be used: a rule from code or a file misses the tool that it was written for."""
-    idle_rules: Sequence[Rule] = ()
+    """Why the toolbox must not be used: a rule from code or a file misses the tool that it was written for."""
+    unmatched_rules: Sequence[Rule] = ()
     """The restricting rules that match no tool, and hold none."""
-    _shelves: dict[tuple[Tier, ...], VisibleTools] = field(default_factory=dict, init=False)
-    _narrowed: dict[tuple[str, ...], "Toolbox"] = field(default_factory=dict, init=False)
+    _visible_by_tiers: dict[tuple[Tier, ...], VisibleTools] = field(default_factory=dict, init=False)
+    _by_calling_agents: dict[tuple[str, ...], "Toolbox"] = field(default_factory=dict, init=False)
 
     @cached_property
     def _by_wire_name(self) -> dict[str, ResolvedTool]:
         return {tool.operation.wire_name: tool for tool in self.tools.values()}
 
     def find(self, name: str) -> ResolvedTool | None:
-        """A tool by the name that a model sees, or by `source.operation`."""
+        """Returns a tool by the name that a model sees, or by `source.operation`."""
         return self._by_wire_name.get(name) or self.tools.get(name)
 
     def outage(self, name: str) -> str | None:
-        """Why the source that a tool of this name would be in is down."""
+        """Returns why the source is down that a tool of this name would be in, or None."""
         return next((why for source, why in self.down.items() if name.startswith((f"{source}.", f"{source}__"))), None)
 
-    def mask_unknown_name(self, name: str) -> str:
-        """A name that is no tool's is the caller's own text, and may hold a secret. A source's name in it stays."""
+    def mask_unknown_name(self, name: str, secrets: Secrets) -> str:
+        """Masks secrets in a name that is no tool's, and so the caller's own text. A source's name in it stays."""
         prefixes = (f"{source}{separator}" for source in self.down for separator in (".", "__"))
         source = next(filter(name.startswith, prefixes), "")
-        return source + str(self.config.scrubbed.scrub(name.removeprefix(source)))
+        return source + str(secrets.scrub(name.removeprefix(source)))
 
     def called_by(self, agents: tuple[str, ...]) -> "Toolbox":
-        """The toolbox of an agent that these agents called. A tool that is switched off for any of them is held."""
+        """Returns the toolbox for an agent that these agents called: a tool that any has switched off is held."""
         if not agents:
             return self
-        if agents not in self._narrowed:
+        if agents not in self._by_calling_agents:
             tools = dict(self.tools)
             for agent in agents:
                 for name, on in self.config.switches.get(agent, {}).items():
                     if not on and name in tools:
                         reason = f"{name} is switched off for the agent {agent}, which called this one."
                         tools[name] = replace(tools[name], held=Verdict("deny", "switch", reason))
-            self._narrowed[agents] = replace(self, tools=tools)
-        return self._narrowed[agents]
+            self._by_calling_agents[agents] = replace(self, tools=tools)
+        return self._by_calling_agents[agents]
 
     def visible_tools(self, tiers: tuple[Tier, ...]) -> VisibleTools:
-        if tiers not in self._shelves:
+        """Returns the tools that a caller with these tiers is offered."""
+        if tiers not in self._visible_by_tiers:
             offered = (tool for tool in self.tools.values() if tool.operation.source != OWN)
-            self._shelves[tiers] = VisibleTools(
+            self._visible_by_tiers[tiers] = VisibleTools(
                 tuple(tool for tool in offered if tool.authorize(tiers).effect == "allow")
             )
-        return self._shelves[tiers]
+        return self._visible_by_tiers[tiers]

@@ -9,7 +9,7 @@ from sayso.core.operation import Operation
 from sayso.policy import Policy, Rule, Verdict
 from sayso.runtime import settings, unmatched_rules
 from sayso.runtime.config import STORED, Config
-from sayso.runtime.listing import Listing, listed_tools
+from sayso.runtime.listing import ListingResult, listed_tools
 from sayso.runtime.profile import Profile, by_wire_name
 from sayso.runtime.toolbox import ResolvedTool, Toolbox
 
@@ -31,7 +31,7 @@ class ToolboxBuilder:
         profile: Profile,
         config: Config,
         operations: Sequence[Operation],
-        listings: Mapping[str, Listing],
+        listings: Mapping[str, ListingResult],
         *,
         remote_sources: Collection[str],
         moved: Collection[str],
@@ -47,14 +47,14 @@ class ToolboxBuilder:
         # Of two tools with one name for models, the later is found, and that must be the one that is switched on.
         operations = sorted(operations, key=lambda op: switches.get(op.full_name, True))
         for op in operations:
-            config.scrubbed.public.add_tool(op)
+            config.secrets.public.add_tool(op)
         tools = {
             op.full_name: ResolvedTool(
                 op, config.policy.ruling(op), _spec(op, config, profile), _hold(op, config, switches)
             )
             for op in operations
         }
-        down = {name: config.scrubbed.scrub(why) for name, why in listings.items() if isinstance(why, str)}
+        down = {name: config.secrets.scrub(why) for name, why in listings.items() if isinstance(why, str)}
         unmatched, fault = self._unmatched_rules(config.policy, tools, listings, remote_sources), None
         for name, rule in _missed_tools(config.policy, tools, unmatched, moved).items():
             reason = unmatched_rules.refusal(rule, tools[name].operation)
@@ -67,7 +67,7 @@ class ToolboxBuilder:
         self,
         policy: Policy,
         tools: Mapping[str, ResolvedTool],
-        listings: Mapping[str, Listing],
+        listings: Mapping[str, ListingResult],
         remote_sources: Collection[str],
     ) -> list[Rule]:
         """Returns the restricting rules that match no tool, but for those of a source whose tools are not known now."""
@@ -96,7 +96,7 @@ def _missed_tools(
 
 def _spec(operation: Operation, config: Config, profile: Profile) -> ToolSpec:
     """Returns the definition that a model is shown: with the settings that it may see, and with secrets masked."""
-    spec, scrub = operation.spec, config.scrubbed.for_caller(profile.owner, None).scrub
+    spec, scrub = operation.spec, config.secrets.for_caller(profile.owner, None).scrub
     shown = settings.shown_to_model(config, operation, profile.owner, profile.name) if operation.settings else ""
     description, schema = scrub(spec.description + shown), scrub(spec.schema)
     is_unchanged = (description, schema) == (spec.description, spec.schema)

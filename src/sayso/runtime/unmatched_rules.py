@@ -11,7 +11,7 @@ from sayso.policy import Policy, Rule, Ruling
 
 
 def unmatched(rules: Iterable[Rule], tools: Mapping[str, Collection[str]]) -> list[Rule]:
-    """The rules that match none of these tools' names, which are given by source."""
+    """Returns the rules that match none of these tools' names, which are given by source."""
 
     def matches(rule: Rule) -> bool:
         names = tools.get(rule.source, ())
@@ -21,27 +21,27 @@ def unmatched(rules: Iterable[Rule], tools: Mapping[str, Collection[str]]) -> li
 
 
 def restricting(policy: Policy) -> list[Rule]:
-    """The rules that would restrict some tool."""
+    """Returns the rules that would restrict some tool."""
     return [rule for rule in policy.rules if rule.restricts(Severity.READ_ONLY)]
 
 
-def meant_for(operation: Operation, ruling: Ruling, idle: Sequence[Rule]) -> Rule | None:
-    """The unmatched exact rule that was probably written for this tool, if no other rule restricts the tool."""
-    if not idle or ruling.severity is None or _is_restricted(operation, ruling):
+def meant_for(operation: Operation, ruling: Ruling, unmatched_rules: Sequence[Rule]) -> Rule | None:
+    """Returns the unmatched exact rule that was probably written for this tool, if no other rule restricts the tool."""
+    if not unmatched_rules or ruling.severity is None or _is_restricted(operation, ruling):
         return None
     names = {operation.name, operation.wire_name, operation.full_name}
-    strict = (rule for rule in idle if rule.exact and rule.restricts(ruling.severity))
+    strict = (rule for rule in unmatched_rules if rule.exact and rule.restricts(ruling.severity))
     return next((rule for rule in strict if any(_nearly_equal(rule.operation, name) for name in names)), None)
 
 
 def left_behind(operation: Operation, ruling: Ruling, policy: Policy) -> Rule | None:
-    """A rule that names a source's tool as `local`, because the tool is also passed as an object."""
+    """Returns a rule that names the source `local`, and so misses a tool that a named source declares too."""
     local = (rule for rule in policy.rules if rule.matches(LOCAL, operation.name) and rule.restricts(ruling.severity))
     return next((rule for rule in local if rule.exact or not _is_restricted(operation, ruling)), None)
 
 
 def refusal(rule: Rule, operation: Operation) -> str:
-    """Why the tool may not run."""
+    """Returns the message for a tool that is held because this rule misses it."""
     return (
         f"The rule {rule.label} in {rule.origin} does not apply to {operation.full_name}, which would run without it. "
         f'If it is meant for that tool, write source = "{operation.source}" and operation = "{operation.name}". '
@@ -50,7 +50,7 @@ def refusal(rule: Rule, operation: Operation) -> str:
 
 
 def warning(rule: Rule, known: Iterable[str]) -> str:
-    """What is said of an unmatched rule that stops no tool."""
+    """Returns the message for an unmatched rule that stops no tool."""
     return f"The rule {rule.label} in {rule.origin} matches no tool.{nearest(rule.label, known)}"
 
 
@@ -59,7 +59,7 @@ def _is_restricted(operation: Operation, ruling: Ruling) -> bool:
 
 
 def _nearly_equal(one: str, other: str) -> bool:
-    """Equal but for case, punctuation, the order of letters, or about one letter in five."""
+    """True if the names are equal but for case, punctuation, the order of letters, or about one letter in five."""
     one, other = (re.sub(r"[\W_]", "", name).casefold() for name in (one, other))
     matcher = SequenceMatcher(None, one, other)
     return sorted(one) == sorted(other) or (matcher.quick_ratio() >= 0.8 and matcher.ratio() >= 0.8)

@@ -12,7 +12,7 @@ from sayso.project import Project
 from sayso.runtime import setting_changes, settings
 from sayso.runtime.changes import SettingChange
 from sayso.runtime.config import Config
-from sayso.runtime.references import Level, overrides
+from sayso.runtime.references import SettingLevel, overrides
 from sayso.runtime.settings import Setting
 from sayso.services import agents
 from sayso.services.confinement import SettingsGuard
@@ -28,7 +28,7 @@ class SettingView(Setting):
     """True if the setting names files or private hosts, so that only the command line changes it."""
     needs: list[str]
     """The secrets that must be given again to change the setting."""
-    overridden_for: list[Level]
+    overridden_for: list[SettingLevel]
     """The narrower levels that have a value of their own, and so do not get this one."""
     version: str
     """The version of all the tool's settings at this level. Send it as `If-Match` with a change."""
@@ -37,7 +37,7 @@ class SettingView(Setting):
 def description_with_settings(config: Config, operation: Operation, owner: str | None, agent: str | None) -> str:
     """Return a tool's description as an agent's model reads it, with the settings that are shown to models."""
     description: str = operation.spec.description + settings.shown_to_model(config, operation, owner, agent)
-    return str(config.scrubbed.scrub(description))
+    return str(config.secrets.scrub(description))
 
 
 async def description(
@@ -58,7 +58,7 @@ async def get(
     effective_owner = await _effective_owner(project, principal, owner, agent)
     version = await _version(project, tool, owner, agent)
     guard = await _guard(project, tool, owner, agent)
-    level, declared = Level(guard.owner, guard.agent), project.agents.declared
+    level, declared = SettingLevel(guard.owner, guard.agent), project.agents.declared
     return [
         SettingView(
             **vars(setting),

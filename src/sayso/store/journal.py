@@ -71,6 +71,8 @@ class Journal:
         new: NewRun | None = None,
     ) -> None:
         self.store, self.state, self.seq, self.holder = store, state, seq, holder
+        self.secrets = store.secrets.for_caller(state.start.caller.owner, state.start.caller.user)
+        """What is masked in this run."""
         self.on_stored: Callable[[Event], None] | None = None
         self.on_cancel: Callable[[], object] | None = None
         """Called, from any thread, when someone asks for the run to stop."""
@@ -91,7 +93,7 @@ class Journal:
 
     def _prepare(self, event: Event) -> Proposal:
         self.state.check(event)
-        data, secrets = encode(event, self._salt), self.store.secrets
+        data, secrets = encode(event, self._salt), self.secrets
         if secrets.may_be_in(data):
             data = encode(event := secrets.clean(event), self._salt)
         return Proposal(event, data)

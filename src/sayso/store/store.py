@@ -56,7 +56,8 @@ class Store(BaseStore):
         request: str | None = None,
     ) -> Journal:
         """A new run, owned by the caller. Its first commit stores it, or raises Conflict if the `key` is taken."""
-        state, holder = RunState(run_id or new_id("run"), self.secrets.clean(event)), leases.new_holder()
+        secrets = self.secrets.for_caller(event.caller.owner, event.caller.user)
+        state, holder = RunState(run_id or new_id("run"), secrets.clean(event)), leases.new_holder()
         if event.conversation is not None:
             conversation = Conversation.of_agent(event.caller, event.conversation)
         new = worklog.NewRun("agent" if event.model else "call", conversation, key, request)

@@ -48,8 +48,9 @@ class AuthorizedCall(NamedTuple):
     @property
     def given(self) -> JsonObject | None:
         """What must be stored for a later attempt to get the same arguments, unless it holds a secret."""
-        given = self.arguments.given
-        return given if given != self.call.sent and self.toolbox.config.scrubbed.scrub(given) == given else None
+        given, ctx = self.arguments.given, self.invocation.ctx
+        secrets = self.toolbox.config.secrets.for_caller(ctx.owner, ctx.user)
+        return given if given != self.call.sent and secrets.scrub(given) == given else None
 
     @property
     def grants(self) -> tuple[Tier, ...]:
@@ -90,7 +91,7 @@ async def clear(
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
             raise await deduplication.refuse_repeat(context, earlier.repeats)
         needs = evaluation.reasons_to_ask(deduplication.with_earlier_writes(risks, earlier))
-    invocation = invoke(context, toolbox, tool, call, arguments, earlier)
+    invocation = await invoke(context, toolbox, tool, call, arguments, earlier)
     verdict, reservations = evaluation.verdict, evaluation.reservations()
     authorized = AuthorizedCall(
         call, tool, arguments, invocation, verdict, reservations, toolbox, context.state.tool_state, write, earlier
@@ -168,7 +169,7 @@ def earlier_results(state: RunState) -> list[EarlierCall]:
     return [EarlierCall(call.tool, call.arguments, call.content) for call in done]
 
 
-def invoke(
+async def invoke(
     context: RunContext,
     toolbox: Toolbox,
     tool: ResolvedTool,
@@ -179,7 +180,7 @@ def invoke(
     """What the tool's code is handed. Raises Stop if one of its settings is missing."""
     caller = context.state.start.caller
     try:
-        values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
+        values = await settings.aresolve(toolbox.config, tool.operation, caller.owner, caller.agent)
     except ConfigError as error:
         raise CallRefused(CallStatus.FAILED, str(error), "settings") from None
     ctx = context.tool_context(call, earlier.idempotency_key)
@@ -237,7 +238,7 @@ async def _is_approved(context: RunContext, authorized: AuthorizedCall) -> bool:
     return (
         request.definition == authorized.tool.operation.version
         and settings.are_as_approved(context.journal.store, request, authorized.settings_hash)
-        and context.journal.store.secrets.scrub(authorized.arguments.json) == call.arguments
+        and context.journal.secrets.scrub(authorized.arguments.json) == call.arguments
         and set(authorized.earlier.ids) <= set(request.earlier)
         and authorized.earlier.succeeded in (None, request.succeeded)
         and approval.tier in ruling.grants
@@ -278,4 +279,4 @@ async def summarize(context: RunContext, authorized: AuthorizedCall) -> str:
     """The action in a sentence: the tool's own, or a plain one if it has none or that fails."""
     if sentence := await summaries.describe(authorized.tool.operation, authorized.invocation, context.limits):
         return sentence
-    return plain_summary(authorized.call.tool, context.journal.store.secrets.scrub(authorized.arguments.json))
+    return plain_summary(authorized.call.tool, context.journal.secrets.scrub(authorized.arguments.json))

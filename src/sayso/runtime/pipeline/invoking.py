@@ -36,7 +36,7 @@ async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple
     except ValueError as error:
         return Unusable(str(error)), False
     if not result.failed and authorized.invocation.ctx.state == authorized.state:
-        keep = store.secrets.scrub(plain(result))
+        keep = context.journal.secrets.scrub(plain(result))
         seconds = operation.cache_for or 0
         await store.awrite(lambda tx: user_cache.RESULTS.put(tx, store.key(tx), name, keep, seconds), locks=[])
     return result, False

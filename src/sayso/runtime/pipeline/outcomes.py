@@ -77,7 +77,7 @@ async def conclude(
         result = as_result(value, context.limits, is_read=is_read)
     except ValueError as error:
         return withheld(f"{error}.", Ending.RESULT_UNUSABLE)
-    scrub = context.journal.store.secrets.scrub
+    scrub = context.journal.secrets.scrub
     content = sources = await context.screen(Stage.RESULT, scrub(result.content), call)
     if result.sources and not content.blocked:
         sources = await context.screen(Stage.RESULT, scrub(list(result.sources)), call)

@@ -100,7 +100,7 @@ class RunContext:
 
     def shorten(self, text: str) -> str:
         """An error's text, within the limit for those."""
-        return shortened(text, self.limits, self.journal.store.secrets)
+        return shortened(text, self.limits, self.journal.secrets)
 
     def stop_if_draining(self) -> None:
         """Called before each model request and each tool."""
@@ -198,7 +198,7 @@ async def visible(
             if await is_enabled(tool.operation, ctx(), limits):
                 continue
         except Exception as error:
-            cause = toolbox.config.scrubbed.scrub(repr(error))
+            cause = toolbox.config.secrets.scrub(repr(error))
             _log.warning("%s is hidden, as its `enabled` failed: %s", tool.operation.full_name, cause)
         hidden.add(tool)
     return VisibleTools(tuple(tool for tool in visible_tools.tools if tool not in hidden)) if hidden else visible_tools

@@ -218,6 +218,6 @@ async def ask_reconcile(context: RunContext, tool: ResolvedTool, invocation: Inv
             answer = await reconcile(invocation)
         return answer if answer or answer is False else None  # a count of 0 is neither a clear no nor a result
     except Exception as error:
-        cause = context.journal.store.secrets.scrub(repr(error))
+        cause = context.journal.secrets.scrub(repr(error))
         _log.warning("%s is not settled, as `reconcile` failed: %s", invocation.ctx.call_id, cause)
         return None

@@ -29,13 +29,13 @@ def request(
     """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
     state, limits = context.state, context.limits
     own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
-    name = name if tool else toolbox.mask_unknown_name(name)
+    name = name if tool else toolbox.mask_unknown_name(name, context.journal.secrets)
     name, sent = name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200])), raw
     if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
         stop = CallRefused(
             CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits"
         )
-        sent = raw = context.journal.store.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
+        sent = raw = context.journal.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
     if (
         not wire_id.strip()
         or len(wire_id) > LONGEST_ID
@@ -118,7 +118,7 @@ async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_
         while not await _pass_through(context, toolbox, call, held_up, again):
             toolbox, again = await context.toolbox(), True
         if span:
-            tracing.note_call(span, call, context.journal.store.secrets)
+            tracing.note_call(span, call, context.journal.secrets)
 
 
 async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:

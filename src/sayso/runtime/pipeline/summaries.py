@@ -42,7 +42,7 @@ async def describe_edit(
         if tool is None or request is None or tool.operation.version != request.definition:
             return ""
         arguments = tool.operation.parse(edit.given)
-        values = settings.resolve(toolbox.config, tool.operation, caller.owner, caller.agent)
+        values = await settings.aresolve(toolbox.config, tool.operation, caller.owner, caller.agent)
         if arguments.json != edit.json or settings.keyed_hash(toolbox.config, call.id, values) != request.settings:
             return ""
         ctx = tool_context_of(state, call, request.idempotency_key)
