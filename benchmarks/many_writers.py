@@ -18,7 +18,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
 import psutil
 import run as peers
@@ -147,7 +146,9 @@ def measured_round_trip(cluster: Cluster, round_trip_ms: float) -> float:
 
 def report(cluster: Cluster, options: argparse.Namespace) -> None:
     processes, callers, seconds, delay = options.processes, options.callers, options.seconds, options.round_trip
-    print(f"{processes} processes. A round trip through the proxy takes {measured_round_trip(cluster, delay):.1f} ms.\n")
+    print(
+        f"{processes} processes. A round trip through the proxy takes {measured_round_trip(cluster, delay):.1f} ms.\n"
+    )
     print("| Counters | Callers in each process | Calls a second on loopback | Distant | Kept | Round trips a call |")
     print("|---|---|---|---|---|---|")
     costs = []

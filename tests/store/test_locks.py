@@ -1,0 +1,309 @@
+"""Races on PostgreSQL. In each, one transaction is stopped after it has read, and another runs into it."""
+
+import asyncio
+from contextlib import ExitStack
+from functools import partial
+
+import pytest
+
+from sayso import Conflict, Rule, Runtime, SaysoError, tool
+from sayso.core.conversation import Conversation
+from sayso.core.events import Noted, RunStarted
+from sayso.core.values import Caller, Reservation, Tier, now
+from sayso.policy import Limit
+from sayso.services.accounts import Accounts, User
+from sayso.store import locks
+from sayso.store.audit import erasure, signed_columns
+from sayso.store.audit.verify import verify
+from sayso.store.repositories import clock, conversations, counters, meta, turns, usage_stats, worklog
+from tests.kit import kinds
+from tests.store.races import Racer, after, before_commit
+
+pytestmark = pytest.mark.slow
+PASSWORD = "a long enough password"
+
+
+@pytest.fixture
+def location(postgres_url):
+    return postgres_url
+
+
+@pytest.fixture
+def race(postgres_cluster, postgres_url):
+    with postgres_cluster.connect(postgres_url) as connection:
+        yield Racer(connection)
+
+
+@pytest.fixture
+def two(location, shop):
+    """Makes two runtimes on one store, each with its own connections and writer, as two processes have."""
+    with ExitStack() as stack:
+
+        def make(*tools, **options):
+            made = [stack.enter_context(Runtime(location, tools=[shop, *tools], **options)) for _ in range(2)]
+            for runtime in made:
+                runtime.store.read(runtime.store.key)
+                stack.callback(lambda store=runtime.store: [journal.drop() for journal in list(store.owned.values())])
+            return made
+
+        yield make
+
+
+def note(runtime, user="ada", text="Hello", **options):
+    return partial(runtime.call, "add_note", {"text": text}, role="editor", user=user, **options)
+
+
+def limited(**limit):
+    return [Rule(source="local", operation="add_note", limits=[Limit(per="1h", **limit)])]
+
+
+def rows(runtime, query):
+    return runtime.store.read(lambda tx: tx.execute(query).fetchall())
+
+
+def started(runtime, **start):
+    """Returns the journal of a new, stored run."""
+    journal = runtime.store.start(RunStarted(**{"caller": Caller(tiers=(Tier.READER,))} | start))
+    asyncio.run(journal.commit())
+    return journal
+
+
+def noting(journal, topic):
+    def commit():
+        journal.add(Noted(topic=topic, value=1))
+        asyncio.run(journal.commit())
+
+    return commit
+
+
+def test_unrelated_users_under_one_limit_do_not_wait_for_each_other(two, race):
+    a, b = two(rules=limited(max=2, by="user"))
+    note(a, "eve")()
+    first, second = race(before_commit(a), note(a, "ada"), note(b, "bob"))
+    assert (first.result().status, second.result().status, race.waited) == ("ok", "ok", False)
+
+
+def test_of_two_calls_for_the_last_place_in_a_limit_one_runs(two, race, shop):
+    a, b = two(rules=limited(max=2, by="all"))
+    note(a, "eve")()
+    first, second = race(before_commit(a), note(a, "ada"), note(b, "bob"))
+    assert (first.result().status, second.result().status, len(shop.done)) == ("ok", "limited", 2)
+
+
+def test_a_new_limit_counts_each_past_call_once_when_two_recount_together(two, race):
+    for user in ("ada", "bob", "eve"):
+        note(two()[0], user)()
+    a, b = two(rules=limited(max=2, by="user"))
+    first, second = race(before_commit(a), note(a, "ada"), note(b, "eve"))
+    assert (first.result().status, second.result().status) == ("ok", "ok")
+    assert sorted(rows(a, "SELECT total FROM counters")) == [("1",), ("2",), ("2",)]
+
+
+def test_a_recount_keeps_out_the_writers_of_all_counters(two, race):
+    note(two()[0], "eve")()
+    a, b = two(rules=limited(max=2, by="user"))
+    race(after(counters, "_add_past"), note(a, "ada"), reserving(b, "other", 1))
+    assert race.waited
+
+
+def reserving(runtime, call, amount, seconds=3600):
+    reservation = Reservation("spent", amount, 100, seconds, summed=True, rule="", limit="")
+    return partial(runtime.store.write, lambda tx: counters.reserve(tx, call, [reservation]), locks=[])
+
+
+def test_a_sum_that_is_given_back_loses_no_other_reservation(two, race):
+    a, b = two()
+    reserving(a, "failed", 30)()
+    give_back = partial(a.store.write, lambda tx: counters.give_back(tx, "failed"), locks=[])
+    race(before_commit(a), give_back, reserving(b, "next", 5))
+    assert rows(a, "SELECT total FROM counters") == [("5",)]
+
+
+def test_maintenance_does_not_take_a_counter_from_under_a_call(two, race):
+    a, b = two()
+    reserving(a, "old", 30, seconds=60)()
+    sweep = partial(b.store.write, lambda tx: counters.delete_if_idle(tx, ["spent"], now() + 61_000), locks=[])
+    race(before_commit(a), reserving(a, "next", 5), sweep)
+    assert rows(a, "SELECT total FROM counters") == [("35",)]
+    assert rows(a, "SELECT amount FROM shares ORDER BY call") == [("5",), ("30",)]
+
+
+def test_of_two_equal_writes_the_second_waits_and_is_held_if_the_first_may_have_happened(two, race):
+    payments = []
+
+    @tool(severity="mutating-recoverable")
+    def pay(order: str) -> str:
+        """Pay, and lose the answer."""
+        payments.append(order)
+        raise ConnectionError
+
+    a, b = two(pay)
+    first, second = race(
+        before_commit(a), *(partial(each.call, "pay", {"order": "A"}, role="editor", user="ada") for each in (a, b))
+    )
+    assert (first.result().status, second.result().status, payments) == ("failed", "pending", ["A"])
+
+
+def test_two_calls_with_one_key_are_one_call(two, race, shop):
+    a, b = two()
+    first, second = race(before_commit(a), note(a, key="once"), note(b, key="once"))
+    assert (first.result().id, len(shop.done), race.waited) == (second.result().id, 1, True)
+
+
+def test_of_two_processes_that_claim_a_run_one_gets_the_lease(two, race):
+    a, b = two()
+    asyncio.run((journal := started(a)).commit(release=True))
+    first, second = race(
+        before_commit(a), *(partial(asyncio.run, each.store.claim(journal.state.id)) for each in (a, b))
+    )
+    assert isinstance(second.exception(), Conflict)
+    assert rows(a, "SELECT holder FROM runs") == [(first.result().holder,)]
+
+
+def test_a_holder_whose_run_is_being_taken_over_adds_nothing(two, race):
+    a, b = two()
+    stale = started(a)
+    a.store.owned.clear()  # so that its lease is not renewed
+    a.store.write(lambda tx: tx.execute("UPDATE runs SET lease = 1"))
+    claim = partial(asyncio.run, b.store.claim(stale.state.id))
+    first, second = race(before_commit(b), claim, noting(stale, "late"))
+    assert isinstance(second.exception(), Conflict)
+    assert len(kinds(a, stale.state.id)) == first.result().seq == 1
+
+
+def test_an_outsiders_event_and_the_holders_form_one_chain(two, race, postgres_cluster):
+    a, b = two()
+    holder, logged = started(a), len(postgres_cluster.log)
+    outsider = asyncio.run(b.store.open(holder.state.id))
+    for done in race(before_commit(b), noting(outsider, "outside"), noting(holder, "inside")):
+        done.result()
+    assert list(holder.state.notes) == list(a.store.state(holder.state.id).notes)[::-1] == ["inside", "outside"]
+    assert verify(a.store).ok
+    assert '"inside"' not in postgres_cluster.log[logged:]  # an error would have put the event's data there
+
+
+@pytest.mark.parametrize("stopped_after", [(signed_columns, "unsealed"), (usage_stats, "count")])
+def test_a_run_that_grows_during_a_checkpoint_is_sealed_by_the_next_and_counted_once(two, race, stopped_after):
+    a, b = two()
+    call = b.call("refund", {"order": "A", "cents": 1}, role="operator")
+    first, second = race(after(*stopped_after), a.store.seal, lambda: b.reject(call.id, by="dana"))
+    assert (first.exception(), second.exception(), race.waited) == (None, None, False)
+    assert rows(a, "SELECT sealed FROM runs") == [(0,)]
+    a.store.seal()
+    assert rows(a, "SELECT measure, count FROM tallies") == [("rejected", 1)]
+    assert rows(a, "SELECT key, count FROM period_totals WHERE hours = 1 AND count <> 0") == [("rejected", 1)]
+
+
+def test_a_run_that_is_sealed_during_a_commit_is_unsealed_by_that_commit(two, race):
+    a, b = two()
+    outsider = asyncio.run(a.store.open(started(a).state.id))
+    race(before_commit(a), noting(outsider, "late"), b.store.seal)
+    assert (rows(a, "SELECT sealed, counted, seq FROM runs"), race.waited) == ([(0, 1, 2)], False)
+
+
+def test_two_checkpoints_at_once_count_each_call_once(two, race):
+    a, b = two()
+    call = b.call("refund", {"order": "A", "cents": 1}, role="operator")
+
+    def reject_and_seal():
+        b.reject(call.id, by="dana")
+        b.store.seal()
+
+    for done in race(after(signed_columns, "unsealed"), a.store.seal, reject_and_seal):
+        done.result()
+    a.store.seal()
+    assert rows(a, "SELECT measure, count FROM tallies") == [("rejected", 1)]
+    assert verify(a.store).ok
+
+
+def test_two_admins_who_demote_each_other_leave_one(two, race):
+    a, b = two()
+    for name in ("ada", "bob"):
+        Accounts(a.store).add_user(User(name=name, tier="operator", admin=True), PASSWORD, by="test")
+    _, second = race(
+        before_commit(a),
+        lambda: Accounts(a.store).change_user("bob", admin=False, by="ada"),
+        lambda: Accounts(b.store).change_user("ada", admin=False, by="bob"),
+    )
+    assert isinstance(second.exception(), SaysoError)
+    assert [user.name for user in Accounts(a.store).users() if user.admin] == ["ada"]
+
+
+def denying(runtime):
+    return partial(runtime.admin.set_rule, Rule(source="local", operation="add_note", deny_when="true"))
+
+
+def test_a_call_that_was_judged_before_a_change_committed_does_not_start_after_it(two, race, shop):
+    a, b = two()
+    _, second = race(before_commit(a), denying(a), note(b))
+    assert (second.result().status, shop.done) == ("denied", [])
+
+
+def test_a_change_waits_for_a_start_that_has_checked_the_configuration(two, race):
+    a, b = two()
+    first, second = race(before_commit(a), note(a), denying(b))
+    assert (first.result().status, second.exception(), race.waited) == ("ok", None, True)
+
+
+IN_CHAT = {"caller": Caller(agent="clerk"), "conversation": "chat"}
+CHAT = Conversation.of_agent(*IN_CHAT.values()).id
+
+
+def test_two_runs_that_join_a_conversation_get_a_turn_each(two, race):
+    a, b = two()
+    race(before_commit(a), partial(started, a, **IN_CHAT), partial(started, b, **IN_CHAT))
+    assert rows(a, "SELECT turn FROM runs ORDER BY id") == [(1,), (2,)]
+
+
+def test_of_two_runs_that_ask_for_a_conversations_turn_one_gets_it(two, race):
+    a, b = two()
+    earlier, later = started(a, **IN_CHAT), started(b, **IN_CHAT)
+    a.store.write(lambda tx: turns.step_aside(tx, CHAT, earlier.state.id))
+
+    def taking(journal):
+        take = partial(turns.take, conversation_id=CHAT, run_id=journal.state.id, holder=journal.holder)
+        return partial(journal.store.write, partial(take, background=False), locks=[])
+
+    first, second = race(before_commit(b), taking(later), taking(earlier))
+    assert (first.result(), second.result()) == (None, later.state.id)
+
+
+def test_a_conversation_that_restarts_keeps_a_taint_that_comes_meanwhile(two, race):
+    a, b = two()
+    started(a, **IN_CHAT)
+    a.store.write(lambda tx: tx.execute("UPDATE conversations SET idle_ms = 60000, active_at = 0"))
+    taint = partial(conversations.note_seen, conversation_id=CHAT, new=conversations.Seen("a page"))
+    race(after(clock, "has_passed"), partial(started, a, **IN_CHAT), partial(b.store.write, taint, locks=[]))
+    assert a.store.read(lambda tx: conversations.seen(tx, CHAT)).untrusted == "a page"
+
+
+def test_a_run_that_is_being_resumed_is_not_erased(two, race):
+    a, b = two()
+    journal = started(a)
+    a.store.write(lambda tx: tx.execute("UPDATE runs SET status = 'failed'"))
+
+    def resume(tx):
+        worklog.head_of(tx, journal.state.id)
+        tx.execute("UPDATE runs SET status = 'running'")
+
+    resuming = partial(a.store.write, resume, [locks.run(journal.state.id)])
+    _, second = race(before_commit(a), resuming, lambda: erasure.apply_retention(b.store, now() + 1000))
+    assert (second.result(), rows(a, "SELECT erased FROM runs")) == (0, [(0,)])
+
+
+def test_a_deadlock_is_not_shown_to_either_caller(two, race, postgres_cluster):
+    a, b = two()
+    logged = len(postgres_cluster.log)
+
+    def counting(runtime, first, then):
+        def count(tx):
+            meta.read(tx, "count")
+            tx.lock(locks.named("test", then))
+            meta.write(tx, "count", str(int(meta.read(tx, "count") or 0) + 1))
+
+        return partial(runtime.store.write, count, [locks.named("test", first)])
+
+    for done in race(after(meta, "read"), counting(a, "x", "y"), counting(b, "y", "x")):
+        done.result()
+    assert a.store.read(lambda tx: meta.read(tx, "count")) == "2"
+    assert any(cause in postgres_cluster.log[logged:] for cause in ("deadlock detected", "lock timeout"))
