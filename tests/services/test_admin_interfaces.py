@@ -123,6 +123,15 @@ def test_both_say_the_same_of_every_tool(project, dana):
     assert not {"resolved", "state"} & served["shop.refund"].keys()
 
 
+def test_what_is_said_of_a_tool_is_what_its_calls_get(project, dana):
+    effects = {"ok": "allow", "pending": "ask", "denied": "deny"}
+    calls = {"find_order": {"order": "A1"}, "add_note": {"text": "Hi"}, "refund": {"order": "A1", "cents": 1}}
+    for name, arguments in calls.items():
+        for tier, said in ok(dana.get(f"/api/v1/tools/shop.{name}"))["tiers"].items():
+            made = project.runtime.call(f"shop.{name}", arguments, role=tier)
+            assert effects[made.status] == said["effect"], (name, tier)
+
+
 def test_both_say_why_a_misspelt_rule_stops_a_tool(project, dana):
     sayso("tools", "set-operation", "shop", "add_notes", "--requires-approval").ok()
     why = ok(dana.get("/api/v1/tools/shop.add_note"))["fault"]

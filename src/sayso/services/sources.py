@@ -30,11 +30,17 @@ class SourceView:
     """How many of the source's tools a faulty rule denies."""
 
 
+def names(project: Project, principal: Principal) -> list[str]:
+    """Return the names of the sources, sorted. Unlike `list_sources`, this contacts none of them."""
+    principal.require_admin()
+    return sorted(project.runtime.catalog.names)
+
+
 async def list_sources(project: Project, principal: Principal) -> list[SourceView]:
     """List the sources, in order of name."""
     principal.require_admin()
     listing = await tools.list_tools(project, principal)
-    by_source: dict[str, list[ToolInfo]] = {name: [] for name in sorted(project.runtime.catalog.names)}
+    by_source: dict[str, list[ToolInfo]] = {name: [] for name in names(project, principal)}
     for tool in listing.tools:
         by_source[tool.source].append(tool)
     return [

@@ -55,6 +55,12 @@ def _described(tools: Iterable[ResolvedTool], source: str | None) -> list[ToolIn
     return [ToolInfo.of(by_name[name]) for name in sorted(by_name) if source in (None, "*", name[0])]
 
 
+def local_names(project: Project, principal: Principal) -> list[str]:
+    """Return the names of the tools that are known without asking a remote source."""
+    principal.require_admin()
+    return sorted(project.runtime.catalog.operations)
+
+
 async def get(project: Project, principal: Principal, name: str) -> ToolInfo:
     """Describe the tool named `source.operation`."""
     principal.require_user()

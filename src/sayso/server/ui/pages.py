@@ -50,7 +50,7 @@ async def tokens_page(ctx: CurrentPage, admin: Admin) -> Response:
         "tokens",
         tokens=await to_thread(tokens.listing, project.runtime, admin),
         users=[each.user for each in await to_thread(users.listing, project.runtime, admin)],
-        agents=await to_thread(sorted, project.agents),
+        agents=[each.name for each in await to_thread(agents.list_agents, project, admin)],
     )
 
 

@@ -32,7 +32,7 @@ async def rule_page(ctx: CurrentPage, admin: Admin, id: str = "", tool: str = ""
     found = [each for each in in_force if each.stored and (each.id == id if id else each.label == label)]
     if id and not found:
         raise NotFound("This rule has been removed.")
-    if not (source_names := sorted(ctx.project.runtime.catalog.names)):
+    if not (source_names := sources.names(ctx.project, admin)):
         raise NotFound("A rule is about a source's tools, and there is no source yet. Declare one in sayso.toml.")
     stored = found[0] if len(found) == 1 else None
     name = stored.label if stored else tool or label

@@ -15,7 +15,7 @@ from sayso.runtime import Runtime
 from sayso.server.api.basics import Before, Name, wanted_by
 from sayso.server.ui.charts import OUTCOMES
 from sayso.server.ui.rendering import CurrentPage, page_router
-from sayso.services import agents, audit, calls, runs, timeline, verification
+from sayso.services import agents, audit, calls, runs, timeline, tools, verification
 from sayso.services.paging import UNCERTAIN_FILTER, Filter, Page
 from sayso.services.principal import Principal
 
@@ -84,7 +84,7 @@ async def worklog_page(
         searched_run=wanted.search if is_run else None,
         damaged={*unreadable, *damage},
         agents=await to_thread(agents.list_agents, ctx.project, principal),
-        tools=sorted(app_state.runtime.catalog.operations) if principal.admin else [],
+        tools=tools.local_names(ctx.project, principal) if principal.admin else [],
         verification=await app_state.verifier.latest(principal) if principal.admin else None,
         statuses=_status_choices(show, wanted.status),
     )

@@ -4,9 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from sayso.testing import call
+from tests.server.api.test_restores import RESTORE, execute
 from tests.server.kit import ask, done, ok, script
 from tests.server.people import TOUCH, browser, button, visit
-from tests.server.test_store import RESTORE, execute
 
 __all__ = ["browser", "visit"]
 pytestmark = pytest.mark.slow

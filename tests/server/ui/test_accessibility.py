@@ -9,12 +9,12 @@ from sayso import load
 from sayso.server import ui
 from sayso.services import sessions
 from tests import node
+from tests.server.api.test_restores import execute
 from tests.server.browser import PHONE, tab
 from tests.server.demo import demo
 from tests.server.kit import write_project
 from tests.server.live import serving
 from tests.server.people import browser, button  # noqa: F401
-from tests.server.test_store import execute
 from tests.services.test_secrets import BANK
 
 pytestmark = pytest.mark.slow

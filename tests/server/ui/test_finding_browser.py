@@ -10,7 +10,7 @@ from tests.server.browser import tab
 from tests.server.demo import minutes_ago
 from tests.server.kit import CRM, ok
 from tests.server.people import TOUCH, browser, button, visit  # noqa: F401
-from tests.server.test_policy_pages import Hanging, break_rules
+from tests.server.ui.test_policy_pages import Hanging, break_rules
 
 # ruff: noqa: F811
 pytestmark = pytest.mark.slow
