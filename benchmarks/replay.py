@@ -13,6 +13,7 @@ from sayso import load
 from sayso.core.events import Ended, Requested, RunStarted, RunStatusChanged, Started
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Caller, Tier, call_id
+from sayso.store import Journal
 from sayso.store.keys import Key
 
 FOLDER = Path(".bench/replay").absolute()
@@ -44,7 +45,7 @@ async def record(project, first: int, last: int) -> None:
     store, tools = project.runtime.store, project.runtime.catalog.operations
 
     async def run(number: int) -> None:
-        journal = store.start(RunStarted(caller=Caller((Tier.OPERATOR,), "support", user=f"u{number % 1000}")))
+        journal = Journal.start(store, RunStarted(caller=Caller((Tier.OPERATOR,), "support", user=f"u{number % 1000}")))
         order = {"order": f"A{number}"}
         steps = [
             ("shop.find_order", order, order | {"cents": 9000}),

@@ -13,6 +13,7 @@ from sayso.core.messages import Reply
 from sayso.core.status import RunStatus
 from sayso.core.values import Usage, now
 from sayso.runtime import removal
+from sayso.store import Journal
 from sayso.store.repositories import worklog
 from sayso.testing import ScriptedModel, call
 from tests.kit import scripted, statuses
@@ -94,14 +95,14 @@ def test_a_run_that_was_cancelled_or_whose_agent_or_user_was_removed_does_not_go
 
 
 def test_a_run_that_is_erased_just_as_it_is_resumed_does_not_go_on(runtime, shop, monkeypatch):
-    async def claim_then_erase(run_id, claim=runtime.store.claim):
-        journal = await claim(run_id)
+    async def claim_then_erase(store, run_id, claim=Journal.claim):
+        journal = await claim(store, run_id)
         await asyncio.to_thread(runtime.erase, user="ada")
         return journal
 
     agent = editor(runtime, shop, BUSY, "Never asked for.")
     run = agent.run("Note", user="ada")
-    monkeypatch.setattr(runtime.store, "claim", claim_then_erase)
+    monkeypatch.setattr(Journal, "claim", claim_then_erase)
     with pytest.raises(Conflict):
         agent.resume(run.id)
     assert (runtime.get_run(run.id).status, len(agent.model.requests)) == ("failed", 1)

@@ -11,8 +11,8 @@ import sayso
 SOURCE = Path(sayso.__file__).parent
 AROUND_THE_SERVICES = re.compile(
     r"runtime\.(a?(approve|reject|submit|resolve|cancel|resume|call|calls|runs|get_run|get_call|erase)|admin)\b"
-    r"|project\.(a?resume|astream_resume)\b"
-    r"|store\.(a?read|a?write|snapshot|db|open|state|run|call|events|view|log)\b"
+    r"|project\.(a?resume|astream_resume)\b|Journal\."
+    r"|store\.(a?read|a?write|snapshot|db|load|read_run|state|run|call|events|view|log)\b"
 )
 WITHOUT_A_PRINCIPAL = {
     "cli/check.py": "counts the project's tools",

@@ -22,7 +22,7 @@ from sayso.core.events import (
 )
 from sayso.core.status import CallStatus, RunStatus, Wait
 from sayso.core.values import call_id
-from sayso.store import leases
+from sayso.store import Journal, leases
 from sayso.store.repositories import conversations, worklog
 from tests.kit import kinds, pass_time
 
@@ -47,7 +47,7 @@ def moving(call, status):
 
 async def with_call(store, status="queued", **start):
     """The lease holder's journal of a stored run, and the id of the run's one call."""
-    journal = store.start(RunStarted(**start))
+    journal = Journal.start(store, RunStarted(**start))
     call = call_id(journal.state.id, 1)
     journal.add(Requested(call=call, tool="local.pay"))
     if status != "queued":
@@ -59,7 +59,7 @@ async def with_call(store, status="queued", **start):
 @pytest.fixture
 def store(runtime):
     yield runtime.store
-    for journal in list(runtime.store.owned.values()):
+    for journal in list(runtime.store.held_runs.values()):
         journal.drop()
 
 
@@ -92,10 +92,10 @@ async def test_a_stale_lease_holder_stores_nothing(runtime, store):
     stale, call = await with_call(store)
     with store.db.transaction() as sql:
         sql.execute("UPDATE runs SET lease = 0")
-    holder = await store.claim(stale.state.id)
+    holder = await Journal.claim(store, stale.state.id)
     with pytest.raises(Conflict, match="taken over"):
         await stale.propose(moving(call, "running"))
-    assert store.owned == {stale.state.id: holder}
+    assert store.held_runs == {stale.state.id: holder}
     holder.add(Noted(topic="next"))
     await holder.commit()
     assert kinds(runtime, stale.state.id) == ["run_started", "requested", "noted"]
@@ -103,7 +103,7 @@ async def test_a_stale_lease_holder_stores_nothing(runtime, store):
 
 async def test_of_two_changes_to_a_call_the_first_stored_stands(store):
     holder, call = await with_call(store, "pending")
-    outsider, heard = await store.open(holder.state.id), []
+    outsider, heard = await Journal.open(store, holder.state.id), []
     holder.on_stored = heard.append
     rejection = await outsider.propose(Decided(call=call, status=CallStatus.REJECTED))
     late = await holder.propose(moving(call, "queued"))
@@ -124,24 +124,24 @@ async def test_of_two_proposals_to_one_journal_the_first_stands(store, behind_a_
 
 async def test_a_journal_that_is_ahead_of_the_store_stores_no_more_and_gives_up_its_run(store):
     holder, call = await with_call(store, "pending")
-    await (await store.open(holder.state.id)).propose(Decided(call=call, status=CallStatus.REJECTED))
+    await (await Journal.open(store, holder.state.id)).propose(Decided(call=call, status=CallStatus.REJECTED))
     holder.add(moving(call, "queued"))
     for _ in range(2):
         with pytest.raises(Conflict, match="just decided"):
             await holder.commit()
-    assert (store.owned, holder.holder in leases.held) == ({}, False)
-    assert (await store.claim(holder.state.id)).state.calls[call].status == "rejected"
+    assert (store.held_runs, holder.holder in leases.held) == ({}, False)
+    assert (await Journal.claim(store, holder.state.id)).state.calls[call].status == "rejected"
 
 
 async def test_an_outsiders_note_holds_nothing_up(store):
     holder, call = await with_call(store)
-    outsider = await store.open(holder.state.id)
+    outsider = await Journal.open(store, holder.state.id)
     await outsider.propose(Noted(topic="theirs"))
     holder.add(Noted(topic="added"))
     proposals = await asyncio.gather(holder.propose(moving(call, "running")), holder.propose(Noted(topic="proposed")))
     assert (await outsider.propose(Noted(topic="later"))).taken and all(each.taken for each in proposals)
     assert set(outsider.state.notes) == {"theirs", "added", "proposed", "later"}
-    assert store.owned == {holder.state.id: holder}
+    assert store.held_runs == {holder.state.id: holder}
 
 
 @pytest.mark.parametrize(("status", "taken"), [("running", False), ("cancelled", True)])
@@ -149,7 +149,7 @@ async def test_a_request_to_cancel_stops_a_start_and_reaches_the_lease_holder(st
     (holder, call), told = await with_call(store), []
     holder.on_cancel = lambda: told.append(holder.state.cancelling)
     await holder.propose(Noted())
-    await (await store.open(holder.state.id)).propose(CancelRequested())
+    await (await Journal.open(store, holder.state.id)).propose(CancelRequested())
     assert (await holder.propose(moving(call, status))).taken is taken
     assert told[-1:] == [True]
 
@@ -179,8 +179,8 @@ async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided
     run, due_runs = journal.state.id, partial(store.db.read, partial(worklog.due, limit=5))
     journal.add(RunStatusChanged(status=RunStatus(status)))
     await journal.commit(release=True, retry_ms=retry_ms)
-    assert (due_runs(), store.owned) == ([run] if due else [], {})
-    outsider = await store.open(run)
+    assert (due_runs(), store.held_runs) == ([run] if due else [], {})
+    outsider = await Journal.open(store, run)
     await outsider.propose(moving(call, "queued"), holds=lambda sql, revision: False)
     assert due_runs() == ([run] if due else [])
     await outsider.propose(moving(call, "queued"))
@@ -189,7 +189,7 @@ async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided
 
 @pytest.mark.parametrize(("inherited", "seen"), [(False, "a page"), (True, None)])
 async def test_a_conversation_is_tainted_only_by_what_the_run_itself_read(store, inherited, seen):
-    journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
+    journal = Journal.start(store, RunStarted(conversation_id="c"), conversation=Conversation("c"))
     journal.add(Tainted(untrusted="a page", inherited=inherited))
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == seen
@@ -232,7 +232,7 @@ async def test_a_lease_holders_own_events_do_not_make_its_run_due(store):
 
 
 async def test_each_untrusted_result_taints_its_conversation(store):
-    journal = store.start(RunStarted(conversation_id="c"), conversation=Conversation("c"))
+    journal = Journal.start(store, RunStarted(conversation_id="c"), conversation=Conversation("c"))
     call = call_id(journal.state.id, 1)
     for event in (Requested(call=call), replace(moving(call, "ok"), untrusted="a page")):
         journal.add(event)

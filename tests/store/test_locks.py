@@ -5,14 +5,14 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
+from sayso.services.accounts import Accounts, User
 
 from sayso import Conflict, Rule, Runtime, SaysoError, tool
 from sayso.core.conversation import Conversation
 from sayso.core.events import Noted, RunStarted
 from sayso.core.values import Caller, Reservation, Tier, now
 from sayso.policy import Limit
-from sayso.services.accounts import Accounts, User
-from sayso.store import locks
+from sayso.store import Journal, locks
 from sayso.store.audit import erasure, signed_columns
 from sayso.store.audit.verify import verify
 from sayso.store.repositories import clock, conversations, counters, meta, turns, usage_stats, worklog
@@ -43,7 +43,9 @@ def two(location, shop):
             made = [stack.enter_context(Runtime(location, tools=[shop, *tools], **options)) for _ in range(2)]
             for runtime in made:
                 runtime.store.read(runtime.store.key)
-                stack.callback(lambda store=runtime.store: [journal.drop() for journal in list(store.owned.values())])
+                stack.callback(
+                    lambda store=runtime.store: [journal.drop() for journal in list(store.held_runs.values())]
+                )
             return made
 
         yield make
@@ -63,7 +65,7 @@ def rows(runtime, query):
 
 def started(runtime, **start):
     """Returns the journal of a new, stored run."""
-    journal = runtime.store.start(RunStarted(**{"caller": Caller(tiers=(Tier.READER,))} | start))
+    journal = Journal.start(runtime.store, RunStarted(**{"caller": Caller(tiers=(Tier.READER,))} | start))
     asyncio.run(journal.commit())
     return journal
 
@@ -154,7 +156,7 @@ def test_of_two_processes_that_claim_a_run_one_gets_the_lease(two, race):
     a, b = two()
     asyncio.run((journal := started(a)).commit(release=True))
     first, second = race(
-        before_commit(a), *(partial(asyncio.run, each.store.claim(journal.state.id)) for each in (a, b))
+        before_commit(a), *(partial(asyncio.run, Journal.claim(each.store, journal.state.id)) for each in (a, b))
     )
     assert isinstance(second.exception(), Conflict)
     assert rows(a, "SELECT holder FROM runs") == [(first.result().holder,)]
@@ -163,9 +165,9 @@ def test_of_two_processes_that_claim_a_run_one_gets_the_lease(two, race):
 def test_a_holder_whose_run_is_being_taken_over_adds_nothing(two, race):
     a, b = two()
     stale = started(a)
-    a.store.owned.clear()  # so that its lease is not renewed
+    a.store.held_runs.clear()  # so that its lease is not renewed
     a.store.write(lambda tx: tx.execute("UPDATE runs SET lease = 1"))
-    claim = partial(asyncio.run, b.store.claim(stale.state.id))
+    claim = partial(asyncio.run, Journal.claim(b.store, stale.state.id))
     first, second = race(before_commit(b), claim, noting(stale, "late"))
     assert isinstance(second.exception(), Conflict)
     assert len(kinds(a, stale.state.id)) == first.result().seq == 1
@@ -174,7 +176,7 @@ def test_a_holder_whose_run_is_being_taken_over_adds_nothing(two, race):
 def test_an_outsiders_event_and_the_holders_form_one_chain(two, race, postgres_cluster):
     a, b = two()
     holder, logged = started(a), len(postgres_cluster.log)
-    outsider = asyncio.run(b.store.open(holder.state.id))
+    outsider = asyncio.run(Journal.open(b.store, holder.state.id))
     for done in race(before_commit(b), noting(outsider, "outside"), noting(holder, "inside")):
         done.result()
     assert list(holder.state.notes) == list(a.store.state(holder.state.id).notes)[::-1] == ["inside", "outside"]
@@ -196,7 +198,7 @@ def test_a_run_that_grows_during_a_checkpoint_is_sealed_by_the_next_and_counted_
 
 def test_a_run_that_is_sealed_during_a_commit_is_unsealed_by_that_commit(two, race):
     a, b = two()
-    outsider = asyncio.run(a.store.open(started(a).state.id))
+    outsider = asyncio.run(Journal.open(a.store, started(a).state.id))
     race(before_commit(a), noting(outsider, "late"), b.store.seal)
     assert (rows(a, "SELECT sealed, counted, seq FROM runs"), race.waited) == ([(0, 1, 2)], False)
 

@@ -9,7 +9,7 @@ from sayso.core.conversation import ModelTurn
 from sayso.core.events import Decided, Ended, Requested, RunStarted, Started, WaitStarted
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import call_id
-from sayso.store import leases
+from sayso.store import Journal, leases
 from sayso.store.repositories import writes
 from sayso.store.repositories.writes import EarlierWrites, Write
 
@@ -38,7 +38,7 @@ def record(sql, begun, *events):
 @pytest.fixture
 async def sql(runtime):
     """A transaction, in a store where this process holds the run."""
-    journal = runtime.store.start(RunStarted(), run_id=RUN)
+    journal = Journal.start(runtime.store, RunStarted(), run_id=RUN)
     await journal.commit()
     journal.drop()
     leases.held.add(journal.holder)  # it is alive, but renews no lease behind the test's back

@@ -34,6 +34,7 @@ from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
 from sayso.runtime.pipeline.run_context import RunContext, visible
 from sayso.runtime.profile import ToolRef, tool_refs
 from sayso.runtime.run_keys import run_key, start_once
+from sayso.store import Journal
 from sayso.store.locations import default_location
 from sayso.tools import declared_methods
 
@@ -272,12 +273,12 @@ class Agent:
     async def _run(self, prompt: str, options: RunOptions, updates: UpdateStream | None = None) -> Run:
         _require_prompt(prompt, self.runtime.limits)
         start = await self.first_event(options)
-        journal = self.runtime.store.start(start)
+        journal = Journal.start(self.runtime.store, start)
         await Loop(self, self.runtime.context(journal, self), updates).run(plain(prompt))
         return await self._view(journal.state)
 
     async def _resume(self, run_id: str, updates: UpdateStream | None = None) -> Run:
-        state = (await self.runtime.store.open(run_id)).state
+        state = await self.runtime.store.load(run_id)
         require_own_run(self.profile, state)
         if not self._is_named and self.runtime.agents.is_another(state.start, self._instance):
             raise ConfigError(f"The run {run_id} belongs to another agent that has no name. Give each a `name=`.")
@@ -285,7 +286,7 @@ class Agent:
             return await self.runtime.aresume(run_id, agent=self)
         if state.resumable or not state.status.ended:
             await self.runtime.catalog.config()  # a lost key shows before the run is touched
-            journal = await self.runtime.store.claim(run_id)
+            journal = await Journal.claim(self.runtime.store, run_id)
             await Loop(self, self.runtime.context(journal, self), updates).run()
             state = journal.state
         return await self._view(state)
@@ -312,7 +313,7 @@ class Agent:
         journal, is_new = await start_once(
             store,
             run_key(start.caller, "run", key),
-            partial(store.start, start),
+            partial(Journal.start, store, start),
             lambda journal: Loop(self, self.runtime.context(journal, self)).run(plain(prompt), queue_only=True),
         )
         return journal.state.view() if is_new else await self._view(journal.state)

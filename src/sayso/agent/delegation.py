@@ -17,6 +17,7 @@ from sayso.runtime.lifecycle import claim_when_free
 from sayso.runtime.pipeline.run_context import RunContext, current_context
 from sayso.runtime.pipeline.running import Delegated
 from sayso.runtime.profile import Profile
+from sayso.store import Journal
 from sayso.tools import foreign_parser
 
 _SCHEMA = {
@@ -80,7 +81,7 @@ async def _advance(agent: RunnableAgent, outer: RunContext, call_id: str, prompt
         journal = await claim_when_free(store, child)
     except NotFound:
         event = await agent.first_event({"user": start.caller.user, "subject": start.subject, "by": start.by}, outer)
-        journal, new_prompt = store.start(_inherit(event, outer, call.id), run_id=child), prompt
+        journal, new_prompt = Journal.start(store, _inherit(event, outer, call.id), run_id=child), prompt
     profiled = _AgentForOwner(agent, journal.state.start.caller.owner)
     context = replace(
         outer, journal=journal, agent=profiled, earlier_wire_ids=(), page_size=None, outer=outer, trouble=None

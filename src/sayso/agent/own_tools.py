@@ -54,7 +54,7 @@ async def _find(context: RunContext, call_id: str) -> CallState:
     if run_id != state.id and state.conversation_id and not state.start.root:
         is_ours = partial(conversations.has_run, conversation_id=state.conversation_id, run_id=run_id)
         if run_id.isprintable() and await store.aread(is_ours):
-            state = (await store.open(run_id)).state
+            state = await store.load(run_id)
     same_user = state.start.caller.user == context.state.start.caller.user
     if call_id not in state.calls or state.conversation_id != context.state.conversation_id or not same_user:
         raise ToolError("This conversation has no call with that id.")

@@ -87,13 +87,13 @@ class Bridge:
             conversation=self._conversation(framework_call),
             model_turn=framework_call.model_turn,
         )
-        return BridgeResult.of((await runtime.store.open(call.run_id)).state)
+        return BridgeResult.of(await runtime.store.load(call.run_id))
 
     async def find(self, framework_call: FrameworkCall) -> BridgeResult | None:
         """Returns the earlier call that this one replays, without resuming it."""
         store = self.agent.runtime.store
         run_id = await store.aread(partial(self._first, framework_call))
-        return BridgeResult.of((await store.open(run_id)).state) if run_id else None
+        return BridgeResult.of(await store.load(run_id)) if run_id else None
 
     def _first(self, framework_call: FrameworkCall, tx: Transaction) -> str | None:
         """Returns the id of the run that this call replays.

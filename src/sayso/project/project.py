@@ -150,7 +150,7 @@ class Project(Closing):
 
     async def _outermost_run(self, run_id: str) -> tuple[str, Agent | None, bool]:
         """Returns the id of the outermost run around this run, that run's agent, and whether a model drives it."""
-        start = (await self.runtime.store.open(run_id)).state.start
+        start = (await self.runtime.store.load(run_id)).start
         if start.root:
             return await self._outermost_run(start.root)
         name, of_agent = start.caller.agent or "", bool(start.model or start.of_agent)

@@ -19,6 +19,7 @@ from sayso.research.assessment import Assessment, ResearchAnswer, assess
 from sayso.research.checks import Check, checks_of
 from sayso.research.lookups import REPORT, report_lookup
 from sayso.runtime.pipeline.run_context import visible
+from sayso.store import Journal
 from sayso.store.repositories.user_cache import RESULTS, name_for
 
 TOPIC = "assessment"
@@ -79,7 +80,7 @@ class Researcher:
 
     async def aresume(self, run_id: str) -> Assessment:
         """Resumes an assessment whose run paused or was interrupted, in any process. The result is not cached."""
-        state = (await self.agent.runtime.store.open(run_id)).state
+        state = await self.agent.runtime.store.load(run_id)
         given = state.start.state or {}
         if REPORT not in given or state.start.caller.agent != self.agent.name:
             raise ConfigError(f"The run {run_id} is no assessment by the agent {self.agent.name!r}, or was erased.")
@@ -97,7 +98,7 @@ class Researcher:
 
     async def _conclude(self, run_id: str) -> Assessment:
         """Assesses the stored run. It uses the report that the run started with, which tools cannot have changed."""
-        journal = await self.agent.runtime.store.open(run_id)
+        journal = await Journal.open(self.agent.runtime.store, run_id)
         state = journal.state
         assessment = assess(state, checks_of((state.start.state or {}).get(REPORT)), self.threshold)
         if not state.erased and state.notes.get(TOPIC) != (value := assessment.to_json()):

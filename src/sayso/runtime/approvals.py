@@ -47,7 +47,7 @@ class _StoredCall(NamedTuple):
         """Read a call, first recording that it has expired or that its process has died, if so."""
         require_text("A call's id", call_id, longest=None)
         try:
-            journal = await store.open(run_id_of(call_id))
+            journal = await Journal.open(store, run_id_of(call_id))
             call = journal.state.calls[call_id]
         except LookupError:
             raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None

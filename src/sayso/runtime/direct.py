@@ -69,7 +69,7 @@ async def call_once(
     journal, is_new = await start_once(
         store,
         run_key(start.caller, "call", key),
-        partial(store.start, start, conversation=conversation, request=request_hash),
+        partial(Journal.start, store, start, conversation=conversation, request=request_hash),
         lambda journal: begin(context_for(journal), toolbox, name, raw),
     )
     if is_new:

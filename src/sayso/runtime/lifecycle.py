@@ -119,7 +119,7 @@ async def _wind_up(journal: Journal) -> None:
 async def mark_if_orphaned(store: Store, run_id: str) -> bool:
     """Records the writes of a run whose owner has died as unknown, so that people see them. False if it had none."""
     try:
-        journal = await store.claim(run_id)
+        journal = await Journal.claim(store, run_id)
     except (Conflict, DamagedRun):
         return False
     cut = [call for call in journal.state.open_calls if call.status is CallStatus.RUNNING and not call.repeatable]
@@ -139,7 +139,7 @@ async def claim_when_free(store: Store, run_id: str) -> Journal:
     with store.notifier.watch(run_id) as watch:
         while True:
             with suppress(Conflict):
-                return await store.claim(run_id)
+                return await Journal.claim(store, run_id)
             await watch.wait()
 
 
@@ -147,15 +147,15 @@ async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
     """Stops a run, whichever process has it, and returns once it has ended. A failed one is no longer resumable."""
     require_text("`by`", by, optional=True)
     try:
-        outsider = await store.open(run_id)
+        outsider = await Journal.open(store, run_id)
     except DamagedRun:
-        return await store.cancel_damaged(run_id, by)
+        return await Journal.cancel_damaged(store, run_id, by)
     if outsider.state.status.ended and not outsider.state.resumable:
         return outsider
     if not outsider.state.cancelling:
         outsider.add(CancelRequested(by=by))
         await outsider.commit()
-    if (owner := store.owned.get(run_id)) and (stop := owner.on_cancel):
+    if (held := store.held_runs.get(run_id)) and (stop := held.on_cancel):
         stop()
     journal = await claim_when_free(store, run_id)
     await own(journal, lambda: _wind_up(journal))

@@ -20,7 +20,7 @@ async def start_once(
 ) -> tuple[Journal, bool]:
     """Return the journal of the run with this key, and whether the run is new. A new run is first passed to `begin`.
 
-    `new_run` is `store.start` with every argument bound but the key. An existing run is opened without its lease.
+    `new_run` is `Journal.start` with every argument bound but the key. An existing run is opened without its lease.
     """
     while not (existing := key and await store.aread(partial(worklog.find, key=key))):
         journal = new_run(key=key)
@@ -31,4 +31,4 @@ async def start_once(
                 raise
         else:
             return journal, True
-    return await store.open(existing), False
+    return await Journal.open(store, existing), False

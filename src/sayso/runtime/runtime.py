@@ -142,7 +142,7 @@ class Runtime(Closing):
 
     async def aresume(self, run_id: str, *, agent: HasProfile | None = None) -> Run:
         """Resumes a direct call, for example after its approval. For a run with a model, use `Agent.resume`."""
-        state = (await self.store.open(run_id)).state
+        state = await self.store.load(run_id)
         if state.start.model:
             name = state.start.caller.agent
             raise ConfigError(f"The run {run_id} belongs to the agent {name!r}. Call `agent.resume` on that agent.")
@@ -154,7 +154,7 @@ class Runtime(Closing):
                 agent = self.agents.of_run(run_id, state.start)
                 require_same_tool(agent.profile, state)
             profile = self._profile(agent or caller.agent, tool)
-            journal = await self.store.claim(run_id)
+            journal = await Journal.claim(self.store, run_id)
             await direct.resume(self.context(journal, profile))
             state = journal.state
         return await self.aview(state)
@@ -333,7 +333,7 @@ class Runtime(Closing):
         for run_id in await self.store.aread(removals.abandoned_runs):
             await lifecycle.cancel(self.store, run_id)
         await approvals.expire(self.store)
-        await asyncio.to_thread(self.store.tidy)
+        await asyncio.to_thread(self.store.maintain)
 
     async def aclose(self) -> None:
         """Closes the sources' connections and child processes, signs a checkpoint, and closes the store."""

@@ -54,7 +54,7 @@ async def start(project: Project, principal: Principal, prompt: str, message_id:
 async def get(runtime: Runtime, principal: Principal, task_id: str) -> TaskRun:
     """Return one of the token's tasks as it is now."""
     token, agent = _token_of(principal)
-    state = (await runtime.store.open(task_id if task_id.isidentifier() else "")).state
+    state = await runtime.store.load(task_id if task_id.isidentifier() else "")
     start = state.start
     if (start.caller.token, start.caller.agent) != (token.id, agent) or not start.model or start.root is not None:
         raise NotFound(f"There is no task {task_id[:64]!r}, or it is not yours.")

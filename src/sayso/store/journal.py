@@ -4,25 +4,24 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
-from sayso.core.errors import Conflict
-from sayso.core.events import CancelRequested, Ended, Event, Started, Tainted, WaitStarted
+from sayso.core.conversation import Conversation
+from sayso.core.errors import Conflict, DamagedRun
+from sayso.core.events import CancelRequested, Ended, Event, RunStarted, Started, Tainted, WaitStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.core.values import Reservation, Severity, now
+from sayso.core.values import Reservation, Severity, new_id, now
 from sayso.store import locks
 from sayso.store.audit.entries import encode, new_salt
 from sayso.store.backends.driver import Transaction
-from sayso.store.leases import held
-from sayso.store.repositories import conversations, counters, retries, turns, worklog, writes
+from sayso.store.leases import held, new_holder
+from sayso.store.repositories import conversations, counters, damage, retries, turns, worklog, writes
 from sayso.store.repositories.counters import Exceeded
+from sayso.store.repositories.damage import StoredRun
 from sayso.store.repositories.recount import changed_nothing
 from sayso.store.repositories.worklog import Head, NewRun
 from sayso.store.repositories.writes import Write
-
-if TYPE_CHECKING:
-    from sayso.store.store import Store
+from sayso.store.store import Store
 
 
 @dataclass(slots=True)
@@ -64,7 +63,7 @@ class Journal:
 
     def __init__(
         self,
-        store: "Store",
+        store: Store,
         state: RunState,
         seq: int,
         holder: str | None,
@@ -83,7 +82,62 @@ class Journal:
         self._lock = asyncio.Lock()
         self._failure: BaseException | None = None
         if holder:
-            store.owned[state.id] = self
+            store.held_runs[state.id] = self
+
+    @classmethod
+    def start(
+        cls,
+        store: Store,
+        event: RunStarted,
+        *,
+        run_id: str = "",
+        conversation: Conversation | None = None,
+        key: str | None = None,
+        request: str | None = None,
+    ) -> "Journal":
+        """Begins a run and holds its lease. The first commit stores the run, or raises Conflict if `key` is taken."""
+        secrets = store.secrets.for_caller(event.caller.owner, event.caller.user)
+        state, holder = RunState(run_id or new_id("run"), secrets.clean(event)), new_holder()
+        if event.conversation is not None:
+            conversation = Conversation.of_agent(event.caller, event.conversation)
+        new = NewRun("agent" if event.model else "call", conversation, key, request)
+        return cls(store, state, 0, holder, new)
+
+    @classmethod
+    async def claim(cls, store: Store, run_id: str) -> "Journal":
+        """Takes a run's lease. Raises Conflict while a living process holds it."""
+        holder = new_holder()
+
+        def take(tx: Transaction) -> StoredRun:
+            worklog.claim(tx, run_id, holder)
+            return StoredRun.read(tx, run_id)
+
+        try:
+            found = await store.awrite(take, [locks.run(run_id)])
+            return cls(store, found.fold(), len(found.entries), holder)
+        except BaseException as error:
+            held.discard(holder)
+            if isinstance(error, DamagedRun):  # or else every worker would find it orphaned, again and again
+                await store.awrite(partial(worklog.release, run=run_id, holder=holder, ended=True), locks=[])
+            raise
+
+    @classmethod
+    async def open(cls, store: Store, run_id: str) -> "Journal":
+        """Opens a run without its lease, to decide a call, ask the run to stop, or add a note."""
+        found = await store.read_run(run_id)
+        return cls(store, found.fold(), len(found.entries), None)
+
+    @classmethod
+    async def cancel_damaged(cls, store: Store, run_id: str, by: str | None) -> "Journal":
+        """Ends a run that cannot be opened. Raises Conflict while a process that read it earlier still has it."""
+
+        def cancel(tx: Transaction) -> RunState:
+            state = damage.cancel(tx, run_id, by)
+            store.touch(tx, run_id)
+            store.witness.note_events(run_id)
+            return state
+
+        return cls(store, await store.awrite(cancel), 0, None)
 
     def add(self, event: Event) -> None:
         """Records an event. It is scrubbed of secrets first, so the state never holds one either."""
@@ -154,8 +208,8 @@ class Journal:
         """Stops renewing the lease."""
         if self.holder in held:
             held.discard(self.holder)
-            if self.store.owned.get(self.state.id) is self:
-                del self.store.owned[self.state.id]
+            if self.store.held_runs.get(self.state.id) is self:
+                del self.store.held_runs[self.state.id]
 
     def _locks(self, staged: list[Proposal], release: bool) -> list[locks.Lock]:
         """Returns the locks for a commit. A conversation's lock is left out where it can be, as many runs share it."""

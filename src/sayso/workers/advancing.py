@@ -13,7 +13,7 @@ from sayso.core.threads import cut_off_writes
 from sayso.core.values import now
 from sayso.project import Project
 from sayso.runtime.lifecycle import RETRY_MS
-from sayso.store import Transaction
+from sayso.store import Journal, Transaction
 from sayso.store.repositories import worklog
 
 STALLED = "stalled"
@@ -74,7 +74,7 @@ class Advancer:
 
     async def _note(self, run_id: str, reason: str) -> bool:
         """False if the run says so already."""
-        journal = await self._store.open(run_id)
+        journal = await Journal.open(self._store, run_id)
         if journal.state.notes.get(STALLED) == reason:
             return False
         if not journal.state.status.ended:

@@ -15,6 +15,7 @@ from sayso.core.events import CancelRequested
 from sayso.core.messages import ToolCall
 from sayso.core.shield import Stage
 from sayso.runtime.pipeline import deduplication
+from sayso.store import Journal
 from sayso.store.repositories import writes
 from sayso.testing import call
 from sayso.tools import operations_of
@@ -90,7 +91,7 @@ async def test_a_cancel_that_is_stored_before_the_start_keeps_the_tool_from_runn
     runtime, other = open_runtime(), open_runtime()
 
     async def cancel():
-        outsider = await other.store.open(other.runs()[0].id)
+        outsider = await Journal.open(other.store, other.runs()[0].id)
         outsider.add(CancelRequested(by="dana"))
         await outsider.commit()
 

@@ -18,6 +18,7 @@ from sayso.core.events import PRIVATE_ERROR
 from sayso.core.shield import Alarm
 from sayso.core.threads import block
 from sayso.sources import A2ASource
+from sayso.store import Journal
 from sayso.testing import ScriptedModel, call
 from sayso.workers import work
 from tests.server.gateway.kit import ledger, make_project, until
@@ -185,7 +186,7 @@ async def test_hanging_up_leaves_the_task_running_and_cancelling_stops_it(live):
         assert state(await get(client, task)) == "working"
         runtime, cancel = live.project.runtime, partial(client.cancel_task, types.CancelTaskRequest(id=task.id))
         cancelling = asyncio.create_task(cancel())
-        await until(lambda: block(runtime.store.open(task.id)).state.cancelling)
+        await until(lambda: block(Journal.open(runtime.store, task.id)).state.cancelling)
         (live.project.folder / "go").touch()  # a write that has begun runs to its end
         assert state(await cancelling) == state(await cancel()) == "canceled"
         assert [made.status for made in runtime.get_run(task.id).calls] == ["ok"]

@@ -47,7 +47,7 @@ def test_an_encrypted_value_cannot_be_read_in_the_database_or_moved_to_another_n
 def test_maintenance_deletes_all_that_has_expired_batch_by_batch(runtime, monkeypatch):
     monkeypatch.setattr(cache, "SWEEP_BATCH", 2)
     runtime.store.write(lambda tx: [NUMBERS.put(tx, str(each), each, -1 if each else 60) for each in range(6)])
-    runtime.store.tidy()
+    runtime.store.maintain()
     assert [name for _, name, *_ in rows(runtime.store)] == ["0"]
 
 

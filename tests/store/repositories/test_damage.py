@@ -7,6 +7,7 @@ import pytest
 from sayso import Conflict, StoreError
 from sayso.core.events import Decided, Ended, Noted, Requested, RunStatusChanged, Started
 from sayso.core.status import CallStatus, Decision, RunStatus
+from sayso.store import Journal
 from sayso.store.audit.verify import verify
 from sayso.store.repositories import worklog
 from tests.kit import whole_log
@@ -33,7 +34,7 @@ ILLEGAL = {
 @pytest.mark.parametrize("make", ILLEGAL.values(), ids=ILLEGAL)
 async def test_an_illegal_event_is_refused_and_never_stored(waiting, make):
     runtime, call = waiting
-    before, journal = runtime.store.events(call.run_id), await runtime.store.open(call.run_id)
+    before, journal = runtime.store.events(call.run_id), await Journal.open(runtime.store, call.run_id)
     with pytest.raises(StoreError, match=call.id):
         await journal.propose(make(call))
     with pytest.raises(StoreError, match=call.id):
@@ -43,7 +44,7 @@ async def test_an_illegal_event_is_refused_and_never_stored(waiting, make):
 
 
 async def test_a_run_that_has_ended_stays_so(runtime):
-    journal = await runtime.store.open((await runtime.acall("nothing")).run_id)
+    journal = await Journal.open(runtime.store, (await runtime.acall("nothing")).run_id)
     with pytest.raises(StoreError, match="cannot go from"):
         journal.add(RunStatusChanged(status=RunStatus.RUNNING))
 
@@ -51,7 +52,7 @@ async def test_a_run_that_has_ended_stays_so(runtime):
 @pytest.mark.parametrize("together", [True, False])
 async def test_of_two_proposals_for_one_call_only_the_first_is_stored(waiting, together):
     runtime, call = waiting
-    journal = await runtime.store.open(call.run_id)
+    journal = await Journal.open(runtime.store, call.run_id)
     if together:  # both then wait for this commit, and go into the next one
         journal.add(Noted(topic="note"))
     first = [journal.commit()] if together else []
@@ -62,7 +63,7 @@ async def test_of_two_proposals_for_one_call_only_the_first_is_stored(waiting, t
 
 async def test_an_added_event_is_not_stored_on_top_of_anothers_decision(waiting):
     runtime, call = waiting
-    journal = await runtime.store.claim(call.run_id)
+    journal = await Journal.claim(runtime.store, call.run_id)
     await runtime.areject(call.id, by="dana")
     journal.add(decision(call, CallStatus.CANCELLED))
     with pytest.raises(Conflict, match="just decided"):

@@ -17,6 +17,7 @@ from sayso.core.events import Ended, Requested, RunStarted, Started
 from sayso.core.status import CallStatus
 from sayso.core.threads import block
 from sayso.core.values import call_id, moment, now
+from sayso.store import Journal
 from sayso.store.repositories import period_totals
 from sayso.store.repositories.countable import HOUR_MS
 from sayso.store.repositories.tool_names import counted_as
@@ -103,7 +104,7 @@ def test_percentiles_are_within_a_tenth(runtime):
     times = sorted(dice.lognormvariate(4, 2) for _ in range(300))
 
     async def record(part):
-        journal = runtime.store.start(RunStarted())
+        journal = Journal.start(runtime.store, RunStarted())
         for number, took in enumerate(part, 1):
             where = {"call": call_id(journal.state.id, number), "tool": "shop.find"}
             for event in (Requested(**where), Started(**where), Ended(**where, status=CallStatus.OK, latency_ms=took)):

@@ -19,7 +19,7 @@ from sayso.core.events import Noted
 from sayso.core.state import RunState
 from sayso.core.threads import home_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
 from sayso.core.values import run_id_of
-from sayso.store import Store, leases
+from sayso.store import Journal, Store, leases
 from sayso.store.repositories.cache import Namespace
 
 OVERDUE = Namespace("overdue attempt", str)
@@ -99,7 +99,7 @@ class Attempt:
                 _log.warning("The overdue attempt at %s cannot be recorded. %s", self.call_id, error)
 
     async def _note_its_end(self, store: Store) -> None:
-        journal = await store.open(run_id_of(self.call_id))
+        journal = await Journal.open(store, run_id_of(self.call_id))
         await store.awrite(lambda tx: OVERDUE.delete(tx, self.call_id), locks=[])
         if not journal.state.erased:
             how = "returned without an error, so it has probably taken effect" if self.returned else "stopped"

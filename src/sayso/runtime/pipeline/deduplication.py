@@ -143,7 +143,7 @@ def with_earlier_writes(risks: Risks, earlier: EarlierWrites) -> Risks:
 async def refuse_repeat(context: RunContext, repeated: str) -> CallRefused:
     """Returns the refusal of a repeat that is not destructive. It runs if the model sends it in a later reply."""
     store = context.journal.store
-    state = context.state if repeated in context.state.calls else (await store.open(run_id_of(repeated))).state
+    state = context.state if repeated in context.state.calls else await store.load(run_id_of(repeated))
     advice = (
         "This call was not run, as the same call has just succeeded. If you mean to do it a second time, send it again "
         "in a later reply, and it will run. The earlier result:"

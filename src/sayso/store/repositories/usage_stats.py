@@ -14,7 +14,7 @@ from sayso.store.repositories.tool_names import counted_as
 
 
 @dataclass(frozen=True)
-class Usage:
+class UsageTotal:
     """A counter. Either `name` is a tool and `measure` a status, and it counts calls and their milliseconds, or `name`
     is an agent and `measure` one of TOKENS, and it counts the model's replies and their tokens.
 
@@ -54,7 +54,7 @@ def count(tx: Transaction, last_seq: Mapping[str, int]) -> None:
     )
 
 
-def all_time(tx: Transaction) -> list[Usage]:
+def all_time(tx: Transaction) -> list[UsageTotal]:
     """Returns every counter, summed over all hours and with the events that are not sealed yet. Use a snapshot."""
     query = "SELECT name, measure, sum(count), sum(total) FROM tallies GROUP BY name, measure"
     rows = tx.execute(query).fetchall()
@@ -63,4 +63,6 @@ def all_time(tx: Transaction) -> list[Usage]:
     for name, measure, number, total in rows:
         totals[name, measure][0] += int(number)
         totals[name, measure][1] += total
-    return [Usage(name, measure, int(number), total) for (name, measure), (number, total) in sorted(totals.items())]
+    return [
+        UsageTotal(name, measure, int(number), total) for (name, measure), (number, total) in sorted(totals.items())
+    ]
