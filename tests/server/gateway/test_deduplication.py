@@ -2,11 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from sayso import Rule
-from sayso.core.values import now
+from sayso.core.values import moment, now
 from sayso.services.gateway import deduplication, dispatcher
 from sayso.testing import ScriptedModel, call
 from tests.server.gateway.kit import ERAS, call_of, connected, ledger, said, status, until
@@ -19,6 +20,28 @@ def later(monkeypatch, seconds):
     monkeypatch.setattr(deduplication, "now", lambda: now() + seconds * 1000)
 
 
+@pytest.fixture
+def requests(monkeypatch):
+    """Each request that reaches a dispatcher's slow path, with the task that handles it."""
+    arrived, handle = [], dispatcher.CallDispatcher._find_or_make_call
+
+    async def noting(self, pending, request_hash):
+        arrived.append(SimpleNamespace(pending=pending, task=asyncio.current_task()))
+        return await handle(self, pending, request_hash)
+
+    monkeypatch.setattr(dispatcher.CallDispatcher, "_find_or_make_call", noting)
+    return arrived
+
+
+async def background_work_has_had_its_chance(live):
+    """Waits until the server has found and run a background call that is approved only now."""
+    runtime, agent = live.project.runtime, live.project.agents["support"]
+    await runtime.admin.aset_rule(Rule(source="shop", operation="get_order", requires_approval=True))
+    later_call = await runtime.acall("get_order", {"order": "Z"}, agent=agent, background=True)
+    await runtime.aapprove(later_call.id, by="dana")
+    await until(lambda: runtime.get_call(later_call.id).status == "ok")
+
+
 @pytest.mark.parametrize("mode", ERAS)
 async def test_a_gated_call_runs_when_it_is_collected_and_repeats_for_a_minute(live, token, mode, monkeypatch):
     async with connected(live, token, mode=mode) as client:
@@ -27,7 +50,7 @@ async def test_a_gated_call_runs_when_it_is_collected_and_repeats_for_a_minute(l
         assert "exactly the same arguments" in said(first)
         assert call_of(await client.call_tool("shop.refund", {"cents": 500, "order": "A1"})) == call_of(first)
         await live.project.runtime.aapprove(call_of(first), by="dana")
-        await asyncio.sleep(0.3)
+        await background_work_has_had_its_chance(live)
         assert ledger(live.project) == []
         assert said(await client.call_tool(*REFUND)) == "Refunded"
         later(monkeypatch, 55)
@@ -72,8 +95,8 @@ async def test_a_rejection_an_expiry_and_a_new_rule_all_reach_the_client(live, t
         assert status(await client.call_tool("refund", {"order": "B", "cents": 9})) == "denied"
 
         runtime.limits = replace(runtime.limits, approval_wait=0.05)
-        await client.call_tool("refund", {"order": "C", "cents": 1})
-        await asyncio.sleep(0.1)
+        waiting = runtime.get_call(call_of(await client.call_tool("refund", {"order": "C", "cents": 1})))
+        await until(lambda: waiting.expires_at is None or waiting.expires_at < moment(now()))
         assert "in time" in said(await client.call_tool("refund", {"order": "C", "cents": 1}))
     assert ledger(live.project) == []
 
@@ -100,29 +123,21 @@ async def test_racing_on_two_servers_gated_calls_are_one_and_ungated_ones_are_ma
     assert ledger(one.project) == ["refund A1 500", "note big"] + ["note small"] * 8
 
 
-async def test_equal_writes_that_were_all_sent_before_the_first_ended_run_once(serve, location, monkeypatch):
-    one, two, arrived, handle = (
-        serve(store=location),
-        serve(store=location),
-        [],
-        dispatcher.CallDispatcher._find_or_make_call,
-    )
-    monkeypatch.setattr(
-        dispatcher.CallDispatcher, "_find_or_make_call", lambda *given: arrived.append(1) or handle(*given)
-    )
+async def test_equal_writes_that_were_all_sent_before_the_first_ended_run_once(serve, location, requests):
+    one, two = serve(store=location), serve(store=location)
     token = one.token(agent="support")
     async with connected(one, token) as first, connected(two, token, mode="legacy") as second:
-        requests = asyncio.gather(*(client.call_tool(*SHIP) for client in (first, second) * 4))
-        await until(lambda: len(arrived) == 8 and ledger(one.project))
+        sent = asyncio.gather(*(client.call_tool(*SHIP) for client in (first, second) * 4))
+        await until(lambda: len(requests) == 8 and ledger(one.project))
         (one.project.folder / "go").touch()
-        assert sorted(status(each).split()[0] for each in await requests) == ["limited"] * 7 + ["ok"]
+        assert sorted(status(each).split()[0] for each in await sent) == ["limited"] * 7 + ["ok"]
     assert ledger(one.project) == ["ship A1"]
 
 
 @pytest.mark.parametrize("finished", [False, True])
 @pytest.mark.parametrize("mode", ERAS)
 async def test_a_write_whose_client_left_is_finished_and_collected_not_repeated(
-    live, token, mode, finished, monkeypatch
+    live, token, mode, finished, monkeypatch, requests
 ):
     monkeypatch.setattr(dispatcher, "FIRST_CLAIM_MS", 0)
     runtime, go = live.project.runtime, live.project.folder / "go"
@@ -130,7 +145,7 @@ async def test_a_write_whose_client_left_is_finished_and_collected_not_repeated(
         request = asyncio.create_task(client.call_tool(*SHIP))
         await until(lambda: ledger(live.project))
         request.cancel()
-        await asyncio.sleep(0.3)
+        await until(lambda: requests[0].pending.gone)
         if finished:
             go.touch()
             await until(lambda: runtime.calls(status="ok"))
@@ -160,15 +175,15 @@ def test_a_cancellation_on_another_connection_counts_as_leaving(live, token):
     assert ledger(live.project) == ["ship A1"]
 
 
-async def test_an_approval_does_not_run_for_a_client_that_left(live, token, monkeypatch):
+async def test_an_approval_does_not_run_for_a_client_that_left(live, token, monkeypatch, requests):
     monkeypatch.setattr(dispatcher, "WAIT_SECONDS", 30)
     async with connected(live, token) as client:
         request = asyncio.create_task(client.call_tool(*REFUND))
         [waiting] = await until(lambda: live.project.runtime.calls(status="pending"))
         request.cancel()
-        await asyncio.sleep(0.2)
+        await until(lambda: requests[0].pending.gone)
         await live.project.runtime.aapprove(waiting.id, by="dana")
-        await asyncio.sleep(0.3)
+        await until(requests[0].task.done)
         assert ledger(live.project) == []
         assert status(await client.call_tool(*REFUND)) == "ok"
 

@@ -66,7 +66,8 @@ async def test_questions_cancelling_and_a_changed_list(project, mode):
         request = asyncio.create_task(client.call_tool("ship", {"order": "A1"}))
         await until(lambda: ledger(project))
         request.cancel()
-        await asyncio.sleep(0.2)
+        await asyncio.wait([request])
+        await client.list_tools()  # the server has read the cancellation, which was sent before this
         (project.folder / "go").touch()
         assert status(await client.call_tool("ship", {"order": "A1"})) == "ok again"
 
