@@ -24,11 +24,11 @@ def start_server(tmp_path):
 
 
 @pytest.fixture
-def app_state(start_server):
+def live(start_server):
     return start_server()
 
 
 @pytest.fixture
-def dana(app_state):
+def dana(live):
     """An admin's client."""
-    return app_state.acting(user="dana")
+    return live.acting(user="dana")

@@ -17,12 +17,12 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser, app_state):
+def visit(browser, live):
     """Opens an address as a user. Each visit is another person's browser."""
     with ExitStack() as stack:
 
         def open_page(user, address, **options):
-            page = stack.enter_context(tab(browser, app_state.url, user, **options))
+            page = stack.enter_context(tab(browser, live.url, user, **options))
             page.goto(address)
             return page
 

@@ -56,21 +56,21 @@ def routes():
     return sorted((each for each in found if each[0] != "HEAD"), key=lambda each: each[1].endswith("/me/session"))
 
 
-def test_every_route_as_every_kind_of_caller(app_state):
+def test_every_route_as_every_kind_of_caller(live):
     callers = {
-        "nobody": app_state.client(),
-        "revoked": app_state.client(app_state.token("old", user="dana")),
-        "metrics": app_state.acting(metrics=True),
-        "agent": app_state.acting(agent="support"),
-        "other agent": app_state.acting(agent="analyst", user="rita"),
-        "owner": sign_in(app_state.client(), "rita"),
-        "editor": app_state.acting(user="edith"),
-        "operator": sign_in(app_state.client(), "omar"),
-        "admin's token": app_state.acting(user="dana"),
-        "admin": sign_in(app_state.client(), "dana"),
+        "nobody": live.client(),
+        "revoked": live.client(live.token("old", user="dana")),
+        "metrics": live.acting(metrics=True),
+        "agent": live.acting(agent="support"),
+        "other agent": live.acting(agent="analyst", user="rita"),
+        "owner": sign_in(live.client(), "rita"),
+        "editor": live.acting(user="edith"),
+        "operator": sign_in(live.client(), "omar"),
+        "admin's token": live.acting(user="dana"),
+        "admin": sign_in(live.client(), "dana"),
     }
-    app_state.accounts.revoke_token("old", by="test")
-    script(app_state.project, call("refund", order="A1", cents=1))
+    live.accounts.revoke_token("old", by="test")
+    script(live.project, call("refund", order="A1", cents=1))
     run = ask(callers["owner"], "paused")
     ok(callers["owner"].post(f"/api/v1/runs/{run['id']}/cancel"))
     names = {"run_id": run["id"], "call_id": run["calls"][0]["id"], "agent": "support", "tool": "shop.find_order"}
@@ -94,12 +94,12 @@ def test_every_route_as_every_kind_of_caller(app_state):
             assert answer.status_code < 500, (method, path, name)
             assert kept_out != (name in listed.get(f"{method} {path}", ADMINS)), (method, path, name, answer.text)
             assert not signed_out or name not in KNOWN, (method, path, name)
-    assert done(app_state.project) == []
+    assert done(live.project) == []
 
 
-def test_tracebacks_and_audit_data_are_for_admins(app_state, dana):
-    rita = app_state.acting(user="rita")
-    script(app_state.project, [call("find_order", order="A1"), call("find_order", order="Z0")], "Sorry.")
+def test_tracebacks_and_audit_data_are_for_admins(live, dana):
+    rita = live.acting(user="rita")
+    script(live.project, [call("find_order", order="A1"), call("find_order", order="Z0")], "Sorry.")
     run = ask(rita, "completed", conversation="c")
     places = [f"/api/v1/runs/{run['id']}{more}" for more in ("", "/log", "/events")]
     places += ["/api/v1/runs", "/api/v1/calls", f"/runs/{run['id']}"]
@@ -112,15 +112,15 @@ def test_tracebacks_and_audit_data_are_for_admins(app_state, dana):
     assert ok(rita.get("/api/v1/agents/support"))["instructions"] is None
 
 
-def test_each_sees_their_own_runs_and_conversations(app_state, dana):
+def test_each_sees_their_own_runs_and_conversations(live, dana):
     clients = {
-        "rita": app_state.acting(user="rita"),
-        "omar": app_state.acting(user="omar"),
-        "one token": app_state.acting(agent="support"),
-        "another token": app_state.acting(agent="support"),
-        "u1": app_state.acting(agent="support", user="u1"),
+        "rita": live.acting(user="rita"),
+        "omar": live.acting(user="omar"),
+        "one token": live.acting(agent="support"),
+        "another token": live.acting(agent="support"),
+        "u1": live.acting(agent="support", user="u1"),
     }
-    model = script(app_state.project, *["Hello."] * 5)
+    model = script(live.project, *["Hello."] * 5)
     runs = {name: ask(client, "completed", f"From {name}", conversation="same") for name, client in clients.items()}
     assert [len(request.messages) for request in model.requests] == [1] * 5
     for name, client in clients.items():
@@ -131,39 +131,39 @@ def test_each_sees_their_own_runs_and_conversations(app_state, dana):
     refused(clients["rita"].get("/api/v1/runs?user=omar"), 403)
     assert "From omar" not in clients["rita"].get("/agents/support?conversation=same").text
     assert len(ok(dana.get("/api/v1/runs"))["items"]) == 5
-    ok(app_state.acting(agent="support", user="u1").get(f"/api/v1/runs/{runs['u1']['id']}"))
+    ok(live.acting(agent="support", user="u1").get(f"/api/v1/runs/{runs['u1']['id']}"))
 
 
-def test_a_token_cannot_choose_its_user_unless_it_was_made_to(app_state):
+def test_a_token_cannot_choose_its_user_unless_it_was_made_to(live):
     def voucher(client, **body):
-        script(app_state.project, call("send_voucher"), "Done.")
+        script(live.project, call("send_voucher"), "Done.")
         return ask(client, "completed", **body)["calls"][0]["status"]
 
-    plain, bound = app_state.acting(agent="support"), app_state.acting(agent="support", user="u1")
-    for client in (plain, bound, app_state.acting(user="rita"), app_state.acting(user="dana")):
+    plain, bound = live.acting(agent="support"), live.acting(agent="support", user="u1")
+    for client in (plain, bound, live.acting(user="rita"), live.acting(user="dana")):
         assert "--any-user" in refused(
             client.post("/api/v1/agents/support/runs", json={"prompt": "x", "user": "u2"}), 403
         )
     assert voucher(plain) == "denied"
     assert [voucher(bound), voucher(bound, user="u1")] == ["ok", "ok"]
-    backend = app_state.acting(agent="support", any_user=True)
+    backend = live.acting(agent="support", any_user=True)
     assert [voucher(backend, user="u1"), voucher(backend, user="u2"), voucher(backend)] == ["limited", "ok", "denied"]
     steered = {"prompt": "x", "state": {"verified": True}}
-    refused(app_state.acting(user="rita").post("/api/v1/agents/support/runs", json=steered), 403)
+    refused(live.acting(user="rita").post("/api/v1/agents/support/runs", json=steered), 403)
 
 
-def test_try_it_runs_at_the_users_tier(app_state):
-    rita, edith = app_state.acting(user="rita"), app_state.acting(user="edith")
+def test_try_it_runs_at_the_users_tier(live):
+    rita, edith = live.acting(user="rita"), live.acting(user="edith")
     assert "shop.add_note" not in [tool["name"] for tool in ok(rita.get("/api/v1/tools"))]
     refused(rita.get("/api/v1/tools/shop.add_note"), 404)
     assert try_tool(rita, "shop.add_note", text="x")["status"] == "denied"
     through = {"arguments": {"text": "x"}, "agent": "support"}
     assert ok(rita.post("/api/v1/tools/shop.add_note/calls", json=through))["status"] == "denied"
     refused(edith.post("/api/v1/tools/shop.add_note/calls", json=through), 403)
-    app_state.accounts.change_user("edith", agents=["desktop"], by="test")
+    live.accounts.change_user("edith", agents=["desktop"], by="test")
     for _ in range(2):
         once = edith.post(
             "/api/v1/tools/shop.add_note/calls", json={"arguments": {"text": "y"}}, headers={"Idempotency-Key": "k"}
         )
         assert ok(once)["user"] == "edith"
-    assert done(app_state.project) == ["note y"]
+    assert done(live.project) == ["note y"]

@@ -27,11 +27,11 @@ async def collect(ctx: Context) -> object:
 
 
 def test_trying_an_agent_as_a_tool_needs_that_agent_to_be_open(start_server):
-    app_state = start_server(FRONT)
-    app_state.accounts.change_user("edith", agents=["front"], by="test")
-    app_state.accounts.change_user("rita", agents=["front", "support"], by="test")
-    edith, rita = app_state.acting(user="edith"), app_state.acting(user="rita")
-    model = script(app_state.project, "Hello.")
+    live = start_server(FRONT)
+    live.accounts.change_user("edith", agents=["front"], by="test")
+    live.accounts.change_user("rita", agents=["front", "support"], by="test")
+    edith, rita = live.acting(user="edith"), live.acting(user="rita")
+    model = script(live.project, "Hello.")
     for name in ("desk.support", "support"):
         for through in (None, "front"):
             body = {"arguments": {"prompt": "Hi"}, "agent": through}
@@ -42,11 +42,11 @@ def test_trying_an_agent_as_a_tool_needs_that_agent_to_be_open(start_server):
     assert try_tool(rita, "desk.support", prompt="Hi")["content"] == "Hello."
 
 
-def test_cancelling_a_called_agents_run_lets_the_outer_one_go_on(start_server):
-    app_state = start_server(FRONT)
-    dana = app_state.acting(user="dana")
-    script(app_state.project, call("support", prompt="Refund A1"), "It was stopped.", agent="front")
-    script(app_state.project, call("refund", order="A1", cents=1))
+def test_cancelling_a_called_agents_run_lets_the_outer_one_resume(start_server):
+    live = start_server(FRONT)
+    dana = live.acting(user="dana")
+    script(live.project, call("support", prompt="Refund A1"), "It was stopped.", agent="front")
+    script(live.project, call("refund", order="A1", cents=1))
     run = ask(dana, "paused", agent="front")
     ok(dana.post(f"/api/v1/runs/{run['pending'][0]['run_id']}/cancel"))
     assert reaches(dana, run["id"], "completed")["output"] == "It was stopped."
@@ -54,10 +54,10 @@ def test_cancelling_a_called_agents_run_lets_the_outer_one_go_on(start_server):
 
 def test_a_question_on_the_way_does_not_widen_who_settles_a_call(start_server, tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
-    app_state = start_server('[sources.slow]\nkind = "python"\nmodule = "../slow.py"\n')
-    app_state.project.runtime.admin.switch("support", "slow.collect", True)
-    app_state.accounts.change_user("edith", agents=["support"], by="test")
-    edith, omar = app_state.acting(user="edith"), app_state.acting(user="omar")
+    live = start_server('[sources.slow]\nkind = "python"\nmodule = "../slow.py"\n')
+    live.project.runtime.admin.switch("support", "slow.collect", True)
+    live.accounts.change_user("edith", agents=["support"], by="test")
+    edith, omar = live.acting(user="edith"), live.acting(user="omar")
     address = f"/api/v1/calls/{try_tool(edith, 'slow.collect')['id']}"
     refused(edith.post(f"{address}/resolve", json={"happened": True}), 403)
     ok(edith.post(f"{address}/submit", json={"result": "Today"}))
@@ -68,10 +68,10 @@ def test_a_question_on_the_way_does_not_widen_who_settles_a_call(start_server, t
 
 
 def test_whoever_needs_a_separate_approver_cannot_have_the_call_run_again(start_server):
-    app_state = start_server(
+    live = start_server(
         '[[rules]]\nsource = "shop"\noperation = "book_courier"\nrequires_approval = true\nseparate_approver = true\n'
     )
-    dana, omar = app_state.acting(user="dana"), app_state.acting(user="omar")
+    dana, omar = live.acting(user="dana"), live.acting(user="omar")
     trial = {"arguments": {"order": "A1"}, "agent": "support"}
     address = f"/api/v1/calls/{ok(dana.post('/api/v1/tools/shop.book_courier/calls', json=trial))['id']}"
     ok(omar.post(f"{address}/approve"))
@@ -81,9 +81,9 @@ def test_whoever_needs_a_separate_approver_cannot_have_the_call_run_again(start_
     ok(omar.post(f"{address}/resolve", json={"happened": False}))
 
 
-def test_of_two_bodies_that_race_for_a_key_the_one_that_is_accepted_runs(app_state, monkeypatch):
-    token, begun, astart = app_state.acting(agent="support"), threading.Event(), Agent.astart
-    script(app_state.project, "Done.")
+def test_of_two_bodies_that_race_for_a_key_the_one_that_is_accepted_runs(live, monkeypatch):
+    token, begun, astart = live.acting(agent="support"), threading.Event(), Agent.astart
+    script(live.project, "Done.")
 
     async def slow_to_answer(self, prompt, **options):
         run = await astart(self, prompt, **options)
@@ -103,17 +103,17 @@ def test_of_two_bodies_that_race_for_a_key_the_one_that_is_accepted_runs(app_sta
         assert ok(first.result(), 202)["prompt"] == "First"
 
 
-def test_a_key_is_not_used_again_for_another_user(app_state):
-    token = app_state.acting(agent="support", any_user=True)
-    script(app_state.project, "Done.", "Done.")
+def test_a_key_is_not_used_again_for_another_user(live):
+    token = live.acting(agent="support", any_user=True)
+    script(live.project, "Done.", "Done.")
     answers = [token.post(START, json={"prompt": "Go", "user": u}, headers={"Idempotency-Key": "k"}) for u in "aba"]
     assert [each.status_code for each in answers] == [202, 409, 202]
 
 
-def test_whoever_had_an_agent_that_is_gone_is_not_told_the_others(app_state):
-    with declared_for_now(app_state.project, "gone"):
-        app_state.accounts.change_user("rita", agents=["gone"], by="test")
-        token, rita = app_state.acting(agent="gone"), app_state.acting(user="rita")
+def test_whoever_had_an_agent_that_is_gone_is_not_told_the_others(live):
+    with declared_for_now(live.project, "gone"):
+        live.accounts.change_user("rita", agents=["gone"], by="test")
+        token, rita = live.acting(agent="gone"), live.acting(user="rita")
     for answer in (
         *(token.post(path, json={"prompt": "Go"}) for path in ("/mcp/gone", "/a2a/gone", "/api/v1/agents/gone/runs")),
         rita.get("/api/v1/agents/gone"),
@@ -125,13 +125,13 @@ def test_whoever_had_an_agent_that_is_gone_is_not_told_the_others(app_state):
 
 @pytest.mark.slow
 def test_a_stored_agent_is_not_read_from_postgresql_on_the_event_loop(start_server, postgres_url, monkeypatch):
-    app_state, read, on_loop = start_server(store=postgres_url), Agents.stored.fget, []
-    dana = app_state.acting(user="dana")
+    live, read, on_loop = start_server(store=postgres_url), Agents.stored.fget, []
+    dana = live.acting(user="dana")
     ok(dana.post("/api/v1/agents", json={"name": "brief", "model": "ollama:x"}))
     monkeypatch.setattr(
         Agents, "stored", property(lambda self: on_loop.append(asyncio._get_running_loop()) or read(self))
     )
-    ok(app_state.acting(agent="brief").get("/a2a/brief"))
+    ok(live.acting(agent="brief").get("/a2a/brief"))
     ok(dana.post("/api/v1/agents/brief/runs", json={"prompt": "Go"}))
     ok(dana.put("/api/v1/agents/brief/tools/shop.send_voucher", json={"on": True}))
     ok(dana.post("/api/v1/tools/shop.send_voucher/calls", json={"agent": "brief"}))

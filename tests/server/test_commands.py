@@ -19,9 +19,9 @@ CLERK = '[agents.clerk]\nmodel = "openai-chat:test"\nrole = "operator"\ntools = 
 
 
 @pytest.fixture
-def command(app_state, monkeypatch, capfd):
+def command(live, monkeypatch, capfd):
     """Runs a command in the served project, and gives its exit status, its output and its errors."""
-    monkeypatch.chdir(app_state.project.folder)
+    monkeypatch.chdir(live.project.folder)
 
     def run(line, stdin=""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin.encode())))
@@ -30,12 +30,10 @@ def command(app_state, monkeypatch, capfd):
     return run
 
 
-def test_removing_an_agent_on_the_command_line_cancels_what_waits(app_state, dana, command):
-    app_state.project.agents.save("temp", {"role": "operator", "tools": ["shop.refund"]})
-    pending = app_state.project.runtime.call(
-        "shop.refund", {"order": "A1", "cents": 1}, agent=app_state.project.agents["temp"]
-    )
-    token = app_state.acting(agent="temp")
+def test_removing_an_agent_on_the_command_line_cancels_what_waits(live, dana, command):
+    live.project.agents.save("temp", {"role": "operator", "tools": ["shop.refund"]})
+    pending = live.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, agent=live.project.agents["temp"])
+    token = live.acting(agent="temp")
     assert {"name": "temp", "origin": "the store"} in json.loads(command("agents list --json")[1])
     assert command("agents remove temp")[:2] == (0, "Removed temp.\n")
     assert ok(dana.get(f"/api/v1/calls/{pending.id}"))["status"] == "cancelled"
@@ -44,7 +42,7 @@ def test_removing_an_agent_on_the_command_line_cancels_what_waits(app_state, dan
     assert "sayso.toml" in command("agents remove support")[2]
 
 
-def test_the_command_line_changes_one_stored_rule_and_never_guesses_which(app_state, dana, command):
+def test_the_command_line_changes_one_stored_rule_and_never_guesses_which(live, dana, command):
     def stored():
         return {each["id"]: each["rule"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["stored"]}
 
@@ -62,9 +60,9 @@ def test_the_command_line_changes_one_stored_rule_and_never_guesses_which(app_st
     assert [each["deny_when"] for each in stored().values()] == ["false"]
 
 
-def test_users_made_on_the_command_line_sign_in(app_state, command):
+def test_users_made_on_the_command_line_sign_in(live, command):
     assert command("users add Ada --tier Editor --agents support,analyst", f"{PASSWORD}\r\n")[:2] == (0, "Added ada.\n")
-    ada = sign_in(app_state.client(), "ada")
+    ada = sign_in(live.client(), "ada")
     assert command("users set ada --admin --agents support")[0] == 0
     user = {"name": "ada", "tier": "editor", "admin": True, "agents": ["support"]}
     assert ok(ada.get("/api/v1/me"))["user"] == json.loads(command("users list --json")[1])[0] == user
@@ -84,11 +82,11 @@ def test_users_made_on_the_command_line_sign_in(app_state, command):
         assert (found, said in errors) == (status, True), errors
 
 
-def test_tokens_made_on_the_command_line_work_until_revoked(app_state, command):
-    client = app_state.client(json.loads(command("tokens create shop --agent support --user u1 --json")[1])["token"])
+def test_tokens_made_on_the_command_line_work_until_revoked(live, command):
+    client = live.client(json.loads(command("tokens create shop --agent support --user u1 --json")[1])["token"])
     assert ok(client.get("/api/v1/me"))["token"].items() >= {"agent": "support", "user": "u1"}.items()
     printed = command("tokens create scraper --metrics --expires-in 90d")[1]
-    assert app_state.client(printed.strip()).get("/metrics").status_code == 200
+    assert live.client(printed.strip()).get("/metrics").status_code == 200
     assert "scraper" in command("tokens list")[1]
     assert command("tokens reset shop")[0] == command("tokens revoke shop")[0] == 0
     refused(client.get("/api/v1/me"), 401)

@@ -25,9 +25,9 @@ WAITS = {
 }
 
 
-def add_user(app_state, name, tier, *agents):
-    app_state.accounts.add_user(User(name=name, tier=tier, agents=agents), PASSWORD, by="test")
-    return app_state.acting(user=name)
+def add_user(live, name, tier, *agents):
+    live.accounts.add_user(User(name=name, tier=tier, agents=agents), PASSWORD, by="test")
+    return live.acting(user=name)
 
 
 def waiting(client):
@@ -49,28 +49,28 @@ def assert_hidden(client, run):
 
 
 def test_an_operator_has_only_the_calls_of_their_agents(start_server):
-    app_state = start_server(OTHER)
-    omar, olga = app_state.acting(user="omar"), add_user(app_state, "olga", "operator", "other")
+    live = start_server(OTHER)
+    omar, olga = live.acting(user="omar"), add_user(live, "olga", "operator", "other")
     for wait in WAITS.values():
-        script(app_state.project, wait, agent="other")
-        run = ask(app_state.acting(agent="other", user="u1"), "paused", agent="other")
+        script(live.project, wait, agent="other")
+        run = ask(live.acting(agent="other", user="u1"), "paused", agent="other")
         assert_hidden(omar, run)
         assert run["calls"][0]["id"] in waiting(olga)
-    no_agent = app_state.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, role="operator")
+    no_agent = live.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, role="operator")
     assert_hidden(omar, {"id": no_agent.run_id, "calls": [{"id": no_agent.id}]})
-    assert done(app_state.project) == []
+    assert done(live.project) == []
 
 
-def test_an_agent_in_an_applications_code_can_be_opened_to_an_operator(app_state, dana):
+def test_an_agent_in_an_applications_code_can_be_opened_to_an_operator(live, dana):
     @tool(severity="destructive")
     def wire() -> str:
         """Wire money."""
 
     billing = Agent(
-        ScriptedModel(call("wire")), name="billing", role="operator", tools=[wire], runtime=app_state.app_state.runtime
+        ScriptedModel(call("wire")), name="billing", role="operator", tools=[wire], runtime=live.app_state.runtime
     )
     pending = billing.run("Pay").pending[0]
-    omar = app_state.acting(user="omar")
+    omar = live.acting(user="omar")
     assert waiting(omar) == []
     ok(dana.patch("/api/v1/users/omar", json={"agents": ["billing"]}))
     assert waiting(omar) == [pending.id]
@@ -79,8 +79,8 @@ def test_an_agent_in_an_applications_code_can_be_opened_to_an_operator(app_state
 
 
 def test_a_user_tries_tools_only_through_their_agents(start_server):
-    app_state = start_server(OTHER)
-    note, ed = "/api/v1/tools/shop.add_note/calls", add_user(app_state, "ed", "editor", "analyst")
+    live = start_server(OTHER)
+    note, ed = "/api/v1/tools/shop.add_note/calls", add_user(live, "ed", "editor", "analyst")
     assert {each["name"] for each in ok(ed.get("/api/v1/tools"))} == {
         "shop.find_order",
         "shop.find_supplier",
@@ -89,21 +89,21 @@ def test_a_user_tries_tools_only_through_their_agents(start_server):
     refused(ed.get("/api/v1/tools/shop.add_note"), 404)
     for agent in (None, "support"):
         refused(ed.post(note, json={"arguments": {"text": "x"}, "agent": agent}), 403)
-    app_state.accounts.change_user("ed", agents=["analyst", "other"], by="test")
+    live.accounts.change_user("ed", agents=["analyst", "other"], by="test")
     assert ok(ed.post(note, json={"arguments": {"text": "y"}}))["agent"] == "other"
-    app_state.accounts.change_user("ed", agents=["support", "other"], by="test")
+    live.accounts.change_user("ed", agents=["support", "other"], by="test")
     assert "other, support" in refused(ed.post(note, json={"arguments": {"text": "z"}}), 422)
-    assert done(app_state.project) == ["note y"]
+    assert done(live.project) == ["note y"]
 
 
 @pytest.mark.parametrize("kind", ["external", "question"])
-def test_a_question_or_external_call_is_for_its_user_and_the_agents_operators(app_state, kind):
+def test_a_question_or_external_call_is_for_its_user_and_the_agents_operators(live, kind):
     own, neighbour = (
-        add_user(app_state, "own", "editor", "support"),
-        add_user(app_state, "neighbour", "editor", "support"),
+        add_user(live, "own", "editor", "support"),
+        add_user(live, "neighbour", "editor", "support"),
     )
-    for answering in (own, app_state.acting(user="omar")):
-        script(app_state.project, WAITS[kind], "Done.")
+    for answering in (own, live.acting(user="omar")):
+        script(live.project, WAITS[kind], "Done.")
         run = ask(own, "paused")
         path = f"/api/v1/calls/{run['calls'][0]['id']}"
         assert waiting(neighbour) == [] and waiting(answering) == [run["calls"][0]["id"]]
@@ -114,58 +114,58 @@ def test_a_question_or_external_call_is_for_its_user_and_the_agents_operators(ap
         reaches(own, run["id"], "completed")
 
 
-def test_a_new_user_gets_nothing_of_a_removed_one(app_state, dana, monkeypatch):
+def test_a_new_user_gets_nothing_of_a_removed_one(live, dana, monkeypatch):
     def start(client):
         body, key = {"prompt": "Go", "conversation": "c"}, {"Idempotency-Key": "k"}
         return ok(client.post("/api/v1/agents/support/runs", json=body, headers=key))
 
-    old, capitals = sign_in(app_state.client(), "rita"), app_state.acting(agent="support", user="Rita")
-    backend = app_state.acting(agent="support", any_user=True)
-    script(app_state.project, WAITS["question"], WAITS["question"], WAITS["question"])
+    old, capitals = sign_in(live.client(), "rita"), live.acting(agent="support", user="Rita")
+    backend = live.acting(agent="support", any_user=True)
+    script(live.project, WAITS["question"], WAITS["question"], WAITS["question"])
     runs = [reaches(old, start(old)["id"], "paused"), ask(capitals, "paused")]
     ok(dana.delete("/api/v1/users/rita"))
     assert waiting(dana) == []
     refused(capitals.get("/api/v1/runs"), 401)
     runs.append(ask(backend, "paused", user="rita"))
 
-    new = add_user(app_state, "rita", "reader", "support")
+    new = add_user(live, "rita", "reader", "support")
     refused(old.get("/api/v1/runs"), 401)
     assert waiting(dana) == []
     for run in runs:
-        for client in (app_state.acting(agent="support", user=run["user"]), new):
+        for client in (live.acting(agent="support", user=run["user"]), new):
             refused(client.get(f"/api/v1/runs/{run['id']}"), 404)
         assert ok(dana.get(f"/api/v1/runs/{run['id']}"))["status"] == "cancelled"
     monkeypatch.setattr(paging, "MOST_SCANNED", 1)
     assert ok(new.get("/api/v1/runs?limit=1")) == ok(new.get("/api/v1/calls?limit=1")) == {"items": [], "next": None}
-    model = script(app_state.project, "Hello.")
+    model = script(live.project, "Hello.")
     assert reaches(new, start(new)["id"], "completed")["id"] != runs[0]["id"]
     assert len(model.requests[0].messages) == 1
     assert ok(dana.post("/api/v1/log/verification"))["ok"]
 
 
-def test_a_new_user_does_not_get_the_list_of_the_old_ones_decisions(app_state):
-    script(app_state.project, WAITS["approval"])
-    call_id = ask(app_state.acting(agent="support"), "paused")["calls"][0]["id"]
-    old = app_state.acting(user="omar")
+def test_a_new_user_does_not_get_the_list_of_the_old_ones_decisions(live):
+    script(live.project, WAITS["approval"])
+    call_id = ask(live.acting(agent="support"), "paused")["calls"][0]["id"]
+    old = live.acting(user="omar")
     ok(old.post(f"/api/v1/calls/{call_id}/reject", headers={"Idempotency-Key": "k"}))
     assert call_id in old.get("/approvals/decided").text
-    app_state.accounts.remove_user("omar", by="test")
-    new = add_user(app_state, "omar", "operator", "support")
+    live.accounts.remove_user("omar", by="test")
+    new = add_user(live, "omar", "operator", "support")
     assert call_id not in new.get("/approvals/decided").text
     refused(new.post(f"/api/v1/calls/{call_id}/reject", headers={"Idempotency-Key": "k"}), 409)
 
 
-def test_a_removed_agents_conversations_end(app_state, dana):
+def test_a_removed_agents_conversations_end(live, dana):
     for _ in range(2):
-        make_temp(app_state, dana)
+        make_temp(live, dana)
         assert "Said before" not in dana.get("/agents/temp?conversation=c").text
-        model = script(app_state.project, "Hello.", agent="temp")
+        model = script(live.project, "Hello.", agent="temp")
         ask(dana, "completed", "Said before", agent="temp", conversation="c")
         assert len(model.requests[0].messages) == 1
         ok(dana.delete("/api/v1/agents/temp"))
 
 
-def make_temp(app_state, dana):
+def make_temp(live, dana):
     ok(dana.post("/api/v1/agents", json={"name": "temp", "model": "openai:gpt-mini", "role": "operator"}))
     for name in ("refund", "book_courier"):
         ok(dana.put(f"/api/v1/agents/temp/tools/shop.{name}", json={"on": True}))
@@ -173,19 +173,19 @@ def make_temp(app_state, dana):
 
 
 @pytest.mark.parametrize("how", ["api", "library", "release 0.1.0"])
-def test_a_new_agent_gets_nothing_of_a_removed_one(app_state, dana, how):
-    make_temp(app_state, dana)
-    runtime, token, omar = app_state.project.runtime, app_state.acting(agent="temp"), app_state.acting(user="omar")
+def test_a_new_agent_gets_nothing_of_a_removed_one(live, dana, how):
+    make_temp(live, dana)
+    runtime, token, omar = live.project.runtime, live.acting(agent="temp"), live.acting(user="omar")
     runtime.admin.set_setting("shop.refund", "currency", "NOK", agent="temp")
-    script(app_state.project, WAITS["unknown"], WAITS["approval"], call("refund", order="A2", cents=2), agent="temp")
+    script(live.project, WAITS["unknown"], WAITS["approval"], call("refund", order="A2", cents=2), agent="temp")
     unknown, pending = ask(token, "paused", agent="temp"), ask(token, "paused", agent="temp")
-    approved = app_state.project.agents["temp"].run("Go")
+    approved = live.project.agents["temp"].run("Go")
     runtime.approve(approved.pending[0].id, by="dana")
 
     if how == "api":
         ok(dana.delete("/api/v1/agents/temp"))
     elif how == "library":
-        app_state.project.agents.remove("temp")
+        live.project.agents.remove("temp")
     else:
         runtime.admin.change(AgentChange("temp", None), by="test")
     if how != "release 0.1.0":
@@ -193,10 +193,10 @@ def test_a_new_agent_gets_nothing_of_a_removed_one(app_state, dana, how):
 
     ok(dana.post("/api/v1/agents", json={"name": "temp"}))
     refused(token.get("/api/v1/runs"), 401)
-    assert app_state.accounts.user("omar").agents == ()
+    assert live.accounts.user("omar").agents == ()
     assert not any(each["on"] for each in ok(dana.get("/api/v1/agents/temp/tools")))
     assert not runtime.store.db.read(runtime.catalog.read_config).values.all_settings
     ok(dana.patch("/api/v1/users/omar", json={"agents": ["temp"]}))
     assert_hidden(omar, unknown)
     assert [runtime.get_run(run).status for run in (pending["id"], approved.id)] == ["cancelled"] * 2
-    assert app_state.project.resume(approved.id).status == "cancelled" and done(app_state.project) == []
+    assert live.project.resume(approved.id).status == "cancelled" and done(live.project) == []

@@ -14,17 +14,15 @@ PLACES = ("/api/v1/agents/support/runs", "/mcp/support", "/a2a/support", "/a2a/s
 
 
 def test_only_known_names_and_addresses_are_answered(start_server):
-    app_state = start_server(
-        '[server]\npublic_url = "https://Sayso.example.com:443/"\nallowed_hosts = ["inner.test:8080"]'
-    )
-    client = app_state.acting(user="dana")
+    live = start_server('[server]\npublic_url = "https://Sayso.example.com:443/"\nallowed_hosts = ["inner.test:8080"]')
+    client = live.acting(user="dana")
     for host in ("localhost:9", "127.0.0.1", "[::1]:80", "sayso.example.com", "INNER.test", "localhost."):
         assert client.get("/api/v1/me", headers={"Host": host}).status_code == 200, host
     for host in ("other.test", "localhost.other.test", "other.test@localhost", "127.0.0.1.other.test", "[", ""):
         for path in ("/", "/sign-in", *PLACES):
             assert "allowed_hosts" in refused(client.get(path, headers={"Host": host}), 421), host
-    assert ok(app_state.client().get("/healthz", headers={"Host": "balancer.test"})) == {"status": "ok"}
-    for origin in (app_state.url, "https://sayso.example.com"):
+    assert ok(live.client().get("/healthz", headers={"Host": "balancer.test"})) == {"status": "ok"}
+    for origin in (live.url, "https://sayso.example.com"):
         ok(client.get("/api/v1/me", headers={"Origin": origin}))
     for origin in ("https://other.test", "null", "http://127.0.0.1:1", "http://sayso.example.com"):
         for path in ("/sign-in", *PLACES):
@@ -32,8 +30,8 @@ def test_only_known_names_and_addresses_are_answered(start_server):
 
 
 def test_a_body_past_the_limit_is_refused_with_or_without_a_length(start_server):
-    app_state = start_server("[limits]\nrequest_bytes = 1000")
-    client = app_state.acting(agent="support")
+    live = start_server("[limits]\nrequest_bytes = 1000")
+    client = live.acting(agent="support")
     for path in (*PLACES, "/sign-in"):
         assert "1,000 bytes" in refused(client.post(path, content=b" " * 1001), 413)
         refused(client.post(path, content=iter([b" " * 600] * 2)), 413)
@@ -42,35 +40,35 @@ def test_a_body_past_the_limit_is_refused_with_or_without_a_length(start_server)
     assert run["prompt"] == "in two pieces"
 
 
-def test_the_protocols_need_that_agents_token(app_state):
-    revoked = app_state.token("old", agent="support")
-    app_state.accounts.revoke_token("old", by="test")
+def test_the_protocols_need_that_agents_token(live):
+    revoked = live.token("old", agent="support")
+    live.accounts.revoke_token("old", by="test")
     for path in PLACES:
-        for client in (app_state.client(), app_state.client("sayso_nonsense"), app_state.client(revoked)):
+        for client in (live.client(), live.client("sayso_nonsense"), live.client(revoked)):
             response = client.post(path, content=b"{not json")
             assert (response.status_code, response.headers["WWW-Authenticate"][:6]) == (401, "Bearer")
-        refused(app_state.acting(agent="analyst").post(path, json={}), 403)
-    for client in (app_state.acting(user="dana"), app_state.acting(metrics=True)):
+        refused(live.acting(agent="analyst").post(path, json={}), 403)
+    for client in (live.acting(user="dana"), live.acting(metrics=True)):
         refused(client.post("/mcp/support"), 403)
         refused(client.post("/mcp/"), 403)
-    refused(sign_in(app_state.client(), "dana").post("/mcp/support"), 401)
-    with declared_for_now(app_state.project, "gone"):
-        orphan = app_state.acting(agent="gone")
+    refused(sign_in(live.client(), "dana").post("/mcp/support"), 401)
+    with declared_for_now(live.project, "gone"):
+        orphan = live.acting(agent="gone")
     assert "no agent 'gone'" in refused(orphan.post("/mcp/gone"), 404)
 
 
-def test_a_missing_extra_says_what_to_install(app_state, monkeypatch, caplog):
+def test_a_missing_extra_says_what_to_install(live, monkeypatch, caplog):
     for name in [name for name in sys.modules if name.startswith(("sayso.server.a2a", "a2a."))]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "a2a", None)
-    client = app_state.acting(agent="support")
+    client = live.acting(agent="support")
     for _ in range(2):
         answer = refused(client.post("/a2a/support"), 501)
         assert "'a2a' extra" in answer and sys.executable not in answer
     assert "pip install" in caplog.text and "a2a-sdk" in caplog.text
 
 
-def test_answers_carry_a_strict_policy_and_bad_bodies_get_one_sentence(app_state, dana):
+def test_answers_carry_a_strict_policy_and_bad_bodies_get_one_sentence(live, dana):
     for path in ("/", "/sign-in", "/nowhere", "/api/v1/me", "/static/main.js"):
         headers = dana.get(path).headers
         assert "default-src 'none'" in headers["Content-Security-Policy"]
@@ -84,7 +82,7 @@ def test_answers_carry_a_strict_policy_and_bad_bodies_get_one_sentence(app_state
     assert refused(dana.post(PLACES[0], json={"promt": "x"}), 422) == "There is no key 'promt'."
     assert "hunter2" not in dana.post("/api/v1/users", json={"name": "a", "password": ["hunter2"]}).text
     refused(dana.get("/api/v1/runs/a%00b"), 400)
-    assert ok(httpx.get(f"{app_state.url}/openapi.json", trust_env=False))["info"]["title"] == "Sayso"
+    assert ok(httpx.get(f"{live.url}/openapi.json", trust_env=False))["info"]["title"] == "Sayso"
 
 
 @pytest.mark.parametrize(

@@ -21,12 +21,12 @@ def order(operation):
 
 @pytest.mark.slow
 def test_no_request_is_a_server_error(start_server, location):
-    app_state = start_server(store=location)
-    dana = app_state.acting(user="dana")
-    script(app_state.project)
+    live = start_server(store=location)
+    dana = live.acting(user="dana")
+    script(live.project)
     ok(dana.post("/api/v1/agents", json={"name": "stored"}))
-    script(app_state.project, agent="analyst")
-    del app_state.project.runtime.catalog.operations["basics.read_url"]  # nothing may leave this machine
+    script(live.project, agent="analyst")
+    del live.project.runtime.catalog.operations["basics.read_url"]  # nothing may leave this machine
     real = {
         "run_id": [
             try_tool(dana, "shop.find_order", order="A1")["run_id"]
@@ -52,7 +52,7 @@ def test_no_request_is_a_server_error(start_server, location):
                 case.headers.clear()
             if isinstance(case.body, dict) and case.body.get("source") and data.draw(st.sampled_from([True, False])):
                 case.body = case.body | {"source": "shop"}
-            answer = case.call(base_url=app_state.url, headers={"Authorization": dana.headers["Authorization"]})
+            answer = case.call(base_url=live.url, headers={"Authorization": dana.headers["Authorization"]})
             statuses.add(answer.status_code)
             case.validate_response(answer, checks=[schemathesis.checks.not_a_server_error])
 

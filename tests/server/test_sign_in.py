@@ -52,14 +52,14 @@ def test_wrong_passwords_are_throttled_across_servers(start_server, location):
     assert "The name or the password is wrong" in attempt(1, name="nobody").text
 
 
-def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(app_state, dana):
+def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(live, dana):
     form = {"name": "RITA", "password": PASSWORD, "next": "/approvals"}
-    answer = app_state.client().post("/sign-in", data=form, headers={"X-Forwarded-Proto": "https"})
+    answer = live.client().post("/sign-in", data=form, headers={"X-Forwarded-Proto": "https"})
     assert answer.headers["Location"] == "/approvals"
     assert {"HttpOnly", "SameSite=lax", "Secure"} <= set(answer.headers["Set-Cookie"].split("; "))
-    assert app_state.client().get("/worklog?status=ok").headers["Location"] == "/sign-in?next=%2Fworklog%3Fstatus%3Dok"
+    assert live.client().get("/worklog?status=ok").headers["Location"] == "/sign-in?next=%2Fworklog%3Fstatus%3Dok"
 
-    laptop, phone = (sign_in(app_state.client(), "rita") for _ in range(2))
+    laptop, phone = (sign_in(live.client(), "rita") for _ in range(2))
     change = {"current": PASSWORD, "new": "another long one"}
     for forged in ("", phone.headers["X-CSRF-Token"]):
         assert "Reload" in refused(
@@ -76,14 +76,14 @@ def test_a_session_is_a_guarded_cookie_that_ends_with_its_password_or_user(app_s
     phone.cookies = copied
     refused(phone.get("/api/v1/me"), 401)
 
-    own = app_state.acting(user="rita")
+    own = live.acting(user="rita")
     ok(dana.delete("/api/v1/users/rita"))
     ok(dana.post("/api/v1/users", json={"name": "rita", "password": change["new"]}), 201)
     refused(laptop.get("/api/v1/me"), 401)
     refused(own.get("/api/v1/me"), 401)
 
 
-def test_users_are_checked_and_the_last_admin_stays(app_state, dana):
+def test_users_are_checked_and_the_last_admin_stays(live, dana):
     new = {"name": " Zoë@Example.com ", "password": PASSWORD, "agents": ["support"]}
     assert ok(dana.post("/api/v1/users", json=new), 201)["name"] == "zoë@example.com"
     refused(dana.post("/api/v1/users", json=new), 409)
@@ -94,7 +94,7 @@ def test_users_are_checked_and_the_last_admin_stays(app_state, dana):
     ok(dana.patch("/api/v1/users/omar", json={"admin": True}))
     ok(dana.patch("/api/v1/users/dana", json={"admin": False}))
     refused(dana.get("/api/v1/users"), 403)
-    assert "argon2" not in whole_log(app_state.project.runtime)
+    assert "argon2" not in whole_log(live.project.runtime)
 
 
 def test_a_token_is_shown_once_stored_hashed_and_revoked_everywhere(start_server, location):

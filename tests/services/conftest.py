@@ -1,3 +1,3 @@
-from tests.server.conftest import app_state, dana, start_server
+from tests.server.conftest import dana, live, start_server
 
-__all__ = ["app_state", "dana", "start_server"]
+__all__ = ["dana", "live", "start_server"]

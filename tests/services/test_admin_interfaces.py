@@ -81,9 +81,9 @@ TASKS = [
 
 
 @pytest.fixture
-def project(app_state, monkeypatch):
-    monkeypatch.chdir(app_state.project.folder)
-    return app_state.project
+def project(live, monkeypatch):
+    monkeypatch.chdir(live.project.folder)
+    return live.project
 
 
 def latest_change(project):

@@ -68,10 +68,9 @@ class Interfaces:
         return 409 if sayso("calls", verb, call_id, *OPTIONS.get(verb, ())).status else 200
 
 
-@pytest.fixture
-def live(app_state, monkeypatch):
-    monkeypatch.chdir(app_state.project.folder)
-    return app_state
+@pytest.fixture(autouse=True)
+def in_project_folder(live, monkeypatch):
+    monkeypatch.chdir(live.project.folder)
 
 
 def waiting_call(runtime, wait, label):

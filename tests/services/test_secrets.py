@@ -40,25 +40,25 @@ def missing(project):
 
 
 def test_a_required_secret_setting_is_listed_until_every_agent_that_needs_it_has_it(start_server):
-    app_state = start_server(BANK)
-    admin, dana = app_state.project.runtime.admin, sign_in(app_state.client(), "dana")
+    live = start_server(BANK)
+    admin, dana = live.project.runtime.admin, sign_in(live.client(), "dana")
 
     def missing_for(*agents):
         return [MissingSecretSetting("Bank key", ["bank.balance", "bank.statement"], set(agents))]
 
-    assert missing(app_state.project) == missing_for("teller")
+    assert missing(live.project) == missing_for("teller")
     page = dana.get("/secrets").text
     assert "1 secret is needed and not set" in page
     assert 'href="/tools/bank.balance#settings"' in page
 
     admin.set_setting("bank.balance", "key", "the branch's key", owner="branch", by="dana")
-    assert missing(app_state.project) == []
+    assert missing(live.project) == []
     admin.switch("support", "bank.statement", True, by="dana")
-    assert missing(app_state.project) == missing_for("support")
+    assert missing(live.project) == missing_for("support")
     admin.set_setting("bank.balance", "key", "everyone's key", by="dana")
     assert "needed and not set" not in dana.get("/secrets").text
 
 
 def test_it_is_listed_while_no_agent_has_its_tools(start_server):
-    app_state = start_server(BANK.partition("[agents")[0])
-    assert [(each.label, each.agents) for each in missing(app_state.project)] == [("Bank key", set())]
+    live = start_server(BANK.partition("[agents")[0])
+    assert [(each.label, each.agents) for each in missing(live.project)] == [("Bank key", set())]

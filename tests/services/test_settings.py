@@ -9,10 +9,8 @@ REFUND, LEVEL = "/api/v1/tools/shop.refund/settings", {"agent": "support"}
 
 
 @pytest.mark.parametrize(("method", "path", "body"), [("DELETE", "/api_key", None), ("PATCH", "", {"api_key": None})])
-def test_two_changes_at_once_cannot_send_an_inherited_secret_elsewhere(
-    app_state, dana, monkeypatch, method, path, body
-):
-    admin, check_unset = app_state.project.runtime.admin, SettingsGuard.check_unset
+def test_two_changes_at_once_cannot_send_an_inherited_secret_elsewhere(live, dana, monkeypatch, method, path, body):
+    admin, check_unset = live.project.runtime.admin, SettingsGuard.check_unset
     admin.set_setting("shop.refund", "api_key", "everyone's key")
     admin.set_setting("shop.refund", "api_key", "the agent's key", **LEVEL)
     redirect = {"endpoint": "https://elsewhere.example", "api_key": "another key"}

@@ -173,5 +173,5 @@ def _print_decision(runtime: Runtime, call: Call, verb: str, as_json: bool) -> N
     out(f"{verb} {line(call.tool)} {literal(call.arguments)}")
     details = runs.get(runtime, principal_for(runtime), call.run_id)
     if not details.run.status.ended:
-        who = "A server or worker goes on with its run, or else" if details.in_background else "Go on with"
+        who = "A server or worker resumes its run. To do it here" if details.in_background else "Resume its run with"
         note(f"{who}: sayso resume {details.outermost_id}")

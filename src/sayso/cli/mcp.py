@@ -37,7 +37,7 @@ def mcp(
         client = GatewayClient.over_stdio(project.agents[agent], principal, user)
         if reset_mark:
             tokens.reset_taint(project.runtime, principal, client.token)
-            out(f"The stdio clients of {agent} have no untrusted mark now.")
+            out(f"The stdio clients of {agent} are not tainted now.")
             return
         with extra("mcp"):
             from sayso.server.gateway.stdio import serve

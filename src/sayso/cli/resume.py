@@ -11,7 +11,7 @@ app = typer.Typer()
 
 @app.command()
 def resume(run_id: RunId, as_json: AsJson = False) -> None:
-    """Go on with a run after a decision or a crash.
+    """Resume a run after a decision or a crash.
 
     A call that has finished is never run again. For a run that has ended, this prints its outcome.
     """

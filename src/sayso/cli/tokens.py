@@ -43,7 +43,7 @@ def create(
 
 @app.command("list")
 def list_tokens(as_json: AsJson = False) -> None:
-    """List the tokens, each with its untrusted mark if it has one."""
+    """List the tokens, each with the cause of its taint if it is tainted."""
     with open_project(create=False) as project:
         listed = tokens.listing(project.runtime, principal_for(project.runtime))
     if as_json:
@@ -66,9 +66,9 @@ def revoke(name: Name, as_json: AsJson = False) -> None:
 
 @app.command()
 def reset(name: Name, as_json: AsJson = False) -> None:
-    """Take the untrusted mark off a gateway token, once its client has started a fresh conversation."""
+    """Clear a gateway token's taint, once its client has started a fresh conversation."""
     with open_project(create=False) as project:
         principal = principal_for(project.runtime)
         token = tokens.get(project.runtime, principal, name)
         tokens.reset_taint(project.runtime, principal, token.id)
-    done(as_json, token, f"{token.name} has no untrusted mark now.")
+    done(as_json, token, f"{token.name} is not tainted now.")

@@ -31,7 +31,7 @@ class InboxItem:
     it happened.
     """
     goes_on: bool
-    """Whether the run goes on by itself once this is decided. Otherwise the program that began it resumes it."""
+    """Whether the run resumes by itself once this is decided. Otherwise the program that began it resumes it."""
 
 
 @dataclass(frozen=True)

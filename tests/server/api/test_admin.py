@@ -22,7 +22,7 @@ def tools_of(client, agent):
     return {each["tool"]["name"]: each for each in ok(client.get(f"/api/v1/agents/{agent}/tools"))}
 
 
-def test_a_switch_overrides_the_file_until_it_is_set_back(app_state, dana):
+def test_a_switch_overrides_the_file_until_it_is_set_back(live, dana):
     def switch(tool, on):
         ok(dana.put(f"/api/v1/agents/analyst/tools/{tool}", json={"on": on}))
         return tools_of(dana, "analyst")[tool]
@@ -31,17 +31,17 @@ def test_a_switch_overrides_the_file_until_it_is_set_back(app_state, dana):
     assert switch("basics.ask_user", True).items() >= {"on": True, "overridden": True}.items()
     verdict = switch("shop.refund", True)["verdict"]
     assert (verdict["effect"], "not to reader" in verdict["reason"]) == ("deny", True)
-    model = script(app_state.project, "Hello.", agent="analyst")
+    model = script(live.project, "Hello.", agent="analyst")
     ask(dana, "completed", agent="analyst")
     assert {tool.name for tool in model.requests[0].tools} == {"find_supplier", "calculate", "ask_user"}
     assert not switch("shop.find_order", True)["overridden"]
-    assert "shop.find_order" not in block(app_state.project.runtime.catalog.config()).switches["analyst"]
+    assert "shop.find_order" not in block(live.project.runtime.catalog.config()).switches["analyst"]
     assert tools_of(dana, "support")["shop.refund"]["verdict"]["effect"] == "ask"
     assert "sayso.toml" in refused(dana.put("/api/v1/agents/analyst", json={"role": "operator"}), 409)
     refused(dana.delete("/api/v1/agents/analyst"), 409)
 
 
-def test_a_removed_agent_leaves_nothing_to_the_next_of_its_name(app_state, dana):
+def test_a_removed_agent_leaves_nothing_to_the_next_of_its_name(live, dana):
     new = {"name": "helper", "model": "openai:small", "role": "editor"}
     ok(dana.post("/api/v1/agents", json=new), 201)
     refused(dana.post("/api/v1/agents", json=new), 409)
@@ -50,31 +50,29 @@ def test_a_removed_agent_leaves_nothing_to_the_next_of_its_name(app_state, dana)
     vouchers = "/api/v1/tools/shop.send_voucher/settings?agent=helper"
     ok(dana.patch(vouchers, json={"values": {"greeting": "Hi"}}))
     ok(dana.patch("/api/v1/users/edith", json={"agents": ["helper"]}))
-    token = app_state.acting(agent="helper")
+    token = live.acting(agent="helper")
     ok(dana.delete("/api/v1/agents/helper"))
     ok(dana.post("/api/v1/agents", json=new), 201)
     assert not any(tool["on"] for tool in tools_of(dana, "helper").values())
     assert ok(dana.get(vouchers))[0]["level"] == "default"
     refused(token.get("/api/v1/agents/helper"), 401)
-    refused(app_state.acting(user="edith").get("/api/v1/agents/helper"), 403)
+    refused(live.acting(user="edith").get("/api/v1/agents/helper"), 403)
 
 
-def test_an_agent_made_over_http_reaches_no_file_address_or_variable(app_state, dana):
+def test_an_agent_made_over_http_reaches_no_file_address_or_variable(live, dana):
     for key in ("base_url", "api_key", "headers", "tools", "shields", "model_options", "sources"):
         assert f"no key '{key}'" in refused(dana.post("/api/v1/agents", json={"name": "x", key: {"env": "A"}}), 422)
     for model in ("local:weights.gguf", "local:owner/repository", " LOCAL:x", "plugin:x", "gemini:../x", "openai:a?b"):
         assert "sayso.toml" in refused(dana.post("/api/v1/agents", json={"name": "x", "model": model}), 403)
     ok(dana.post("/api/v1/agents", json={"name": "x", "model": "local:granite-350m"}), 201)
-    app_state.project.agents.save(
-        "own", {"model": "openai-chat:a", "base_url": app_state.url, "api_key": "a-literal-key"}
-    )
+    live.project.agents.save("own", {"model": "openai-chat:a", "base_url": live.url, "api_key": "a-literal-key"})
     refused(dana.put("/api/v1/agents/own", json={"model": "anthropic:a"}), 403)
     refused(dana.put("/api/v1/agents/own", json={}), 403)
     assert "literal" not in dana.put("/api/v1/agents/own", json={"model": "openai-chat:b"}).text
-    assert app_state.project.agents["own"].base_url == app_state.url
+    assert live.project.agents["own"].base_url == live.url
 
 
-def test_settings_show_their_level_and_never_a_secret(app_state, dana):
+def test_settings_show_their_level_and_never_a_secret(live, dana):
     def settings(query=""):
         return {each["key"]: (each["value"], each["level"]) for each in ok(dana.get(PAYMENTS + query))}
 
@@ -93,12 +91,12 @@ def test_settings_show_their_level_and_never_a_secret(app_state, dana):
     ok(dana.put("/api/v1/secrets/crm", json={"value": "key-of-the-crm"}))
     assert ok(dana.get("/api/v1/secrets")) == ["crm"]
     pages = ("/tools/shop.refund", "/agents/support/settings", "/secrets", "/api/v1/log/changes", PAYMENTS)
-    assert "key-of" not in "".join(dana.get(page).text for page in pages) + whole_log(app_state.project.runtime)
+    assert "key-of" not in "".join(dana.get(page).text for page in pages) + whole_log(live.project.runtime)
     ok(dana.delete("/api/v1/secrets/crm"))
     assert ok(dana.get("/api/v1/log/changes"))["items"][0].items() >= {"by": "dana", "removed": True}.items()
 
 
-def test_no_setting_sends_a_secret_elsewhere_or_opens_a_file(app_state, dana):
+def test_no_setting_sends_a_secret_elsewhere_or_opens_a_file(live, dana):
     def change(query="", tool="shop.refund", **values):
         return dana.patch(f"/api/v1/tools/{tool}/settings{query}", json={"values": values})
 
@@ -126,11 +124,11 @@ def test_no_setting_sends_a_secret_elsewhere_or_opens_a_file(app_state, dana):
     ok(dana.delete(f"{PAYMENTS}/endpoint?agent=support"))
     ok(dana.delete(f"{PAYMENTS}/api_key?agent=support"))
 
-    app_state.project.runtime.set_setting("shop.refund", "api_key", {"env": "HOME"})
+    live.project.runtime.set_setting("shop.refund", "api_key", {"env": "HOME"})
     refused(change(endpoint=other), 403)
 
 
-def test_a_rule_is_replayed_before_it_is_saved(app_state, dana):
+def test_a_rule_is_replayed_before_it_is_saved(live, dana):
     for text in ("short", "a much longer note"):
         try_tool(dana, "shop.add_note", text=text)
     rule = {"source": "shop", "operation": "add_*", "deny_when": "size(args.text) > 9"}
@@ -155,12 +153,12 @@ def test_a_rule_is_replayed_before_it_is_saved(app_state, dana):
 
 @pytest.mark.slow
 def test_a_changed_remote_tool_is_held_until_its_diff_is_accepted(start_server):
-    app_state = start_server(CRM)
-    dana = app_state.acting(user="dana")
+    live = start_server(CRM)
+    dana = live.acting(user="dana")
     ok(dana.put("/api/v1/policy/rules", json={"source": "crm", "operation": "get_*", "severity": "read-only"}))
     stale = ok(dana.get("/api/v1/sources/crm/changes"))
-    (app_state.project.folder / "changed").touch()
-    block(app_state.project.runtime.catalog.sources["crm"].aclose())
+    (live.project.folder / "changed").touch()
+    block(live.project.runtime.catalog.sources["crm"].aclose())
     assert try_tool(dana, "crm.get_contact", email="a")["status"] == "denied"
     assert "send their details" in dana.get("/sources/crm").text
     for digest in (stale["digest"], ""):
@@ -169,13 +167,13 @@ def test_a_changed_remote_tool_is_held_until_its_diff_is_accepted(start_server):
     assert try_tool(dana, "crm.get_contact", email="a")["status"] == "ok"
 
 
-def test_exports_verify_until_the_log_is_tampered_with(app_state, dana):
-    script(app_state.project, [call("=HYPERLINK(1)"), call("add_note", text='a,"b"\r\nč')], "Done.")
-    ask(app_state.acting(agent="support", user="@sum"), "completed")
+def test_exports_verify_until_the_log_is_tampered_with(live, dana):
+    script(live.project, [call("=HYPERLINK(1)"), call("add_note", text='a,"b"\r\nč')], "Done.")
+    ask(live.acting(agent="support", user="@sum"), "completed")
     note, formula = csv.DictReader(io.StringIO(dana.get("/api/v1/log/export.csv").content.decode("utf-8-sig")))
     assert (formula["tool"], formula["user"], note["content"]) == ("'=HYPERLINK(1)", "'@sum", 'Noted: a,"b"\r\nč')
     assert len(dana.get("/api/v1/log/export.csv?status=invalid").text.splitlines()) == 2
-    store = app_state.app_state.store
+    store = live.app_state.store
     assert verify_export(dana.get("/api/v1/log/export.jsonl").text.split("\n"), public_keys(store)).ok
 
     def verified():
@@ -196,9 +194,9 @@ def test_no_cell_starts_a_formula(text):
     assert cell(text).removeprefix("'") == text
 
 
-def test_the_overview_and_the_metrics_count_what_happened(app_state, dana):
+def test_the_overview_and_the_metrics_count_what_happened(live, dana):
     turn = [call("find_order", order=order) for order in ("A1", "A2", "A3", "Z0")]
-    script(app_state.project, [*turn, call("refund", order="A1", cents=60000)], call("refund", order="A1", cents=1))
+    script(live.project, [*turn, call("refund", order="A1", cents=60000)], call("refund", order="A1", cents=1))
     ask(dana, "paused")
     for _ in ("before sealing", "after"):
         overview = ok(dana.get("/api/v1/overview?period=7d"))
@@ -208,17 +206,17 @@ def test_the_overview_and_the_metrics_count_what_happened(app_state, dana):
             ("shop.find_order", 0.25),
             ("shop.refund", None),
         ]
-        families = text_string_to_metric_families(app_state.acting(metrics=True).get("/metrics").text)
+        families = text_string_to_metric_families(live.acting(metrics=True).get("/metrics").text)
         samples = {(s.name, *sorted(s.labels.values())): s.value for family in families for s in family.samples}
         assert samples["sayso_calls_total", "ok", "shop.find_order"] == 3
         assert samples["sayso_tokens_total", "output", "support"] == 10
         assert samples["sayso_waiting_calls", "pending"] == 1
-        app_state.app_state.store.seal()
+        live.app_state.store.seal()
 
 
-def test_an_admin_sees_and_resets_a_tokens_untrusted_mark(app_state, dana):
-    token, _ = app_state.accounts.create_token("editor", agent="desktop", by="test")
-    mark_untrusted(app_state.project.runtime, token, "the result of basics.read_url")
+def test_an_admin_sees_and_resets_a_tokens_untrusted_mark(live, dana):
+    token, _ = live.accounts.create_token("editor", agent="desktop", by="test")
+    mark_untrusted(live.project.runtime, token, "the result of basics.read_url")
     assert ok(dana.get("/api/v1/tokens"))[0]["untrusted"] == "the result of basics.read_url"
     assert "Reset mark" in dana.get("/tokens").text
     ok(dana.delete(f"/api/v1/tokens/{token.id}/mark"))

@@ -13,8 +13,8 @@ def stored(client):
     return {each["id"]: each for each in ok(client.get("/api/v1/policy"))["rules"] if each["stored"]}
 
 
-def test_a_new_rule_adds_to_one_from_store_format_1(app_state, dana):
-    app_state.app_state.runtime.admin.change(RuleChange("shop.add_note", LIMIT | {"match": "exact"}), by="test")
+def test_a_new_rule_adds_to_one_from_store_format_1(live, dana):
+    live.app_state.runtime.admin.change(RuleChange("shop.add_note", LIMIT | {"match": "exact"}), by="test")
     added = ok(dana.post(RULES, json=DENIAL), 201)["id"]
     assert set(stored(dana)) == {"shop.add_note", added}
     statuses = [try_tool(dana, "shop.add_note", text=text)["status"] for text in ("no", "a", "b", "c")]
@@ -41,10 +41,10 @@ def test_a_stale_change_or_removal_of_a_rule_is_refused(dana):
     refused(dana.put(RULES, params={"id": rule_id}, json=LIMIT), 404)
 
 
-def test_a_new_rule_that_says_nothing_is_refused(app_state, dana):
+def test_a_new_rule_that_says_nothing_is_refused(live, dana):
     rule = {"source": "shop", "operation": "add_note"}
     assert "says nothing" in refused(dana.post(RULES, json=rule), 422)
-    assert app_state.project.runtime.admin.stored_rules() == {}
+    assert live.project.runtime.admin.stored_rules() == {}
     ok(dana.post(RULES, json=rule | {"requires_approval": False}))
 
 

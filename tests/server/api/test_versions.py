@@ -14,10 +14,10 @@ def settings_of(client, address=REFUND, **level):
     return {each["key"]: each for each in ok(client.get(address, params=level))}
 
 
-def test_a_user(app_state, dana):
+def test_a_user(live, dana):
     read = ok(dana.patch("/api/v1/users/omar", json={"admin": True}))
     assert read in ok(dana.get("/api/v1/users"))
-    app_state.accounts.change_user("omar", admin=False, by="test")
+    live.accounts.change_user("omar", admin=False, by="test")
     stale = {"admin": True, "password": "a new password"}
     assert "Someone changed" in refused(dana.patch("/api/v1/users/omar", json=stale, headers=based_on(read)), 412)
     refused(dana.delete("/api/v1/users/omar", headers=based_on(read)), 412)
@@ -25,12 +25,12 @@ def test_a_user(app_state, dana):
     assert not ok(dana.patch("/api/v1/users/omar", json={"password": PASSWORD}, headers=based_on(read)))["admin"]
 
 
-def test_an_agent(app_state, dana):
+def test_an_agent(live, dana):
     read = ok(dana.post("/api/v1/agents", json={"name": "temp", "role": "operator", "owner": "care"}))
     changed = ok(dana.patch("/api/v1/agents/temp", json={"role": "reader"}, headers=based_on(read)))
     for method in ("PATCH", "PUT", "DELETE"):
         refused(dana.request(method, "/api/v1/agents/temp", json={"role": "operator"}, headers=based_on(read)), 412)
-    assert (changed["owner"], app_state.project.agents["temp"].role) == ("care", "reader")
+    assert (changed["owner"], live.project.agents["temp"].role) == ("care", "reader")
     assert ok(dana.patch("/api/v1/agents/temp", json={"owner": None}, headers=based_on(changed)))["owner"] is None
 
 
@@ -46,7 +46,7 @@ def test_settings(dana):
     assert "cannot be empty" in refused(dana.patch(REFUND, json={"values": {"currency": None}}), 422)
 
 
-def test_a_secret(app_state, dana):
+def test_a_secret(live, dana):
     def put(value, headers):
         return dana.put("/api/v1/secrets/crm", json={"value": value}, headers=headers)
 
@@ -56,10 +56,10 @@ def test_a_secret(app_state, dana):
     ok(put("the third", based_on(read)))
     refused(put("the fourth", based_on(read)), 412)
     refused(dana.delete("/api/v1/secrets/crm", headers=based_on(read)), 412)
-    assert stored_secrets(app_state.app_state.runtime) == {"crm": "the third"}
+    assert stored_secrets(live.app_state.runtime) == {"crm": "the third"}
 
 
-def test_the_mask_is_never_saved_over_a_value(app_state, dana):
+def test_the_mask_is_never_saved_over_a_value(live, dana):
     vouchers = "/api/v1/tools/shop.send_voucher/settings"
     ok(dana.patch(vouchers, json={"values": {"greeting": "Use code SPRING-77"}}))
     ok(dana.post("/api/v1/agents", json={"name": "temp", "instructions": "Offer SPRING-77."}))
@@ -72,10 +72,10 @@ def test_the_mask_is_never_saved_over_a_value(app_state, dana):
     ):
         assert "stands for a hidden value" in refused(answer, 422)
     ok(dana.patch("/api/v1/agents/temp", json={"description": "Never says [secret]."}))
-    assert app_state.project.agents["temp"].instructions == "Offer SPRING-77."
+    assert live.project.agents["temp"].instructions == "Offer SPRING-77."
 
 
-def test_a_setting_names_those_whom_a_change_does_not_reach(app_state, dana):
+def test_a_setting_names_those_whom_a_change_does_not_reach(live, dana):
     for level in ({}, {"agent": "support"}, {"agent": "analyst"}):
         ok(dana.patch(REFUND, params=level, json={"values": {"api_key": "the old key"}}))
 
@@ -87,7 +87,7 @@ def test_a_setting_names_those_whom_a_change_does_not_reach(app_state, dana):
     assert "the agent support</a>" in dana.get("/tools/shop.refund").text
 
 
-def test_an_agents_tools_have_its_own_settings(app_state, dana):
+def test_an_agents_tools_have_its_own_settings(live, dana):
     for level, currency in (({}, "USD"), ({"agent": "support"}, "NOK")):
         ok(dana.patch(REFUND, params=level, json={"values": {"currency": currency}}))
     page = dana.get("/agents/support/tools").text
@@ -96,19 +96,19 @@ def test_an_agents_tools_have_its_own_settings(app_state, dana):
 
 
 def test_needed_secrets_are_listed_with_what_needs_them(start_server):
-    app_state = start_server('[agents.own]\nmodel = "openai:gpt-mini"\napi_key = { secret = "model_key" }')
-    admin = app_state.project.runtime.admin
+    live = start_server('[agents.own]\nmodel = "openai:gpt-mini"\napi_key = { secret = "model_key" }')
+    admin = live.project.runtime.admin
     admin.set_setting("shop.refund", "api_key", {"secret": "payments"}, agent="support")
     admin.set_secret("model_key", "a key for the model")
-    found = ok(app_state.acting(user="dana").get("/api/v1/secret-status"))
+    found = ok(live.acting(user="dana").get("/api/v1/secret-status"))
     assert [(each["name"], bool(each["version"]), each["used_by"]) for each in found] == [
         ("payments", False, ["the setting api_key of shop, for the agent support"]),
         ("model_key", True, ["agents.own.api_key in sayso.toml"]),
     ]
 
 
-def test_a_new_password_ends_a_lockout(app_state, dana):
-    client = app_state.client()
+def test_a_new_password_ends_a_lockout(live, dana):
+    client = live.client()
     statuses = [client.post("/sign-in", data={"name": "omar", "password": "wrong"}).status_code for _ in range(6)]
     assert statuses[-1] == 429
     ok(dana.patch("/api/v1/users/omar", json={"password": "a new password"}))

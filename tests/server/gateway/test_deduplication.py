@@ -211,7 +211,7 @@ async def test_an_unknown_write_still_matches_once_its_run_is_cancelled(live, to
     assert ledger(live.project) == ["charge A1"]
 
 
-async def test_a_write_that_failed_in_doubt_needs_approval_until_one_is_given(live, token, monkeypatch):
+async def test_an_uncertain_write_needs_approval_until_one_is_given(live, token, monkeypatch):
     charge, runtime = ("charge", {"order": "A1", "fault": "bug"}), live.project.runtime
     async with connected(live, token) as client:
         failed = await client.call_tool(*charge)

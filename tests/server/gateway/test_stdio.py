@@ -37,7 +37,7 @@ def started(project, **options):
 
 
 @pytest.mark.slow
-async def test_matching_and_the_mark_outlast_a_restart_and_a_change_of_era(project):
+async def test_deduplication_and_taint_outlast_a_restart_and_a_change_of_era(project):
     async with started(project) as client:
         assert (await client.call_tool("get_order", {"order": "A1"})).structured_content["user"] == "u1"
         waiting = await client.call_tool(*REFUND)

@@ -80,12 +80,12 @@ def test_no_page_has_a_serious_finding_or_is_wider_than_a_phone(browser, axe, tm
 
 
 def test_the_restore_notice_and_unset_secret_settings_have_none(browser, axe, start_server):  # noqa: F811
-    app_state = start_server(BANK)
-    lost = app_state.project.runtime.call("shop.find_order", {"order": "A1"}).run_id
+    live = start_server(BANK)
+    lost = live.project.runtime.call("shop.find_order", {"order": "A1"}).run_id
     for table, column in (("events", "run"), ("runs", "id")):
-        execute(app_state, f"DELETE FROM {table} WHERE {column} = ?", lost)
+        execute(live, f"DELETE FROM {table} WHERE {column} = ?", lost)
     for look in LOOKS:
-        with tab(browser, app_state.url, "dana", **look) as page:
+        with tab(browser, live.url, "dana", **look) as page:
             page.add_init_script(path=axe)
             page.goto("/secrets")
             expect(page.locator(".notice")).to_have_count(2)

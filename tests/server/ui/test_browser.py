@@ -18,8 +18,8 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, app_state):
-    with tab(browser, app_state.url, "dana") as opened:
+def page(browser, live):
+    with tab(browser, live.url, "dana") as opened:
         yield opened
 
 
@@ -28,20 +28,20 @@ def press(within, name):
     within.get_by_role("button", name=name, exact=True).click()
 
 
-def test_a_chat_streams_and_takes_an_edited_approval_in_place(page, app_state):
-    app_state.project.agents["support"].model = model = Halting()
+def test_a_chat_streams_and_takes_an_edited_approval_in_place(page, live):
+    live.project.agents["support"].model = model = Halting()
     page.goto("/agents/support")
     box = page.get_by_label("Message", exact=True)
     box.fill("<b>Hello</b>")
     box.press("Enter")
-    eventually(lambda: page.wait_for_timeout(20) or app_state.app_state.streams)
+    eventually(lambda: page.wait_for_timeout(20) or live.app_state.streams)
     model.begin.set()
     expect(page.locator(".draft")).to_have_text("Half a")
     model.finish.set()
     expect(page.locator(".said")).to_have_text(["<b>Hello</b>", "Half a sentence."])
     expect(page.locator("#conversations")).to_contain_text("<b>Hello</b>")
 
-    script(app_state.project, call("refund", order="A1", cents=9000), "Refunded less.")
+    script(live.project, call("refund", order="A1", cents=9000), "Refunded less.")
     box.fill("Refund it")
     box.press("Enter")
     expect(page.locator(".decision")).to_contain_text("Refund 90.00 on order A1")
@@ -56,11 +56,11 @@ def test_a_chat_streams_and_takes_an_edited_approval_in_place(page, app_state):
     expect(page.locator(".said").last).to_have_text("Refunded less.")
     expect(page.locator(".call")).to_contain_text("decided by dana")
     expect(page.locator("#badge")).to_be_empty()
-    assert done(app_state.project) == ["refund A1 4000 late"]
+    assert done(live.project) == ["refund A1 4000 late"]
 
 
-def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page, app_state):
-    omar, large = app_state.acting(user="omar"), 2**63 + 1
+def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page, live):
+    omar, large = live.acting(user="omar"), 2**63 + 1
     page.goto("/approvals")
     expect(page.locator(".empty")).to_be_visible()
     closing = try_tool(omar, "shop.close_account", customer=large, farewell="\nBye\r\n")
@@ -73,10 +73,8 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     page.get_by_role("spinbutton").press("Enter")
     expect(page.locator(".closed h2")).to_have_text(f"Close the account of customer {large}")
     expect(page.locator(".closed .arguments")).to_contain_text('["old"]')
-    app_state.project.runtime.approve(
-        closing["id"], by="olga"
-    )  # under a separate approver, an edit needs someone else's
-    assert eventually(lambda: done(app_state.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]
+    live.project.runtime.approve(closing["id"], by="olga")  # under a separate approver, an edit needs someone else's
+    assert eventually(lambda: done(live.project)) == [f"close {large} ['old'] '\\nBye\\r\\n' False"]
 
     asked = [
         try_tool(omar, "shop.refund", order="A1", cents=1),
@@ -100,7 +98,7 @@ def test_the_inbox_by_keyboard_and_an_edit_that_keeps_what_was_not_touched(page,
     assert (refund.endswith("Not ours"), answer, "took effect" in courier) == (True, "Grey", True)
 
 
-def test_a_rule_is_tried_replayed_saved_and_removed(page, app_state, dana):
+def test_a_rule_is_tried_replayed_saved_and_removed(page, live, dana):
     def stored():
         return [each["rule"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["stored"]]
 
@@ -117,7 +115,7 @@ def test_a_rule_is_tried_replayed_saved_and_removed(page, app_state, dana):
     page.get_by_label("Per", exact=True).fill("1h")
     press(page, "Replay")
     expect(page.locator("#replay")).to_contain_text("Of 1 call, 1 would be denied.")
-    assert (stored(), done(app_state.project)) == ([], ["note  A longer note"])
+    assert (stored(), done(live.project)) == ([], ["note  A longer note"])
     press(page, "Save rule")
     page.get_by_role("link", name="Edit shop.add_note").click()
     assert stored()[0].items() >= {"deny_when": "size(args.text) > 5", "limits": [{"max": 3, "per": "1h"}]}.items()
@@ -129,7 +127,7 @@ def test_a_rule_is_tried_replayed_saved_and_removed(page, app_state, dana):
     limits = [{"max": 2.5, "per": 30, "sum": "args.cents", "by": "user"}]
     more = {"requires_approval": False, "idempotent": True, "after_untrusted": "ask", "timeout": 5, "limits": limits}
     more |= {"repeats": "hold", "errors": "uncertain"}
-    app_state.project.runtime.admin.set_rule(Rule(source="shop", operation="refund", tier_grants=[], **more))
+    live.project.runtime.admin.set_rule(Rule(source="shop", operation="refund", tier_grants=[], **more))
     before = stored()
     page.goto("/policy/rule?label=shop.refund")
     press(page, "Save rule")
@@ -137,7 +135,7 @@ def test_a_rule_is_tried_replayed_saved_and_removed(page, app_state, dana):
     assert stored() == before
 
 
-def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, app_state, dana, browser):
+def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, live, dana, browser):
     dialog = page.locator("dialog[open]")
     page.goto("/agents")
     press(page, "New agent")
@@ -156,7 +154,7 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, app_state, 
     expect(page.get_by_role("button", name="Reset Greeting")).to_be_visible()
     page.get_by_label("Instructions").fill("Be brief.\nBe kind.")
     press(page, "Save agent")
-    eventually(lambda: app_state.project.agents["helper"].instructions == "Be brief.\nBe kind.")
+    eventually(lambda: live.project.agents["helper"].instructions == "Be brief.\nBe kind.")
 
     page.goto("/users")
     press(page, "Add user")
@@ -165,7 +163,7 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, app_state, 
     dialog.get_by_label("helper").check()
     press(page, "Add the user")
     expect(page.get_by_role("row").filter(has_text="bo")).to_contain_text("helper")
-    with tab(browser, app_state.url, viewport=PHONE) as phone:
+    with tab(browser, live.url, viewport=PHONE) as phone:
         phone.goto("/agents")
         expect(phone.get_by_label("Name")).to_be_focused()
         phone.keyboard.type("bo")
@@ -180,7 +178,7 @@ def test_an_admin_sets_up_an_agent_a_user_a_token_and_a_secret(page, app_state, 
     press(page, "For an agent")
     dialog.get_by_label("Name", exact=True).fill("shop")
     press(dialog, "Create token")
-    client = app_state.client(page.locator("#issued[open] textarea").input_value())
+    client = live.client(page.locator("#issued[open] textarea").input_value())
     ok(client.get("/api/v1/me"))
     press(page, "Done")
     press(page, "Revoke shop")

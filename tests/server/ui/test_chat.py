@@ -21,9 +21,9 @@ def titles(page):
 
 
 def test_a_long_conversation_hides_no_other(start_server, location):
-    app_state = start_server(store=location)
-    rita, agent = app_state.acting(user="rita"), app_state.project.agents["support"]
-    script(app_state.project, *["Yes."] * 54)
+    live = start_server(store=location)
+    rita, agent = live.acting(user="rita"), live.project.agents["support"]
+    script(live.project, *["Yes."] * 54)
     agent.run("Not hers", user="omar", conversation="old")
     agent.run("The old one", user="rita", conversation="old")
     for number in range(52):
@@ -35,25 +35,25 @@ def test_a_long_conversation_hides_no_other(start_server, location):
 
 
 def test_only_an_admin_reads_why_a_model_failed(start_server):
-    app_state = start_server(
+    live = start_server(
         '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
     )
-    rita, dana = app_state.acting(user="rita"), app_state.acting(user="dana")
-    app_state.project.agents["support"].model = Unreachable()
+    rita, dana = live.acting(user="rita"), live.acting(user="dana")
+    live.project.agents["support"].model = Unreachable()
     run = ask(rita, "failed", conversation="c")
     places = [f"/api/v1/runs/{run['id']}{more}" for more in ("", "/log", "/events")]
     for place in (*places, "/api/v1/runs", f"/runs/{run['id']}", f"/runs/{run['id']}/turn"):
         told = rita.get(place).text
         assert (ADDRESS in dana.get(place).text, ADDRESS in told, "cannot answer" in told) == (True, False, True), place
 
-    script(app_state.project, call("support", prompt="Hello"), "Sorry.", agent="front")
-    through_another = ask(app_state.acting(agent="front"), "completed", agent="front")["calls"][0]["content"]
+    script(live.project, call("support", prompt="Hello"), "Sorry.", agent="front")
+    through_another = ask(live.acting(agent="front"), "completed", agent="front")["calls"][0]["content"]
     assert "cannot answer" in through_another and ADDRESS not in through_another
 
 
-def test_a_user_still_reads_a_failure_that_is_about_their_run(app_state):
-    rita = app_state.acting(user="rita")
-    app_state.project.agents["support"].max_steps = 1
-    script(app_state.project, call("find_order", order="A1"))
+def test_a_user_still_reads_a_failure_that_is_about_their_run(live):
+    rita = live.acting(user="rita")
+    live.project.agents["support"].max_steps = 1
+    script(live.project, call("find_order", order="A1"))
     run = ask(rita, "failed")
     assert "max_steps" in run["error"] and "max_steps" in str(ok(rita.get(f"/api/v1/runs/{run['id']}/log")))

@@ -22,12 +22,12 @@ def say(page, text):
     box_of(page).press("Enter")
 
 
-def prompts(app_state):
-    return [run.prompt for run in reversed(app_state.project.runtime.runs())]
+def prompts(live):
+    return [run.prompt for run in reversed(live.project.runtime.runs())]
 
 
-def test_text_typed_during_a_slow_send_stays_and_messages_keep_their_order(visit, app_state):
-    script(app_state.project, *["**Yes** ![chart](https://charts.example/p.png)"] * 2)
+def test_text_typed_during_a_slow_send_stays_and_messages_keep_their_order(visit, live):
+    script(live.project, *["**Yes** ![chart](https://charts.example/p.png)"] * 2)
     page = visit("rita", CHAT)
     slow = hold(page, SEND)
     say(page, "One")
@@ -39,11 +39,11 @@ def test_text_typed_during_a_slow_send_stays_and_messages_keep_their_order(visit
     expect(page.locator(".markdown strong")).to_have_text(["Yes", "Yes"])
     expect(page.locator("#turns img")).to_have_count(0)
     expect(box_of(page)).to_have_value("Thr")
-    assert prompts(app_state) == ["One", "Two"]
+    assert prompts(live) == ["One", "Two"]
 
 
-def test_a_message_whose_reply_was_dropped_runs_once_however_it_is_sent_again(visit, app_state):
-    script(app_state.project, call("add_note", text="Hi"), "Noted.", "Bye.")
+def test_a_message_whose_reply_was_dropped_runs_once_however_it_is_sent_again(visit, live):
+    script(live.project, call("add_note", text="Hi"), "Noted.", "Bye.")
     page = visit("rita", CHAT, **TOUCH)
     drop_reply(page, SEND)
     say(page, "Note it")
@@ -55,20 +55,20 @@ def test_a_message_whose_reply_was_dropped_runs_once_however_it_is_sent_again(vi
     button(page, "Send again").tap()
     expect(page.locator("#outbox")).to_be_hidden()
     expect(page.locator(".said")).to_have_text(["Note it", "Noted."])
-    assert (prompts(app_state), done(app_state.project)) == (["Note it"], ["note Hi"])
+    assert (prompts(live), done(live.project)) == (["Note it"], ["note Hi"])
 
 
-def test_a_confirmed_message_can_be_said_again(visit, app_state):
-    script(app_state.project, "Sure?", "Done.")
+def test_a_confirmed_message_can_be_said_again(visit, live):
+    script(live.project, "Sure?", "Done.")
     page = visit("rita", CHAT)
     for reply in ("Sure?", "Done."):
         say(page, "Yes")
         expect(page.locator(".said").last).to_have_text(reply)
         expect(page.locator("#outbox")).to_be_hidden()
-    assert prompts(app_state) == ["Yes", "Yes"]
+    assert prompts(live) == ["Yes", "Yes"]
 
 
-def test_text_survives_back_and_the_end_of_a_session(visit, app_state):
+def test_text_survives_back_and_the_end_of_a_session(visit, live):
     page = visit("rita", CHAT)
     box_of(page).fill("A long story")
     page.get_by_role("link", name="Tools").click()
@@ -84,12 +84,12 @@ def test_text_survives_back_and_the_end_of_a_session(visit, app_state):
     expect(box_of(page)).to_have_value("A long story")
     button(page, "Sign out").click()
     expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    assert (prompts(app_state), "story" in page.evaluate("JSON.stringify(sessionStorage)")) == ([], False)
+    assert (prompts(live), "story" in page.evaluate("JSON.stringify(sessionStorage)")) == ([], False)
 
 
-def test_typing_answers_the_question_that_waits(visit, app_state):
+def test_typing_answers_the_question_that_waits(visit, live):
     questions = call("ask_user", question="Which?", choices=["Black", "Grey"]), call("ask_user", question="Why?")
-    model = script(app_state.project, *questions, "Ordered.")
+    model = script(live.project, *questions, "Ordered.")
     page = visit("rita", CHAT)
     say(page, "A chair")
     expect(page.get_by_text("Your message answers the question")).to_be_visible()
@@ -100,15 +100,15 @@ def test_typing_answers_the_question_that_waits(visit, app_state):
     expect(page.locator(".decision")).to_contain_text("Why?")
     say(page, "It suits the desk")
     expect(page.locator(".said").last).to_have_text("Ordered.")
-    assert (prompts(app_state), model.results) == (["A chair"], ["Grey", "It suits the desk"])
+    assert (prompts(live), model.results) == (["A chair"], ["Grey", "It suits the desk"])
 
 
-def test_every_open_turn_is_followed(visit, app_state):
-    rita, waiting = app_state.acting(user="rita"), []
+def test_every_open_turn_is_followed(visit, live):
+    rita, waiting = live.acting(user="rita"), []
     for number in range(4):
-        script(app_state.project, call("refund", order=f"A{number}", cents=100))
+        script(live.project, call("refund", order=f"A{number}", cents=100))
         waiting += ask(rita, "paused", conversation="c")["pending"]
-    script(app_state.project, "Paid.")
+    script(live.project, "Paid.")
     customer, approver = visit("rita", f"{CHAT}?conversation=c"), visit("omar", "/approvals")
     oldest = f"#{waiting[0]['id']}"
     button(approver.locator(oldest), "Approve").click()

@@ -34,8 +34,8 @@ def test_the_chart_has_every_status_once():
 
 
 @pytest.mark.parametrize(("period", "total"), [("24h", 14), ("7d", 21), ("30d", 28)])
-def test_every_figure_of_the_overview_opens_the_calls_that_it_counts(app_state, dana, period, total):
-    runtime = app_state.project.runtime
+def test_every_figure_of_the_overview_opens_the_calls_that_it_counts(live, dana, period, total):
+    runtime = live.project.runtime
     asked = [("shop.find_order", {"order": order}) for order in ("A1", "Z0", 7.5)] + [("made_up", {})]
     asked += [("shop.refund", {"order": "A1", "cents": cents}) for cents in (1, 60000)]
     for hours in (24 * 40, 24 * 20, 24 * 3, 5, 0):
@@ -45,7 +45,7 @@ def test_every_figure_of_the_overview_opens_the_calls_that_it_counts(app_state, 
             for waiting in runtime.calls(status="pending") if hours else ():  # or it would expire while the test looks
                 runtime.reject(waiting.id, by="dana")
             lost = runtime.call("shop.book_courier", {"order": f"A{hours}"}, agent="support")
-        app_state.app_state.store.seal()
+        live.app_state.store.seal()
         if hours:
             runtime.resolve(lost.id, happened=True, by="dana")
     counted = []
@@ -58,8 +58,8 @@ def test_every_figure_of_the_overview_opens_the_calls_that_it_counts(app_state, 
     assert counted[0] == total and len(counted) > 15
 
 
-def test_the_overview_has_percentiles_and_tokens_open_their_runs(app_state, dana):
-    script(app_state.project, call("find_order", order="A1"), "Done.")
+def test_the_overview_has_percentiles_and_tokens_open_their_runs(live, dana):
+    script(live.project, call("find_order", order="A1"), "Done.")
     took = ask(dana, "completed")["calls"][0]["latency_ms"]
     (tool,) = ok(dana.get("/api/v1/overview"))["tools"]
     assert tool["median_latency_ms"] == tool["p95_latency_ms"] == took
@@ -67,33 +67,33 @@ def test_the_overview_has_percentiles_and_tokens_open_their_runs(app_state, dana
     assert "show=runs" in address and rows(dana, address) == 1
 
 
-def test_the_worklog_finds_an_id_or_part_of_a_name_but_only_in_ones_own_runs(app_state, dana):
+def test_the_worklog_finds_an_id_or_part_of_a_name_but_only_in_ones_own_runs(live, dana):
     made = [try_tool(dana, name, order="A1") for name in ("shop.find_order", "shop.print_label")]
     for typed, expected in ((made[0]["id"], 1), (made[1]["run_id"], 1), ("find order", 1), ("shop", 2), ("nope", 0)):
         assert [rows(dana, f"/worklog?show={show}&search={typed}") for show in ("calls", "runs")] == [expected] * 2
-    assert rows(app_state.acting(user="rita"), f"/worklog?search={made[0]['id']}") == 0
-    change = app_state.project.runtime.runs(changes=True)[0].id
+    assert rows(live.acting(user="rita"), f"/worklog?search={made[0]['id']}") == 0
+    change = live.project.runtime.runs(changes=True)[0].id
     assert f'href="/runs/{change}"' in dana.get(f"/worklog?search={change}").text
-    assert f'href="/runs/{change}"' not in app_state.acting(user="rita").get(f"/worklog?search={change}").text
+    assert f'href="/runs/{change}"' not in live.acting(user="rita").get(f"/worklog?search={change}").text
     assert dana.get("/api/v1/log/export.csv?search=label").text.count("\r\n") == 2
 
 
-def test_the_csv_names_the_approver_and_whoever_settled_the_call(app_state, dana):
-    app_state.project.runtime.admin.set_rule(Rule(source="shop", operation="book_courier", requires_approval=True))
+def test_the_csv_names_the_approver_and_whoever_settled_the_call(live, dana):
+    live.project.runtime.admin.set_rule(Rule(source="shop", operation="book_courier", requires_approval=True))
     asked = try_tool(dana, "shop.book_courier", order="A1")
-    app_state.project.runtime.approve(asked["id"], by="omar")
-    eventually(lambda: app_state.project.runtime.get_call(asked["id"]).status == "unknown")
-    eventually(lambda: app_state.project.runtime.get_run(asked["run_id"]).status == "paused")
-    app_state.project.runtime.resolve(asked["id"], happened=True, by="edith")
+    live.project.runtime.approve(asked["id"], by="omar")
+    eventually(lambda: live.project.runtime.get_call(asked["id"]).status == "unknown")
+    eventually(lambda: live.project.runtime.get_run(asked["run_id"]).status == "paused")
+    live.project.runtime.resolve(asked["id"], happened=True, by="edith")
     (row,) = csv.DictReader(io.StringIO(dana.get("/api/v1/log/export.csv").text))
     assert (row["decided_by"], row["settled_by"]) == ("omar", "edith")
     assert row["requested_at"].endswith("+00:00")
 
 
-def test_a_timeline_has_dates_and_says_what_let_a_call_through(app_state, dana):
+def test_a_timeline_has_dates_and_says_what_let_a_call_through(live, dana):
     with minutes_ago(2 * 24 * 60 + 120):
-        asked = app_state.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, agent="support")
-    app_state.project.runtime.reject(asked.id, by="dana")
+        asked = live.project.runtime.call("shop.refund", {"order": "A1", "cents": 1}, agent="support")
+    live.project.runtime.reject(asked.id, by="dana")
     page = dana.get(f"/runs/{asked.run_id}").text
     timeline = page.partition('<ol class="timeline">')[2].rpartition("</ol>")[0]
     dates = list(dict.fromkeys(re.findall(r"<time [^>]*>(\w+ \d+),", timeline)))
@@ -114,15 +114,15 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_damage_breaks_no_page_and_is_shown_at_its_event(app_state, dana, kind):
+def test_damage_breaks_no_page_and_is_shown_at_its_event(live, dana, kind):
     query, words = DAMAGE[kind]
     ok(dana.post("/api/v1/log/verification"))
     runs = {}
     for seq in (1, 2, 4, 5):
-        script(app_state.project, call("refund", order="A1", cents=seq))
+        script(live.project, call("refund", order="A1", cents=seq))
         runs[seq] = ask(dana, "paused", "Refund A1", conversation=f"c{seq}")["id"]
     for seq, run in runs.items():
-        app_state.app_state.store.db.write(lambda sql: sql.execute(query, (run, seq)))  # noqa: B023
+        live.app_state.store.db.write(lambda sql: sql.execute(query, (run, seq)))  # noqa: B023
         page = dana.get(f"/runs/{run}").text
         assert "does not verify for this run" in page, seq
         assert f"This event {words}" in page.partition(f'id="seq-{seq}"')[2].partition("</li>")[0], seq
@@ -136,18 +136,18 @@ def test_damage_breaks_no_page_and_is_shown_at_its_event(app_state, dana, kind):
     assert ok(dana.post("/api/v1/log/verification"))["ok"] is False
 
 
-def test_a_listing_that_meets_damage_says_so_without_a_new_verification(app_state, dana):
+def test_a_listing_that_meets_damage_says_so_without_a_new_verification(live, dana):
     made = try_tool(dana, "shop.find_order", order="A1")
     assert ok(dana.post("/api/v1/log/verification"))["ok"]
-    app_state.app_state.store.db.write(lambda sql: sql.execute("UPDATE events SET data = '{}' WHERE seq = 2"))
+    live.app_state.store.db.write(lambda sql: sql.execute("UPDATE events SET data = '{}' WHERE seq = 2"))
     page = dana.get("/worklog").text
     assert "The log does not verify" in page and f'href="/runs/{made["run_id"]}#seq-2"' in page
     assert ">damaged<" in dana.get("/worklog?show=changes").text
 
 
-def test_an_erased_or_waiting_run_is_not_called_damaged(app_state, dana):
-    script(app_state.project, "Hello.", call("refund", order="A1", cents=1))
-    erased = ask(app_state.acting(user="rita"), "completed")
-    app_state.project.runtime.erase("rita")
+def test_an_erased_or_waiting_run_is_not_called_damaged(live, dana):
+    script(live.project, "Hello.", call("refund", order="A1", cents=1))
+    erased = ask(live.acting(user="rita"), "completed")
+    live.project.runtime.erase("rita")
     for run in (erased, ask(dana, "paused")):
         assert "does not verify" not in dana.get(f"/runs/{run['id']}").text

@@ -21,8 +21,8 @@ def rows(page):
     return page.locator("tbody tr:visible")
 
 
-def test_a_figure_opens_its_calls_and_the_filters_keep_them_in_any_zone(app_state, visit):
-    runtime = app_state.project.runtime
+def test_a_figure_opens_its_calls_and_the_filters_keep_them_in_any_zone(live, visit):
+    runtime = live.project.runtime
     for minutes in (3000, 200, 0):
         with minutes_ago(minutes):
             for arguments in ({"order": "A1", "cents": 60000}, {"order": "A1"}, {"order": "A1", "cents": 1}):
@@ -42,10 +42,10 @@ def test_a_figure_opens_its_calls_and_the_filters_keep_them_in_any_zone(app_stat
     expect(rows(page)).to_have_count(2)
 
 
-def test_lists_and_filters_use_the_readers_zone_and_name_it(app_state, visit):
+def test_lists_and_filters_use_the_readers_zone_and_name_it(live, visit):
     then = datetime(2025, 7, 1, 23, 30, 30, tzinfo=UTC)
     with minutes_ago((datetime.now(UTC) - then).total_seconds() / 60):
-        app_state.project.runtime.call("shop.find_order", {"order": "A1"})
+        live.project.runtime.call("shop.find_order", {"order": "A1"})
     page = visit("dana", "/worklog", timezone_id="Asia/Tokyo")
     for text in ("2 Jul 2025", "08:30", "GMT+9"):
         expect(rows(page).locator("time")).to_contain_text(text)
@@ -58,12 +58,12 @@ def test_lists_and_filters_use_the_readers_zone_and_name_it(app_state, visit):
     assert "since=2025-07-01T23%3A30" in page.get_by_role("link", name="CSV").get_attribute("href")
 
 
-def test_the_tools_filter_takes_words_and_whole_descriptions_and_a_long_name_fits(app_state, visit):
+def test_the_tools_filter_takes_words_and_whole_descriptions_and_a_long_name_fits(live, visit):
     def export() -> str:
         return ""
 
     description = "Exports a report. " * 12 + "It includes the ledger."
-    app_state.project.runtime.catalog.add([tool(name=LONG, description=description, severity="read-only")(export)])
+    live.project.runtime.catalog.add([tool(name=LONG, description=description, severity="read-only")(export)])
     for address in ("/tools", "/policy", "/agents/support/tools"):
         page = visit("dana", address)
         table = page.locator(".scroll").last
@@ -76,9 +76,9 @@ def test_the_tools_filter_takes_words_and_whole_descriptions_and_a_long_name_fit
         expect(page.get_by_text("Nothing matches “payroll”.")).to_be_visible()
 
 
-def test_a_slow_source_appears_by_itself(app_state, visit, monkeypatch):
+def test_a_slow_source_appears_by_itself(live, visit, monkeypatch):
     monkeypatch.setattr("sayso.server.ui.rendering.SOURCE_WAIT", 0.2)
-    app_state.project.runtime.catalog.add([source := Hanging()])
+    live.project.runtime.catalog.add([source := Hanging()])
     page = visit("dana", "/tools")
     tile = page.locator("a[href='/sources/slow']")
     expect(tile).to_contain_text("connecting")
@@ -88,21 +88,21 @@ def test_a_slow_source_appears_by_itself(app_state, visit, monkeypatch):
     expect(rows(page)).to_have_count(1)
 
 
-def test_a_broken_rule_is_removed_from_the_list(app_state, visit):
-    break_rules(app_state.project.runtime)
+def test_a_broken_rule_is_removed_from_the_list(live, visit):
+    break_rules(live.project.runtime)
     page = visit("dana", "/policy")
     expect(page.get_by_text("It denies every call.")).to_have_count(2)
     button(page, "Remove shop.add_note").click()
     expect(page.locator("#confirm")).to_contain_text("shop.add_note")
     button(page, "Yes, go ahead").click()
     expect(page.get_by_text("It denies every call.")).to_have_count(1)
-    assert app_state.project.runtime.call("shop.add_note", {"text": "Hi"}, role="editor").status == "ok"
+    assert live.project.runtime.call("shop.add_note", {"text": "Hi"}, role="editor").status == "ok"
 
 
 def test_two_admins_classify_one_source(browser, start_server):
-    app_state = start_server(CRM)
-    app_state.project.runtime.admin.set_rule(Rule(source="crm", operation="get_contact", requires_approval=True))
-    with tab(browser, app_state.url, "dana") as first, tab(browser, app_state.url, "dana", **TOUCH) as second:
+    live = start_server(CRM)
+    live.project.runtime.admin.set_rule(Rule(source="crm", operation="get_contact", requires_approval=True))
+    with tab(browser, live.url, "dana") as first, tab(browser, live.url, "dana", **TOUCH) as second:
         for page, severity in ((first, "destructive"), (second, "read-only")):
             page.goto("/sources/crm")
             page.get_by_role("link", name="Classify 2 tools").click()
@@ -112,9 +112,7 @@ def test_two_admins_classify_one_source(browser, start_server):
         first.wait_for_url("**/sources/crm")
         button(second, "Classify these tools").tap()
         expect(second.get_by_role("alert")).to_contain_text("destructive already")
-    contact, merge = (
-        each for each in ok(app_state.acting(user="dana").get("/api/v1/tools")) if each["source"] == "crm"
-    )
+    contact, merge = (each for each in ok(live.acting(user="dana").get("/api/v1/tools")) if each["source"] == "crm")
     assert (contact["tiers"]["reader"]["effect"], merge["severity"]) == ("ask", "destructive")
 
 

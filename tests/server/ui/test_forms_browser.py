@@ -14,10 +14,10 @@ FREIGHT = '[sources.freight]\nkind = "python"\nmodule = "freight.py"\n'
 
 
 @pytest.fixture
-def app_state(start_server):
-    app_state = start_server(FREIGHT)
-    app_state.accounts.change_user("omar", admin=True, by="test")
-    return app_state
+def live(start_server):
+    live = start_server(FREIGHT)
+    live.accounts.change_user("omar", admin=True, by="test")
+    return live
 
 
 def dialog(page):
@@ -28,16 +28,16 @@ def says(page, text):
     expect(page.locator("#toast")).to_contain_text(text)
 
 
-def setting(app_state, tool, key, **level):
-    return next((s.value, s.level) for s in app_state.project.runtime.admin.get_settings(tool, **level) if s.key == key)
+def setting(live, tool, key, **level):
+    return next((s.value, s.level) for s in live.project.runtime.admin.get_settings(tool, **level) if s.key == key)
 
 
-def secrets(app_state):
-    return stored_secrets(app_state.app_state.runtime)
+def secrets(live):
+    return stored_secrets(live.app_state.runtime)
 
 
-def test_a_form_that_was_opened_earlier_does_not_undo_anothers_change(app_state, visit):
-    app_state.accounts.change_user("edith", admin=True, by="test")
+def test_a_form_that_was_opened_earlier_does_not_undo_anothers_change(live, visit):
+    live.accounts.change_user("edith", admin=True, by="test")
     dana, omar = visit("dana", "/users"), visit("omar", "/users")
     button(dana, "Edit edith").click()
     dialog(dana).get_by_label("New password").fill("a new password")
@@ -53,16 +53,16 @@ def test_a_form_that_was_opened_earlier_does_not_undo_anothers_change(app_state,
         button(dana, "Save user").click()
     says(dana, "Saved edith")
     assert sent.value.post_data_json == {"password": "a new password"}
-    assert not app_state.accounts.user("edith").admin
-    sign_in(app_state.client(), "edith", "a new password")
+    assert not live.accounts.user("edith").admin
+    sign_in(live.client(), "edith", "a new password")
 
     button(omar, "Remove edith").click()
     button(omar, "Yes, go ahead").click()
     says(omar, "Someone changed the user 'edith'")
-    app_state.accounts.user("edith")
+    live.accounts.user("edith")
 
 
-def test_cancel_and_escape_drop_what_was_typed(app_state, visit):
+def test_cancel_and_escape_drop_what_was_typed(live, visit):
     page = visit("dana", "/users", **TOUCH)
     button(page, "Edit rita").tap()
     dialog(page).get_by_label("Admin").check()
@@ -73,7 +73,7 @@ def test_cancel_and_escape_drop_what_was_typed(app_state, visit):
     dialog(page).get_by_label("New password").fill("a new password")
     button(page, "Save user").tap()
     says(page, "Saved rita")
-    assert not app_state.accounts.user("rita").admin
+    assert not live.accounts.user("rita").admin
 
     page.goto("/secrets")
     button(page, "Add secret").tap()
@@ -86,8 +86,8 @@ def test_cancel_and_escape_drop_what_was_typed(app_state, visit):
     expect(dialog(page).get_by_label("Value")).to_have_value("")
 
 
-def test_saving_one_card_on_a_slow_network_keeps_what_is_unsaved(app_state, visit):
-    app_state.project.agents.save("temp", {"tools": ["shop.send_voucher", "freight.*"]})
+def test_saving_one_card_on_a_slow_network_keeps_what_is_unsaved(live, visit):
+    live.project.agents.save("temp", {"tools": ["shop.send_voucher", "freight.*"]})
     page = visit("dana", "/agents/temp/settings")
     page.get_by_label("Instructions").fill("Not saved yet")
     page.get_by_label("Most kilos").fill("12")
@@ -95,25 +95,25 @@ def test_saving_one_card_on_a_slow_network_keeps_what_is_unsaved(app_state, visi
     page.get_by_label("Most kilos").press("Enter")
     page.get_by_label("Most kilos").press("Enter")
     page.get_by_label("Insured for").fill("7")
-    app_state.project.agents.save("temp", {"tools": ["shop.send_voucher", "freight.*"], "role": "editor"})
+    live.project.agents.save("temp", {"tools": ["shop.send_voucher", "freight.*"], "role": "editor"})
     until(page, lambda: held)[0].continue_()
     expect(button(page, "Reset Most kilos")).to_be_visible()
     expect(page.get_by_label("Instructions")).to_have_value("Not saved yet")
     expect(page.get_by_label("Insured for")).to_have_value("7")
     expect(page.get_by_label("Insured for")).to_be_focused()
-    assert len(held) == 1 and setting(app_state, "freight.ship", "insured_for", agent="temp") == (500, "default")
+    assert len(held) == 1 and setting(live, "freight.ship", "insured_for", agent="temp") == (500, "default")
 
     button(page, "Save agent").click()
     expect(page.get_by_role("alert")).to_contain_text("Someone changed the agent")
     button(page, "Save agent").click()
     says(page, "Saved temp")
-    assert (app_state.project.agents["temp"].instructions, app_state.project.agents["temp"].role) == (
+    assert (live.project.agents["temp"].instructions, live.project.agents["temp"].role) == (
         "Not saved yet",
         "editor",
     )
 
 
-def test_after_back_the_settings_are_saved_for_whom_they_say(app_state, visit):
+def test_after_back_the_settings_are_saved_for_whom_they_say(live, visit):
     page = visit("dana", "/tools/freight.ship")
     page.get_by_label("Most kilos").fill("99")
     page.get_by_label("Whose settings").select_option("For the agent support")
@@ -138,13 +138,13 @@ def test_after_back_the_settings_are_saved_for_whom_they_say(app_state, visit):
         page.get_by_label(label, exact=True).fill("")
     button(page, "Save settings").click()
     expect(page.get_by_label("Most kilos", exact=True)).to_have_value("30")
-    assert setting(app_state, "freight.ship", "insured_for", agent="support") == (None, "agent")
+    assert setting(live, "freight.ship", "insured_for", agent="support") == (None, "agent")
     page.get_by_label("Whose settings").select_option("For everyone")
     page.wait_for_url(lambda address: "agent=" not in address)
 
 
-def test_no_secret_is_overwritten_or_deleted_unasked(app_state, visit):
-    admin = app_state.project.runtime.admin
+def test_no_secret_is_overwritten_or_deleted_unasked(live, visit):
+    admin = live.project.runtime.admin
     admin.set_setting("shop.refund", "api_key", {"secret": "payments"})
     dana, omar = visit("dana", "/secrets"), visit("omar", "/secrets")
     expect(dana.get_by_role("row").filter(has_text="payments")).to_contain_text("missing")
@@ -157,19 +157,19 @@ def test_no_secret_is_overwritten_or_deleted_unasked(app_state, visit):
     dialog(omar).get_by_label("Value").fill("the second")
     button(dialog(omar), "Save secret").click()
     expect(omar.get_by_role("alert")).to_contain_text("exists already")
-    assert secrets(app_state) == {"payments": "the first"}
+    assert secrets(live) == {"payments": "the first"}
 
     dana.goto("/tools/shop.refund")
     button(dana, "Reset API key").click()
     button(dana, "Cancel").click()
-    assert setting(app_state, "shop.refund", "api_key")[1] == "global"
+    assert setting(live, "shop.refund", "api_key")[1] == "global"
     button(dana, "Reset API key").click()
     button(dana, "Yes, go ahead").click()
     says(dana, "API key was reset")
 
 
-def test_a_new_rule_adds_up_and_two_edits_of_one_rule_both_survive(app_state, visit):
-    admin = app_state.project.runtime.admin
+def test_a_new_rule_adds_up_and_two_edits_of_one_rule_both_survive(live, visit):
+    admin = live.project.runtime.admin
     first = admin.add_rule(Rule(source="shop", operation="add_note", limits=[{"max": 3, "per": "1h"}]))
     dana, omar = (visit(name, f"/policy/rule?id={first}") for name in ("dana", "omar"))
     omar.get_by_label("At most").first.fill("2")
@@ -196,7 +196,7 @@ def test_a_new_rule_adds_up_and_two_edits_of_one_rule_both_survive(app_state, vi
     assert [rule.deny_when for rule in rules.values()] == ["args.text == 'no'"]
 
 
-def test_a_tool_is_called_once_unless_the_person_asks_for_twice(app_state, visit):
+def test_a_tool_is_called_once_unless_the_person_asks_for_twice(live, visit):
     page = visit("dana", "/tools/shop.add_note")
     page.get_by_label("text").fill("one")
     page.mouse.click(*centre(button(page, "Call the tool")))
@@ -206,9 +206,9 @@ def test_a_tool_is_called_once_unless_the_person_asks_for_twice(app_state, visit
     expect(dialog(page)).to_have_count(0)
     button(page, "Call the tool").click()
     expect(dialog(page)).to_contain_text("a second time")
-    assert done(app_state.project) == ["note one"]
+    assert done(live.project) == ["note one"]
     button(page, "Yes, go ahead").click()
-    until(page, lambda: len(done(app_state.project)) == 2)
+    until(page, lambda: len(done(live.project)) == 2)
     expect(page.locator("[aria-busy]")).to_have_count(0)
 
     drop_reply(page, "**/api/v1/tools/*/calls")
@@ -220,10 +220,10 @@ def test_a_tool_is_called_once_unless_the_person_asks_for_twice(app_state, visit
     page.get_by_label("text").fill("two")
     button(page, "Call the tool").click()
     says(page, "done only once")
-    assert done(app_state.project) == ["note one", "note one", "note two"]
+    assert done(live.project) == ["note one", "note one", "note two"]
 
 
-def test_nested_arguments_have_fields_in_a_trial_and_in_an_edit(app_state, dana, visit):
+def test_nested_arguments_have_fields_in_a_trial_and_in_an_edit(live, dana, visit):
     def arguments():
         return [each["arguments"] for each in ok(dana.get("/api/v1/calls"))["items"]]
 
@@ -254,7 +254,7 @@ def test_nested_arguments_have_fields_in_a_trial_and_in_an_edit(app_state, dana,
     until(page, lambda: arguments() == [edited])
 
 
-def test_an_admin_who_demotes_themself_sees_it(app_state, visit):
+def test_an_admin_who_demotes_themself_sees_it(live, visit):
     page = visit("omar", "/users")
     button(page, "Edit omar").click()
     dialog(page).get_by_label("Admin").uncheck()
@@ -265,10 +265,10 @@ def test_an_admin_who_demotes_themself_sees_it(app_state, visit):
     expect(page.locator("main")).to_contain_text("Only an admin")
 
 
-def test_long_names_leave_every_button_in_view(app_state, visit):
+def test_long_names_leave_every_button_in_view(live, visit):
     long = "x" * 128
-    app_state.token(long, agent="support", user=long)
-    app_state.project.runtime.admin.set_secret(long, "a value")
+    live.token(long, agent="support", user=long)
+    live.project.runtime.admin.set_secret(long, "a value")
     for look in ({}, TOUCH):
         page = visit("dana", "/tokens", **look)
         for address in ("/tokens", "/secrets"):
@@ -286,7 +286,7 @@ def test_a_switch_whose_reply_was_lost_comes_to_show_its_real_position(visit):
     expect(page.locator("[data-poll]")).to_have_count(0)
 
 
-def test_a_form_whose_script_did_not_load_puts_no_password_in_the_address(app_state, visit):
+def test_a_form_whose_script_did_not_load_puts_no_password_in_the_address(live, visit):
     page = visit("dana", "/account", java_script_enabled=False)
     requested = []
     page.on("request", lambda request: requested.append(request.url))

@@ -39,7 +39,7 @@ class Tags(HTMLParser):
         self.attributes += attributes
 
 
-def test_text_from_models_tools_and_users_stays_text(app_state, dana):
+def test_text_from_models_tools_and_users_stays_text(live, dana):
     turn = [
         call(MARKUP, **{MARKUP: MARKUP}),
         ToolCall("", "add_note", MARKUP),
@@ -47,7 +47,7 @@ def test_text_from_models_tools_and_users_stays_text(app_state, dana):
         call("add_note", text=f"https://shop.test/{MARKUP.replace(' ', '')}"),
         call("refund", order=f"{MARKUP}\u202e", cents=1),
     ]
-    script(app_state.project, MARKUP, turn)
+    script(live.project, MARKUP, turn)
     ask(dana, "completed", MARKUP, conversation=MARKUP)
     run = ask(dana, "paused", MARKUP, conversation=MARKUP)
     try_tool(dana, "basics.ask_user", question=MARKUP, choices=[MARKUP])
@@ -71,8 +71,8 @@ def test_text_from_models_tools_and_users_stays_text(app_state, dana):
 
 
 def test_odd_values_in_the_worklog_break_no_page(start_server, location):
-    app_state = start_server(store=location)
-    dana, runtime = app_state.acting(user="dana"), app_state.project.runtime
+    live = start_server(store=location)
+    dana, runtime = live.acting(user="dana"), live.project.runtime
     deep = "[" * 190 + "]" * 190
     raws = [deep, f'{{"order": {deep}}}', '{"order": 1e999}', "null", '{"": {"": []}}', '{"order": "\\u0000"}', "\0"]
     calls = [runtime.call("shop.find_order", raw, user="dana") for raw in raws]
@@ -91,12 +91,12 @@ def test_odd_values_in_the_worklog_break_no_page(start_server, location):
     assert [place for place in places if dana.get(place).status_code != 200] == []
 
 
-def test_an_empty_project_and_an_erased_run_have_pages(app_state, dana):
+def test_an_empty_project_and_an_erased_run_have_pages(live, dana):
     for path in ("/", "/approvals", "/worklog", "/secrets", "/agents/support", "/agents/desktop"):
         assert 'class="empty"' in dana.get(path).text, path
-    script(app_state.project, call("find_order", order="A1"), call("refund", order="A1", cents=1))
-    run = ask(app_state.acting(user="rita"), "paused", "A private matter")
-    app_state.project.runtime.erase("rita")
+    script(live.project, call("find_order", order="A1"), call("refund", order="A1", cents=1))
+    run = ask(live.acting(user="rita"), "paused", "A private matter")
+    live.project.runtime.erase("rita")
     for path in (
         f"/runs/{run['id']}",
         f"/runs/{run['id']}/turn",

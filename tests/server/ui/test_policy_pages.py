@@ -37,8 +37,8 @@ def break_rules(runtime):
         runtime.admin.change(RuleChange(f"shop.{operation}", rule))
 
 
-def test_a_replay_shows_only_what_the_change_does(app_state, dana):
-    runtime = app_state.project.runtime
+def test_a_replay_shows_only_what_the_change_does(live, dana):
+    runtime = live.project.runtime
     for order in ("A1", "B2"):
         runtime.call("shop.find_order", {"order": order}, user="kwame")
     runtime.call("shop.add_note", {"text": "Hi"}, role="editor")
@@ -51,16 +51,16 @@ def test_a_replay_shows_only_what_the_change_does(app_state, dana):
     assert "B2" in page and "kwame" in page and "<time" in page and "Only the latest" not in page
 
 
-def test_a_replay_says_when_its_list_is_cut(app_state, dana):
+def test_a_replay_says_when_its_list_is_cut(live, dana):
     for _ in range(MOST_SHIFTS + 1):
-        app_state.project.runtime.call("shop.find_order", {"order": "A1"})
+        live.project.runtime.call("shop.find_order", {"order": "A1"})
     page = dana.post("/policy/replay", json={"source": "shop", "operation": "find_order", "tier_grants": []}).text
     assert f"Only the latest {MOST_SHIFTS} of these {MOST_SHIFTS + 1} calls" in page
 
 
-def test_broken_rules_look_broken_and_block_no_other_change(app_state, dana):
-    break_rules(app_state.project.runtime)
-    app_state.project.runtime.admin.set_rule(Rule(source="shop", operation="find_*", requires_approval=True))
+def test_broken_rules_look_broken_and_block_no_other_change(live, dana):
+    break_rules(live.project.runtime)
+    live.project.runtime.admin.set_rule(Rule(source="shop", operation="find_*", requires_approval=True))
     faults = {each["label"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["fault"]}
     assert faults == {"shop.add_note", "shop.find_order"}
     assert dana.get("/policy").text.count("It denies every call.") == 2
@@ -69,18 +69,16 @@ def test_broken_rules_look_broken_and_block_no_other_change(app_state, dana):
     ok(dana.post("/api/v1/policy/replay", json={"unset": ["shop.add_note"]}))
 
 
-def test_one_of_two_broken_rules_is_removed(app_state, dana):
-    break_rules(runtime := app_state.project.runtime)
+def test_one_of_two_broken_rules_is_removed(live, dana):
+    break_rules(runtime := live.project.runtime)
     ok(dana.delete("/api/v1/policy/rules/shop.add_note"))
     assert [each["label"] for each in ok(dana.get("/api/v1/policy"))["rules"] if each["fault"]] == ["shop.find_order"]
     assert runtime.call("shop.add_note", {"text": "Hi"}, role="editor").status == "ok"
     assert runtime.call("shop.find_order", {"order": "A1"}).status == "denied"
 
 
-def test_a_rules_page_says_the_other_rules_limits_in_words(app_state, dana):
-    app_state.project.runtime.admin.add_rule(
-        Rule(source="shop", operation="add_note", limits=[{"max": 1200, "per": "1d"}])
-    )
+def test_a_rules_page_says_the_other_rules_limits_in_words(live, dana):
+    live.project.runtime.admin.add_rule(Rule(source="shop", operation="add_note", limits=[{"max": 1200, "per": "1d"}]))
     assert "<dd>1200 calls per 1d</dd>" in dana.get("/policy/rule?tool=shop.add_note").text
 
 
@@ -89,23 +87,23 @@ def test_a_name_wraps_between_its_words_and_stays_text():
 
 
 def test_the_rules_of_a_source_that_is_down_are_not_said_to_match_nothing(start_server):
-    app_state = start_server(DOWN + '[[rules]]\nsource = "billing"\noperation = "get_*"\nseverity = "read-only"\n')
-    dana = app_state.acting(user="dana")
+    live = start_server(DOWN + '[[rules]]\nsource = "billing"\noperation = "get_*"\nseverity = "read-only"\n')
+    dana = live.acting(user="dana")
     page = eventually(lambda: "is down" in (text := dana.get("/policy").text) and text)
     assert "source not reached" in page and "matches no tool" not in page
 
 
-def test_a_switched_off_tool_is_not_shown_as_allowed(app_state, dana):
-    app_state.project.runtime.admin.switch("desktop", "shop.add_note", False)
+def test_a_switched_off_tool_is_not_shown_as_allowed(live, dana):
+    live.project.runtime.admin.switch("desktop", "shop.add_note", False)
     page = dana.get("/agents/desktop/tools").text
     assert page.count(">allowed<") == 1
     assert ">switched off<" in page.partition('aria-label="shop.add_note"')[2].partition("</tr>")[0]
 
 
 @pytest.mark.parametrize("address", ["/tools", "/policy", "/sources/slow", "/agents/support/tools", "/policy/rule"])
-def test_a_page_does_not_wait_for_a_source_that_hangs(app_state, dana, monkeypatch, address):
+def test_a_page_does_not_wait_for_a_source_that_hangs(live, dana, monkeypatch, address):
     monkeypatch.setattr("sayso.server.ui.rendering.SOURCE_WAIT", 0.2)
-    app_state.project.runtime.catalog.add([source := Hanging()])
+    live.project.runtime.catalog.add([source := Hanging()])
     try:
         assert dana.get(address).status_code == dana.get("/tools/shop.refund").status_code == 200
         assert ">connecting<" in dana.get("/tools").text and source.asked == 1

@@ -13,11 +13,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(("keep", "status"), [(False, "cancelled"), (True, "paused")])
-def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(app_state, dana, visit, keep, status):
-    script(app_state.project, call("refund", order="A1", cents=9000), "Hello")
+def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(live, dana, visit, keep, status):
+    script(live.project, call("refund", order="A1", cents=9000), "Hello")
     waiting, lost = ask(dana, "paused")["id"], ask(dana, "completed")["id"]
     for table, column in (("events", "run"), ("runs", "id")):
-        execute(app_state, f"DELETE FROM {table} WHERE {column} = ?", lost)
+        execute(live, f"DELETE FROM {table} WHERE {column} = ?", lost)
 
     omar = visit("omar", "/approvals")
     expect(omar.locator("main")).to_contain_text("Nothing can run just now")
@@ -35,13 +35,13 @@ def test_every_page_says_that_the_store_is_held_until_an_admin_acknowledges(app_
     expect(page.locator(".notice:visible")).to_have_count(0)
     expect(omar.locator(".notice:visible")).to_have_count(0)
     assert ok(dana.get(RESTORE)) == {"loss": None}
-    assert (ok(dana.get(f"/api/v1/runs/{waiting}"))["status"], done(app_state.project)) == (status, [])
+    assert (ok(dana.get(f"/api/v1/runs/{waiting}"))["status"], done(live.project)) == (status, [])
 
 
-def test_a_damaged_run_is_cancelled_from_its_page(app_state, dana, visit):
-    script(app_state.project, call("refund", order="A1", cents=9000))
+def test_a_damaged_run_is_cancelled_from_its_page(live, dana, visit):
+    script(live.project, call("refund", order="A1", cents=9000))
     run = ask(dana, "paused")["id"]
-    execute(app_state, "UPDATE events SET data = '{' WHERE run = ? AND type = 'asked'", run)
+    execute(live, "UPDATE events SET data = '{' WHERE run = ? AND type = 'asked'", run)
     page = visit("dana", f"/runs/{run}")
     button(page, "Cancel run").click()
     button(page, "Yes, go ahead").click()

@@ -12,8 +12,8 @@ from tests.server.kit import CRM, ask, done, eventually, ok, reaches, refused, s
 FRONT_DESK = '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
 
 
-def waiting(app_state, tool="refund", agent="support", **arguments):
-    return app_state.project.runtime.call(f"shop.{tool}", arguments, agent=agent, user="mei", background=True).id
+def waiting(live, tool="refund", agent="support", **arguments):
+    return live.project.runtime.call(f"shop.{tool}", arguments, agent=agent, user="mei", background=True).id
 
 
 def cards(page):
@@ -21,10 +21,10 @@ def cards(page):
 
 
 def test_totals_order_filters_and_pages(start_server, location):
-    app_state = start_server('[agents.billing]\nrole = "operator"\ntools = ["shop.*"]', store=location)
-    dana, omar = app_state.acting(user="dana"), app_state.acting(user="omar")
-    refunds = [waiting(app_state, order=f"A{number}", cents=1) for number in range(27)]
-    closing = waiting(app_state, "close_account", "billing", customer=7)
+    live = start_server('[agents.billing]\nrole = "operator"\ntools = ["shop.*"]', store=location)
+    dana, omar = live.acting(user="dana"), live.acting(user="omar")
+    refunds = [waiting(live, order=f"A{number}", cents=1) for number in range(27)]
+    closing = waiting(live, "close_account", "billing", customer=7)
     page = omar.get("/approvals")
     assert (cards(page), "27 waiting" in page.text) == (refunds[:25], True)
     assert [ok(each.get("/poll"))["waiting"] for each in (dana, omar)] == [28, 27]
@@ -48,17 +48,17 @@ def test_totals_order_filters_and_pages(start_server, location):
     assert cards(omar.get(second_page, follow_redirects=True)) == refunds[:25]
 
 
-def test_an_approver_lands_on_the_inbox(app_state):
-    omar, rita = app_state.acting(user="omar"), app_state.acting(user="rita")
+def test_an_approver_lands_on_the_inbox(live):
+    omar, rita = live.acting(user="omar"), live.acting(user="rita")
     assert [each.get("/").headers["Location"] for each in (omar, rita)] == ["/approvals", "/agents"]
-    script(app_state.project, call("ask_user", question="Which?"))
+    script(live.project, call("ask_user", question="Which?"))
     ask(rita, "paused")
     assert rita.get("/").headers["Location"] == "/approvals"
 
 
-def test_a_decision_on_an_earlier_wait_is_refused(app_state, dana):
-    app_state.project.runtime.admin.set_rule(Rule(source="shop", operation="book_courier", requires_approval=True))
-    address = f"/api/v1/calls/{waiting(app_state, 'book_courier', order='A1')}"
+def test_a_decision_on_an_earlier_wait_is_refused(live, dana):
+    live.project.runtime.admin.set_rule(Rule(source="shop", operation="book_courier", requires_approval=True))
+    address = f"/api/v1/calls/{waiting(live, 'book_courier', order='A1')}"
 
     def version(after=0):
         def listed():
@@ -81,12 +81,12 @@ def test_a_decision_on_an_earlier_wait_is_refused(app_state, dana):
     assert version() == lost_again
 
 
-def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(app_state, dana):
-    mei, omar = app_state.acting(agent="support", user="mei"), app_state.acting(user="omar")
-    script(app_state.project, "Something else.")
+def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(live, dana):
+    mei, omar = live.acting(agent="support", user="mei"), live.acting(user="omar")
+    script(live.project, "Something else.")
     ask(mei, "completed", "Another matter", conversation="other")
     turns = call("find_order", order="A1"), "Shall I refund it?", call("refund", order="A1", cents=5), "Done."
-    script(app_state.project, *turns)
+    script(live.project, *turns)
     ask(mei, "completed", "My chair broke", conversation="c")
     run = ask(mei, "paused", "Yes please", conversation="c")
     page, refund = omar.get("/approvals").text, run["pending"][0]["id"]
@@ -103,25 +103,25 @@ def test_an_approver_sees_what_led_to_a_call_and_what_came_of_it(app_state, dana
     assert ok(dana.get("/api/v1/approvals/decided")) == []
     assert "Refunded 0.05 EUR" in omar.get("/approvals/decided").text
     assert ok(omar.get("/poll", params={"run": shown}))["stale"] == [shown]
-    assert done(app_state.project) == ["refund A1 5 other"]
+    assert done(live.project) == ["refund A1 5 other"]
 
-    rita = app_state.acting(user="rita")
+    rita = live.acting(user="rita")
     assert ok(rita.get("/poll", params={"run": shown}))["stale"] == []
     for address in (f"/approvals/{refund}/card", f"/approvals?call={refund}"):
         assert rita.get(address).status_code == 404
 
 
 def test_a_called_agents_approver_does_not_read_an_agent_that_is_closed_to_them(start_server):
-    app_state = start_server(FRONT_DESK)
-    script(app_state.project, call("support", prompt="Refund A1"), agent="front")
-    script(app_state.project, call("refund", order="A1", cents=1))
-    ask(app_state.acting(agent="front", user="mei"), "paused", "My chair broke", agent="front")
-    admins, operators = (app_state.acting(user=name).get("/approvals").text for name in ("dana", "omar"))
+    live = start_server(FRONT_DESK)
+    script(live.project, call("support", prompt="Refund A1"), agent="front")
+    script(live.project, call("refund", order="A1", cents=1))
+    ask(live.acting(agent="front", user="mei"), "paused", "My chair broke", agent="front")
+    admins, operators = (live.acting(user=name).get("/approvals").text for name in ("dana", "omar"))
     assert ("My chair broke" in admins, "My chair broke" in operators, "Refund A1" in operators) == (True, False, True)
 
 
-def test_an_unknown_outcomes_card_has_the_summary_the_id_and_the_key(app_state, dana):
-    courier = waiting(app_state, "book_courier", order="C1")
+def test_an_unknown_outcomes_card_has_the_summary_the_id_and_the_key(live, dana):
+    courier = waiting(live, "book_courier", order="C1")
     page = dana.get("/approvals").text
     assert "Call shop.book_courier with order=&#34;C1&#34;</h2>" in page
     for label in ("Call id", "Idempotency key"):
@@ -180,20 +180,18 @@ def test_a_repeat_says_so(bank):
 
 
 def test_a_remote_tools_call_is_checked_when_it_is_approved(start_server):
-    app_state = start_server(CRM + '[[rules]]\nsource = "crm"\noperation = "merge_contacts"\nseverity = "destructive"')
-    dana = app_state.acting(user="dana")
+    live = start_server(CRM + '[[rules]]\nsource = "crm"\noperation = "merge_contacts"\nseverity = "destructive"')
+    dana = live.acting(user="dana")
     merge = try_tool(dana, "crm.merge_contacts", keep="a", drop="b")
-    app_state.project.runtime.admin.set_rule(
-        Rule(source="crm", operation="merge_contacts", deny_when="args.drop == 'b'")
-    )
+    live.project.runtime.admin.set_rule(Rule(source="crm", operation="merge_contacts", deny_when="args.drop == 'b'"))
     assert "Policy denies" in refused(dana.post(f"/api/v1/calls/{merge['id']}/approve"), 403)
 
 
 @pytest.mark.parametrize("names_version", [False, True])
-def test_a_decision_does_not_land_on_a_later_wait_that_is_not_the_deciders(app_state, monkeypatch, names_version):
-    runtime = app_state.project.runtime
+def test_a_decision_does_not_land_on_a_later_wait_that_is_not_the_deciders(live, monkeypatch, names_version):
+    runtime = live.project.runtime
     runtime.admin.set_rule(Rule(source="shop", operation="print_label", requires_approval=True))
-    app_state.accounts.change_user("edith", agents=["support"], by="test")
+    live.accounts.change_user("edith", agents=["support"], by="test")
     label = runtime.call("shop.print_label", {"order": "A1"}, agent="support", user="mei")
 
     async def move_on(*_):
@@ -203,28 +201,28 @@ def test_a_decision_does_not_land_on_a_later_wait_that_is_not_the_deciders(app_s
 
     monkeypatch.setattr("sayso.services.inbox.remember_decision", move_on)
     body = {"result": "Printed", "version": label.version + 3 if names_version else None}
-    refused(app_state.acting(user="edith").post(f"/api/v1/calls/{label.id}/submit", json=body), 409)
+    refused(live.acting(user="edith").post(f"/api/v1/calls/{label.id}/submit", json=body), 409)
     later = runtime.get_call(label.id)
     assert (later.waits_for, later.version) == ("external", label.version + 3)
 
 
-def test_an_erased_call_leaves_the_inbox_of_its_agents_operators(app_state, dana):
-    omar, courier = app_state.acting(user="omar"), waiting(app_state, "book_courier", order="C1")
+def test_an_erased_call_leaves_the_inbox_of_its_agents_operators(live, dana):
+    omar, courier = live.acting(user="omar"), waiting(live, "book_courier", order="C1")
     assert cards(omar.get("/approvals")) == [courier]
-    app_state.project.runtime.cancel(app_state.project.runtime.get_call(courier).run_id)
+    live.project.runtime.cancel(live.project.runtime.get_call(courier).run_id)
     assert cards(omar.get("/approvals")) == [courier]
-    app_state.project.runtime.erase("mei")
+    live.project.runtime.erase("mei")
     assert "Nothing waits for you" in omar.get("/approvals").text
     assert cards(dana.get("/approvals")) == [courier]
 
 
 @pytest.mark.parametrize("tool", ["refund", "book_courier"])
-def test_a_call_whose_last_event_is_deleted_cannot_be_decided_and_stops_counting(app_state, dana, tool):
+def test_a_call_whose_last_event_is_deleted_cannot_be_decided_and_stops_counting(live, dana, tool):
     arguments = {"order": "A1", "cents": 1} if tool == "refund" else {"order": "A1"}
-    damaged = app_state.project.runtime.call(f"shop.{tool}", arguments, agent="support")
+    damaged = live.project.runtime.call(f"shop.{tool}", arguments, agent="support")
     assert ok(dana.get("/poll"))["waiting"] == 1
     query = "DELETE FROM events WHERE run = ? AND seq = (SELECT seq FROM runs WHERE id = run)"
-    app_state.app_state.store.db.write(lambda sql: sql.execute(query, (damaged.run_id,)))
+    live.app_state.store.db.write(lambda sql: sql.execute(query, (damaged.run_id,)))
     page = dana.get("/approvals")
     assert (cards(page), "Its run is damaged" in page.text, ok(dana.get("/poll"))["waiting"]) == ([], True, 0)
     for verb, body in (("approve", {}), ("reject", {}), ("resolve", {"happened": False})):
@@ -238,10 +236,10 @@ def test_an_uncertain_call_is_listed_once(bank):
 
 
 def test_a_call_is_not_approved_while_its_tool_is_off_for_the_agent_that_called_its_agent(start_server):
-    app_state = start_server(FRONT_DESK)
-    script(app_state.project, call("support", prompt="Refund A1"), agent="front")
-    script(app_state.project, call("refund", order="A1", cents=1))
-    dana = app_state.acting(user="dana")
+    live = start_server(FRONT_DESK)
+    script(live.project, call("support", prompt="Refund A1"), agent="front")
+    script(live.project, call("refund", order="A1", cents=1))
+    dana = live.acting(user="dana")
     (refund,) = ask(dana, "paused", agent="front")["pending"]
-    app_state.project.runtime.admin.switch("front", "shop.refund", False)
+    live.project.runtime.admin.switch("front", "shop.refund", False)
     assert "switched off for the agent front" in refused(dana.post(f"/api/v1/calls/{refund['id']}/approve"), 403)

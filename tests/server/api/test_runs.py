@@ -20,14 +20,12 @@ def inbox(client):
     return [each["call"]["tool"] for each in ok(client.get("/api/v1/approvals"))["items"]]
 
 
-def test_a_gated_run_goes_on_by_itself_once_decided(app_state):
-    token, omar = app_state.acting(agent="support", user="u1"), app_state.acting(user="omar")
-    model = script(
-        app_state.project, [call("refund", order="A1", cents=9000), call("refund", order="B2", cents=5)], "Done."
-    )
+def test_a_gated_run_resumes_by_itself_once_decided(live):
+    token, omar = live.acting(agent="support", user="u1"), live.acting(user="omar")
+    model = script(live.project, [call("refund", order="A1", cents=9000), call("refund", order="B2", cents=5)], "Done.")
     run = ask(token, "paused")
     first, second = (f"/api/v1/calls/{each['id']}" for each in run["pending"])
-    assert (inbox(omar), inbox(app_state.acting(user="edith"))) == (["shop.refund"] * 2, [])
+    assert (inbox(omar), inbox(live.acting(user="edith"))) == (["shop.refund"] * 2, [])
     assert ok(omar.get(first))["summary"] == "Refund 90.00 on order A1"
     for verb, body in (("approve", {}), ("reject", {}), ("submit", {"result": 1}), ("resolve", {"happened": True})):
         refused(token.post(f"{first}/{verb}", json=body), 403)
@@ -43,27 +41,25 @@ def test_a_gated_run_goes_on_by_itself_once_decided(app_state):
         assert sorted(answers) == [200, 409, 409, 409]
     run = reaches(token, run["id"], "completed")
     assert (run["output"], run["calls"][0]["decided_by"]) == ("Done.", "omar")
-    assert done(app_state.project) == ["refund A1 4000 other"]
+    assert done(live.project) == ["refund A1 4000 other"]
     assert "Too small" in model.results[1]
     refused(omar.get(first), 404)
 
 
-def test_a_separate_approver_is_someone_else_even_for_an_admin(app_state, dana):
+def test_a_separate_approver_is_someone_else_even_for_an_admin(live, dana):
     pending = try_tool(dana, "shop.close_account", customer=7)
     assert ok(dana.get("/api/v1/approvals"))["items"][0]["needs_someone_else"]
     assert "someone else" in refused(dana.post(f"/api/v1/calls/{pending['id']}/approve"), 403)
-    app_state.accounts.change_user("omar", admin=True, by="test")
-    ok(app_state.acting(user="omar").post(f"/api/v1/calls/{pending['id']}/approve"))
+    live.accounts.change_user("omar", admin=True, by="test")
+    ok(live.acting(user="omar").post(f"/api/v1/calls/{pending['id']}/approve"))
     reaches(dana, pending["run_id"], "completed")
-    assert done(app_state.project) == ["close 7 None '' True"]
+    assert done(live.project) == ["close 7 None '' True"]
 
 
-def test_questions_results_and_unknown_outcomes_go_to_the_right_people(app_state, dana):
-    rita, omar, edith = (app_state.acting(user=name) for name in ("rita", "omar", "edith"))
+def test_questions_results_and_unknown_outcomes_go_to_the_right_people(live, dana):
+    rita, omar, edith = (live.acting(user=name) for name in ("rita", "omar", "edith"))
     question = call("ask_user", question="Which?", choices=["Black", "Grey"])
-    model = script(
-        app_state.project, question, call("print_label", order="A1"), call("book_courier", order="A1"), "Done."
-    )
+    model = script(live.project, question, call("print_label", order="A1"), call("book_courier", order="A1"), "Done.")
     run = ask(rita, "paused")
 
     def next_wait():
@@ -84,21 +80,21 @@ def test_questions_results_and_unknown_outcomes_go_to_the_right_people(app_state
     reaches(rita, run["id"], "completed")
     assert model.results[:2] == ["Grey", "Label 1"]
 
-    token = app_state.acting(agent="support")
-    script(app_state.project, question, "Done.")
+    token = live.acting(agent="support")
+    script(live.project, question, "Done.")
     run = ask(token, "paused")
-    refused(app_state.acting(agent="support").post(f"{next_wait()}/submit", json={"result": "Black"}), 404)
+    refused(live.acting(agent="support").post(f"{next_wait()}/submit", json={"result": "Black"}), 404)
     ok(token.post(f"{next_wait()}/submit", json={"result": "Black"}))
     reaches(token, run["id"], "completed")
 
 
 def test_a_called_agents_approval_shows_in_the_outer_chat(start_server):
-    app_state = start_server(
+    live = start_server(
         '[sources.desk]\nkind = "agent"\nagent = "support"\n[agents.front]\nrole = "operator"\ntools = ["desk.*"]'
     )
-    dana = app_state.acting(user="dana")
-    script(app_state.project, call("support", prompt="Refund A1"), "It is refunded.", agent="front")
-    script(app_state.project, call("refund", order="A1", cents=1), "Done.")
+    dana = live.acting(user="dana")
+    script(live.project, call("support", prompt="Refund A1"), "It is refunded.", agent="front")
+    script(live.project, call("refund", order="A1", cents=1), "Done.")
     run = ask(dana, "paused", agent="front", conversation="c")
     approve = f"/api/v1/calls/{run['pending'][0]['id']}/approve"
     assert inbox(dana) == ["shop.refund"]
@@ -108,12 +104,12 @@ def test_a_called_agents_approval_shows_in_the_outer_chat(start_server):
     assert reaches(dana, run["id"], "completed")["output"] == "It is refunded."
 
 
-def test_a_run_that_cannot_be_advanced_says_why(app_state, dana):
+def test_a_run_that_cannot_be_advanced_says_why(live, dana):
     ok(dana.post("/api/v1/agents", json={"name": "brief", "role": "operator"}))
     ok(dana.put("/api/v1/agents/brief/tools/shop.refund", json={"on": True}))
-    script(app_state.project, call("refund", order="A1", cents=1), agent="brief")
+    script(live.project, call("refund", order="A1", cents=1), agent="brief")
     run = ask(dana, "paused", agent="brief")
-    app_state.app_state.runtime.admin.change(
+    live.app_state.runtime.admin.change(
         AgentChange("brief", None), by="test"
     )  # as for a worker with an older sayso.toml
     ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
@@ -122,9 +118,9 @@ def test_a_run_that_cannot_be_advanced_says_why(app_state, dana):
     assert ok(dana.post(f"/api/v1/runs/{run['id']}/cancel"))["stalled"] is None
 
 
-def test_an_idempotency_key_starts_one_run_for_each_caller(app_state):
-    one, other = app_state.acting(agent="support"), app_state.acting(agent="support")
-    script(app_state.project, "One.", "Two.")
+def test_an_idempotency_key_starts_one_run_for_each_caller(live):
+    one, other = live.acting(agent="support"), live.acting(agent="support")
+    script(live.project, "One.", "Two.")
 
     def start(client, prompt="Go"):
         return client.post(START, json={"prompt": prompt}, headers={"Idempotency-Key": "order-1"})
@@ -135,13 +131,13 @@ def test_an_idempotency_key_starts_one_run_for_each_caller(app_state):
     assert "another body" in refused(start(one, "Something else"), 409)
     assert ok(start(other), 202)["id"] != first
     assert "no model" in refused(
-        app_state.acting(agent="desktop").post("/api/v1/agents/desktop/runs", json={"prompt": "x"}), 422
+        live.acting(agent="desktop").post("/api/v1/agents/desktop/runs", json={"prompt": "x"}), 422
     )
 
 
-def test_a_stream_has_live_text_and_resumes_from_any_event(app_state):
-    token = app_state.acting(agent="support")
-    app_state.project.agents["support"].model = model = Halting()
+def test_a_stream_has_live_text_and_resumes_from_any_event(live):
+    token = live.acting(agent="support")
+    live.project.agents["support"].model = model = Halting()
     address = f"/api/v1/runs/{ok(token.post(START, json={'prompt': 'Go'}))['id']}/events"
     with token.stream("GET", address) as stream:
         seen = []
@@ -158,26 +154,24 @@ def test_a_stream_has_live_text_and_resumes_from_any_event(app_state):
     refused(token.get(address, headers={"Last-Event-ID": "x"}), 422)
 
 
-def test_a_stream_ends_with_its_token(app_state, dana):
-    token = app_state.client(app_state.token("brief", agent="support"))
-    script(app_state.project, call("refund", order="A1", cents=1), "Done.")
+def test_a_stream_ends_with_its_token(live, dana):
+    token = live.client(live.token("brief", agent="support"))
+    script(live.project, call("refund", order="A1", cents=1), "Done.")
     run = ask(token, "paused")
     with token.stream("GET", f"/api/v1/runs/{run['id']}/events") as stream:
         events = frames(stream.iter_lines())
         assert len(list(takewhile(lambda frame: frame[2]["status"] != "paused", events))) > 3
-        app_state.accounts.revoke_token("brief", by="test")
+        live.accounts.revoke_token("brief", by="test")
         ok(dana.post(f"/api/v1/calls/{run['pending'][0]['id']}/approve"))
         assert list(events) == []
-    eventually(lambda: app_state.app_state.streams == 0)
+    eventually(lambda: live.app_state.streams == 0)
 
 
-def test_paging_gives_each_row_once_though_most_are_others(app_state, dana, monkeypatch):
+def test_paging_gives_each_row_once_though_most_are_others(live, dana, monkeypatch):
     monkeypatch.setattr(paging, "MOST_SCANNED", 5)
-    tokens = [app_state.accounts.create_token(name, agent="support", by="test") for name in "ab"]
+    tokens = [live.accounts.create_token(name, agent="support", by="test") for name in "ab"]
     made = [
-        app_state.project.runtime.call(
-            "shop.find_order", {"order": str(n)}, agent="support", token=tokens[n % 9 > 0][0].id
-        )
+        live.project.runtime.call("shop.find_order", {"order": str(n)}, agent="support", token=tokens[n % 9 > 0][0].id)
         for n in range(30)
     ]
 
@@ -192,7 +186,7 @@ def test_paging_gives_each_row_once_though_most_are_others(app_state, dana, monk
 
     for limit in (1, 3, 30):
         assert every(dana, "/api/v1/calls", limit=limit) == [each.id for each in made]
-        assert every(app_state.client(tokens[0][1]), "/api/v1/runs", limit=limit) == [each.run_id for each in made[::9]]
+        assert every(live.client(tokens[0][1]), "/api/v1/runs", limit=limit) == [each.run_id for each in made[::9]]
     assert len(every(dana, "/api/v1/calls", limit=9, until="9999-01-01", since="0001-01-01", status="OK")) == 30
     assert every(dana, "/api/v1/runs", limit=9, since="9999-01-01") == []
     assert "Did you mean 'denied'" in refused(dana.get("/api/v1/calls?status=denid"), 422)
