@@ -16,6 +16,8 @@ from sayso.store.keys import Key
 from sayso.testing import call
 from tests.kit import scripted, stored_secrets
 from tests.postgres import PASSWORD
+from tests.store.migrations import released_server
+from tests.store.migrations.kit import restore
 
 pytestmark = pytest.mark.slow
 
@@ -88,6 +90,15 @@ def test_the_copy_is_whole_and_resumes_where_the_source_stopped(url, waiting, mo
         assert runtime.resume(waiting.run_id).output == "Refunded 5"
         runtime.maintain()
         assert verify(runtime.store).ok
+
+
+def test_an_upgraded_servers_store_is_copied_whole(url, monkeypatch):
+    Path(SOURCE).parent.mkdir()
+    restore(released_server.FILE, Path(SOURCE), monkeypatch)
+    monkeypatch.setenv("SAYSO_KEY", released_server.KEY.text)
+    copied = copy(SOURCE, url)
+    assert copied.report.ok and content(url) == content(SOURCE)
+    assert all(copied.rows[table] for table in ("users", "tokens", "cache", "deliveries", "a2a_tasks", "settings"))
 
 
 def test_a_target_with_content_is_left_as_it_is(url, waiting, monkeypatch):

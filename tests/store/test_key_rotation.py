@@ -19,7 +19,7 @@ def test_every_encrypted_column_is_rotated():
 
 
 def test_only_encrypted_columns_encrypt():
-    """A value that was encrypted any other way would be missed by the test above."""
+    """A value that was encrypted any other way would be missed by the test above. The index rotates itself."""
     sources = {path.name: path.read_text() for path in Path(sayso.__file__).parent.rglob("*.py")}
-    users = {name for name, text in sources.items() if re.search(r"key(\(tx\))?\.encrypt\(", text)}
-    assert users == {"encryption.py"}
+    users = {name for name, text in sources.items() if re.search(r"key(\(tx\))?\.encrypt(_bytes)?\(", text)}
+    assert users == {"encryption.py", "mask_index.py"}

@@ -10,6 +10,7 @@ from sayso import tool
 from sayso.store import heartbeat, maintenance
 from sayso.store.audit import erasure
 from sayso.store.audit.verify import verify
+from sayso.store.repositories import meta
 from tests.server.kit import eventually
 
 
@@ -52,17 +53,15 @@ def test_calls_and_renewals_of_leases_do_not_wait_for_maintenance(open_runtime, 
     resume.set()
 
 
-def test_closing_waits_for_maintenance_and_seals_what_came_after(runtime, stalled):
+def test_closing_waits_for_maintenance_and_seals_what_came_after(runtime, stalled, monkeypatch):
     began, resume = stalled
     runtime.call("nothing")
     assert began.wait(30)
     thread = runtime.store._maintenance._thread
     runtime.call("nothing")
-    with ThreadPoolExecutor(1) as pool:
-        outlived = pool.submit(lambda: runtime.store.close() or thread.is_alive())
-        eventually(lambda: runtime.store._maintenance._may_start.locked() or outlived.done())
-        resume.set()
-    assert not outlived.result()
+    monkeypatch.setattr(thread, "join", lambda join=thread.join: resume.set() or join())
+    runtime.store.close()
+    assert not thread.is_alive()
     assert verify(runtime.store).unsealed_events == 0
 
 
@@ -96,3 +95,23 @@ def test_a_failure_is_logged_and_maintenance_stays_due(runtime, monkeypatch, cap
         eventually(lambda: "The disk is full." in caplog.text)
     runtime.store.close()
     assert verify(runtime.store).unsealed_events == 0
+
+
+def test_a_writer_gets_its_turn_between_the_batches_of_a_long_job(open_runtime):
+    """SQLite's lock is not granted in order, so without a pause the writer would wait until its time was up."""
+    busy, other, began, finished = open_runtime().store, open_runtime().store, threading.Event(), threading.Event()
+    other.write(lambda tx: None)
+
+    def slow_batch(tx):
+        began.set()
+        return not finished.wait(0.3)
+
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(busy.in_batches, slow_batch)
+        assert began.wait(30)
+        try:
+            other.write(lambda tx: meta.write(tx, "test", "written"))
+        finally:
+            finished.set()
+        job.result()
+    assert busy.read(lambda tx: meta.read(tx, "test")) == "written"

@@ -1,4 +1,7 @@
-"""The database: the worklog and its seals, limits' counters, configuration and accounts."""
+"""The database: the worklog and its checkpoints, limits' counters, configuration and accounts.
+
+Code outside this package writes no SQL. It gives functions of `repositories` to `Store.read` and `Store.write`.
+"""
 
 from sayso.store.backends.driver import Transaction
 from sayso.store.journal import Journal

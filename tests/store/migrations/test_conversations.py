@@ -88,7 +88,7 @@ def test_an_idempotent_write_keeps_its_key(office):
 
 
 @pytest.mark.parametrize("owner", [None, "acme"])
-def test_a_frameworks_threads_keep_their_taint_doubt_and_waiting_calls(office, owner):
+def test_a_frameworks_threads_keep_their_taint_uncertain_writes_and_waiting_calls(office, owner):
     assert office.framework(owner, "thread-reader", f"tainted at {owner}", "pay", cents=1).waiting
     for thread, cents in [(f"doubted at {owner}", 1), ("another", 10)]:
         (held,) = office.framework(owner, "thread-uncertain", thread, "pay", cents=cents).waiting
@@ -106,7 +106,7 @@ def test_a_frameworks_waiting_call_still_bears_on_its_thread(office):
     assert office.framework(None, waiting.user, "waiting at None", "pay", cents=1).waiting
 
 
-def test_a_gateway_token_keeps_its_mark(office):
+def test_a_gateway_token_keeps_its_taint(office):
     store = office.runtime.store
     assert taint_of(store, "marked") and not taint_of(store, "plain")
     assert office.gateway("marked", "gateway-reader", "pay", cents=1).status == "pending"
@@ -125,7 +125,7 @@ def test_a_gateway_request_finds_its_waiting_call(office):
     assert office.bank.done == [pending.id, approved.id]
 
 
-def test_the_gateways_doubtful_writes_hold_later_calls(office):
+def test_the_gateways_uncertain_writes_hold_later_calls(office):
     assert office.gateway("plain", "gateway-unknown", "pay", cents=10).id == first_call(office, "gateway-unknown").id
     for user in ("gateway-uncertain", "gateway-unknown"):
         for token, cents in [("plain", 1), ("another", 10)]:

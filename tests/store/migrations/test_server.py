@@ -77,6 +77,14 @@ def test_people_and_programs_go_on_where_they_were(upgraded):
     assert released_records("webhook")[dict(seen)["refused"]] == "1"
 
 
+def test_erasing_a_user_reaches_the_new_tables(upgraded):
+    runtime = upgraded[0].runtime
+    query = "SELECT (SELECT count(*) FROM a2a_tasks), (SELECT count(*) FROM cache WHERE encrypted IS NOT NULL)"
+    assert runtime.store.read(lambda tx: tuple(tx.execute(query).fetchall()[0])) == (2, 1)
+    runtime.erase("u1", owner="care")
+    assert runtime.store.read(lambda tx: tuple(tx.execute(query).fetchall()[0])) == (0, 0)
+
+
 def test_configuration_and_the_cache_are_kept_through_a_rotation(upgraded, monkeypatch):
     project, _ = upgraded
     runtime, store = project.runtime, project.runtime.store

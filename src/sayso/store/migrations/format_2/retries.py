@@ -1,4 +1,4 @@
-"""Which calls retry which, and two tables that the limits' counters keep beside them. Format 1 had none of these."""
+"""New tables for which calls retry which, and for the bookkeeping of limits' counters."""
 
 from sayso.store.migrations.steps import Step
 

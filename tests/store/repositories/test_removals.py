@@ -1,4 +1,4 @@
-"""Removing a user or an agent marks their runs, on both databases."""
+"""Removing a user or an agent flags their runs, on both databases."""
 
 import pytest
 
