@@ -5,17 +5,21 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
-from sayso.services.accounts import Accounts, User
+from sayso.services.accounts import User
 
 from sayso import Conflict, Rule, Runtime, SaysoError, tool
 from sayso.core.conversation import Conversation
+from sayso.core.errors import Forbidden
 from sayso.core.events import Noted, RunStarted
 from sayso.core.values import Caller, Reservation, Tier, now
 from sayso.policy import Limit
+from sayso.services import sessions, users
+from sayso.services.principal import Principal
 from sayso.store import Journal, locks
 from sayso.store.audit import erasure, signed_columns
 from sayso.store.audit.verify import verify
 from sayso.store.repositories import clock, conversations, counters, meta, turns, usage_stats, worklog
+from sayso.store.repositories.users import Account, User
 from tests.kit import kinds
 from tests.store.races import Racer, after, before_commit
 
@@ -218,17 +222,29 @@ def test_two_checkpoints_at_once_count_each_call_once(two, race):
     assert verify(a.store).ok
 
 
-def test_two_admins_who_demote_each_other_leave_one(two, race):
+def test_two_admins_who_remove_each_other_leave_one(two, race):
     a, b = two()
     for name in ("ada", "bob"):
-        Accounts(a.store).add_user(User(name=name, tier="operator", admin=True), PASSWORD, by="test")
+        account = Account(User(name=name, tier=Tier.OPERATOR, admin=True), "hash")
+        a.store.write(partial(users.insert_account, a.store, account=account, by="test"))
+    principal = Principal.for_command_line(a.store)
     _, second = race(
-        before_commit(a),
-        lambda: Accounts(a.store).change_user("bob", admin=False, by="ada"),
-        lambda: Accounts(b.store).change_user("ada", admin=False, by="bob"),
+        before_commit(a), partial(users.remove, a, principal, "bob"), partial(users.remove, b, principal, "ada")
     )
     assert isinstance(second.exception(), SaysoError)
-    assert [user.name for user in Accounts(a.store).users() if user.admin] == ["ada"]
+    assert rows(a, "SELECT name FROM users") == [("ada",)]
+
+
+def test_one_setup_link_makes_one_admin(two, race):
+    a, b = two()
+    code = sessions.new_setup_code(a)
+    _, second = race(
+        before_commit(a),
+        partial(sessions.create_first_admin, a, code, "ada", PASSWORD),
+        partial(sessions.create_first_admin, b, code, "eve", PASSWORD),
+    )
+    assert isinstance(second.exception(), Forbidden)
+    assert rows(a, "SELECT name FROM users") == [("ada",)]
 
 
 def denying(runtime):

@@ -237,8 +237,8 @@ async def test_news_and_text_reach_another_process_also_after_a_restart(store, u
         await woken(watch)  # and again
         await other.db.awrite(lambda sql: other.touch(sql, "run_1"))
         await woken(watch)
-        with store.notifier.hear("run_1", heard.put_nowait):
-            other.db.read(lambda sql: other.notifier.broadcast(sql, {"run_2": ["not mine"], "run_1": list(text)}))
+        with store.notifier.subscribe_to_text("run_1", heard.put_nowait):
+            other.db.read(lambda sql: other.notifier.broadcast_text(sql, {"run_2": ["not mine"], "run_1": list(text)}))
             got = ""
             while len(got) < len(text):
                 got += await asyncio.wait_for(heard.get(), 30)

@@ -110,8 +110,8 @@ async def test_a_run_whose_agent_is_gone_says_why_rests_and_goes_on_when_it_is_b
     project.agents.save("temp", table := {"model": "openai-chat:test"})
     orphan = await project.agents["temp"].astart(shop.prompt())
     project.runtime.admin.change(AgentChange("temp", None), by="test")  # as for a worker with an older sayso.toml
-    attempts, put_off = [], advancing.Advancer._put_off
-    monkeypatch.setattr(advancing.Advancer, "_put_off", lambda *args: attempts.append(args) or put_off(*args))
+    attempts, postpone = [], advancing.Advancer._postpone
+    monkeypatch.setattr(advancing.Advancer, "_postpone", lambda *args: attempts.append(args) or postpone(*args))
     async with serving(concurrency=1):
         reason = await until(lambda: project.runtime.store.state(orphan.id).notes.get("stalled"))
         await reaches(await start(call("write", name="other")), "completed")

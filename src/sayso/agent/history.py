@@ -131,7 +131,7 @@ class History:
             except ContextTooLong as error:
                 fitted = self._smaller(request, fitted, error)
         if self._size is not known or self._stored_cut not in (None, self._cut):
-            await store.awrite(partial(self._write, size_changed=self._size is not known))
+            await store.awrite(partial(self._write, size_changed=self._size is not known), locks=[])
         return reply
 
     def _may_need_fitting(self, added: int) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from sayso.core.events import RunStatusChanged
 from sayso.core.status import RunStatus
 from sayso.runtime.pipeline.run_context import Drained
-from sayso.store import Journal
+from sayso.store import Journal, locks
 from sayso.store.leases import LEASE_MS
 from sayso.store.repositories import turns
 
@@ -46,7 +46,10 @@ async def wait_for_turn(journal: Journal) -> None:
         if taken and taken[1] in holders:
             return
     background, waited = state.start.background, False
-    while ahead := await store.awrite(lambda tx: turns.take(tx, conversation_id, state.id, journal.holder, background)):
+    take = partial(
+        turns.take, conversation_id=conversation_id, run_id=state.id, holder=journal.holder, background=background
+    )
+    while ahead := await store.awrite(take, [locks.conversation(conversation_id)]):
         if background:
             raise Drained(LEASE_MS)  # nobody wakes it if the run ahead crashes
         waited = True
@@ -70,6 +73,7 @@ async def wait_for_reader(journal: Journal, drained: Callable[[], Awaitable[None
         async with asyncio.timeout(READER_WAIT):
             await drained()
             return
-    await journal.store.awrite(partial(turns.step_aside, conversation_id=conversation_id, run_id=journal.state.id))
+    step_aside = partial(turns.step_aside, conversation_id=conversation_id, run_id=journal.state.id)
+    await journal.store.awrite(step_aside, [locks.conversation(conversation_id)])
     await drained()
     await wait_for_turn(journal)

@@ -91,7 +91,7 @@ class BaseStore:
         touched, self._thread.touched = self._thread.touched, set()
         for run in touched:
             self.note_unsealed()  # again, as a checkpoint may have been made while the transaction was open
-            self.notifier.tell(run)
+            self.notifier.publish_change(run)
 
     def seal(self) -> None:
         """Signs checkpoints over all events that none covers yet."""

@@ -15,32 +15,32 @@ _PIECE = 1200
 
 
 class Notifier:
-    """Wakes those who watch a run. A wake-up is only a hint to read the store, which stays the truth.
+    """Wakes a run's watchers. A wake-up is only a hint to read the store, which stays the source of truth.
 
-    It also carries a model's text while that is being written, which is never stored.
+    The notifier also carries a model's text while the model is writing it. Those chunks are never stored.
     """
 
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._watchers: dict[str, set[Callable[[], object]]] = {}
-        self._hearers: dict[str, set[Callable[[str], object]]] = {}
+        self._text_subscribers: dict[str, set[Callable[[str], object]]] = {}
         self._listening_in: int | None = None
 
-    def tell(self, run_id: str) -> None:
-        """Says, from any thread, that the run has changed. With ANY_RUN, any may have."""
+    def publish_change(self, run_id: str) -> None:
+        """Wakes, from any thread, this process's watchers of a run that has changed. ANY_RUN wakes them all."""
         for watched in list(self._watchers) if run_id == ANY_RUN else (run_id, ANY_RUN):
             for wake in tuple(self._watchers.get(watched, ())):
                 with suppress(RuntimeError):  # its loop is closed
                     wake()
 
-    def say(self, run_id: str, text: str) -> None:
-        """Passes a chunk of the run's text, from any thread, to those who hear it in this process."""
-        for hear in tuple(self._hearers.get(run_id, ())):
+    def publish_text(self, run_id: str, text: str) -> None:
+        """Passes a chunk of the run's text, from any thread, to its subscribers in this process."""
+        for callback in tuple(self._text_subscribers.get(run_id, ())):
             with suppress(RuntimeError):
-                hear(text)
+                callback(text)
 
-    def broadcast(self, tx: Transaction, texts: Mapping[str, Sequence[str]]) -> None:
-        """Passes runs' chunks of text to every process that listens, this one too."""
+    def broadcast_text(self, tx: Transaction, texts: Mapping[str, Sequence[str]]) -> None:
+        """Passes runs' chunks of text to every process that listens, including this process."""
         whole = ((run, "".join(chunks)) for run, chunks in texts.items())
         # The offset keeps equal pieces apart, which PostgreSQL would deliver once.
         pieces = [
@@ -51,28 +51,28 @@ class Notifier:
     def _receive(self, announced: str) -> None:
         run_id, _, piece = announced.partition(" ")
         if not piece:
-            self.tell(run_id)
-        elif run_id in self._hearers:
-            self.say(run_id, loads(piece)[1])
+            self.publish_change(run_id)
+        elif run_id in self._text_subscribers:
+            self.publish_text(run_id, loads(piece)[1])
 
     def listen(self) -> None:
-        """Starts to take in what other processes announce. To watch or hear does that too."""
+        """Starts to receive what other processes announce. Watching and subscribing call this by themselves."""
         if self._listening_in != os.getpid():
             self._listening_in = os.getpid()
             self._driver.listen(self._receive)
 
     @contextmanager
     def watch(self, run_id: str = ANY_RUN) -> Iterator["Watch"]:
-        """Start watching before reading, and no change falls between the two."""
+        """Watches a run, or all runs. Start watching before you read, so that no change falls between the two."""
         watch = Watch(0.25 if self._driver.embedded else 2.0)
         with self._subscribed(self._watchers, run_id, watch.wake):
             yield watch
 
     @contextmanager
-    def hear(self, run_id: str, callback: Callable[[str], object]) -> Iterator[None]:
+    def subscribe_to_text(self, run_id: str, callback: Callable[[str], object]) -> Iterator[None]:
         """Has `callback` called, on this event loop, with each chunk of the run's text."""
         loop = asyncio.get_running_loop()
-        with self._subscribed(self._hearers, run_id, lambda text: loop.call_soon_threadsafe(callback, text)):
+        with self._subscribed(self._text_subscribers, run_id, lambda text: loop.call_soon_threadsafe(callback, text)):
             yield
 
     @contextmanager
@@ -92,10 +92,10 @@ class Notifier:
 
 
 class Watch:
-    """One watcher's end of the news."""
+    """What one watcher waits on."""
 
-    def __init__(self, patience: float) -> None:
-        self._patience = patience
+    def __init__(self, poll_seconds: float) -> None:
+        self._poll_seconds = poll_seconds
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
 
@@ -103,8 +103,8 @@ class Watch:
         self._loop.call_soon_threadsafe(self._changed.set)
 
     async def wait(self) -> None:
-        """Returns when there is news, or after a short while: not every change is announced."""
+        """Returns after a change, or after a short while, since not every change is announced."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience):
+            async with asyncio.timeout(self._poll_seconds):
                 await self._changed.wait()
         self._changed.clear()

@@ -1,4 +1,4 @@
-"""The one job, wherever it is scheduled: advance this run until it ends or pauses."""
+"""Advancing a background run until it ends or pauses. Workers do the same on both databases."""
 
 import asyncio
 import logging
@@ -13,7 +13,7 @@ from sayso.core.threads import cut_off_writes
 from sayso.core.values import now
 from sayso.project import Project
 from sayso.runtime.lifecycle import RETRY_MS
-from sayso.store import Journal, Transaction
+from sayso.store import Journal, Transaction, locks
 from sayso.store.repositories import worklog
 
 STALLED = "stalled"
@@ -34,7 +34,7 @@ class Advancer:
         """The work under way, with its runs' ids."""
 
     def start(self, run_id: str) -> asyncio.Task[None]:
-        """The task that advances the run. It does not fail: what goes wrong is logged and noted in the run."""
+        """Starts a task that advances the run. The task never fails: an error is logged, and noted in the run."""
         task = asyncio.create_task(self._advance(run_id), name=f"advance {run_id}")
         self.tasks[task] = run_id
         task.add_done_callback(self.tasks.pop)
@@ -44,24 +44,24 @@ class Advancer:
         async with self._slots:
             try:
                 if not self._store.draining:
-                    await self._follow(run_id)
+                    await self._resume(run_id)
             except Conflict:
-                pass  # the run has another owner; to try again would displace it, and it us
+                pass  # another process holds the lease, and a retry would only make the two displace each other
             except Exception as error:
-                await self._put_off(run_id, error)
+                await self._postpone(run_id, error)
 
-    async def _follow(self, run_id: str) -> None:
+    async def _resume(self, run_id: str) -> None:
         async with aclosing(self._project.astream_resume(run_id)) as updates:
             async for update in updates:
                 if isinstance(update, TextUpdate):
                     self._on_text(run_id, update.text)
 
-    async def _put_off(self, run_id: str, error: Exception) -> None:
-        """The run is kept, as another process, or this one later, may have what it needs."""
+    async def _postpone(self, run_id: str, error: Exception) -> None:
+        """Has the run tried again later. Another process, or this one by then, may have what the run needs."""
         reason = self._store.secrets.scrub(str(error) if isinstance(error, SaysoError) else repr(error))
         wait_ms, is_new = STORE_RETRY_MS if isinstance(error, StoreError) else RETRY_MS, True
         try:
-            await self._store.awrite(partial(_rest, run=run_id, wait_ms=wait_ms))
+            await self._store.awrite(partial(_reschedule, run=run_id, wait_ms=wait_ms), [locks.run(run_id)])
         except StoreError:
             await asyncio.sleep(1)  # the run is still due, and would be taken up again at once
         except SaysoError:
@@ -73,7 +73,7 @@ class Advancer:
             _log.warning("The run %s cannot be advanced. %s", run_id, reason)
 
     async def _note(self, run_id: str, reason: str) -> bool:
-        """False if the run says so already."""
+        """Notes in the run why it is stalled. Returns False if the run has that note already."""
         journal = await Journal.open(self._store, run_id)
         if journal.state.notes.get(STALLED) == reason:
             return False
@@ -95,8 +95,8 @@ class Advancer:
             self._store.draining = False
 
 
-def _rest(tx: Transaction, run: str, wait_ms: int) -> None:
-    """Takes the run from a dead owner too. It needs neither the key nor the run's events, which may be the trouble."""
-    worklog.claim(tx, run, "resting")
-    worklog.release(tx, run, "resting", ended=False)
+def _reschedule(tx: Transaction, run: str, wait_ms: int) -> None:
+    """Makes a run due later, also if its lease holder is dead. Needs neither the key nor the run's events."""
+    worklog.claim(tx, run, "rescheduling")
+    worklog.release(tx, run, "rescheduling", ended=False)
     worklog.make_due(tx, run, now() + wait_ms)

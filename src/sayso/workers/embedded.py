@@ -14,9 +14,9 @@ from sayso.workers.periodic import EXPIRE_EVERY, MAINTAIN_EVERY, every, running
 
 @asynccontextmanager
 async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIterator[None]:
-    """Advances the store's due runs beside the body."""
+    """Advances the store's due runs while the body runs."""
     store = project.runtime.store
-    advancer = Advancer(project, concurrency, store.notifier.say)
+    advancer = Advancer(project, concurrency, store.notifier.publish_text)
     try:
         async with running(
             every(1, partial(_dispatch, store, advancer, concurrency)),

@@ -1,4 +1,4 @@
-"""Work that comes round again, and goes on through an outage of the store."""
+"""Periodic tasks that keep running through an outage of the store."""
 
 import asyncio
 import logging
@@ -14,24 +14,25 @@ MAINTAIN_EVERY = 30
 _log = logging.getLogger("sayso")
 
 
-async def every(seconds: float, chore: Callable[[], Awaitable[object]]) -> None:
-    """Does the chore now, and again after each pause. A failure that lasts is logged once."""
-    trouble = None
+async def every(seconds: float, action: Callable[[], Awaitable[object]]) -> None:
+    """Calls `action` now, and again after each pause. A failure that repeats is logged once."""
+    last_error = None
     while True:
         try:
-            await chore()
-            trouble = None
+            await action()
+            last_error = None
         except Exception as error:
             if (task := asyncio.current_task()) and task.cancelling():
-                return  # it failed as it was being stopped
-            if trouble != (trouble := str(error)):
-                _log.warning("%s", trouble, exc_info=not isinstance(error, SaysoError))
+                return  # the action failed while the task was being cancelled
+            if str(error) != last_error:
+                last_error = str(error)
+                _log.warning("%s", last_error, exc_info=not isinstance(error, SaysoError))
         await asyncio.sleep(seconds)
 
 
 @asynccontextmanager
 async def running(*loops: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
-    """Runs endless loops beside the body."""
+    """Runs endless loops while the body runs."""
     tasks = [asyncio.create_task(loop) for loop in loops]
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a server and a worker run."""
+"""Starting and stopping the background work of a server or a worker."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
@@ -24,15 +24,15 @@ class Background:
 
     def on_text(self, run_id: str, callback: Callable[[str], object]) -> AbstractContextManager[None]:
         """Passes on the model's text as it is written, on this event loop. The stored reply stays the truth."""
-        return self.store.notifier.hear(run_id, callback)
+        return self.store.notifier.subscribe_to_text(run_id, callback)
 
     async def workers_alive(self) -> int | None:
-        """How many workers have lately shown a sign of life. None on SQLite, which needs none."""
+        """Returns how many workers have sent a heartbeat lately, or None on SQLite, which needs no workers."""
         return None if self.store.is_embedded else await self.store.aread(job_queue.workers_alive)
 
 
 async def _open(project: Project, concurrency: int, grace: float) -> Store:
-    """A store that cannot be reached, or a wrong key, stops the process now and not each run later."""
+    """Opens the store, so that a wrong address or key stops the process now, and does not fail each run later."""
     if concurrency < 1 or not grace >= 0:
         raise ConfigError(f"The concurrency must be 1 or more and the grace 0 or more, not {concurrency} and {grace}.")
     store = project.runtime.store
@@ -53,8 +53,10 @@ def _install_queue(store: Store) -> None:
 async def background(
     project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE
 ) -> AsyncIterator[Background]:
-    """For a server's lifespan. On SQLite, runs that were queued or decided go on in this process; on PostgreSQL, in
-    workers. On the way out no new step starts, and running calls get `grace` seconds.
+    """Does a server's background work while the body runs.
+
+    Runs that were queued or decided are advanced in this process on SQLite, and by workers on PostgreSQL. When the body
+    ends, no new step starts, and running calls get `grace` seconds.
     """
     store = await _open(project, concurrency, grace)
     if store.is_embedded:
@@ -67,7 +69,7 @@ async def background(
 
 @asynccontextmanager
 async def work(project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE) -> AsyncIterator[None]:
-    """Advances queued runs beside the body, on either database. It ends as `background` does."""
+    """Advances queued runs while the body runs, on either database. Shuts down as `background` does."""
     if (await _open(project, concurrency, grace)).is_embedded:
         advancing = embedded.advancing
     else:

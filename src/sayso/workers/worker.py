@@ -1,4 +1,4 @@
-"""A worker on PostgreSQL: Procrastinate's, kept going through outages, with a sweep for the runs that it loses."""
+"""The worker for PostgreSQL. It runs Procrastinate's worker, restarts it after outages, and requeues lost runs."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -30,9 +30,9 @@ FORGOTTEN_AFTER = 60
 
 @asynccontextmanager
 async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIterator[None]:
-    """Advances the queue's runs beside the body."""
+    """Advances the queue's runs while the body runs."""
     store = project.runtime.store
-    relay = _Relay(store)
+    relay = _TextRelay(store)
     advancer = Advancer(project, concurrency, relay.add)
     async with running(relay.send()):
         try:
@@ -50,7 +50,7 @@ async def advancing(project: Project, concurrency: int, grace: float) -> AsyncIt
 
 
 async def _take_jobs(project: Project, advancer: Advancer, concurrency: int) -> None:
-    """Procrastinate's worker ends when the database restarts, or when it wakes to find itself pruned."""
+    """Runs Procrastinate's worker until it ends, as when the database restarts or the worker was pruned as stalled."""
     cause = "Its connection ended."
     try:
         async with _app(project, advancer).open_async() as app:
@@ -93,28 +93,28 @@ def _app(project: Project, advancer: Advancer) -> procrastinate.App:
 
 
 def _pool(conninfo: str, **_: object) -> AsyncConnectionPool:
-    """Without the usual round trip to check a connection: one that has failed ends the worker, and with it the pool."""
+    """Returns a pool that does not check its connections. A failed connection ends the worker, and the pool too."""
     return AsyncConnectionPool(conninfo, open=False, min_size=1, max_size=2, timeout=3, configure=_set_up)
 
 
 async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
-    """With no open transaction a frozen worker holds no lock. A job's status is not worth a wait for the disk."""
+    """Uses autocommit, so that a frozen worker holds no lock. A job's status is not worth a wait for the disk."""
     await connection.set_autocommit(True)
     await connection.execute("SET synchronous_commit = off; SET default_transaction_isolation = 'read committed'")
 
 
 async def _sweep(store: Store, suspects: set[str]) -> None:
-    """Queues the runs whose worker or job was lost. One that is seen just once may be about to be claimed."""
+    """Queues the runs whose worker or job was lost. A run must be found twice, as it may be about to be claimed."""
     found = await store.aread(job_queue.without_job)
     lost = [run for run in found if run in suspects]
     suspects.clear()
     suspects.update(set(found).difference(lost))
     if lost:
-        await store.awrite(partial(job_queue.requeue, runs=lost))
+        await store.awrite(partial(job_queue.requeue, runs=lost), locks=[])
 
 
-class _Relay:
-    """Takes live text to the servers. What comes while one message is on its way goes together in the next."""
+class _TextRelay:
+    """Sends models' live text to the servers. Text that arrives during one message is batched into the next."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -130,4 +130,4 @@ class _Relay:
             self._filled.clear()
             texts, self._texts = self._texts, {}
             with suppress(StoreError):  # the stored reply has the whole text
-                await self._store.aread(partial(self._store.notifier.broadcast, texts=texts))
+                await self._store.aread(partial(self._store.notifier.broadcast_text, texts=texts))

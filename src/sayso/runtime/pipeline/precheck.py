@@ -43,7 +43,7 @@ def _rounded_up(wait: float) -> str:
 async def require_room(store: Store, call_id: str, reservations: Sequence[Reservation], key: str | None) -> None:
     """Raise Stop if a limit has no room for the call now."""
     reserve = partial(counters.reserve, call=call_id, reservations=reservations, key=key, dry_run=True)
-    if reservations and (full := await store.awrite(reserve)):
+    if reservations and (full := await store.awrite(reserve, counters.locks_for(reservations))):
         raise over_limit(full)
 
 

@@ -5,8 +5,9 @@ import time
 from sayso.core.errors import StoreError
 from sayso.core.events import Changed
 from sayso.core.values import first_id, new_id, now
+from sayso.store import locks
 from sayso.store.backends.driver import Transaction
-from sayso.store.base import BaseStore
+from sayso.store.base import BATCH_PAUSE, BaseStore
 from sayso.store.repositories import a2a_tasks, conversations, meta, user_cache, writes
 
 ERASURE = "erasure"
@@ -14,6 +15,7 @@ ERASURE = "erasure"
 _ENDED = "erased = 0 AND kind <> 'change' AND status NOT IN ('running', 'paused')"
 _OF_USER = "user_id = ? AND coalesce(owner, '') = ?"
 _AT_ONCE = 500
+_ONE_ERASURE_AT_A_TIME = locks.named("erasure", "")
 PURGE_WAIT = 120.0
 """Seconds that an erasure waits for readers, such as an export, that began before it."""
 
@@ -66,8 +68,7 @@ def purge(store: BaseStore) -> bool:
     with store.db.connection("written") as tx:
         if not store.db.driver.purge(tx):
             return False
-    with store.db.transaction() as tx:
-        meta.delete_if(tx, "purge", request)
+    store.db.write_here(lambda tx: meta.delete_if(tx, "purge", request), locks=[])
     return True
 
 
@@ -85,19 +86,27 @@ def _await_purge(store: BaseStore) -> None:
 
 def _erase(store: BaseStore, condition: str, values: tuple[object, ...], name: str, by: str) -> int:
     """Erases the ended runs that meet an SQL condition. `name` says in the worklog which runs they were."""
-    erased: list[str] = []
+    query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition}"
 
-    def erase_batch(tx: Transaction) -> bool:
-        query = f"SELECT id, thread FROM runs WHERE {_ENDED} AND {condition} LIMIT {_AT_ONCE}"
-        if conversation_of := dict(tx.execute(query, values).fetchall()):
-            erased.extend(runs := list(conversation_of))
+    def erase_batch(tx: Transaction) -> tuple[int, bool]:
+        """Returns how many runs were erased, and whether more may be left."""
+        if not (found := dict(tx.execute(f"{query} LIMIT {_AT_ONCE}", values).fetchall())):
+            return 0, False
+        tx.lock(*map(locks.run, found), *map(locks.conversation, filter(None, found.values())))
+        # Asked again under the locks, as a failed run may just have been resumed.
+        still = tx.execute(f"{query} AND id IN ({', '.join('?' * len(found))})", (*values, *found)).fetchall()
+        if runs := [run for run, _ in still]:
             _erase_runs(store, tx, runs)
-            conversations.forget_erased(tx, set(filter(None, conversation_of.values())))
+            conversations.forget_erased(tx, {conversation for _, conversation in still if conversation})
             store.log(tx, [Changed(what=ERASURE, name=name, by=by, value=runs)])
-        return len(conversation_of) == _AT_ONCE
+        return len(runs), len(found) == _AT_ONCE
 
-    store.in_batches(erase_batch)
-    return len(erased)
+    erased, more = 0, True
+    while more:
+        count, more = store.db.write_here(erase_batch, [_ONE_ERASURE_AT_A_TIME])
+        erased += count
+        time.sleep(BATCH_PAUSE if more else 0)
+    return erased
 
 
 def _erase_runs(store: BaseStore, tx: Transaction, runs: list[str]) -> None:

@@ -17,7 +17,7 @@ SILENT_AFTER = 10
 _SWEPT_AT_ONCE = 1000
 
 _VERSION = "1"
-# A time that is nearly now is no reason to wait, since it comes from another host's clock.
+# A time that is nearly now is no reason to wait, since processes know the database's time only roughly.
 _TRIGGER = f"""
 CREATE OR REPLACE FUNCTION sayso_queue(run text, due bigint, urgency integer) RETURNS void LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO procrastinate_jobs (queue_name, task_name, priority, queueing_lock, args, scheduled_at)
