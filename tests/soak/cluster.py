@@ -1,8 +1,9 @@
 """Two servers and three workers on one PostgreSQL make writes while processes are killed, frozen and restarted.
 
-    python -m tests.soak.cluster [--writes 2000] [--seed 1]
+    python -m tests.soak.cluster [--writes 2000] [--seed 1] [--round-trip 5]
 
-Each write leaves a line in a file, which is then held against the worklog. Everything runs on loopback.
+Each write leaves a line in a file, which is then held against the worklog. Everything runs on loopback,
+and a proxy puts the database some milliseconds away.
 """
 
 import argparse
@@ -24,6 +25,7 @@ from sayso import load
 from sayso.core.errors import Conflict, StoreError
 from sayso.store.audit.verify import verify
 from sayso.store.keys import Key
+from tests.latency import DelayingProxy
 from tests.postgres import Cluster, free_port
 from tests.workers import shop
 
@@ -73,8 +75,8 @@ class Soak:
     async def query(self, text, *parameters):
         return await self.runtime.store.db.aread(lambda sql: sql.execute(text, parameters).fetchall())
 
-    async def go(self, faults):
-        """All start together on an empty database, and so race to migrate it."""
+    async def run(self, faults):
+        """Runs the soak. All processes start together on an empty database, and so race to migrate it."""
         self.servers, self.workers = [self.serve(0), self.serve(1)], [self.command("worker") for _ in range(3)]
         await asyncio.to_thread(self.command("tokens", "create", "soak", "--agent", "clerk", "--json", log="t").wait)
         said = (self.folder / "t").read_text()
@@ -84,13 +86,13 @@ class Soak:
             await self.submit(0)
             async with asyncio.timeout(2 * seconds + PATIENCE), asyncio.TaskGroup() as tasks:
                 operator = tasks.create_task(self.operate())
-                await asyncio.gather(self.submit_all(seconds), self.strike(faults))
+                await asyncio.gather(self.submit_all(seconds), self.inject_faults(faults))
                 await self.settle()
                 operator.cancel()
             await self.check()
 
     async def request(self, method, path, **options):
-        """As a client behind a load balancer: whichever server answers."""
+        """Sends a request as a client behind a load balancer does, to whichever server answers."""
         async with asyncio.timeout(PATIENCE):
             while True:
                 url = f"http://127.0.0.1:{random.choice(self.ports)}/api/v1{path}"
@@ -131,14 +133,14 @@ class Soak:
                 while await self.query("SELECT 1 FROM runs WHERE status IN ('running', 'paused')"):
                     await asyncio.sleep(0.2)
 
-    async def strike(self, faults):
+    async def inject_faults(self, faults):
         for fault in self.random.sample(faults, len(faults)):
             await asyncio.sleep(self.random.uniform(0.5, 1.5))
             await getattr(self, fault)()
             self.figures[fault.replace("_", " ")] += 1
 
     async def busy_worker(self):
-        """The worker that makes the next write, or any, if none does."""
+        """Returns the worker that makes the next write, or any worker if no write comes."""
         before = len(shop.ledger(self.folder))
         for _ in range(300):
             if lines := shop.ledger(self.folder)[before:]:
@@ -187,7 +189,7 @@ class Soak:
         server.send_signal(signal.SIGCONT)
 
     async def crash_postgres(self):
-        """It stays away for longer than anyone waits, if it has crashed before."""
+        """Crashes the database. From the second crash on, it stays away for longer than any process waits."""
         await self.busy_worker()
         await asyncio.to_thread(self.cluster.stop, crash=True)
         await asyncio.sleep(7 * self.figures["crash postgres"])
@@ -236,12 +238,13 @@ class Soak:
         self.project.close()
 
 
-def run(folder, writes, seed, faults=FAULTS):
-    """The finished soak, with its `figures` and `problems`. It needs SAYSO_KEY."""
-    with Cluster() as cluster, shop.model() as model:
-        soak = Soak(folder, cluster, model.env | {"SAYSO_DATABASE_URL": cluster.create_database()}, writes, seed)
+def run(folder, writes, seed, faults=FAULTS, round_trip_ms=5):
+    """Runs a soak and returns it, with its `figures` and `problems`. Needs SAYSO_KEY."""
+    with Cluster() as cluster, DelayingProxy(cluster.port, round_trip_ms) as proxy, shop.model() as model:
+        url = proxy.url(cluster.create_database())
+        soak = Soak(folder, cluster, model.env | {"SAYSO_DATABASE_URL": url}, writes, seed)
         try:
-            asyncio.run(soak.go(faults))
+            asyncio.run(soak.run(faults))
         finally:
             soak.close()
     return soak
@@ -251,11 +254,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--writes", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--round-trip", type=float, default=5, help="milliseconds to the database and back")
     options = parser.parse_args()
     os.environ["SAYSO_KEY"] = Key().text
     with tempfile.TemporaryDirectory() as folder:
         try:
-            soak = run(Path(folder), options.writes, options.seed)
+            soak = run(Path(folder), options.writes, options.seed, round_trip_ms=options.round_trip)
         finally:
             print(*(log.read_text() for log in Path(folder).glob("log")), file=sys.stderr)
     if max(soak.takeovers, default=0) > TAKEOVER_SECONDS:

@@ -52,8 +52,8 @@ class Racer:
     def __init__(self, connection):
         self._connection = connection
 
-    def someone_waits(self):
-        return bool(self._connection.execute(_WAITING).fetchall())
+    def waiting(self):
+        return len(self._connection.execute(_WAITING).fetchall())
 
     def __call__(self, gated, first, second):
         """Stops `first` at its gate, and lets `second` go as far as it can, before `first` may go on.
@@ -66,7 +66,7 @@ class Racer:
                 wait_until(lambda: gate.reached.is_set() or one.done())
                 assert gate.reached.is_set(), f"The first never reached its gate: {one.result()}"
                 other = threads.submit(second)
-                wait_until(lambda: other.done() or self.someone_waits())
+                wait_until(lambda: other.done() or self.waiting())
                 self.waited = not other.done()
             finally:
                 gate.opened.set()

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from functools import partial
 
 import pytest
-from sayso.services.accounts import User
 
 from sayso import Conflict, Rule, Runtime, SaysoError, tool
 from sayso.core.conversation import Conversation

@@ -67,15 +67,15 @@ async def test_no_decision_is_lost_however_soon_it_comes(project, start, reaches
     assert sorted(names()) == [f"{number}-{step}" for number in range(8) for step in range(3)]
 
 
-async def test_no_more_runs_go_at_once_than_allowed(start, reaches, until):
+async def test_no_more_runs_go_at_once_than_allowed(project, start, reaches, until):
     runs = [await start(call("write", name=str(number), hold=True)) for number in range(5)]
     async with serving(concurrency=2):
         await until(lambda: len(names()) == 2)
-        await asyncio.sleep(0.4)
-        assert len(names()) == 2
         Path("go").touch()
         for run in runs:
             await reaches(run, "completed")
+    moves = [[entry.at for entry in project.runtime.store.events(run.id) if entry.type == "run_moved"] for run in runs]
+    assert max(sum(other[0] <= own[0] < other[-1] for other in moves) for own in moves) == 2
 
 
 async def test_a_run_that_is_not_in_the_background_is_left_to_its_program(project, start, reaches):

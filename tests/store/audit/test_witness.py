@@ -1,5 +1,6 @@
 """A store that has lost commits says so, and runs nothing until an admin has acknowledged it."""
 
+import asyncio
 import logging
 import os
 import shutil
@@ -8,6 +9,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -16,6 +18,9 @@ import pytest
 
 from sayso import Conflict, Context, Runtime, StoreError, tool
 from sayso.core.errors import ModelUnavailable, Question
+from sayso.core.events import RunStarted
+from sayso.core.values import Caller, Tier
+from sayso.store import Journal
 from sayso.store.audit.export import export, public_keys, verify_export
 from sayso.store.audit.verify import verify
 from sayso.store.audit.witness_file import Sighting, sightings
@@ -23,6 +28,7 @@ from sayso.store.keys import Key
 from sayso.testing import call
 from tests.kit import ROOT, scripted
 from tests.postgres import binaries
+from tests.store.races import PATIENCE, after
 
 LOST = "has lost commits"
 
@@ -334,3 +340,23 @@ def test_a_write_whose_question_was_answered_does_not_run_again(open_runtime, ba
     restore()
     assert runtime.admin.acknowledge_restore(keep_open_runs=True).unknown_calls == [waiting.id]
     assert (runtime.resume(waiting.run_id).status, sent) == ("paused", ["Oslo"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("location", ["postgres"], indirect=True)
+def test_a_commit_that_is_written_down_late_does_not_hide_the_loss_of_a_newer_commit(start, back_up, shop, monkeypatch):
+    monkeypatch.setattr("threading.get_native_id", lambda: 1)  # so that both prefer one slot of the file
+    slow, quick = start(), start()
+    slow.store.read(slow.store.key)
+    journal = Journal.start(slow.store, RunStarted(caller=Caller(tiers=(Tier.READER,))))
+    with after(slow.store.witness, "_record_loss") as gate, ThreadPoolExecutor(1) as thread:
+        committing = thread.submit(asyncio.run, journal.commit(release=True))
+        try:
+            assert gate.reached.wait(PATIENCE)  # committed, and not in the file yet
+            restore = back_up()
+            note(quick)
+        finally:
+            gate.opened.set()
+        committing.result()
+    restore()
+    assert_held(slow, shop)
