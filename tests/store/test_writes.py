@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from sayso.core.calls import CallState
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.events import Decided, Ended, Requested, RunStarted, Started, WaitStarted
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import call_id
@@ -23,7 +23,7 @@ EQUAL, OTHER = EarlierWrites(equal=(FIRST,)), EarlierWrites(others=(FIRST,))
 
 def write(call=SECOND, **changes):
     fields = {"tool": "local.pay", "owner": None, "user": "u1", "digest": "same", "root": RUN}
-    fields |= {"conversation": "c", "model_turn": ModelTurn("message", call), "idempotent": False, "may_repeat": False}
+    fields |= {"conversation": "c", "reply_ref": ReplyRef("message", call), "idempotent": False, "may_repeat": False}
     return Write(call=call, **fields | changes)
 
 
@@ -93,18 +93,18 @@ def test_a_running_write_is_waited_for_only_while_its_process_holds_the_run(sql,
 
 def test_a_program_neither_repeats_a_write_nor_is_repeated(sql):
     record(sql, write(FIRST), OK)
-    assert writes.look_back(sql, write(model_turn=None))[0] == NOTHING
-    record(sql, write(model_turn=None), OK)
+    assert writes.look_back(sql, write(reply_ref=None))[0] == NOTHING
+    record(sql, write(reply_ref=None), OK)
     assert sql.execute("SELECT call FROM writes").fetchall() == []
 
 
 @pytest.mark.parametrize(
     ("between", "expected"),
-    [(ModelTurn("message", FIRST, unordered=True), REPEAT), (ModelTurn("message", FIRST), NOTHING), (None, NOTHING)],
+    [(ReplyRef("message", FIRST, unordered=True), REPEAT), (ReplyRef("message", FIRST), NOTHING), (None, NOTHING)],
 )
 def test_a_write_in_between_makes_it_no_repeat_unless_the_two_ran_side_by_side(sql, between, expected):
     record(sql, write(FIRST), OK)
-    record(sql, write(THIRD, digest="other", model_turn=between), OK)
+    record(sql, write(THIRD, digest="other", reply_ref=between), OK)
     assert writes.look_back(sql, write())[0] == expected
 
 

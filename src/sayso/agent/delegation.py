@@ -15,7 +15,7 @@ from sayso.core.status import RunStatus
 from sayso.core.values import Result, Severity, new_id
 from sayso.runtime.lifecycle import claim_when_free
 from sayso.runtime.pipeline.run_context import RunContext, current_context
-from sayso.runtime.pipeline.running import Delegated
+from sayso.runtime.pipeline.running import CalledAgentPaused
 from sayso.runtime.profile import Profile
 from sayso.store import Journal
 from sayso.tools import foreign_parser
@@ -38,9 +38,9 @@ def agent_tool(agent: Callable[[], RunnableAgent], name: str, description: str =
     async def run(invocation: Invocation) -> object:
         context = current_context.get()
         state = await _advance(agent(), context, invocation.ctx.call_id, invocation.arguments["prompt"])
-        context.mark(state.untrusted)
+        context.taint(state.untrusted)
         if state.status is RunStatus.PAUSED:
-            raise Delegated(f"The agent {name} is waiting for someone.")
+            raise CalledAgentPaused(f"The agent {name} is waiting for someone.")
         call = context.state.calls[invocation.ctx.call_id]
         used = Linked(call=call.id, tool=call.tool, run=state.id, calls=state.calls_used, tokens=state.tokens_used)
         context.journal.add(used)
@@ -84,17 +84,23 @@ async def _advance(agent: RunnableAgent, outer: RunContext, call_id: str, prompt
         journal, new_prompt = Journal.start(store, _inherit(event, outer, call.id), run_id=child), prompt
     profiled = _AgentForOwner(agent, journal.state.start.caller.owner)
     context = replace(
-        outer, journal=journal, agent=profiled, earlier_wire_ids=(), page_size=None, outer=outer, trouble=None
+        outer,
+        journal=journal,
+        agent=profiled,
+        earlier_wire_ids=(),
+        page_size=None,
+        outer=outer,
+        called_agent_error=None,
     )
     if not journal.state.status.ended:
-        context.mark(outer.state.untrusted, inherited=True)
+        context.taint(outer.state.untrusted, inherited=True)
     try:
         await Loop(agent, context).run(new_prompt)
     except (ConfigError, SourceError) as error:
         if journal.state.status.ended:
             raise ToolError(f"The agent {agent.name} did not finish: {journal.state.public_error}") from None
-        outer.trouble = error
-        raise Delegated(f"The agent {agent.name} cannot go on.") from None
+        outer.called_agent_error = error
+        raise CalledAgentPaused(f"The agent {agent.name} cannot go on.") from None
     return journal.state
 
 
@@ -116,7 +122,7 @@ def _inherit(event: RunStarted, outer: RunContext, call_id: str) -> RunStarted:
         depth=start.depth + 1,
         background=start.background,
         conversation_id=outer.state.conversation_id,
-        model_turn=outer.state.model_turn,
+        model_turn=outer.state.reply_ref,
     )
 
 

@@ -94,7 +94,7 @@ class History:
         context = self._context
         if (conversation_id := context.state.conversation_id) and not context.state.start.root:
             seen = await context.journal.store.aread(partial(self._read, conversation_id=conversation_id))
-            context.mark(seen.untrusted, inherited=True)
+            context.taint(seen.untrusted, inherited=True)
 
     def _read(self, tx: Transaction, conversation_id: str) -> conversations.Seen:
         context, agent = self._context, self._agent

@@ -18,9 +18,9 @@ from sayso.core.messages import Reply, Request, ToolSpec
 from sayso.core.shield import Stage
 from sayso.core.status import CallStatus, RunStatus
 from sayso.runtime import tracing
-from sayso.runtime.lifecycle import own, take_up
-from sayso.runtime.pipeline.run_context import CallRefused, Drained, RunContext
-from sayso.runtime.pipeline.scheduler import request, settle
+from sayso.runtime.lifecycle import prepare_to_resume, work_under_lease
+from sayso.runtime.pipeline.run_context import CallRefused, RunContext, RunPostponed
+from sayso.runtime.pipeline.scheduler import advance_calls, request_call
 from sayso.runtime.toolbox import Toolbox, VisibleTools
 
 Choice = Literal["auto", "none", "required"] | ToolSpec
@@ -61,10 +61,10 @@ class Loop:
         if self.updates:
             journal.on_stored = partial(self.updates.stored, state)
         if state.resumable:
-            self.context.move(RunStatus.RUNNING)
+            self.context.set_status(RunStatus.RUNNING)
         with nullcontext() if queue_only else tracing.run_span(state, state.conversation_id) as span:
             with turn_taking.within(journal):
-                await own(journal, partial(self._work, prompt, queue_only))
+                await work_under_lease(journal, partial(self._work, prompt, queue_only))
             if span:
                 outcome = {"sayso.run.status": str(state.status)}
                 tracing.note(span, outcome, "failed" if state.status is RunStatus.FAILED else None)
@@ -80,8 +80,8 @@ class Loop:
             if not self.context.state.stuck:
                 await turn_taking.wait_for_turn(journal)
             await self._history.load()
-            if prompt is not None or await take_up(self.context):
-                self.context.move(await self._steps())
+            if prompt is not None or await prepare_to_resume(self.context):
+                self.context.set_status(await self._steps())
         except ModelUnavailable as error:
             self._wait_or_fail(error)
         except (RunFailed, ModelError) as error:
@@ -97,7 +97,7 @@ class Loop:
         state, reason = self.context.state, self.context.shorten(str(error))
         if delay_ms := outages.retry_delay_ms(state, error):
             self.context.journal.add(RunStatusChanged(status=RunStatus.RUNNING, error=reason, retryable=True))
-            raise Drained(delay_ms)
+            raise RunPostponed(delay_ms)
         self.context.journal.add(
             RunStatusChanged(status=RunStatus.FAILED, error=reason, retryable=not state.start.root)
         )
@@ -107,7 +107,7 @@ class Loop:
         if state.prompt is None:
             raise RunFailed("The run was interrupted before its prompt was recorded.")
         if state.open_calls:
-            await settle(context, await context.toolbox())
+            await advance_calls(context, await context.toolbox())
         while not state.open_calls:
             if state.reply and not state.latest_calls and self._accepts_answer(state.reply):
                 return RunStatus.COMPLETED
@@ -126,7 +126,7 @@ class Loop:
             raise RunFailed(checked.blocked)
         self.context.journal.add(Prompted(text=checked.value))
         if checked.flagged:
-            self.context.mark("a shield flagged the user's message")
+            self.context.taint("a shield flagged the user's message")
 
     def _accepts_answer(self, reply: Replied) -> bool:
         """True if the answer ends the run. An answer that does not fit `output` is sent back for correction."""
@@ -148,7 +148,7 @@ class Loop:
         if state.steps >= agent.max_steps:
             raise RunFailed(f"The model had not finished after {agent.max_steps} steps, the agent's max_steps.")
         tokens = 0
-        for context in self.context.and_callers():  # what a called agent uses counts for its caller too
+        for context in self.context.with_callers():  # what a called agent uses counts for its caller too
             tokens += context.state.tokens_used
             whose = "its" if context is self.context else f"the calling agent {context.profile.name}'s"
             if (limit := context.profile.max_tokens) and tokens >= limit:
@@ -157,7 +157,7 @@ class Loop:
                 raise RunFailed(f"The run used up {whose} time budget of {allowed:g} seconds.")
 
     def _seconds_left(self) -> float | None:
-        budgets = ((context.profile.max_seconds, context.state) for context in self.context.and_callers())
+        budgets = ((context.profile.max_seconds, context.state) for context in self.context.with_callers())
         return min((allowed - state.busy_seconds for allowed, state in budgets if allowed), default=None)
 
     async def _step(self, toolbox: Toolbox) -> None:
@@ -193,8 +193,8 @@ class Loop:
             # depends on the rules too, so those need the current toolbox now.
             toolbox = await context.toolbox(toolbox.config.revision if len(reply.calls) == 1 else None)
             for call in reply.calls:
-                request(context, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
-            await settle(context, toolbox)
+                request_call(context, toolbox, call.name, call.arguments, call.id, _refusal(reply, choice))
+            await advance_calls(context, toolbox)
 
     def _ask_for_correction(self, reply: Reply, fault: str) -> None:
         """Discards a reply that is neither an answer nor a call, and tells the model so."""

@@ -8,7 +8,7 @@ from functools import partial
 
 from sayso.core.events import RunStatusChanged
 from sayso.core.status import RunStatus
-from sayso.runtime.pipeline.run_context import Drained
+from sayso.runtime.pipeline.run_context import RunPostponed
 from sayso.store import Journal, locks
 from sayso.store.leases import LEASE_MS
 from sayso.store.repositories import turns
@@ -51,7 +51,7 @@ async def wait_for_turn(journal: Journal) -> None:
     )
     while ahead := await store.awrite(take, [locks.conversation(conversation_id)]):
         if background:
-            raise Drained(LEASE_MS)  # nobody wakes it if the run ahead crashes
+            raise RunPostponed(LEASE_MS)  # nobody wakes it if the run ahead crashes
         waited = True
         with store.notifier.watch(ahead) as watch:
             while await store.aread(lambda tx: turns.ahead_of(tx, conversation_id, state.id, False)) == ahead:

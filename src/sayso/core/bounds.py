@@ -22,7 +22,7 @@ class TooLarge(ValueError):
         super().__init__(f"it is larger than {most:,} bytes")
 
 
-def drained(value: object, most: int) -> Any:
+def with_generators_read(value: object, most: int) -> Any:
     """Return the value with each generator read into a list. Raises TooLarge as soon as they pass `most` bytes."""
     room = most
 
@@ -84,7 +84,7 @@ def limited_json(value: object, most: int) -> Json:
     if value is None:
         return None
     try:
-        value = plain(drained(value, most))
+        value = plain(with_generators_read(value, most))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if len(dumps(value).encode()) > most:
@@ -123,7 +123,9 @@ def merged_state(
     size = len(dumps(state).encode())
     for key, value in after.items():
         try:
-            entry = plain(to_jsonable_python({key: drained(value, most)}, fallback=repr, inf_nan_mode="strings"))
+            entry = plain(
+                to_jsonable_python({key: with_generators_read(value, most)}, fallback=repr, inf_nan_mode="strings")
+            )
             ((name, stored),) = entry.items()
             if name in before and before[name] == stored:
                 continue

@@ -141,10 +141,6 @@ class CallState:
     def _was_just_submitted(self, wait: CallWait) -> bool:
         return self.decided is not None and wait.ended_by(Decision.ANSWERED) is self.decided
 
-    @property
-    def asked(self) -> Json:
-        return self.wait
-
     # Attempts
 
     @property

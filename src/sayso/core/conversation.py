@@ -31,7 +31,7 @@ class Conversation:
 
 
 @dataclass(frozen=True)
-class ModelTurn:
+class ReplyRef:
     """Identifies the model's reply that a call came in. A call that a program makes by itself has none."""
 
     message: str = ""

@@ -42,7 +42,7 @@ def _compared(block: list[str]) -> list[Line]:
     return _lines("-", removed, gone) + _lines("+", added, come)
 
 
-def marked(diff: str) -> list[Line]:
+def highlighted(diff: str) -> list[Line]:
     """Return the diff's lines with their changed words highlighted, without the two lines that name the files."""
     lines = []
     for is_change, group in groupby(diff.split("\n")[2:], lambda line: line.startswith(("-", "+"))):
@@ -53,5 +53,7 @@ def marked(diff: str) -> list[Line]:
 
 def changed_words(diff: str, sign: str) -> list[str]:
     """Return the highlighted pieces of the lines with this sign."""
-    pieces = (text.strip() for line in marked(diff) if line.sign == sign for text, changed in line.parts if changed)
+    pieces = (
+        text.strip() for line in highlighted(diff) if line.sign == sign for text, changed in line.parts if changed
+    )
     return [piece for piece in pieces if piece]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import TypeAdapter
 
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.json import Json, JsonObject
 from sayso.core.status import CallStatus, Decision, RunStatus, Wait
 from sayso.core.values import Caller, Image, Severity, Tier, Usage, now
@@ -87,7 +87,7 @@ class RunStarted(Event, kind="run_started", free_text="subject state"):
     """The key that the application gave an agent's conversation."""
     conversation_id: str | None = None
     """The id of the run's conversation, where it does not follow from the key."""
-    model_turn: ModelTurn | None = None
+    model_turn: ReplyRef | None = None
     """The reply in which another program's model, or a calling agent, asked for this run."""
     agent_instance: str | None = None
     """Tells the run's agent from others of the same name, where the name alone does not."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from sayso.core.calls import CallState
-from sayso.core.conversation import Conversation, ModelTurn
+from sayso.core.conversation import Conversation, ReplyRef
 from sayso.core.errors import StoreError
 from sayso.core.events import (
     PRIVATE_ERROR,
@@ -170,11 +170,11 @@ class RunState:
         return self._messages
 
     @property
-    def model_turn(self) -> ModelTurn | None:
+    def reply_ref(self) -> ReplyRef | None:
         """The reply that the run's open calls came in. None if no model asked for them."""
         given = self.start.model_turn
         if self.start.model:
-            return ModelTurn(given.message if given else self.start.root or self.id, f"{self.id} {self.steps}")
+            return ReplyRef(given.message if given else self.start.root or self.id, f"{self.id} {self.steps}")
         return given if given is None or given.reply else replace(given, reply=self.id)
 
     @property

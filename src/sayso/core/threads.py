@@ -37,7 +37,7 @@ _lock = threading.Lock()
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 
 
-def home_loop() -> asyncio.AbstractEventLoop:
+def background_loop() -> asyncio.AbstractEventLoop:
     """Return Sayso's own event loop, which has its own thread. It runs blocking calls and holds lasting connections."""
     with _lock:
         if (loop := _loops.get(os.getpid())) is None:  # a forked child has the parent's loop but not its thread
@@ -62,14 +62,14 @@ def _close_generators() -> None:
 
 async def run_on_background_loop(work: Coroutine[Any, Any, T]) -> T:
     """Await the work on the background loop, from any loop."""
-    if asyncio.get_running_loop() is (home := home_loop()):
+    if asyncio.get_running_loop() is (home := background_loop()):
         return await work
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
 
 
 def block(work: Coroutine[Any, Any, T]) -> T:
     """Run the work on the background loop and wait. Ctrl-C cancels it cleanly; a second Ctrl-C cuts off its writes."""
-    loop = home_loop()
+    loop = background_loop()
     if asyncio._get_running_loop() is loop:
         work.close()
         raise ConfigError("A blocking Sayso method was called from async code. Await its twin, such as `arun`.")

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 from sayso.agent import Agent
-from sayso.core.conversation import Conversation, ModelTurn
+from sayso.core.conversation import Conversation, ReplyRef
 from sayso.core.json import Json, JsonObject, fingerprint, plain
 from sayso.core.messages import ToolMessage
 from sayso.core.rendering import as_tool_message
@@ -37,7 +37,7 @@ class FrameworkCall:
     thread: str | None
     replay_id: Json
     """The step and the call's id, which are equal only when the framework replays the call. None if it cannot."""
-    model_turn: ModelTurn | None = None
+    reply_ref: ReplyRef | None = None
     """None if no model asked for the call."""
 
 
@@ -85,7 +85,7 @@ class Bridge:
             user=user,
             key=key,
             conversation=self._conversation(framework_call),
-            model_turn=framework_call.model_turn,
+            reply_ref=framework_call.reply_ref,
         )
         return BridgeResult.of(await runtime.store.load(call.run_id))
 

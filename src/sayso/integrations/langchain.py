@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from pydantic import PrivateAttr
 
 from sayso.agent import Agent
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.json import Json, fingerprint, plain
 from sayso.core.messages import ToolSpec
 from sayso.core.threads import block, blocking
@@ -64,7 +64,7 @@ class SaysoTool(BaseTool):
             user=value_for_run(self._user, config, configured.get("user_id")),
             thread=None if thread is None else str(thread),
             replay_id=[_step(config), call_id] if replayable else None,
-            model_turn=_model_turn(config) if replayable else None,
+            reply_ref=_reply_ref(config) if replayable else None,
         )
 
     def _tool_output(self, result: BridgeResult, call_id: str | None) -> ToolMessage | str:
@@ -91,7 +91,7 @@ def _step(config: RunnableConfig) -> Json:
     return [namespace.rpartition(":")[0], metadata["langgraph_step"], plain(metadata["langgraph_path"])]
 
 
-def _model_turn(config: RunnableConfig) -> ModelTurn:
+def _reply_ref(config: RunnableConfig) -> ReplyRef:
     """The user's latest message and the model's reply, if the graph keeps them under `messages`."""
     messages: list[Any] = []
     with suppress(KeyError, TypeError):
@@ -99,10 +99,10 @@ def _model_turn(config: RunnableConfig) -> ModelTurn:
     said = [message for message in messages if getattr(message, "type", None) == "human"]
     if config["configurable"].get("__pregel_checkpointer") is None:
         reply = getattr(messages[-1], "id", None) if messages else None
-        return ModelTurn(fingerprint([(each.id, each.content) for each in said[-1:]]), reply or "", unordered=True)
+        return ReplyRef(fingerprint([(each.id, each.content) for each in said[-1:]]), reply or "", unordered=True)
     # A crash can lose checkpoints, and the ids of their messages with them. The texts and the step come again.
     message = fingerprint(len(said), [each.content for each in said[-1:]])
-    return ModelTurn(message, fingerprint(_step(config)[:2]), unordered=True)
+    return ReplyRef(message, fingerprint(_step(config)[:2]), unordered=True)
 
 
 def _interrupt(result: BridgeResult) -> None:

@@ -10,7 +10,7 @@ from agents.result import RunResultBase
 from agents.tool_context import ToolContext
 
 from sayso.agent import Agent
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json, JsonObject, fingerprint, loads, plain
 from sayso.core.messages import ToolSpec
@@ -86,9 +86,9 @@ class SaysoTools:
         items: list[Any] = context.turn_input
         step = [item.get("content") for item in items if item.get("role") == "user"]
         user = value_for_run(self._user, context)
-        turn = ModelTurn(fingerprint(step), str(context.usage.requests or call_id), unordered=True)
+        turn = ReplyRef(fingerprint(step), str(context.usage.requests or call_id), unordered=True)
         return FrameworkCall(
-            tool=name, arguments=arguments, user=user, thread=str(thread), replay_id=[step, call_id], model_turn=turn
+            tool=name, arguments=arguments, user=user, thread=str(thread), replay_id=[step, call_id], reply_ref=turn
         )
 
 

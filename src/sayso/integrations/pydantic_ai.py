@@ -9,7 +9,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 
 from sayso.agent import Agent
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.json import JsonObject, dumps, fingerprint, loads, plain
 from sayso.integrations.bridge import Bridge, FrameworkCall, PerRun, value_for_run
 from sayso.schema.adapt import shared_parameters
@@ -74,7 +74,7 @@ class SaysoToolset(AbstractToolset[Any]):
                 user=value_for_run(self._user, ctx, ctx.user_id),
                 thread=ctx.conversation_id,
                 replay_id=[step, ctx.tool_call_id],
-                model_turn=ModelTurn(_latest_message(ctx), str(step)),
+                reply_ref=ReplyRef(_latest_message(ctx), str(step)),
             )
         )
         if result.waits:

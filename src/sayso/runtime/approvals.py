@@ -51,7 +51,7 @@ class _StoredCall(NamedTuple):
             call = journal.state.calls[call_id]
         except LookupError:
             raise NotFound(f"There is no call {call_id!r}. `sayso calls list` shows the calls.") from None
-        if call.status is CallStatus.RUNNING and await lifecycle.mark_if_orphaned(store, journal.state.id):
+        if call.status is CallStatus.RUNNING and await lifecycle.record_lost_writes(store, journal.state.id):
             return await cls.read(store, call_id)
         if call.expired:
             if not await store.has_expired(call):
@@ -85,20 +85,21 @@ async def approve(
     tier: str | None,
     version: int | None,
 ) -> Call:
+    """Approve a call, with or without an edit, unless the call could not run now."""
     require_text(_DECIDER, by)
     stored, command = await _StoredCall.read(catalog.store, call_id), Approve(by=by, tier=tier, version=version)
     stored.check(command)
     call, state = stored.call, stored.journal.state
     if await asyncio.to_thread(catalog.store.loss):
         raise Forbidden("Not approved, as nothing runs until an admin acknowledges that the store was restored.")
-    agent, supply = await asyncio.to_thread(_agent_of, agents, state), _supply_of(catalog, agents, state, call.tool)
+    agent, tool_ref = await asyncio.to_thread(_agent_of, agents, state), _tool_ref_of(catalog, agents, state, call.tool)
 
     async def require_runnable(arguments: JsonObject) -> None:
         try:
             facts = Facts(arguments, state.start.caller, earlier_results(state))
-            await precheck.require_runnable(catalog, agent, supply, state, call, facts)
-        except CallRefused as stop:
-            raise Forbidden(f"Not approved, as the call would not run. It stays pending. {stop.text}") from None
+            await precheck.require_runnable(catalog, agent, tool_ref, state, call, facts)
+        except CallRefused as refusal:
+            raise Forbidden(f"Not approved, as the call would not run. It stays pending. {refusal.text}") from None
 
     if edit is None or edit == call.arguments:
         await require_runnable(call.arguments)
@@ -106,16 +107,16 @@ async def approve(
     edit = _bounded(stored.journal.secrets, edit, limits)
     if not isinstance(edit, dict):
         raise InvalidArguments("The arguments must be one JSON object.")
-    parse = supply.parse if isinstance(supply, Operation) else foreign_parser(stored.schema, remote=True)
+    parse = tool_ref.parse if isinstance(tool_ref, Operation) else foreign_parser(stored.schema, remote=True)
     await require_runnable((arguments := parse(edit)).json)
     summary = ""
-    if supply and _is_the_calls_own(catalog, agent, supply, state):
-        summary = await summaries.describe_edit(catalog, limits, supply, state, call, arguments)
+    if tool_ref and _is_the_calls_own(catalog, agent, tool_ref, state):
+        summary = await summaries.describe_edit(catalog, limits, tool_ref, state, call, arguments)
     return await stored.decide(command._replace(edit=Edit(arguments.given, arguments.json, summary)))
 
 
 def _agent_of(agents: AgentRegistry, state: RunState) -> Profile | None:
-    """The run's agent as it is now, if this process has exactly one of that name. A stored one is read."""
+    """Return the run's agent as it is now, if this process has exactly one of that name, or the store has it."""
     start = state.start
     if (start.model or start.of_agent) and not start.agent_instance:
         with suppress(ConfigError):
@@ -123,8 +124,8 @@ def _agent_of(agents: AgentRegistry, state: RunState) -> Profile | None:
     return None
 
 
-def _supply_of(catalog: Catalog, agents: AgentRegistry, state: RunState, tool: str) -> ToolRef | None:
-    """The tool, or the source that would list it, if this process has either."""
+def _tool_ref_of(catalog: Catalog, agents: AgentRegistry, state: RunState, tool: str) -> ToolRef | None:
+    """Return the tool, or the source that would list it, if this process has either."""
     agent = agents.latest(state.start.caller.agent, state.start.caller.owner)
     own = (op for op in (agent.profile.tools if agent else ()) if isinstance(op, Operation) and op.full_name == tool)
     with suppress(ConfigError):
@@ -132,15 +133,16 @@ def _supply_of(catalog: Catalog, agents: AgentRegistry, state: RunState, tool: s
     return None
 
 
-def _is_the_calls_own(catalog: Catalog, agent: Profile | None, supply: ToolRef, state: RunState) -> bool:
-    """False for an object or a closure that may have been made for another customer than the call's."""
-    instance = instance_of_tool(supply, catalog.operations) if isinstance(supply, Operation) else None
+def _is_the_calls_own(catalog: Catalog, agent: Profile | None, tool_ref: ToolRef, state: RunState) -> bool:
+    """Return False for an object or a closure that may have been made for another customer than the call's."""
+    instance = instance_of_tool(tool_ref, catalog.operations) if isinstance(tool_ref, Operation) else None
     if instance is None or state.start.tool_instance:
         return instance == state.start.tool_instance
-    return agent is not None and supply in agent.tools
+    return agent is not None and tool_ref in agent.tools
 
 
 def _bounded(secrets: Secrets, value: Json, limits: Limits) -> Json:
+    """Return a person's value as JSON. Raises InvalidArguments if it is too large or holds a secret."""
     try:
         value = plain(loads(dumps(value, odd_numbers="constants")))
     except ValueError as error:
@@ -192,7 +194,7 @@ async def resolve(store: Store, call_id: str, happened: bool, by: str, version: 
 
 
 async def expire(store: Store) -> None:
-    """Rejects the pending calls whose time is up."""
+    """Reject the pending calls whose time is up."""
     tried = None
     while (calls := await store.aread(listings.expired)) and calls != tried:  # a damaged call stays in the list
         tried = calls

@@ -9,9 +9,9 @@ from sayso.core.errors import Conflict
 from sayso.core.events import RunStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
-from sayso.runtime.lifecycle import claim_when_free, own, take_up
+from sayso.runtime.lifecycle import claim_when_free, prepare_to_resume, work_under_lease
 from sayso.runtime.pipeline.run_context import RunContext
-from sayso.runtime.pipeline.scheduler import request, settle
+from sayso.runtime.pipeline.scheduler import advance_calls, request_call
 from sayso.runtime.run_keys import run_key, start_once
 from sayso.runtime.toolbox import Toolbox
 from sayso.store import Journal, Store
@@ -19,38 +19,38 @@ from sayso.store.repositories import conversations
 
 
 async def begin(context: RunContext, toolbox: Toolbox, name: str, raw: str) -> None:
-    """Makes the call of a new run."""
+    """Make the call of a new run."""
 
     async def work() -> None:
         context.adopt_profile()
         if conversation_id := context.state.conversation_id:
             seen = await context.journal.store.aread(partial(conversations.seen, conversation_id=conversation_id))
-            context.mark(seen.untrusted, inherited=True)
-        request(context, toolbox, name, raw)
+            context.taint(seen.untrusted, inherited=True)
+        request_call(context, toolbox, name, raw)
         await _finish(context, toolbox)
 
-    await own(context.journal, work)
+    await work_under_lease(context.journal, work)
 
 
 async def resume(context: RunContext) -> None:
-    """Goes on with the call of a run that was claimed."""
+    """Continue the call of a run that was claimed."""
 
     async def work() -> None:
-        if await take_up(context):
+        if await prepare_to_resume(context):
             await _finish(context, await context.toolbox())
 
-    await own(context.journal, work)
+    await work_under_lease(context.journal, work)
 
 
 async def _finish(context: RunContext, toolbox: Toolbox) -> None:
-    await settle(context, toolbox)
+    await advance_calls(context, toolbox)
     call = context.state.latest_calls[0]
     if not call.status.settled:
-        context.move(RunStatus.PAUSED)
+        context.set_status(RunStatus.PAUSED)
     elif call.status is CallStatus.OK:
-        context.move(RunStatus.COMPLETED)
+        context.set_status(RunStatus.COMPLETED)
     else:
-        context.move(RunStatus.FAILED, f"The call is {call.status}. {str(call.content)[:500]}")
+        context.set_status(RunStatus.FAILED, f"The call is {call.status}. {str(call.content)[:500]}")
 
 
 async def call_once(
@@ -65,7 +65,7 @@ async def call_once(
     conversation: Conversation | None,
     request_hash: str | None,
 ) -> RunState:
-    """Makes a call, or with a key that was used before, returns or goes on with the first."""
+    """Make a call. If its key was used before, return or continue that first call instead."""
     journal, is_new = await start_once(
         store,
         run_key(start.caller, "call", key),

@@ -1,4 +1,4 @@
-"""A run's time with one owner: however the work ends, the run is left in a state that can go on."""
+"""Holding a run's lease: however the work ends, the lease is released and the run can be resumed or has ended."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,7 +12,7 @@ from sayso.core.threads import wait_despite_cancellation
 from sayso.core.values import require_text
 from sayso.runtime.pipeline.gates import approval_has_expired
 from sayso.runtime.pipeline.recording import propose, record
-from sayso.runtime.pipeline.run_context import Drained, RunContext
+from sayso.runtime.pipeline.run_context import RunContext, RunPostponed
 from sayso.runtime.recovery import recover, require_tools
 from sayso.store import Journal, Store
 
@@ -20,10 +20,10 @@ RETRY_MS = 30_000
 """How long a background run rests after it could not be advanced, as when a key is missing or a source is down."""
 
 
-async def own(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
-    """Does the work on the run, then gives the run up.
+async def work_under_lease(journal: Journal, work: Callable[[], Awaitable[None]]) -> None:
+    """Do the work on the run, and then release the run's lease.
 
-    Cancelling the task cancels the run, unless it is a background run: that is left for another worker.
+    Cancelling the task cancels the run. A background run is left for another worker instead.
     """
     try:
         await _work_and_release(journal, work)
@@ -38,8 +38,8 @@ async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]
     state, retry_ms = journal.state, 0
     try:
         if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
-            await _to_its_end(_wind_up(journal))
-    except Drained as drained:
+            await _uninterrupted(_end_as_cancelled(journal))
+    except RunPostponed as drained:
         retry_ms = drained.retry_ms
         if state.start.root:
             raise
@@ -50,14 +50,14 @@ async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]
         if state.start.background:
             retry_ms = 1
         else:
-            await _to_its_end(_wind_up(journal))
+            await _uninterrupted(_end_as_cancelled(journal))
         raise
     finally:
         await journal.commit(release=True, retry_ms=retry_ms)
 
 
-async def _to_its_end(work: Awaitable[None]) -> None:
-    """Some frameworks cancel a task again at each of its waits. That is passed on once the work is done."""
+async def _uninterrupted(work: Awaitable[None]) -> None:
+    """Finish the work even if this task is cancelled, as some frameworks do at every wait. Then pass that on."""
     task = asyncio.ensure_future(work)
     cancellation = await wait_despite_cancellation(task)
     task.result()
@@ -66,7 +66,7 @@ async def _to_its_end(work: Awaitable[None]) -> None:
 
 
 async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]]) -> bool:
-    """False if someone asked for the run to stop before the work was done."""
+    """Do the work. Returns False if someone asked for the run to stop before the work was done."""
     loop, context = asyncio.get_running_loop(), asyncio.timeout(None)
 
     def stop() -> None:
@@ -85,21 +85,21 @@ async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]
     return not context.expired()
 
 
-async def take_up(context: RunContext) -> bool:
-    """Readies a run that was claimed. False if it has nothing to do yet."""
+async def prepare_to_resume(context: RunContext) -> bool:
+    """Prepare a claimed run to continue, and recover its open calls. Returns False if it has nothing to do yet."""
     toolbox = await context.toolbox()
     require_tools(context, toolbox)
     if context.state.stuck:
         return False
     for call in context.state.open_calls:
-        await approval_has_expired(context, call)  # if the clock is in doubt, it raises while the run is still paused
+        await approval_has_expired(context, call)  # after a clock jump, this raises while the run is still paused
     context.journal.add(RunStatusChanged(status=RunStatus.RUNNING))
     await recover(context, toolbox)
     return True
 
 
-async def _wind_up(journal: Journal) -> None:
-    """Gives every open call its result. A write that was handed out or cut off stays unknown."""
+async def _end_as_cancelled(journal: Journal) -> None:
+    """Cancel the run and give every open call its result. A write that was handed out or cut off stays unknown."""
     state = journal.state
     if state.status.ended:
         return
@@ -116,26 +116,26 @@ async def _wind_up(journal: Journal) -> None:
     journal.add(RunStatusChanged(status=RunStatus.CANCELLED))
 
 
-async def mark_if_orphaned(store: Store, run_id: str) -> bool:
-    """Records the writes of a run whose owner has died as unknown, so that people see them. False if it had none."""
+async def record_lost_writes(store: Store, run_id: str) -> bool:
+    """If the run's lease holder has died, record its running writes as unknown. Returns whether it had any."""
     try:
         journal = await Journal.claim(store, run_id)
     except (Conflict, DamagedRun):
         return False
     cut = [call for call in journal.state.open_calls if call.status is CallStatus.RUNNING and not call.repeatable]
 
-    async def mark() -> None:
+    async def record_unknown() -> None:
         for call in cut:
             record(journal, call, Interrupt())
         if cut and not journal.state.start.background:
             journal.add(RunStatusChanged(status=RunStatus.PAUSED))
 
-    await own(journal, mark)
+    await work_under_lease(journal, record_unknown)
     return bool(cut)
 
 
 async def claim_when_free(store: Store, run_id: str) -> Journal:
-    """Waits for the run's owner, if it has one, to give it up or die."""
+    """Claim the run's lease, first waiting for any other holder to release it or die."""
     with store.notifier.watch(run_id) as watch:
         while True:
             with suppress(Conflict):
@@ -144,7 +144,7 @@ async def claim_when_free(store: Store, run_id: str) -> Journal:
 
 
 async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
-    """Stops a run, whichever process has it, and returns once it has ended. A failed one is no longer resumable."""
+    """Stop a run, whichever process holds it, and return once it has ended. A failed run can no longer be resumed."""
     require_text("`by`", by, optional=True)
     try:
         outsider = await Journal.open(store, run_id)
@@ -158,5 +158,5 @@ async def cancel(store: Store, run_id: str, by: str | None = None) -> Journal:
     if (held := store.held_runs.get(run_id)) and (stop := held.on_cancel):
         stop()
     journal = await claim_when_free(store, run_id)
-    await own(journal, lambda: _wind_up(journal))
+    await work_under_lease(journal, lambda: _end_as_cancelled(journal))
     return journal

@@ -1,4 +1,4 @@
-"""Taking up a run's open calls after a pause or a crash, without repeating a side effect."""
+"""Recovering a run's open calls after a pause or a crash, without repeating a side effect."""
 
 from contextlib import suppress
 
@@ -8,8 +8,8 @@ from sayso.core.errors import ConfigError, InvalidArguments, SourceError
 from sayso.core.status import CallStatus, Wait
 from sayso.core.values import Severity
 from sayso.runtime.pipeline import attempts
-from sayso.runtime.pipeline.gates import invoke
-from sayso.runtime.pipeline.outcomes import conclude
+from sayso.runtime.pipeline.gates import build_invocation
+from sayso.runtime.pipeline.outcomes import outcome_of
 from sayso.runtime.pipeline.precheck import is_switched_off
 from sayso.runtime.pipeline.recording import propose, record
 from sayso.runtime.pipeline.run_context import CallRefused, RunContext
@@ -18,7 +18,7 @@ from sayso.runtime.toolbox import ResolvedTool, Toolbox
 
 
 def require_tools(context: RunContext, toolbox: Toolbox) -> None:
-    """An approved or interrupted call must not be refused only because the wrong program took the run up."""
+    """Raise if an approved or interrupted call lacks its tool here. The wrong program must not get the call refused."""
     for call in context.state.open_calls:
         if (call.waits or call.started) and toolbox.find(call.tool) is None:
             if not call.may_have_acted and is_switched_off(toolbox.config, context.state, call, context.profile):
@@ -31,7 +31,7 @@ def require_tools(context: RunContext, toolbox: Toolbox) -> None:
 
 
 async def recover(context: RunContext, toolbox: Toolbox) -> None:
-    """Moves on every open call that needs no person to."""
+    """Advance every open call whose next status needs no person's decision."""
     journal = context.journal
     for call in context.state.open_calls:
         if call.status is CallStatus.RUNNING:
@@ -55,10 +55,10 @@ async def _reconcile(
     if tool.operation.reconcile and await attempts.has_stopped(context.journal.store, context.state, call):
         # If the tool or its settings have changed since, a person decides.
         with suppress(InvalidArguments, CallRefused):
-            invocation = await invoke(context, toolbox, tool, call, tool.operation.parse(call.sent))
+            invocation = await build_invocation(context, toolbox, tool, call, tool.operation.parse(call.sent))
             answer = await ask_reconcile(context, tool, invocation)
     if answer is None:
         return None
     if isinstance(answer, bool):
         return Resolve(by=None, happened=answer)
-    return await conclude(context, call, tool, answer)
+    return await outcome_of(context, call, tool, answer)

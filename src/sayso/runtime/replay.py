@@ -21,7 +21,7 @@ from sayso.runtime.toolbox import OWN, Toolbox
 from sayso.store import Transaction
 from sayso.store.repositories import replay_rows
 
-__all__ = ["PHRASES", "Effect", "Progress", "Replay", "Shift", "areplay", "replay"]
+__all__ = ["PHRASES", "Effect", "EffectChange", "Progress", "Replay", "areplay", "replay"]
 
 Progress = Callable[[int, int], None]
 """Called with how many calls have been read, and how many there are."""
@@ -35,7 +35,7 @@ PHRASES = {
 
 
 @dataclass(frozen=True, slots=True)
-class Shift:
+class EffectChange:
     """A call that the rules would treat differently, with the rule that would decide."""
 
     call: str
@@ -52,7 +52,7 @@ class Replay:
 
     calls: int
     """How many calls were judged."""
-    changes: list[Shift]
+    changes: list[EffectChange]
     """Oldest first."""
     skipped: dict[str, int]
     """How many calls could not be judged, by the reason."""
@@ -74,7 +74,7 @@ class Replay:
 
     def to_json(self) -> JsonObject:
         """Return the replay as JSON values."""
-        changes = [{name: getattr(change, name) for name in Shift.__slots__} for change in self.changes]
+        changes = [{name: getattr(change, name) for name in EffectChange.__slots__} for change in self.changes]
         return {"summary": self.summary, "counts": self.counts, **vars(self), "changes": changes}
 
 
@@ -101,15 +101,15 @@ def _apply_limits(calls: list[ReplayedCall]) -> Iterator[tuple[ReplayedCall, Res
         yield call, exceeded
 
 
-def _change_of(call: ReplayedCall, exceeded: Reservation | None = None) -> Iterator[Shift]:
+def _change_of(call: ReplayedCall, exceeded: Reservation | None = None) -> Iterator[EffectChange]:
     """Yield how the call would be treated differently, if it would."""
     if call.before is None or (verdict := call.verdict) is None:
         return
     if exceeded and call.before is not Effect.LIMIT:
         reason = f"This call would pass the limit of {exceeded.limit}."
-        yield Shift(call.id, call.tool, call.before, Effect.LIMIT, exceeded.rule, reason)
+        yield EffectChange(call.id, call.tool, call.before, Effect.LIMIT, exceeded.rule, reason)
     elif not exceeded and call.before != verdict.effect:
-        yield Shift(call.id, call.tool, call.before, Effect(verdict.effect), verdict.rule, verdict.reason)
+        yield EffectChange(call.id, call.tool, call.before, Effect(verdict.effect), verdict.rule, verdict.reason)
 
 
 def _replay(
@@ -148,7 +148,7 @@ def _judge_all(
                 return of_an_agent
         return Skip.SOURCE_DOWN if toolbox.outage(name) else Skip.TOOL_GONE
 
-    judged, changes, limited, skipped = 0, list[Shift](), [], Counter[str]()
+    judged, changes, limited, skipped = 0, list[EffectChange](), [], Counter[str]()
     total, new_run = replay_rows.count_calls(tx), partial(ReplayedRun, policy, toolbox.config.policy, find_tool)
     for number, call in enumerate(replayed_calls(replay_rows.events(tx), new_run), 1):
         if progress and (number % 500 == 0 or number == total):

@@ -1,4 +1,4 @@
-"""Going on with a store that has lost commits. What its open runs did after the backup is not known."""
+"""Acknowledging a store that has lost commits. What its open runs did after the backup is not known."""
 
 import asyncio
 from contextlib import suppress
@@ -28,14 +28,14 @@ class Acknowledgement:
 
 
 async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledgement:
-    """Deals with the open runs while nothing can start, and then lets the store be used again."""
+    """Cancel or keep the open runs while nothing can start, and then let the store be used again."""
     require_text("`by`", by)
     if (loss := await asyncio.to_thread(store.loss)) is None:
         raise Conflict(f"The store {store.location} has lost nothing that this machine knows of.")
     runs, unknown = await store.aread(worklog.open_runs), []
     for run_id in runs:
-        with suppress(DamagedRun):  # which cannot go on in any case
-            unknown += await _mark_cleared_calls_unknown(store, run_id)
+        with suppress(DamagedRun):  # a damaged run cannot be resumed anyway
+            unknown += await _record_cleared_calls_unknown(store, run_id)
     for run_id in () if keep_open_runs else runs:
         await lifecycle.cancel(store, run_id, by)
     done = Acknowledgement(loss, [] if keep_open_runs else runs, runs if keep_open_runs else [], unknown)
@@ -50,23 +50,23 @@ async def acknowledge(store: Store, by: str, keep_open_runs: bool) -> Acknowledg
     return done
 
 
-async def _mark_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
-    """Returns the ids of the run's calls that were cleared to run, and so may have."""
+async def _record_cleared_calls_unknown(store: Store, run_id: str) -> list[str]:
+    """Record as unknown the run's calls that were cleared to run, and so may have. Returns their ids."""
     journal = await lifecycle.claim_when_free(store, run_id)
     state = journal.state
-    authorized = [call for call in state.open_calls if call.cleared_to_run]
+    cleared = [call for call in state.open_calls if call.cleared_to_run]
 
     def add_writes(tx: Transaction) -> None:
-        for call in authorized:
+        for call in cleared:
             writes.add_from_log(tx, state, call, state.conversation_id)
 
     try:
-        if authorized:
+        if cleared:
             await store.awrite(add_writes)  # first, as the events below update these rows
-        for call in authorized:
+        for call in cleared:
             record(journal, call, LoseInRestore())
-        if authorized and state.status is RunStatus.RUNNING:
+        if cleared and state.status is RunStatus.RUNNING:
             journal.add(RunStatusChanged(status=RunStatus.PAUSED))
     finally:
         await journal.commit(release=True, retry_ms=1)
-    return [call.id for call in authorized]
+    return [call.id for call in cleared]

@@ -10,7 +10,7 @@ from typing import Any
 
 from sayso.core.bounds import run_option
 from sayso.core.closing import Closing
-from sayso.core.conversation import Conversation, ModelTurn
+from sayso.core.conversation import Conversation, ReplyRef
 from sayso.core.errors import ConfigError, InvalidArguments
 from sayso.core.events import RunStarted
 from sayso.core.json import Json, JsonObject, dumps
@@ -96,7 +96,7 @@ class Runtime(Closing):
         by: str | None = None,
         token: str | None = None,
         conversation: Conversation | None = None,
-        model_turn: ModelTurn | None = None,
+        reply_ref: ReplyRef | None = None,
         request: str | None = None,
         background: bool = False,
     ) -> Call:
@@ -107,7 +107,7 @@ class Runtime(Closing):
         what it is about, and `by` is who made it. If `key` was used before, the first call with that key is returned,
         or resumed if it has not ended. With `background`, a server or worker resumes the call after a decision.
 
-        The gateway and the framework adapters pass the rest: the `token`, `conversation` and `model_turn` that the call
+        The gateway and the framework adapters pass the rest: the `token`, `conversation` and `reply_ref` that the call
         came with, and the hash of the `request`, by which a resent request finds the same call.
         """
         require_text("A tool's name", tool, longest=None)
@@ -132,7 +132,7 @@ class Runtime(Closing):
             agent_instance=self.agents.instance_of(profile) if profile.tiers else None,
             tool_instance=instance_of_tool(own_tool, self.catalog.operations) if own_tool else None,
             conversation_id=conversation.id if conversation else None,
-            model_turn=model_turn,
+            model_turn=reply_ref,
         )
         context_for = partial(self.context, agent=profile)
         state = await direct.call_once(
@@ -329,7 +329,7 @@ class Runtime(Closing):
         a checkpoint of the worklog.
         """
         for run_id in await self.store.aread(partial(worklog.orphans, background=False)):
-            await lifecycle.mark_if_orphaned(self.store, run_id)
+            await lifecycle.record_lost_writes(self.store, run_id)
         for run_id in await self.store.aread(removals.abandoned_runs):
             await lifecycle.cancel(self.store, run_id)
         await approvals.expire(self.store)

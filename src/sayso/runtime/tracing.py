@@ -24,7 +24,7 @@ _NOTHING = nullcontext(None)
 
 
 def in_use() -> bool:
-    """Whether the program has set up a tracer provider. Some SDKs import OpenTelemetry without one."""
+    """Return whether the program has set up a tracer provider. Some SDKs import OpenTelemetry without one."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or not hasattr(trace, "get_tracer_provider"):  # another thread may still be importing it
         return False
@@ -37,7 +37,7 @@ def span(
     attributes: Attributes,
     parent: Mapping[str, str] | None = None,
 ) -> Traced:
-    """A span around the work, or None if nothing records it. `parent` is a W3C context, for when no span is current."""
+    """Open a span, which is None if nothing records it. `parent` is a W3C context, used if no span is current."""
     return _span(operation, name, attributes, parent) if in_use() else _NOTHING
 
 
@@ -68,7 +68,7 @@ def _given(attributes: Attributes) -> dict[str, str | int | Sequence[str]]:
 
 
 def note(current: "Span", attributes: Attributes, error: str | None = None) -> None:
-    """Adds the attributes that have values. With `error`, the span has failed."""
+    """Add the attributes that have values. With `error`, the span has failed."""
     from opentelemetry.trace import StatusCode
 
     current.set_attributes(_given({**attributes, "error.type": error}))
@@ -77,27 +77,27 @@ def note(current: "Span", attributes: Attributes, error: str | None = None) -> N
 
 
 def wants_content() -> bool:
-    """Whether the user asked for messages, arguments and results in spans."""
+    """Return whether the user asked for messages, arguments and results in spans."""
     asked = os.environ.get("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "")
     return asked.strip().lower() in ("true", "span_only", "span_and_event")
 
 
-def run_span(state: RunState, thread: str | None) -> Traced:
-    """The span of a run's time with one owner."""
+def run_span(state: RunState, conversation_id: str | None) -> Traced:
+    """Open the span for the time in which one process holds a run's lease."""
     agent = state.start.caller.agent or ""
-    known = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": thread, "sayso.run.id": state.id}
+    known = {"gen_ai.agent.name": agent, "gen_ai.conversation.id": conversation_id, "sayso.run.id": state.id}
     return span("invoke_agent", agent, _of_model(state.start.model or "") | known, state.start.trace)
 
 
-def chat_span(model: Model, request: Request, thread: str | None) -> Traced:
-    """The span of one request to a model."""
-    return _chat_span(model, request, thread) if in_use() else _NOTHING
+def chat_span(model: Model, request: Request, conversation_id: str | None) -> Traced:
+    """Open the span of one request to a model."""
+    return _chat_span(model, request, conversation_id) if in_use() else _NOTHING
 
 
 @contextmanager
-def _chat_span(model: Model, request: Request, thread: str | None) -> Iterator["Span | None"]:
+def _chat_span(model: Model, request: Request, conversation_id: str | None) -> Iterator["Span | None"]:
     known = _of_model(model.name)
-    more = {"gen_ai.conversation.id": thread, "gen_ai.output.type": None if request.output is None else "json"}
+    more = {"gen_ai.conversation.id": conversation_id, "gen_ai.output.type": None if request.output is None else "json"}
     with span("chat", known["gen_ai.request.model"], known | more) as current:
         try:
             yield current
@@ -112,7 +112,7 @@ def _of_model(model: str) -> dict[str, str]:
 
 
 def call_span(state: RunState, call: CallState, *, known: bool) -> Traced:
-    """The span of one pass of a call through the pipeline. A name that is no tool's is the model's text: content."""
+    """Open the span of a call's pass through the pipeline. An unknown tool's name is content, so it is left out."""
     if not in_use():
         return _NOTHING
     name = call.tool if known else "unknown"
@@ -128,7 +128,7 @@ def call_span(state: RunState, call: CallState, *, known: bool) -> Traced:
 
 
 def note_call(current: "Span", call: CallState, secrets: Secrets) -> None:
-    """Adds how a call stands. One that waits has not failed."""
+    """Add a call's status to its span. A call that waits has not failed."""
     attributes: dict[str, str | None] = {"sayso.call.status": str(call.status)}
     if wants_content():
         attributes["gen_ai.tool.call.arguments"] = dumps(secrets.scrub(call.arguments))
@@ -139,7 +139,7 @@ def note_call(current: "Span", call: CallState, secrets: Secrets) -> None:
 
 
 def of_reply(request: Request, reply: Reply, secrets: Secrets) -> Attributes:
-    """What a model call's span says of its outcome."""
+    """Return the attributes that describe a model's reply."""
     finish = _finish_reason(reply)
     attributes: dict[str, str | int | Sequence[str] | None] = {
         "gen_ai.response.model": reply.model,

@@ -10,7 +10,7 @@ from sayso.core.errors import NotFound, nearest
 from sayso.policy import Rule
 from sayso.project import Project
 from sayso.runtime.config import STORED
-from sayso.runtime.replay import Effect, Progress, Replay, Shift, areplay
+from sayso.runtime.replay import Effect, EffectChange, Progress, Replay, areplay
 from sayso.services import rules
 from sayso.services.principal import Principal
 
@@ -18,7 +18,7 @@ MOST_SHIFTS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShiftView(Shift):
+class ShiftView(EffectChange):
     """A call that the rules in force treat as `before`, and the changed rules as `after`."""
 
     summary: str
@@ -78,7 +78,7 @@ async def of_stored_rules(
     )
 
 
-def _with_call(project: Project, shift: Shift) -> ShiftView:
+def _with_call(project: Project, shift: EffectChange) -> ShiftView:
     call = project.runtime.get_call(shift.call)
     summary = call.summary or plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})
     return ShiftView(**asdict(shift), summary=summary, user=call.user, requested_at=call.requested_at)

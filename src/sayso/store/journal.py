@@ -297,8 +297,8 @@ class Journal:
                 writes.begin(tx, proposal.write, event.idempotency_key or event.call)
             if event.idempotency_key:
                 retries.add_under_key(tx, event.call, event.idempotency_key)
-        elif isinstance(event, Ended) and event.repeats and (model_turn := state.model_turn):
-            writes.note_refusal(tx, event.repeats, model_turn.reply)
+        elif isinstance(event, Ended) and event.repeats and (reply_ref := state.reply_ref):
+            writes.note_refusal(tx, event.repeats, reply_ref.reply)
         elif call := state.calls.get(event.call):
             # After a restore, a call can be lost although no start is on record.
             is_write = call.started.severity is not Severity.READ_ONLY if call.started else call.was_lost

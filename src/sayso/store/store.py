@@ -83,7 +83,7 @@ class Store(BaseStore):
 
     async def has_expired(self, call: CallState) -> bool:
         """True if a waiting call has expired by the safe time of `clock`, so that its expiry may be recorded."""
-        expires = call.asked.expires if call.asked and call.expired else None
+        expires = call.wait.expires if call.wait and call.expired else None
         return expires is not None and expires <= await self.db.aread(clock.safe_now)
 
     def _tick(self) -> bool:

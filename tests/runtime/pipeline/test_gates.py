@@ -10,7 +10,7 @@ import pytest
 from pydantic import AfterValidator, Field
 
 from sayso import Agent, Budget, Conflict, Forbidden, Limits, OutcomeUnknown, Question, Rule, StoreError, tool
-from sayso.core.conversation import Conversation, ModelTurn
+from sayso.core.conversation import Conversation, ReplyRef
 from sayso.core.events import CancelRequested
 from sayso.core.messages import ToolCall
 from sayso.core.shield import Stage
@@ -364,7 +364,7 @@ def test_a_call_that_is_asked_about_again_blames_no_setting_that_stayed_the_same
 @pytest.mark.parametrize(("reply", "third"), [("", "ok"), ("the same", "limited")])
 def test_a_caller_that_sees_no_replies_insists_by_calling_again(open_runtime, reply, third):
     runtime = open_runtime(tools=[Bank().pay])
-    turn = {"role": "editor", "conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
+    turn = {"role": "editor", "conversation": Conversation("c"), "reply_ref": ReplyRef("message", reply)}
     assert [runtime.call("pay", {"cents": 1}, **turn).status for _ in range(3)] == ["ok", "limited", third]
 
 
@@ -373,7 +373,7 @@ def test_a_called_agent_answers_the_message_that_its_caller_does(runtime):
     inner = scripted(runtime, [bank.pay], *[call("pay", cents=1), "Paid"] * 2, name="inner")
     outer = scripted(runtime, [inner])
     for reply in "ab":
-        turn = {"conversation": Conversation("c"), "model_turn": ModelTurn("message", reply)}
+        turn = {"conversation": Conversation("c"), "reply_ref": ReplyRef("message", reply)}
         assert runtime.call("inner", {"prompt": reply}, agent=outer, user="u1", **turn).status == "ok"
     assert len(bank.keys) == 1
 

@@ -20,7 +20,7 @@ async def was_given(context: RunContext, address: str) -> bool:
     """Return whether a message or a result held the address before the model did, in any turn of the conversation."""
     if not (bare := re.sub(r"^https?://", "", address).removesuffix("/")):
         return False
-    states = [each.state for each in context.and_callers()][::-1]
+    states = [each.state for each in context.with_callers()][::-1]
     given, trust_results = None, True
     if states[0].start.conversation is not None:
         given, trust_results = await context.journal.store.aread(partial(_in_earlier_runs, own=states[0], bare=bare))

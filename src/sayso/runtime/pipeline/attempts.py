@@ -17,7 +17,7 @@ from sayso.core.calls import CallState
 from sayso.core.errors import SaysoError
 from sayso.core.events import Noted
 from sayso.core.state import RunState
-from sayso.core.threads import home_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
+from sayso.core.threads import background_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
 from sayso.core.values import run_id_of
 from sayso.store import Journal, Store, leases
 from sayso.store.repositories.cache import Namespace
@@ -78,7 +78,7 @@ class Attempt:
         try:
             await self._renew(store)
         finally:
-            asyncio.run_coroutine_threadsafe(self._report_its_end(store), home_loop())
+            asyncio.run_coroutine_threadsafe(self._report_its_end(store), background_loop())
 
     async def _renew(self, store: Store) -> None:
         keep_for = leases.LEASE_MS / 1000

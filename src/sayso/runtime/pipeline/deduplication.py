@@ -46,7 +46,7 @@ def describe(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, call: Ca
         placeholder=placeholder_digest(start.caller, call.tool),
         conversation=state.conversation_id or (root if start.model else None),
         root=root,
-        model_turn=state.model_turn,
+        reply_ref=state.reply_ref,
         idempotent=ruling.idempotent,
         may_repeat=ruling.idempotent or ruling.allows_repeats or call.started is not None,
         attempts=retried_by(call) + ((call.id,) if call.started or call.decided else ()),

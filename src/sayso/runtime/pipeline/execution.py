@@ -23,9 +23,9 @@ from sayso.store.repositories import writes
 
 
 async def execute(context: RunContext, authorized: AuthorizedCall) -> bool:
-    """Runs a cleared call, once its start is on disk, and adds what came of it.
+    """Run an authorized call once its start is on disk, and record its outcome.
 
-    False, with nothing done, if the call must be judged again because something that it was judged on has changed.
+    Returns False, with nothing done, if something that the call was judged on has changed, so it must be judged again.
     """
     call = authorized.call
     context.stop_if_draining()
@@ -50,19 +50,19 @@ async def execute(context: RunContext, authorized: AuthorizedCall) -> bool:
 
 
 async def _start(context: RunContext, authorized: AuthorizedCall) -> Proposal:
-    """Proposes the call's start. While an equal write is running, it waits for that one's outcome."""
-    journal, premises, write = context.journal, _Premises(context, authorized), authorized.write
+    """Propose the call's start. While an equal write is running, first wait for that write's outcome."""
+    journal, preconditions, write = context.journal, _Preconditions(context, authorized), authorized.write
 
     async def propose_start() -> Proposal:
         started = event_for(journal, authorized.call.id, _start_command(authorized))
-        return await journal.propose(started, authorized.reservations, premises.hold, write)
+        return await journal.propose(started, authorized.reservations, preconditions.hold, write)
 
     proposal = await propose_start()
-    if write and premises.running:
+    if write and preconditions.running:
         async with deduplication.queue_of(write):
-            while running := premises.running:
+            while running := preconditions.running:
                 await deduplication.wait_for_outcome(journal.store, write, running)
-                premises.running = None
+                preconditions.running = None
                 proposal = await propose_start()
     return proposal
 
@@ -84,7 +84,7 @@ def _start_command(authorized: AuthorizedCall) -> Start:
 
 
 @dataclass(slots=True)
-class _Premises:
+class _Preconditions:
     """What a call was judged on. The transaction that starts the call checks that all of it is still true."""
 
     context: RunContext

@@ -1,4 +1,4 @@
-"""The stages before a tool runs: resolve, authorize, validate, conditions, shields and approval."""
+"""The gates that a call passes before its tool runs: lookup, tiers, validation, conditions, shields and approval."""
 
 import traceback
 from dataclasses import replace
@@ -30,7 +30,7 @@ _NO_WRITES, _NO_RISKS = EarlierWrites(), Risks()
 
 
 class AuthorizedCall(NamedTuple):
-    """A call that has passed every stage."""
+    """A call that has passed every gate."""
 
     call: CallState
     tool: ResolvedTool
@@ -40,14 +40,14 @@ class AuthorizedCall(NamedTuple):
     reservations: tuple[Reservation, ...]
     toolbox: Toolbox
     state: JsonObject
-    """The run's state, as the tool's context has a copy of it."""
+    """The run's state at the time when it was copied into the tool's context."""
     write: Write | None
     """None for a call that is read-only."""
     earlier: EarlierWrites
 
     @property
     def given(self) -> JsonObject | None:
-        """What must be stored for a later attempt to get the same arguments, unless it holds a secret."""
+        """The input to store so that a later attempt gets the same arguments, unless it holds a secret."""
         given, ctx = self.arguments.given, self.invocation.ctx
         secrets = self.toolbox.config.secrets.for_caller(ctx.owner, ctx.user)
         return given if given != self.call.sent and secrets.scrub(given) == given else None
@@ -62,13 +62,13 @@ class AuthorizedCall(NamedTuple):
         return settings.keyed_hash(self.toolbox.config, self.call.id, self.invocation.settings)
 
 
-async def clear(
+async def run_gates(
     context: RunContext, toolbox: Toolbox, call: CallState, *, held_up: bool, look_back: bool
 ) -> AuthorizedCall | ApprovalWait:
-    """Takes a call through the stages. Raises Stop at the first that refuses it.
+    """Take a call through the gates. Returns the authorized call or its request for approval; raises CallRefused.
 
-    Most writes have no earlier one that bears on them, and their start checks that anyway. So the earlier writes are
-    read here only if `look_back` is set, or someone may be asked. A call is `held_up` behind one that waits.
+    Most writes have no earlier write that bears on them, and the start checks that anyway. So earlier writes are read
+    here only if `look_back` is set or approval may be needed. `held_up` says that an earlier call is still waiting.
     """
     tool = toolbox.find(call.tool) or await _refuse_unknown(context, toolbox, call)
     await _authorize(context, tool, call)
@@ -86,12 +86,12 @@ async def clear(
     write, earlier = None if tool.reads else deduplication.describe(context, toolbox, tool, call, arguments), _NO_WRITES
     if write and (needs or look_back):
         earlier = await deduplication.look_back(context, toolbox, tool, write)
-        if held_up:  # the write before it is still to come
+        if held_up:  # another write will come between the two, so this is not an immediate repeat
             earlier = replace(earlier, repeats=None)
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
             raise await deduplication.refuse_repeat(context, earlier.repeats)
         needs = evaluation.reasons_to_ask(deduplication.with_earlier_writes(risks, earlier))
-    invocation = await invoke(context, toolbox, tool, call, arguments, earlier)
+    invocation = await build_invocation(context, toolbox, tool, call, arguments, earlier)
     verdict, reservations = evaluation.verdict, evaluation.reservations()
     authorized = AuthorizedCall(
         call, tool, arguments, invocation, verdict, reservations, toolbox, context.state.tool_state, write, earlier
@@ -132,9 +132,9 @@ async def _authorize(context: RunContext, tool: ResolvedTool, call: CallState) -
 
 
 def _check_budget(context: RunContext, call: CallState) -> None:
-    """A call counts for its own run, and for those of the agents that called this one."""
+    """Raise CallRefused if the call passes the budget of its run, or of any agent that called this one."""
     used, number = 0, call.number
-    for each in context.and_callers():
+    for each in context.with_callers():
         used += number + each.state.delegated_calls
         if (most := each.profile.max_calls) and used > most:
             text = f"This run has used its budget of {most} calls. Answer without more."
@@ -164,12 +164,12 @@ def _evaluate(context: RunContext, tool: ResolvedTool, arguments: Arguments) -> 
 
 
 def earlier_results(state: RunState) -> list[EarlierCall]:
-    """What conditions may know of a run's calls."""
+    """Return the run's successful calls, as conditions see them."""
     done = (call for call in state.calls.values() if call.status is CallStatus.OK)
     return [EarlierCall(call.tool, call.arguments, call.content) for call in done]
 
 
-async def invoke(
+async def build_invocation(
     context: RunContext,
     toolbox: Toolbox,
     tool: ResolvedTool,
@@ -177,7 +177,7 @@ async def invoke(
     arguments: Arguments,
     earlier: EarlierWrites = _NO_WRITES,
 ) -> Invocation:
-    """What the tool's code is handed. Raises Stop if one of its settings is missing."""
+    """Return what the tool's code is given. Raises CallRefused if one of the tool's settings is missing."""
     caller = context.state.start.caller
     try:
         values = await settings.aresolve(toolbox.config, tool.operation, caller.owner, caller.agent)
@@ -211,7 +211,10 @@ async def _risks_of_untrusted_content(context: RunContext, tool: ResolvedTool, a
 
 
 async def approval_has_expired(context: RunContext, call: CallState) -> bool:
-    """Raises Conflict if only a clock that is not believed yet says so: the call may neither run nor be rejected."""
+    """Return whether the call's approval is too old to use.
+
+    Raises Conflict if only a clock that has just jumped says so. The call may then neither run nor be rejected.
+    """
     if call.started or not call.approval:
         return False
     if now() <= (expires := call.approval.at + round(seconds(context.limits.approval_wait) * 1000)):
@@ -225,9 +228,10 @@ async def approval_has_expired(context: RunContext, call: CallState) -> bool:
 
 
 async def _is_approved(context: RunContext, authorized: AuthorizedCall) -> bool:
-    """An approval holds for one definition and one set of arguments, and for the earlier calls that were shown.
+    """Return whether the call has an approval that still holds.
 
-    It must come from someone whom policy still lets give it.
+    An approval covers one definition, one set of settings and arguments, and the earlier calls that were shown. The
+    approver must be someone whom policy still allows to approve.
     """
     call, ruling = authorized.call, authorized.tool.ruling
     if not (request := call.approval_request) or not (approval := request.approval):
@@ -247,6 +251,7 @@ async def _is_approved(context: RunContext, authorized: AuthorizedCall) -> bool:
 
 
 async def _ask(context: RunContext, authorized: AuthorizedCall, needs: list[Verdict]) -> ApprovalWait:
+    """Return the request for approval. `needs` holds the reasons for it."""
     operation, ruling = authorized.tool.operation, authorized.tool.ruling
     if ruling.separate_approver and not context.state.requester:
         text = f"{authorized.call.tool} needs an approver other than whoever asks, and nobody is named as asking."
@@ -276,7 +281,7 @@ async def _ask(context: RunContext, authorized: AuthorizedCall, needs: list[Verd
 
 
 async def summarize(context: RunContext, authorized: AuthorizedCall) -> str:
-    """The action in a sentence: the tool's own, or a plain one if it has none or that fails."""
+    """Return the action in a sentence: the tool's own, or a plain sentence if the tool has none or it fails."""
     if sentence := await summaries.describe(authorized.tool.operation, authorized.invocation, context.limits):
         return sentence
     return plain_summary(authorized.call.tool, context.journal.secrets.scrub(authorized.arguments.json))

@@ -10,11 +10,11 @@ from sayso.core.bounds import TooLarge, replace_generators
 from sayso.core.json import Json, dumps, loads
 from sayso.core.threads import call_any
 from sayso.core.values import Result
-from sayso.runtime.pipeline.outcomes import Unusable
+from sayso.runtime.pipeline.outcomes import UnusableValue
 
 
 async def read_generators(value: object, most_bytes: int, *, is_write: bool) -> object:
-    """The value with lists in place of its generators, or Unusable. Raises whatever a generator raises.
+    """Return the value with lists in place of its generators, or UnusableValue. Raises whatever a generator raises.
 
     A write's generators are read to their end even if the result cannot be kept, as they may hold its side effect.
     """
@@ -29,12 +29,12 @@ async def read_generators(value: object, most_bytes: int, *, is_write: bool) -> 
         return read
     if isinstance(value, Result) and value.failed:
         return Result.fail(f"The result is withheld: {reader.refusal}.")
-    return Unusable(reader.refusal)
+    return UnusableValue(reader.refusal)
 
 
 @dataclass(slots=True)
 class _Reader:
-    """Reads the generators of one result, which share its room."""
+    """Reads the generators of one result, which share one limit on their size."""
 
     most_bytes: int
     room: int
@@ -79,7 +79,7 @@ class _Reader:
         return kept
 
     def _keep(self, kept: list[Json], item: object, room: int) -> bool:
-        """Adds a copy, as a generator may yield one object again and again. Returns whether to read on."""
+        """Keep a copy of the item, as a generator may yield one object repeatedly. Returns whether to keep reading."""
         if self.abandoned and (self.refusal or not self.is_write):
             raise TimeoutError("The generator was read no further.")
         if self.refusal is None:

@@ -1,4 +1,4 @@
-"""Running a tool's code: once, with the answers that it has had, or not at all if its result was kept."""
+"""Invoking a tool's code, or taking its result from the cache, and replaying the answers to its questions."""
 
 from dataclasses import replace
 
@@ -9,20 +9,20 @@ from sayso.core.values import Answer
 from sayso.runtime.agents import instance_of_tool
 from sayso.runtime.pipeline.gates import AuthorizedCall
 from sayso.runtime.pipeline.generators import read_generators
-from sayso.runtime.pipeline.outcomes import Unusable, as_result, stored_result
+from sayso.runtime.pipeline.outcomes import UnusableValue, as_result, stored_result
 from sayso.runtime.pipeline.run_context import RunContext
 from sayso.store.repositories import user_cache
 
 
 async def run_tool(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
-    """The tool's value, and whether it is one that was kept from an earlier call."""
+    """Return the tool's value, and whether that value came from the cache."""
     operation = authorized.tool.operation
     if operation.cache_for and authorized.tool.reads:
-        return await _kept_or_run(context, authorized)
-    return await _converse(context, authorized), False
+        return await _run_or_use_cache(context, authorized)
+    return await _run_with_answers(context, authorized), False
 
 
-async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
+async def _run_or_use_cache(context: RunContext, authorized: AuthorizedCall) -> tuple[object, bool]:
     operation, store, start = authorized.tool.operation, context.journal.store, context.state.start
     caller, revision = start.caller, authorized.toolbox.config.revision
     seen = (caller.owner, caller.agent, caller.token, start.subject, authorized.state, authorized.arguments.json)
@@ -30,11 +30,11 @@ async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple
     name = user_cache.name_for(caller.user, operation.version, instance, revision, seen)
     if kept := await store.aread(lambda tx: user_cache.RESULTS.get(tx, store.key(tx), name)):
         return stored_result(kept), True
-    value = await _converse(context, authorized)
+    value = await _run_with_answers(context, authorized)
     try:
         result = as_result(value, context.limits, is_read=True)
     except ValueError as error:
-        return Unusable(str(error)), False
+        return UnusableValue(str(error)), False
     if not result.failed and authorized.invocation.ctx.state == authorized.state:
         keep = context.journal.secrets.scrub(plain(result))
         seconds = operation.cache_for or 0
@@ -42,8 +42,8 @@ async def _kept_or_run(context: RunContext, authorized: AuthorizedCall) -> tuple
     return result, False
 
 
-async def _converse(context: RunContext, authorized: AuthorizedCall) -> object:
-    """Runs the tool. An attempt that starts over is given the answers that its questions have had already."""
+async def _run_with_answers(context: RunContext, authorized: AuthorizedCall) -> object:
+    """Run the tool. An attempt that starts over is given the answers that its questions have already had."""
     call, tool, invocation = authorized.call, authorized.tool, authorized.invocation
 
     async def run(invocation: Invocation) -> object:

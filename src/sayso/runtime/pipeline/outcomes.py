@@ -1,11 +1,11 @@
-"""The stages after a tool has run: scrub secrets, shields, cap the size, and record the outcome."""
+"""The stages after a tool has run: mask secrets, ask the shields, and cap the result's size."""
 
 from dataclasses import dataclass, replace
 from functools import cache
 
 from pydantic import TypeAdapter
 
-from sayso.core.bounds import TooLarge, drained
+from sayso.core.bounds import TooLarge, with_generators_read
 from sayso.core.calls import CallState
 from sayso.core.commands import Ending, Finish
 from sayso.core.json import Json, as_text, dumps, plain
@@ -17,23 +17,23 @@ from sayso.runtime.toolbox import OWN, ResolvedTool
 
 
 @dataclass(frozen=True)
-class Unusable:
-    """Stands for a value that cannot be kept. A generator cannot be read a second time."""
+class UnusableValue:
+    """Replaces a value that cannot be stored, as a generator cannot be read a second time."""
 
     why: str
 
 
 def as_result(value: object, limits: Limits, *, is_read: bool = False) -> Result:
-    """What a tool returned, in JSON values only. Raises ValueError, with a clause that says why it cannot be kept.
+    """Return a tool's value as a Result of JSON values. Raises ValueError with a clause on why it cannot be stored.
 
     `is_read` says that the value's generators have been read already.
     """
-    if isinstance(value, Unusable):
+    if isinstance(value, UnusableValue):
         raise ValueError(value.why)
     result = value if isinstance(value, Result) else Result(value)
     try:
         if not is_read and type(value) is not str:
-            result = drained(result, limits.result_bytes)
+            result = with_generators_read(result, limits.result_bytes)
         sources = [result.sources] if isinstance(result.sources, str) else result.sources or ()
         content, audit = plain(result.content), plain(result.audit)
         if content is not result.content or audit is not None or result.sources != ():
@@ -57,11 +57,11 @@ def _results() -> TypeAdapter[Result]:
 
 
 def stored_result(values: Json) -> Result:
-    """A Result back from `plain`."""
+    """Return the Result that `plain` turned into these values."""
     return _results().validate_python(values)
 
 
-async def conclude(
+async def outcome_of(
     context: RunContext, call: CallState, tool: ResolvedTool, value: object, *, is_read: bool = False
 ) -> Finish:
     """Return the outcome of a call that returned a value. A write whose result is withheld still counts as done."""
@@ -85,7 +85,7 @@ async def conclude(
         return withheld(blocked, Ending.RESULT_BLOCKED)._replace(rule="shield", audit=result.audit)
     untrusted = f"the result of {call.tool}" if tool.ruling.untrusted or result.untrusted else None
     untrusted = f"a shield flagged the result of {call.tool}" if content.flagged or sources.flagged else untrusted
-    context.mark(untrusted)
+    context.taint(untrusted)
     most = context.limits.result_characters
     too_long = context.state.start.model and tool.operation.source != OWN and len(as_text(content.value)) > most
     return Finish(

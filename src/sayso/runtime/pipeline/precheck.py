@@ -1,4 +1,4 @@
-"""Whether a call could run if it were approved now, so that nobody is asked, or says yes, in vain.
+"""Checking whether a call could run if it were approved now, so that nobody is asked or approves in vain.
 
 Nothing is reserved here. The pipeline judges the call again when it starts.
 """
@@ -25,6 +25,7 @@ LISTING_WAIT = 5.0
 
 
 def over_limit(exceeded: counters.Exceeded) -> CallRefused:
+    """Return the refusal of a call for which a limit has no room."""
     reservation, wait = exceeded.reservation, exceeded.retry_in
     advice = "It is too large ever to fit." if wait is None else f"Try again in {_rounded_up(wait)}."
     return CallRefused(
@@ -33,7 +34,7 @@ def over_limit(exceeded: counters.Exceeded) -> CallRefused:
 
 
 def _rounded_up(wait: float) -> str:
-    """Say seconds in the largest unit that they hold twice, such as `24 hours`, and never as less than they are."""
+    """Return seconds in the largest unit that they hold twice, such as `24 hours`, rounded up."""
     units = ((86400, "day"), (3600, "hour"), (60, "minute"))
     size, unit = next((each for each in units if wait >= 2 * each[0]), (1, "second"))
     count = max(1, math.ceil(wait / size))
@@ -41,14 +42,14 @@ def _rounded_up(wait: float) -> str:
 
 
 async def require_room(store: Store, call_id: str, reservations: Sequence[Reservation], key: str | None) -> None:
-    """Raise Stop if a limit has no room for the call now."""
+    """Raise CallRefused if a limit has no room for the call now."""
     reserve = partial(counters.reserve, call=call_id, reservations=reservations, key=key, dry_run=True)
     if reservations and (full := await store.awrite(reserve, counters.locks_for(reservations))):
         raise over_limit(full)
 
 
 def is_switched_off(config: Config, state: RunState, call: CallState, agent: Profile | None) -> bool:
-    """A tool that an agent had only by a switch is also off once that switch is gone."""
+    """Return whether the call's tool is off. A tool that the agent had only by a switch is off once that is gone."""
     if (switch := switch_of(config, state, call)) is not None:
         return not switch
     request = call.approval_request
@@ -56,13 +57,14 @@ def is_switched_off(config: Config, state: RunState, call: CallState, agent: Pro
 
 
 def switch_of(config: Config, state: RunState, call: CallState) -> bool | None:
+    """Return whether the call's tool is switched on or off for the run's agent, or None if it has no switch."""
     return config.switches.get(state.start.caller.agent or "", {}).get(call.tool)
 
 
 async def require_runnable(
-    catalog: Catalog, agent: Profile | None, supply: ToolRef | None, state: RunState, call: CallState, facts: Facts
+    catalog: Catalog, agent: Profile | None, tool_ref: ToolRef | None, state: RunState, call: CallState, facts: Facts
 ) -> None:
-    """Raise Stop if the call would be refused now. What this process lacks, the agent or the tool, is not checked."""
+    """Raise CallRefused if the call would be refused now. An agent or tool that this process lacks is not checked."""
     config = await catalog.config()
     if is_switched_off(config, state, call, agent):
         raise CallRefused(CallStatus.DENIED, f"{call.tool} is switched off for this agent.")
@@ -74,10 +76,10 @@ async def require_runnable(
     # A run that is not in the background may be resumed by a program whose agent of this name has the tool.
     if agent and state.start.background and not (switch_of(config, state, call) or agent.declares(call.tool)):
         raise CallRefused(CallStatus.DENIED, f"The agent {agent.name} no longer has {call.tool}.")
-    if supply is None:
+    if tool_ref is None:
         return
     with waiting_at_most(LISTING_WAIT):
-        tool = (await catalog.toolbox(Profile(tools=(supply,)))).find(call.tool)
+        tool = (await catalog.toolbox(Profile(tools=(tool_ref,)))).find(call.tool)
     if tool is None:
         return
     verdict = tool.authorize((*facts.caller.tiers, *(agent.tiers if agent else ())))

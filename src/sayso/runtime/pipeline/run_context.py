@@ -33,7 +33,7 @@ current_context: ContextVar["RunContext"] = ContextVar("run context")
 
 @dataclass
 class CallRefused(Exception):
-    """A stage's verdict that ends a call."""
+    """Raised by a gate to end a call without running it."""
 
     status: CallStatus
     text: str
@@ -42,15 +42,15 @@ class CallRefused(Exception):
     repeats: str | None = None
 
 
-class Drained(BaseException):
-    """Leaves a background run, between two of its steps, for another process, or until `retry_ms` have passed."""
+class RunPostponed(BaseException):
+    """Leaves a background run between two steps, for another process or until `retry_ms` have passed."""
 
     def __init__(self, retry_ms: int = 0) -> None:
         self.retry_ms = retry_ms
 
 
-class Checked(NamedTuple):
-    """Content after the shields."""
+class Screened(NamedTuple):
+    """Content after the shields have seen it."""
 
     value: Json
     blocked: str | None = None
@@ -60,7 +60,7 @@ class Checked(NamedTuple):
 
 @dataclass(eq=False)
 class RunContext:
-    """One run in the hands of its owner."""
+    """A run, and what its lease holder needs in order to advance it."""
 
     journal: Journal
     catalog: Catalog
@@ -68,68 +68,68 @@ class RunContext:
     agent: HasProfile
     """Its profile is read again with each toolbox, as an agent's tools may change between steps."""
     shields: Sequence[Shield] = ()
-    """The runtime's, which come before the profile's."""
+    """The runtime's shields, which come before the agent's."""
     earlier_wire_ids: Collection[str] = ()
-    """The ids of the calls that its model is told of from earlier runs."""
+    """The ids of the calls from earlier runs that are in the model's history."""
     page_size: int | None = None
     """The most bytes of a result that fit its model's context at once, if that is known."""
     outer: "RunContext | None" = None
-    """That of the agent which called this one."""
-    trouble: SaysoError | None = None
-    """Why an agent that this one called cannot go on. It is raised once the run has paused."""
+    """The context of the agent that called this one."""
+    called_agent_error: SaysoError | None = None
+    """Why an agent that this one called cannot continue. The error is raised once the run has paused."""
 
     def __post_init__(self) -> None:
         self.state = self.journal.state
         self._adopted: Profile | None = None
 
     def adopt_profile(self) -> None:
-        """Reads the agent as it is now. That can fail, so it is first done once the run is sure to be given up."""
+        """Read the agent as it is now. May raise, so first call it where the lease is sure to be released."""
         if (profile := self.agent.profile) is self._adopted:
             return
         caller, ceiling = self.state.start.caller, self.outer.caller.tiers if self.outer else ()
         self.profile = self._adopted = profile
         self.all_shields = (*self.shields, *profile.shields)
         self.caller: Caller = replace(caller, tiers=tuple(dict.fromkeys(caller.tiers + profile.tiers + ceiling)))
-        """Who started the run, with no more than the agent and its callers have now."""
+        """Who started the run, limited to the tiers that the agent and its callers have now."""
 
-    def move(self, status: RunStatus, error: str | None = None) -> None:
-        """Pauses or ends the run."""
+    def set_status(self, status: RunStatus, error: str | None = None) -> None:
+        """Resume, pause or end the run."""
         self.journal.add(RunStatusChanged(status=status, error=error and self.shorten(error), public=bool(error)))
-        if self.trouble:
-            raise self.trouble
+        if self.called_agent_error:
+            raise self.called_agent_error
 
     def shorten(self, text: str) -> str:
-        """An error's text, within the limit for those."""
+        """Return an error's text, cut to the limit `error_characters`."""
         return shortened(text, self.limits, self.journal.secrets)
 
     def stop_if_draining(self) -> None:
-        """Called before each model request and each tool."""
+        """Leave a background run if this worker is shutting down. Called before each model request and each tool."""
         if self.journal.store.draining and self.state.start.background:
-            raise Drained
+            raise RunPostponed
 
     async def toolbox(self, revision: str | None = None) -> Toolbox:
         self.adopt_profile()
         return (await self.catalog.toolbox(self.profile, revision)).called_by(self.caller.via)
 
     def tool_context(self, call: CallState | None = None, idempotency_key: str | None = None) -> Context:
-        """A tool's own copy of what it may know."""
+        """Return a new `Context` for a tool's code."""
         return tool_context_of(self.state, call, idempotency_key)
 
     async def visible(self, toolbox: Toolbox) -> VisibleTools:
         return await visible(toolbox, self.caller.tiers, self.tool_context, self.limits)
 
     def watches(self, stage: Stage) -> bool:
-        """Whether any shield looks at this stage."""
+        """Return whether any shield looks at this stage."""
         if not (shields := self.all_shields):
             return False
         from sayso.shields import watches
 
         return watches(shields, stage)
 
-    async def screen(self, stage: Stage, value: Json, call: CallState | None = None) -> Checked:
-        """Puts content past the shields, and records what they said."""
+    async def screen(self, stage: Stage, value: Json, call: CallState | None = None) -> Screened:
+        """Pass content through the shields, and record their alarms."""
         if not (shields := self.all_shields):
-            return Checked(value)
+            return Screened(value)
         from sayso.shields import screen  # a program with no shields need not load them
 
         call_id, tool = (call.id, call.tool) if call else ("", "")
@@ -138,18 +138,18 @@ class RunContext:
             self.journal.add(
                 Flagged(call=call_id, tool=tool, shield=name, stage=stage, action=alarm.action, reason=alarm.reason)
             )
-        return Checked(screening.value, screening.blocked, screening.changed, screening.flagged)
+        return Screened(screening.value, screening.blocked, screening.changed, screening.flagged)
 
-    def mark(self, untrusted: str | None, *, inherited: bool = False) -> None:
-        """Records that the run has read untrusted content, unless that is known already."""
+    def taint(self, untrusted: str | None, *, inherited: bool = False) -> None:
+        """Record that the run has read untrusted content, unless it is tainted already."""
         if untrusted and not self.state.untrusted:
             self.journal.add(Tainted(untrusted=untrusted, inherited=inherited))
 
-    def and_callers(self) -> Iterator["RunContext"]:
-        """This run's scope, and then those of the agents that called it, innermost first."""
+    def with_callers(self) -> Iterator["RunContext"]:
+        """Yield this context, and then those of the agents that called this one, innermost first."""
         yield self
         if self.outer:
-            yield from self.outer.and_callers()
+            yield from self.outer.with_callers()
 
     def refuse(self, call: CallState, refusal: CallRefused, policy: str = "") -> None:
         """End a call that a gate refused under this policy version."""
@@ -165,7 +165,7 @@ class RunContext:
 
 
 def tool_context_of(state: RunState, call: CallState | None, idempotency_key: str | None) -> Context:
-    """The context that a tool's code gets for a call of this run."""
+    """Return the context that a tool's code gets for a call of this run."""
     start, question = state.start, call.just_answered if call else None
     return Context(
         owner=start.caller.owner,
@@ -181,7 +181,7 @@ def tool_context_of(state: RunState, call: CallState | None, idempotency_key: st
 
 
 async def is_enabled(operation: Operation, ctx: Context, limits: Limits) -> bool:
-    """Asks the tool's predicate. Raises what it raises, or TimeoutError."""
+    """Ask the tool's `enabled` predicate. Raises what the predicate raises, or TimeoutError."""
     if operation.enabled is None:
         return True
     async with asyncio.timeout(seconds(limits.guard_timeout)):
@@ -191,7 +191,7 @@ async def is_enabled(operation: Operation, ctx: Context, limits: Limits) -> bool
 async def visible(
     toolbox: Toolbox, tiers: tuple[Tier, ...], ctx: Callable[[], Context], limits: Limits
 ) -> VisibleTools:
-    """The tools that a caller may call now: the one filter for lists, search and hints."""
+    """Return the tools that a caller may call now. Lists, search and hints all use this one filter."""
     visible_tools, hidden = toolbox.visible_tools(tiers), set()
     for tool in visible_tools.conditional:
         try:

@@ -19,7 +19,7 @@ from sayso.core.waits import AgentWait, QuestionWait
 from sayso.runtime.pipeline.attempts import Attempt
 from sayso.runtime.pipeline.gates import AuthorizedCall
 from sayso.runtime.pipeline.invoking import run_tool
-from sayso.runtime.pipeline.outcomes import conclude
+from sayso.runtime.pipeline.outcomes import outcome_of
 from sayso.runtime.pipeline.recording import record
 from sayso.runtime.pipeline.run_context import RunContext, current_context
 from sayso.runtime.toolbox import ResolvedTool
@@ -29,7 +29,7 @@ CUT_OFF = "It was cut off."
 _log = logging.getLogger("sayso")
 
 
-class Delegated(Exception):
+class CalledAgentPaused(Exception):
     """Raised by an agent that was called as a tool, when its own run pauses."""
 
 
@@ -51,7 +51,7 @@ def timeout_of(context: RunContext, tool: ResolvedTool) -> float:
 
 
 async def run_and_record(context: RunContext, authorized: AuthorizedCall) -> None:
-    """Runs the tool and adds its outcome. If the task is cancelled meanwhile, a write is seen through first."""
+    """Run the tool and record its outcome. If the task is cancelled meanwhile, a write is allowed to finish first."""
     timeout, began = timeout_of(context, authorized.tool), time.perf_counter()
     token = current_context.set(context)
     try:
@@ -61,7 +61,7 @@ async def run_and_record(context: RunContext, authorized: AuthorizedCall) -> Non
     finally:
         current_context.reset(token)
     took = time.perf_counter() - began
-    if isinstance(ran.error, StoreError):  # as in a called agent's run: the call stays open, for the next to take up
+    if isinstance(ran.error, StoreError):  # as in a called agent's run: the call stays open, to be recovered
         raise ran.error
     try:
         command = await _outcome(context, authorized, ran)
@@ -78,6 +78,7 @@ async def run_and_record(context: RunContext, authorized: AuthorizedCall) -> Non
 
 
 async def _run_in_this_task(context: RunContext, authorized: AuthorizedCall, timeout: float) -> _Execution:
+    """Run a tool that may be interrupted by a cancellation."""
     ran, task = _Execution(), asyncio.current_task()
     cancels, deadline = task.cancelling() if task else 0, asyncio.timeout(None if math.isinf(timeout) else timeout)
     try:
@@ -93,6 +94,7 @@ async def _run_in_this_task(context: RunContext, authorized: AuthorizedCall, tim
 
 
 async def _run_in_own_task(context: RunContext, authorized: AuthorizedCall, timeout: float) -> _Execution:
+    """Run a write in a task of its own, which the run's cancellation does not reach."""
     group = context.journal.store if context.state.start.background else None  # what a worker cuts off as it shuts down
     attempt = Attempt(authorized.call.id, run_tool(context, authorized), group)
     # To cancel a tool does not stop the request that it awaits, and `reconcile` must come after that request.
@@ -112,13 +114,14 @@ async def _run_in_own_task(context: RunContext, authorized: AuthorizedCall, time
 
 
 async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execution) -> Finish | BeginWait:
+    """Return the command that records how the tool ended, or what it now waits for."""
     call, tool, error = authorized.call, authorized.tool, ran.error
     if ran.lost:
         return _lost(context, authorized, ran, ran.lost)
     if isinstance(error, OutcomeUnknown):  # its text may quote a server, and is as suspect as a result
-        said = await conclude(context, call, tool, Result.fail(context.shorten(str(error)) or "No answer came."))
+        said = await outcome_of(context, call, tool, Result.fail(context.shorten(str(error)) or "No answer came."))
         return _lost(context, authorized, ran, as_text(said.content))
-    if isinstance(error, Delegated):
+    if isinstance(error, CalledAgentPaused):
         return BeginWait(AgentWait(summary=str(error), grants=authorized.grants))
     if isinstance(error, Question):
         try:
@@ -134,7 +137,7 @@ async def _outcome(context: RunContext, authorized: AuthorizedCall, ran: _Execut
 
 async def _returned(context: RunContext, authorized: AuthorizedCall, value: object, *, cached: bool = False) -> Finish:
     """Return the outcome of a tool that returned a value, with its changes to the run's state."""
-    finish = await conclude(context, authorized.call, authorized.tool, value, is_read=True)
+    finish = await outcome_of(context, authorized.call, authorized.tool, value, is_read=True)
     state, left_out = merged_state(
         context.state.tool_state, authorized.state, authorized.invocation.ctx.state, context.limits
     )
@@ -144,7 +147,7 @@ async def _returned(context: RunContext, authorized: AuthorizedCall, value: obje
 
 
 def _question_wait(context: RunContext, authorized: AuthorizedCall, question: Question) -> QuestionWait:
-    """Raises ValueError or TypeError if the question's schema or state cannot be stored."""
+    """Return the wait for an answer. Raises ValueError or TypeError if the schema or state cannot be stored."""
     return QuestionWait(
         summary=str(question),
         grants=authorized.grants,
@@ -180,7 +183,7 @@ async def _failed(context: RunContext, authorized: AuthorizedCall, error: BaseEx
     answer = None if certain else await ask_reconcile(context, tool, authorized.invocation)
     if answer:
         result = "The call took effect, though it ended in an error. Do not repeat it." if answer is True else answer
-        finish = await conclude(context, call, tool, result)
+        finish = await outcome_of(context, call, tool, result)
         return finish._replace(rule=finish.rule or "reconcile", error=_traceback_of(context, error))
     if isinstance(error, RemoteError):
         report = replace(error.result or Result(context.shorten(str(error))), failed=True)
@@ -210,7 +213,7 @@ def _unscreened(context: RunContext, authorized: AuthorizedCall, ran: _Execution
 
 
 async def ask_reconcile(context: RunContext, tool: ResolvedTool, invocation: Invocation) -> object:
-    """Asks a tool whether a call took effect. True or the call's result: yes. False: no. None: it cannot tell."""
+    """Ask a tool whether a call took effect. True or the call's result: yes. False: no. None: it cannot tell."""
     if (reconcile := tool.operation.reconcile) is None:
         return None
     try:

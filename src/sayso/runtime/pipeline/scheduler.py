@@ -1,4 +1,4 @@
-"""The one pipeline: a turn's calls, in their order, through the gates and into execution."""
+"""The pipeline's entry: it takes the calls of one reply, in their order, through the gates and into execution."""
 
 import asyncio
 from functools import partial
@@ -12,8 +12,8 @@ from sayso.core.values import call_id
 from sayso.core.waits import ApprovalWait
 from sayso.runtime import tracing
 from sayso.runtime.pipeline.execution import execute
-from sayso.runtime.pipeline.gates import AuthorizedCall, clear
-from sayso.runtime.pipeline.outcomes import conclude, stored_result
+from sayso.runtime.pipeline.gates import AuthorizedCall, run_gates
+from sayso.runtime.pipeline.outcomes import outcome_of, stored_result
 from sayso.runtime.pipeline.recording import event_for, record
 from sayso.runtime.pipeline.run_context import CallRefused, RunContext
 from sayso.runtime.toolbox import Toolbox
@@ -23,16 +23,16 @@ LONGEST_ID = 65_536
 """Some proxies put a signature in a call's id."""
 
 
-def request(
-    context: RunContext, toolbox: Toolbox, name: str, raw: str, wire_id: str = "", stop: CallRefused | None = None
+def request_call(
+    context: RunContext, toolbox: Toolbox, name: str, raw: str, wire_id: str = "", refusal: CallRefused | None = None
 ) -> None:
-    """Adds a call to the turn. One that cannot even be looked at, or comes with a `stop`, ends at once."""
+    """Add a call to the run. A call with unacceptable arguments, or that comes with a `refusal`, ends at once."""
     state, limits = context.state, context.limits
     own_id, tool = call_id(state.id, len(state.calls) + 1), toolbox.find(name)
     name = name if tool else toolbox.mask_unknown_name(name, context.journal.secrets)
     name, sent = name[:200] if name.isprintable() else "".join(filter(str.isprintable, name[:200])), raw
     if len(raw) > limits.argument_bytes // 4 and len(raw.encode(errors="replace")) > limits.argument_bytes:
-        stop = CallRefused(
+        refusal = CallRefused(
             CallStatus.INVALID, f"The arguments are larger than {limits.argument_bytes:,} bytes.", "limits"
         )
         sent = raw = context.journal.secrets.scrub(raw[: 2 * KEPT_OF_OVERSIZED])[:KEPT_OF_OVERSIZED]
@@ -48,13 +48,13 @@ def request(
     context.journal.add(event_for(context.journal, own_id, command))
     call = state.calls[own_id]
     if raw.count("[") + raw.count("{") > limits.argument_depth and _is_too_deep(call, limits.argument_depth):
-        stop = CallRefused(
+        refusal = CallRefused(
             CallStatus.INVALID, f"The arguments are nested deeper than {limits.argument_depth} levels.", "limits"
         )
-    if call.requested.raw != sent and not stop:
-        stop = CallRefused(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
-    if stop:
-        context.refuse(call, stop, toolbox.config.policy.version)
+    if call.requested.raw != sent and not refusal:
+        refusal = CallRefused(CallStatus.BLOCKED, "The arguments hold the value of a secret.", "secrets")
+    if refusal:
+        context.refuse(call, refusal, toolbox.config.policy.version)
 
 
 def _is_too_deep(call: CallState, levels: int) -> bool:
@@ -75,27 +75,28 @@ def _is_deeper(value: Json, levels: int) -> bool:
     )
 
 
-async def settle(context: RunContext, toolbox: Toolbox) -> None:
-    """Takes the open calls as far as they go. Behind one that waits nothing runs, but approvals are asked for."""
-    groups = [list(group) for _, group in groupby(context.state.open_calls, partial(_company, toolbox))]
+async def advance_calls(context: RunContext, toolbox: Toolbox) -> None:
+    """Take the open calls as far as they go. Calls behind a waiting call do not run, but do ask for approval."""
+    groups = [list(group) for _, group in groupby(context.state.open_calls, partial(_grouping_key, toolbox))]
     held_up = False
     for group in groups:
         if group is not groups[0] and not held_up:
             toolbox = await context.toolbox(await context.journal.commit())
         if queued := [call for call in group if call.status is CallStatus.QUEUED]:
-            await _together(context, toolbox, queued, held_up)
+            await _advance_group(context, toolbox, queued, held_up)
         held_up = held_up or not all(call.status.settled for call in group)
 
 
-def _company(toolbox: Toolbox, call: CallState) -> object:
-    """Neighbours with the same company go together."""
+def _grouping_key(toolbox: Toolbox, call: CallState) -> object:
+    """Return a grouping key. Adjacent calls with equal keys run concurrently."""
     tool = toolbox.find(call.tool)
     if tool is None or tool.runs_beside_others:
         return "concurrent"
     return "external" if tool.operation.external else call
 
 
-async def _together(context: RunContext, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+async def _advance_group(context: RunContext, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+    """Advance the calls concurrently, and commit each outcome as it comes."""
     if len(calls) == 1:  # most replies: no task is needed, and the caller's next commit stores the outcome
         await _advance(context, toolbox, calls[0], held_up)
         return
@@ -112,7 +113,7 @@ async def _together(context: RunContext, toolbox: Toolbox, calls: list[CallState
 
 
 async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
-    """One call, from its request or decision to its outcome or its next wait."""
+    """Take one call from its request or decision to its outcome or its next wait."""
     with tracing.call_span(context.state, call, known=toolbox.find(call.tool) is not None) as span:
         again = False
         while not await _pass_through(context, toolbox, call, held_up, again):
@@ -122,17 +123,17 @@ async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_
 
 
 async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:
-    """False if the call must be judged again, as the configuration or the earlier writes are not what was assumed."""
+    """Judge a call and act on the verdict. Returns False if the configuration or earlier writes changed meanwhile."""
     tool = toolbox.find(call.tool)
     if tool and (result := call.submitted_result):
-        record(context.journal, call, await conclude(context, call, tool, stored_result(result)))
+        record(context.journal, call, await outcome_of(context, call, tool, stored_result(result)))
         return True
     try:
-        verdict: AuthorizedCall | ApprovalWait | CallRefused = await clear(
+        verdict: AuthorizedCall | ApprovalWait | CallRefused = await run_gates(
             context, toolbox, call, held_up=held_up, look_back=again
         )
-    except CallRefused as stop:
-        verdict = stop
+    except CallRefused as refusal:
+        verdict = refusal
     if isinstance(verdict, AuthorizedCall):
         return held_up or await execute(context, verdict)
     if not again and await context.catalog.config() is not toolbox.config:

@@ -28,7 +28,7 @@ async def describe(operation: Operation, invocation: Invocation, limits: Limits)
 
 
 async def describe_edit(
-    catalog: Catalog, limits: Limits, supply: ToolRef, state: RunState, call: CallState, edit: Arguments
+    catalog: Catalog, limits: Limits, tool_ref: ToolRef, state: RunState, call: CallState, edit: Arguments
 ) -> str:
     """Return the tool's sentence about the edited call, or "" if it could describe anything but what would run.
 
@@ -37,7 +37,7 @@ async def describe_edit(
     caller, request = state.start.caller, call.approval_request
     with suppress(Exception):  # the tool's validators and settings can raise anything
         with waiting_at_most(LISTING_WAIT):
-            toolbox = await catalog.toolbox(Profile(tools=(supply,)))
+            toolbox = await catalog.toolbox(Profile(tools=(tool_ref,)))
         tool = toolbox.find(call.tool)
         if tool is None or request is None or tool.operation.version != request.definition:
             return ""

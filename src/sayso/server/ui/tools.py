@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from fastapi import Response
 
-from sayso.core.diffs import marked
+from sayso.core.diffs import highlighted
 from sayso.core.errors import NotFound, SourceError
 from sayso.server.api.basics import Admin, Name
 from sayso.server.ui.rendering import CurrentPage, page_router
@@ -50,7 +50,7 @@ async def source_page(ctx: CurrentPage, admin: Admin, source: str) -> Response:
     if view is None:
         raise NotFound(f"There is no source {source[:100]!r}.")
     own = (await tools.list_tools(project, admin, source=source)).tools
-    changes = [(change, marked(change.diff)) for change in review.changes] if review else []
+    changes = [(change, highlighted(change.diff)) for change in review.changes] if review else []
     return await ctx.render("source", source=view, review=review, changes=changes, tools=own)
 
 

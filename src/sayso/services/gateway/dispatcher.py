@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from sayso.agent import own_tools
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.errors import Conflict, SaysoError
 from sayso.core.json import JsonObject, as_text
 from sayso.core.messages import ToolSpec
@@ -135,7 +135,7 @@ class CallDispatcher:
             token=client.token,
             key=key,
             conversation=client.conversation,
-            model_turn=ModelTurn(),
+            reply_ref=ReplyRef(),
             request=request_hash,
         )
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from sayso.core.calls import CallState
-from sayso.core.conversation import ModelTurn
+from sayso.core.conversation import ReplyRef
 from sayso.core.equality import placeholder_digest
 from sayso.core.events import Decided, Ended, Event
 from sayso.core.state import RunState
@@ -49,7 +49,7 @@ class Write:
     """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
     root: str
     """Its outermost run."""
-    model_turn: ModelTurn | None = None
+    reply_ref: ReplyRef | None = None
     idempotent: bool = False
     may_repeat: bool = True
     """It is never taken for a repeat of a successful write."""
@@ -152,11 +152,11 @@ def _is_attended(tx: Transaction, call: str) -> bool:
 
 def _would_repeat(tx: Transaction, write: Write, previous: _Row) -> bool:
     """Whether a model asks again for the write that has just succeeded, with nothing to say that it means to."""
-    if write.may_repeat or (model_turn := write.model_turn) is None:
+    if write.may_repeat or (reply_ref := write.reply_ref) is None:
         return False
-    if previous.refused_in not in (None, model_turn.reply):
+    if previous.refused_in not in (None, reply_ref.reply):
         return False  # it was told that it had done this already, and has asked again since
-    if previous.message == model_turn.message:
+    if previous.message == reply_ref.message:
         return True
     # A run that is resumed late answers a message from before the previous write.
     query = "SELECT 1 FROM runs WHERE id = ? AND kind = 'agent' AND turn <= ?"
@@ -173,11 +173,11 @@ def note_refusal(tx: Transaction, call: str, reply: str) -> None:
 
 def begin(tx: Transaction, write: Write, idempotency_key: str) -> None:
     """Records a write in the transaction that starts it."""
-    model_turn = write.model_turn
+    reply_ref = write.reply_ref
     if write.conversation:
         tx.execute(
             "DELETE FROM writes WHERE conversation = ? AND status = 'ok' AND coalesce(reply, '') <> ?",
-            (write.conversation, model_turn.reply if model_turn and model_turn.unordered else "none"),
+            (write.conversation, reply_ref.reply if reply_ref and reply_ref.unordered else "none"),
         )
     tx.execute(
         "INSERT INTO writes"
@@ -192,8 +192,8 @@ def begin(tx: Transaction, write: Write, idempotency_key: str) -> None:
             write.user,
             write.conversation,
             idempotency_key,
-            model_turn and model_turn.message,
-            model_turn and model_turn.reply,
+            reply_ref and reply_ref.message,
+            reply_ref and reply_ref.reply,
             write.conversation,
         ),
     )
