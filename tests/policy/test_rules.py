@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from sayso.core.errors import ConfigError
 from sayso.core.values import Caller, Severity, Tier
 from sayso.policy import Facts, Policy, Rule
+from sayso.policy.rule import Limit, LimitKeys, RuleKeys
 from tests.policy.samples import operation, rule
 
 FLOORS = {
@@ -238,3 +239,8 @@ def test_a_restriction_never_loosens(written, restriction, declared):
 def test_a_dump_reads_back(written):
     read = Rule.model_validate(written.model_dump(mode="json", exclude_defaults=True))
     assert read.model_dump() == written.model_dump()
+
+
+def test_the_typed_keywords_are_the_fields():
+    for model, keywords in (Rule, RuleKeys), (Limit, LimitKeys):
+        assert list(keywords.__annotations__) == list(model.model_fields)

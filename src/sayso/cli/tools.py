@@ -142,7 +142,7 @@ def set_operation(
     If a rule is stored for that pattern already, its restrictions stay unless you name them or pass --replace. All that
     is kept or dropped is printed.
     """
-    keys = {
+    keys: dict[str, Any] = {
         "severity": severity,
         "tier_grants": tier_grants,
         "requires_approval": requires_approval,

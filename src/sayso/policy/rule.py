@@ -1,8 +1,8 @@
 """Rules as they are written, in code, in `sayso.toml` or on the command line."""
 
 import fnmatch
-from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Required, Self, TypedDict, Unpack
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -127,6 +127,37 @@ class _ConfigModel(BaseModel):
         return f"{place}: {cause}" if place else str(cause)
 
 
+class LimitKeys(TypedDict, total=False):
+    """The keywords of `Limit`, as people may write them. Its fields hold the parsed values."""
+
+    max: Required[float]
+    per: Required[float | str]
+    sum: str | None
+    by: str
+
+
+class RuleKeys(TypedDict, total=False):
+    """The keywords of `Rule`, as people may write them. Its fields hold the parsed values."""
+
+    source: Required[str]
+    operation: Required[str]
+    match: str | None
+    severity: str | None
+    tier_grants: Sequence[str] | None
+    requires_approval: bool | None
+    separate_approver: bool
+    idempotent: bool | None
+    untrusted: bool | None
+    after_untrusted: str | None
+    repeats: str | None
+    errors: str | None
+    timeout: float | str | None
+    deny_when: str | None
+    approve_when: str | None
+    limits: "Sequence[Limit | Mapping[str, Any]]"
+    origin: str
+
+
 class Limit(_ConfigModel):
     """At most `max` calls in any window of length `per`, or at most that total of `sum`."""
 
@@ -139,7 +170,7 @@ class Limit(_ConfigModel):
     Each owner has separate counters, except with `all`, which is one counter for everyone.
     """
 
-    def __init__(self, /, **keys: Any) -> None:  # type checkers would otherwise derive one from the fields
+    def __init__(self, /, **keys: Unpack[LimitKeys]) -> None:
         super().__init__(**keys)
 
     @model_validator(mode="after")
@@ -178,7 +209,7 @@ class Rule(_ConfigModel):
     origin: str = Field(default="code", exclude=True)
     """Where the rule was written. Equality and the policy's version ignore it."""
 
-    def __init__(self, /, **keys: Any) -> None:
+    def __init__(self, /, **keys: Unpack[RuleKeys]) -> None:
         if keys.get("match") is None:
             keys["match"] = Match.GLOB if _has_wildcard(str(keys.get("operation"))) else Match.EXACT
         super().__init__(**keys)
