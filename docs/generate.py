@@ -167,19 +167,6 @@ MEANINGS = {
         "per": "The length of the sliding window.",
         "sum": "An expression that gives a call's amount.",
     },
-    "limits": {
-        "argument_bytes": "The size of a call's arguments.",
-        "argument_depth": "The nesting depth of a call's arguments.",
-        "calls_per_turn": "The number of calls in one reply of the model.",
-        "parallel_calls": "The number of calls that run in parallel in one run.",
-        "result_bytes": "The size of a whole result.",
-        "reply_bytes": "The size of a model's reply.",
-        "prompt_bytes": "The size of a prompt.",
-        "request_bytes": "The size of a request to the server.",
-        "agent_depth": "The number of levels to which agents may call agents.",
-        "tool_timeout": "The timeout of a call whose tool and rules set none.",
-        "approval_wait": "The time after which a pending call is rejected.",
-    },
     "server": {
         "webhook_url": "Where the server posts when a call waits. It may be a credential.",
         "webhook_secret": "The credential that signs those posts.",
@@ -253,7 +240,7 @@ def defaults_of(factory) -> dict[str, object]:
 
 def keys(section: str, defaults: dict[str, object], cls: type | None = None) -> str:
     """Returns a table of keys. A key with no description raises KeyError, so that none is left undocumented."""
-    meanings = (docstrings(cls) if cls else {}) | MEANINGS[section]
+    meanings = (docstrings(cls) if cls else {}) | MEANINGS.get(section, {})
     return table(
         ["Key", "Default", "Meaning"],
         [[f"`{key}`", default_text(each), meanings[key]] for key, each in defaults.items()],

@@ -17,15 +17,16 @@ class Call:
     id: str
     run_id: str
     tool: str
-    """`source.operation`, or the name that was asked for if it is no tool's."""
+    """`source.operation`. If there is no such tool, the name that was asked for."""
     arguments: Json
-    """As the tool got them, once they were validated. Until then as they were sent; text that is no JSON stays text."""
+    """The validated arguments. Before validation, the arguments as they were sent, or their text if it is not JSON."""
     status: CallStatus
     content: Json = None
     """The result, or why there is none."""
     summary: str = ""
     """The action in a sentence, or the question."""
     sources: list[str] = field(default_factory=list)
+    """The URIs that the result came from."""
     images: list[Image] = field(default_factory=list, repr=False)
     untrusted: str | None = None
     """Why its result is untrusted, if it is."""
@@ -36,7 +37,7 @@ class Call:
     earlier_attempt: str | None = None
     """The id of the earlier call that this one may repeat, if it was held or refused for that."""
     repeat: bool = False
-    """That earlier call had just succeeded."""
+    """True if `earlier_attempt` had just succeeded, so that this call repeats a success."""
     owner: str | None = None
     agent: str | None = None
     user: str | None = None
@@ -44,7 +45,9 @@ class Call:
     rule: str = ""
     """The rule that decided, under the policy version in `policy`."""
     policy: str = ""
+    """The version of the policy that was in force."""
     waits_for: Wait | None = None
+    """What a waiting call waits for, such as an approval or an answer."""
     reason: str = ""
     """Why the call needed approval."""
     schema: JsonObject | None = field(default=None, repr=False)
@@ -52,14 +55,17 @@ class Call:
     grants: tuple[Tier, ...] = ()
     """The tiers that may decide on the call."""
     expires_at: datetime | None = None
+    """When a pending call is rejected, if nobody has decided by then."""
     decided_by: str | None = None
     """Who approved or rejected the call."""
     settled_by: str | None = None
     """Who ended its wait in another way: gave its result or answer, said whether it happened, or cancelled it."""
     latency_ms: float | None = None
+    """How long the tool ran."""
     error: str | None = field(default=None, repr=False)
     """What the model is not told, such as a traceback."""
     audit: Json = field(default=None, repr=False)
+    """What the tool returned for the worklog only."""
     child_run: str | None = None
     """The run of the agent that this call handed work to."""
     version: int = 0
@@ -79,6 +85,7 @@ class Run:
     id: str
     status: RunStatus
     error: str | None = None
+    """Why the run failed, or why a background run is being retried."""
     public_error: str | None = field(default=None, repr=False)
     """What to show the run's user: `error`, unless that may name internals of the deployment."""
     resumable: bool = False
@@ -98,6 +105,7 @@ class Run:
     untrusted: str | None = None
     """What made the run untrusted, if anything did."""
     erased: bool = False
+    """True if the run's content has been erased."""
     damaged: bool = False
     """Some of its stored events cannot be read. This is what is left, and the run cannot be resumed."""
     answer: Any = None

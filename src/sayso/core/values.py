@@ -90,8 +90,11 @@ class Context:
     """What a tool may know about its call. A parameter of this type is injected and never shown to the model."""
 
     owner: str | None = None
+    """The tenant that the run works for."""
     user: str | None = None
+    """The user that the run works for. The model cannot choose it."""
     agent: str | None = None
+    """The agent's name."""
     run_id: str = ""
     call_id: str = ""
     idempotency_key: str = ""
@@ -101,6 +104,7 @@ class Context:
     state: JsonObject = field(default_factory=dict)
     """The run's own notes. Changes are stored with the call's outcome."""
     answer: Answer | None = None
+    """None until the tool has raised a `Question` and got its answer."""
 
 
 @dataclass(frozen=True)
