@@ -45,7 +45,7 @@ lint: setup
 bench: setup
 	PATH='$(BIN)':"$$PATH" $(BIN)/python benchmarks/run.py --setup
 	$(BIN)/python benchmarks/run.py
-	for name in interfaces mcp_call gateway replay conversation many_secrets search server_load postgres; do \
+	for name in interfaces mcp_call gateway replay conversation many_secrets search server_load postgres many_writers; do \
 		echo; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 soak: setup

@@ -47,7 +47,7 @@ class RunDetails:
 class ConversationSummary:
     """One line in a user's list of conversations."""
 
-    summary: conversations.Summary
+    summary: conversations.ConversationSummary
     first_message: str
 
 

@@ -12,7 +12,7 @@ from sayso.core.errors import ConfigError, Conflict, StoreError
 from sayso.store import migrations
 from sayso.store.audit.verify import Report, verify
 from sayso.store.backends.driver import Driver, Transaction
-from sayso.store.backends.sqlite_locks import Connection
+from sayso.store.backends.sqlite_locks import SqliteConnection
 from sayso.store.keys import Key, key_file
 from sayso.store.repositories import meta
 from sayso.store.store import Store
@@ -64,7 +64,7 @@ def _key_of(store: Store, tx: Transaction) -> tuple[Key, str | None]:
 @contextmanager
 def _open_exclusively(path: str) -> Iterator[Transaction]:
     """Opens an SQLite file. Raises Conflict if another connection is open: in WAL mode even an idle one has a lock."""
-    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None, factory=Connection)) as tx:
+    with closing(sqlite3.connect(path, timeout=0.5, isolation_level=None, factory=SqliteConnection)) as tx:
         try:
             tx.execute("PRAGMA locking_mode = EXCLUSIVE")
             tx.execute("BEGIN EXCLUSIVE")

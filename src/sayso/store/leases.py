@@ -1,4 +1,4 @@
-"""Who owns a run, and whether that process is known to be dead."""
+"""Lease holders, and whether a holder's process is known to be dead."""
 
 import os
 import platform
@@ -9,12 +9,12 @@ from pathlib import Path
 LEASE_MS = 10_000
 
 held: set[str] = set()
-"""The holders that this process is using now."""
+"""The lease holders that this process is using now."""
 
 
 @cache
 def _pid_space() -> str:
-    """Equal only for processes that can see each other's ids: the same host, boot and container."""
+    """Returns a name that processes share only if they can see each other's ids: the same host, boot and container."""
     names = [platform.node()]
     if (boot := Path("/proc/sys/kernel/random/boot_id")).exists():
         names += [boot.read_text(), str(Path("/proc/self/ns/pid").readlink())]
@@ -26,19 +26,19 @@ def this_process() -> str:
 
 
 def new_holder() -> str:
-    """A name for one spell of owning one run."""
+    """Returns a new lease holder's name. Each claim of a run gets its own."""
     holder = f"{this_process()}/{os.urandom(6).hex()}"
     held.add(holder)
     return holder
 
 
 def is_dead(process: str) -> bool:
-    """True only if it is certain. Of a process elsewhere, nothing is known."""
+    """Returns True only if the process is certainly dead. Nothing is known of a process on another machine."""
     return _status_of(process) in ("zombie", "dead")
 
 
 def is_frozen(process: str) -> bool:
-    """Whether it is a process on this machine that is suspended, and could still wake and write."""
+    """Returns whether the process is on this machine and suspended, so that it could still wake and write."""
     return _status_of(process) in ("stopped", "tracing-stop")
 
 
@@ -55,6 +55,6 @@ def _status_of(process: str) -> str | None:
 
 
 def is_gone(holder: str) -> bool:
-    """Whether a run can be taken from this holder before its lease lapses."""
+    """Returns whether a run can be taken from this holder before its lease expires."""
     process = holder.partition("/")[0]
     return holder not in held if process == this_process() else is_dead(process)

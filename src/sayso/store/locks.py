@@ -15,8 +15,9 @@ then writes, and runs beside all transactions that name other things:
 Such a transaction still never overlaps one that runs alone. It may be undone and done again, so it must have no effect
 outside the store. Insert with `ON CONFLICT` where two transactions without a common lock may add the same row.
 
-Locks are held until the transaction ends, and taken in the order of `Rank` and then by name, so they cannot deadlock.
-On SQLite writers take turns anyway, and locks cost nothing.
+Locks are held until the transaction ends. Those that it begins with are taken in the order of `Rank` and then by name,
+so they cannot deadlock. `tx.lock` adds a lock whose name comes from a read; if that causes a deadlock, the work is done
+again. On SQLite writers take turns anyway, and locks cost nothing.
 """
 
 from enum import IntEnum

@@ -161,7 +161,7 @@ def test_no_tool_runs_once_the_keeper_was_killed(shop, monkeypatch):
 
 def test_the_connection_for_windows_records_and_erases(shop, monkeypatch):
     """It relies on SQLite's own locks, so this part of it can be tried on any system."""
-    monkeypatch.setattr("sayso.store.backends.sqlite.CONNECTION", sqlite_locks.Connection)
+    monkeypatch.setattr("sayso.store.backends.sqlite.CONNECTION", sqlite_locks.SqliteConnection)
     with Runtime(STORE, tools=[shop]) as runtime:
         runtime.call("add_note", {"text": "DIAGNOSIS"}, role="editor", user="ann")
         assert runtime.erase("ann") == 1 and verify(runtime.store).ok

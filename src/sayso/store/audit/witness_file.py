@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
     """An event that was seen in the store or, with no `run`, a checkpoint."""
 
     acknowledged: int
-    """The store's latest acknowledged restore at the time. A later one excuses this sighting."""
+    """The store's latest acknowledged restore at the time. A later acknowledgement excuses this sighting."""
     run: str
     number: int
     hash: str
@@ -41,7 +41,7 @@ class Sighting(NamedTuple):
 
 
 def sightings(lines: Iterable[bytes]) -> list[Sighting]:
-    """What these lines say. One that is empty, or was read while it was being written, says nothing."""
+    """Parses lines. Skips a line that is empty, or was read while it was being written."""
     found = []
     for line in lines:
         checksum, _, text = line.strip().partition(b" ")
@@ -66,7 +66,7 @@ class WitnessFile:
         self._slots = self._event_slots + _CHECKPOINT_SLOTS
 
     def all_lines(self) -> set[bytes]:
-        """The lines of this file, and of every other that says what a store in this place should hold."""
+        """Returns the lines of this file, and of every other file that says what a store in this place should hold."""
         lines = set(bytes(self._content or b"").split(b"\n"))
         for file in (self.path, *self._predecessors(), *self._other_places()):
             with suppress(OSError):
@@ -79,7 +79,7 @@ class WitnessFile:
         return []
 
     def _predecessors(self) -> list[Path]:
-        """The files of other stores that were in this place. A restart is expected to empty the temporary folder."""
+        """Returns the files of earlier stores in this place. A restart is expected to empty the temporary folder."""
         files = self._files(f"{self._place}.*")
         if files and self._place.startswith(_TEMPORARY):
             import psutil
@@ -89,9 +89,9 @@ class WitnessFile:
         return files
 
     def _other_places(self) -> list[Path]:
-        """Until a store is first written here, it may be a backup that was restored under a new name.
+        """Returns this store's files from other places, since it may be a backup that was restored under a new name.
 
-        After that it is a store of its own, and what happens to a copy of it does not concern it.
+        Once the store has been written here, it is independent of its copies, and none are returned.
         """
         files = [] if os.access(self.path, os.F_OK) else self._files(f"*.{self._store_id}")
         return [file for file in files if not file.name.startswith(_TEMPORARY)]
@@ -102,7 +102,7 @@ class WitnessFile:
                 file.unlink()
 
     def lines(self) -> set[bytes]:
-        """This file's lines. The first call makes the file."""
+        """Returns this file's lines. The first call makes the file."""
         return set(bytes(self._mapped()).split(b"\n"))
 
     def write(self, sighting: Sighting, older: Collection[bytes]) -> None:

@@ -58,7 +58,7 @@ class Transaction(Protocol):
         """Returns an SQL condition that takes the lock, or is false at once if another transaction holds it."""
 
     def prefetch(self, query: str, parameters: Sequence[Any] = ..., /) -> None:
-        """Sends a query along with the next round trip, so that a later `execute` of the same query needs none.
+        """Sends a query along with the next round trip, so that the next `execute` of the same query needs none.
 
         The answer is discarded if the transaction takes a lock, or writes to a table that the query names.
         """

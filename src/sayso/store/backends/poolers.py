@@ -8,24 +8,25 @@ import psycopg
 
 from sayso.core.errors import StoreError
 
-Connection = psycopg.Connection[Any]
 NOTICE_SECONDS = 3.0
 
 
-def require_own_session(connection: Connection, connect: Callable[[], Connection], location: str) -> None:
-    """Raises StoreError unless an idle connection hears notifications, which it does only if it keeps its session.
+def require_own_session(
+    connection: psycopg.Connection[Any], connect: Callable[[], psycopg.Connection[Any]], location: str
+) -> None:
+    """Raises StoreError unless an idle connection receives notifications, which shows that it keeps its session.
 
     Call it before any session setting is made: a pooler in transaction mode would hand those on to other clients.
     """
     if connection.execute("SELECT pg_backend_pid()").fetchall() == [(connection.info.backend_pid,)]:
-        return  # a pooler makes up the process id that it announces, so there is none
+        return  # a pooler would have announced a made-up process id, so this connection is direct
     channel = f"sayso_probe_{os.urandom(8).hex()}"
     connection.execute(f"LISTEN {channel}")
     with connect() as other:
         other.execute(f"NOTIFY {channel}")
-    heard = list(connection.notifies(timeout=NOTICE_SECONDS, stop_after=1))
+    received = list(connection.notifies(timeout=NOTICE_SECONDS, stop_after=1))
     connection.execute(f"UNLISTEN {channel}")
-    if not heard:
+    if not received:
         raise StoreError(
             f"The store {location} is behind a pooler in transaction or statement mode, which drops the notifications "
             "and settings that Sayso needs. Connect directly, or give this database `pool_mode = session`."

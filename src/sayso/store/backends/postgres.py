@@ -14,7 +14,7 @@ from sayso.core.errors import ConfigError, StoreError
 from sayso.store.backends import postgres_locks
 from sayso.store.backends.driver import ANY_RUN, Transaction
 from sayso.store.backends.postgres_pool import LOCK_WAIT, Pool, Use, connect
-from sayso.store.backends.postgres_session import Session
+from sayso.store.backends.postgres_session import PostgresSession
 from sayso.store.locks import Lock
 
 CHANNEL = "sayso_news"
@@ -73,7 +73,7 @@ class Postgres:
         return pool
 
     def connect(self) -> Transaction:
-        return Session(self._pool)
+        return PostgresSession(self._pool)
 
     def has_table(self, tx: Transaction, name: str) -> bool:
         query = "SELECT 1 FROM pg_tables WHERE schemaname = current_schema() AND tablename = ?"
@@ -93,16 +93,16 @@ class Postgres:
         deadline = time.monotonic() + LOCK_WAIT
         while True:  # other writers queue behind a waiting attempt, and get through between two attempts
             try:
-                return cast(Session, tx).begin(Use.WRITING, _BEGIN_ALONE)
+                return cast(PostgresSession, tx).begin(Use.WRITING, _BEGIN_ALONE)
             except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
                 if time.monotonic() > deadline:
                     raise
 
     def begin_concurrent(self, tx: Transaction, locks: Collection[Lock], *, optimistic: bool) -> None:
-        cast(Session, tx).begin_concurrent(locks, optimistic)
+        cast(PostgresSession, tx).begin_concurrent(locks, optimistic)
 
     def begin_reading(self, tx: Transaction) -> None:
-        cast(Session, tx).begin(Use.SNAPSHOT, postgres_locks.BEGIN_READING)
+        cast(PostgresSession, tx).begin(Use.SNAPSHOT, postgres_locks.BEGIN_READING)
 
     def purge(self, tx: Transaction) -> bool:
         """Only checks for readers. The files are left to autovacuum, as doing more would lock the worklog."""
@@ -110,7 +110,7 @@ class Postgres:
 
     def announce(self, tx: Transaction, messages: Sequence[str]) -> None:
         """A transaction that contains a NOTIFY holds a server-wide lock while it waits for the disk. So none does."""
-        cast(Session, tx).execute_after_commit(f"NOTIFY {CHANNEL}, ?", [(message,) for message in messages])
+        cast(PostgresSession, tx).execute_after_commit(f"NOTIFY {CHANNEL}, ?", [(message,) for message in messages])
 
     def listen(self, on_message: Callable[[str], None]) -> None:
         arguments = (on_message, self._closed)

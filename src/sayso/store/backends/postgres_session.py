@@ -61,7 +61,7 @@ class _Statement:
         return iter(self.fetchall())
 
 
-class Session:
+class PostgresSession:
     """A `Transaction` that borrows a connection for one statement, or for one transaction."""
 
     def __init__(self, pool: Callable[[], Pool]) -> None:
@@ -151,16 +151,13 @@ class Session:
             self._prefetched[key] = self._hold(query, parameters)
 
     def _find_prefetched(self, query: str, parameters: Sequence[Any]) -> _Statement | None:
-        """Returns the prefetched answer to a read. For a write, discards the answers that it could change."""
+        """Takes the prefetched answer to a read. For a write, discards the answers that it could change."""
         if query.lstrip().startswith("SELECT"):
-            return self._prefetched.get((query, tuple(parameters))) if self._is_hashable(parameters) else None
+            is_hashable = not any(isinstance(value, list) for value in parameters)
+            return self._prefetched.pop((query, tuple(parameters)), None) if is_hashable else None
         table = written[1] if (written := _WRITTEN_TABLE.match(query)) else ""
         self._prefetched = {key: each for key, each in self._prefetched.items() if table not in key[0]}
         return None
-
-    @staticmethod
-    def _is_hashable(parameters: Sequence[Any]) -> bool:
-        return not any(isinstance(value, list) for value in parameters)
 
     def assume(self, query: str, parameters: Sequence[Any], /) -> bool:
         if not (self._optimistic and self._opening) or self._assumption:

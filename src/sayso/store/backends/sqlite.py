@@ -1,4 +1,4 @@
-"""The embedded store."""
+"""The driver for SQLite, the embedded store."""
 
 import os
 import sqlite3
@@ -13,7 +13,7 @@ from sayso.core.errors import StoreError
 from sayso.core.protected import protect
 from sayso.store.backends import sqlite_files
 from sayso.store.backends.driver import Transaction
-from sayso.store.backends.sqlite_locks import CONNECTION, LOCK_WAIT, Connection
+from sayso.store.backends.sqlite_locks import CONNECTION, LOCK_WAIT, SqliteConnection
 from sayso.store.locks import Lock
 
 FOLDER = ".sayso"
@@ -34,9 +34,9 @@ class Sqlite:
         for suffix in ("", "-wal", "-shm", "-journal", sqlite_files.LOCK_SUFFIX):
             protect(Path(self.location + suffix))
         self._opened: sqlite_files.Identity | None = None
-        """The file that this driver has used since it was last closed. It never makes or takes another."""
+        """The file that this driver opened. Until `close`, the driver neither creates nor accepts another."""
         self._lost: str | None = None
-        """Why the store cannot be used until it is closed. Only a new look at all of it can tell what is left."""
+        """Why the store cannot be used until it is closed. Only opening it again checks what is left of it."""
 
     def connect(self) -> Transaction:
         self._refuse_if_lost()
@@ -61,7 +61,7 @@ class Sqlite:
             raise StoreError(self._lost)
 
     def _create(self) -> None:
-        """Only the owner may read the file, and git ignores the default folder."""
+        """Creates a file that only this system user may read, and has git ignore the default folder."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if self.path.parent.name == FOLDER:
             (self.path.parent / ".gitignore").write_text("*\n")
@@ -81,20 +81,20 @@ class Sqlite:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
                 time.sleep(0.01)
-        cast(Connection, tx).attach(self.location)
+        cast(SqliteConnection, tx).attach(self.location)
         self._opened = sqlite_files.identity(self.location)
 
     def lock_for_reading(self, tx: Transaction) -> None:
         self._refuse_if_lost()
-        cast(Connection, tx).lock_for_reading()
+        cast(SqliteConnection, tx).lock_for_reading()
 
     def unlock(self, tx: Transaction) -> None:
-        cast(Connection, tx).unlock()
+        cast(SqliteConnection, tx).unlock()
 
     def begin_writing(self, tx: Transaction, *, wait: bool = True) -> None:
         self._refuse_if_lost()
         try:
-            cast(Connection, tx).lock_for_writing(LOCK_WAIT if wait else 0)
+            cast(SqliteConnection, tx).lock_for_writing(LOCK_WAIT if wait else 0)
         except StoreError as error:
             self._lost = str(error)
             raise
@@ -108,7 +108,7 @@ class Sqlite:
         tx.execute("BEGIN")
 
     def purge(self, tx: Transaction) -> bool:
-        return cast(Connection, tx).empty_log()
+        return cast(SqliteConnection, tx).empty_log()
 
     def announce(self, tx: Transaction, messages: Sequence[str]) -> None:
         """Does nothing, as SQLite cannot reach other processes."""

@@ -40,7 +40,7 @@ Range = tuple[int, int, int]
 
 
 def identity(file: str | int) -> Identity | None:
-    """What tells a file from another of the same name. None if there is no such file."""
+    """Returns what tells a file from another of the same name, or None if there is no such file."""
     try:
         found = os.stat(file)  # noqa: PTH116  it may be a descriptor
     except (FileNotFoundError, NotADirectoryError):
@@ -49,7 +49,7 @@ def identity(file: str | int) -> Identity | None:
 
 
 def _lock_descriptions(ranges: list[Range], kind: int) -> None:
-    """Linux's open-file-description locks conflict with POSIX locks, but belong to one descriptor."""
+    """Takes Linux's open-file-description locks, which conflict with POSIX locks but belong to one descriptor."""
     if sys.platform != "linux" or not hasattr(fcntl, "F_OFD_SETLKW"):
         raise OSError("This system has no open-file-description locks.")
     for fd, start, length in ranges:
@@ -57,7 +57,7 @@ def _lock_descriptions(ranges: list[Range], kind: int) -> None:
 
 
 def _start_keeper(ranges: list[Range]) -> "subprocess.Popen[bytes]":
-    """A small process that holds ordinary locks until this one lets it go or dies. No tool runs in it."""
+    """Starts a small process that holds POSIX locks until its parent stops it or dies. No tool runs in it."""
     command = [sys.executable, "-I", "-S", "-c", _KEEPER, *(str(number) for each in ranges for number in each)]
     pipe, fds = subprocess.PIPE, [fd for fd, _, _ in ranges]
     keeper = subprocess.Popen(command, stdin=pipe, stdout=pipe, pass_fds=fds, start_new_session=True, cwd="/")
@@ -70,7 +70,7 @@ def _start_keeper(ranges: list[Range]) -> "subprocess.Popen[bytes]":
 class OpenFiles:
     """One store's files, shared by all of this process's connections to them.
 
-    The descriptors stay open until the last of those connections is closed: to close one drops SQLite's own locks.
+    The descriptors stay open until the last of those connections is closed, as closing any drops SQLite's own locks.
     """
 
     def __init__(self, path: str) -> None:
@@ -94,7 +94,7 @@ class OpenFiles:
             self._descriptors = stack.pop_all()
 
     def log_bytes(self) -> int:
-        """The size of the write-ahead log."""
+        """Returns the size of the write-ahead log."""
         return os.fstat(self._fds["-wal"]).st_size
 
     def check(self) -> None:
@@ -105,7 +105,7 @@ class OpenFiles:
             raise StoreError(f"The process that held the locks of the store {self.path} has ended. Restart this one.")
 
     def _changed(self) -> str | None:
-        """The file that was deleted, moved, replaced or overwritten with an older copy, if any was."""
+        """Returns the file that was deleted, moved, replaced or overwritten with an older copy, if any was."""
         for name, known in self._identities.items():
             if identity(name) != known:
                 return name
@@ -131,7 +131,7 @@ class OpenFiles:
 
 
 def lost(file: str) -> str:
-    """What to say when one of a store's files is no longer the one that was opened."""
+    """Returns the error message for a store's file that is no longer the file that was opened."""
     return (
         f"The store's file {file} was deleted, moved or replaced while this process had it open. "
         "Nothing can be recorded, so no tool runs. Stop this process, put the store back, and start it again."
@@ -143,13 +143,13 @@ _registry_lock = threading.RLock()
 
 
 def check_if_open(path: str) -> None:
-    """Call it before connecting: SQLite would make a new log for a store whose log was deleted."""
+    """Checks the files of a store that is open already. A new connection would silently replace a deleted log."""
     if files := _open.get(identity(path)):
         files.check()
 
 
 def retain(path: str) -> tuple[OpenFiles, Callable[[Callable[[], None]], None]]:
-    """The files that a connection has just opened, and the function to which to hand that connection's `close`."""
+    """Returns the files that a connection has just opened, and a function that releases them around its `close`."""
     with _registry_lock:
         if (key := identity(path)) not in _open:
             _open[key] = OpenFiles(path)

@@ -3,8 +3,8 @@
 `sqlite_files` says how that happens. Each connection therefore also takes `flock` locks, which belong to a descriptor
 on Linux, macOS and the BSDs alike, on files that SQLite does not lock:
 
-- a writer has the `-lock` file to itself;
-- readers share the `-wal` file, and a checkpoint, the only thing that can change pages under a reader, needs it alone.
+- a writer locks the `-lock` file exclusively;
+- readers share the `-wal` file, and a checkpoint, which alone can change pages under a reader, locks it exclusively.
 
 Windows needs none of this. Its locks belong to a handle, and a file that is open cannot be deleted or replaced.
 """
@@ -30,7 +30,7 @@ LOG_BYTES = 4 << 20
 """The size of the write-ahead log at which it is moved into the database, as SQLite would by itself."""
 
 
-class Connection(sqlite3.Connection):
+class SqliteConnection(sqlite3.Connection):
     """A `Transaction` that relies on SQLite's own locks. Writers take turns, and a read costs no round trip."""
 
     alone = True
@@ -51,7 +51,7 @@ class Connection(sqlite3.Connection):
         return False
 
     def attach(self, path: str) -> None:
-        """Takes the store's files into use, once the store is in WAL mode."""
+        """Opens the files that the extra locks are taken on. Call it once the store is in WAL mode."""
 
     def lock_for_reading(self) -> None:
         """Keeps what this connection reads from changing, until `unlock`."""
@@ -60,10 +60,10 @@ class Connection(sqlite3.Connection):
         """Keeps all other writers out, until `unlock`. Raises StoreError if the store's files are gone."""
 
     def unlock(self) -> None:
-        """Ends a use of the connection."""
+        """Releases the extra locks, at the end of each use of the connection."""
 
     def empty_log(self) -> bool:
-        """Moves the write-ahead log into the database and empties it. False, at once, while someone reads it."""
+        """Moves the write-ahead log into the database and empties it. Returns False while it is being read."""
         return self._checkpoint("TRUNCATE")
 
     def _checkpoint(self, mode: str) -> bool:
@@ -88,8 +88,8 @@ def _try_lock(fd: int, kind: int, wait: float = 0) -> bool:
         waited, pause = waited + pause, min(2 * pause, 0.01)
 
 
-class PosixConnection(Connection):
-    """A connection with the second set of locks."""
+class PosixConnection(SqliteConnection):
+    """A connection that also takes the `flock` locks."""
 
     _files: sqlite_files.OpenFiles | None = None
     _reading = _writing = False
@@ -134,7 +134,7 @@ class PosixConnection(Connection):
             self._checkpoint_above = LOG_BYTES
         elif size > self._checkpoint_above and self._exclude_readers():
             self._checkpoint_above = size + LOG_BYTES  # another program's reader may keep the log from starting over
-            with suppress(sqlite3.Error, StoreError):  # the commit stands, and the next one meets the trouble
+            with suppress(sqlite3.Error, StoreError):  # the commit stands, and the next commit reports the error
                 self._checkpoint("PASSIVE")
 
     def empty_log(self) -> bool:
@@ -146,7 +146,7 @@ class PosixConnection(Connection):
         return self._reading
 
     def _checkpoint(self, mode: str) -> bool:
-        """Counts checkpoints in the file's header, by which an older copy that is written over the file shows."""
+        """Also counts SQLite's checkpoints in the file's header. An older copy of the file shows by a lower count."""
         (count,) = self.execute("PRAGMA user_version").fetchone()
         self.execute(f"PRAGMA user_version = {count + 1}")
         done = super()._checkpoint(mode)
@@ -167,4 +167,4 @@ class PosixConnection(Connection):
             self.close()
 
 
-CONNECTION = Connection if sys.platform == "win32" else PosixConnection
+CONNECTION = SqliteConnection if sys.platform == "win32" else PosixConnection

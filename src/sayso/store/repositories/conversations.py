@@ -31,7 +31,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Summary:
+class ConversationSummary:
     """One of a user's conversations with an agent."""
 
     id: str
@@ -137,7 +137,7 @@ def users(tx: Transaction, conversation_id: str) -> list[str | None]:
     return [user for (user,) in tx.execute(query, (conversation_id,)).fetchall()]
 
 
-def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: int = 50) -> list[Summary]:
+def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: int = 50) -> list[ConversationSummary]:
     """Returns a user's conversations with an agent, the latest first."""
     rows = tx.execute(
         "SELECT id, key, turns - first_turn + 1, active_at FROM conversations"
@@ -145,7 +145,7 @@ def of_user(tx: Transaction, owner: str | None, agent: str, user: str, limit: in
         " ORDER BY active_at DESC LIMIT ?",
         (user, agent, owner or "", limit),
     )
-    return [Summary(*row) for row in rows.fetchall()]
+    return [ConversationSummary(*row) for row in rows.fetchall()]
 
 
 def first_message(tx: Transaction, conversation_id: str) -> str:

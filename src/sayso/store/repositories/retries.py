@@ -21,14 +21,14 @@ def add_under_key(tx: Transaction, call: str, key: str) -> None:
 
 
 def under_key(tx: Transaction, key: str) -> list[str]:
-    """The later calls that were given this call's id as their idempotency key."""
+    """Returns the later calls that were given this call's id as their idempotency key."""
     return [
         call for (call,) in tx.execute("SELECT call FROM reused_keys WHERE key = ? ORDER BY call", (key,)).fetchall()
     ]
 
 
 def succeeded(tx: Transaction, call: str, attempts: Collection[str]) -> str | None:
-    """The latest call but this one to have succeeded, among these attempts and their retries."""
+    """Returns the latest call other than `call` that has succeeded, among these attempts and their retries."""
     related = {*attempts, *(retry for attempt in attempts for retry in _retries_of(tx, attempt))} - {call}
     query = "SELECT 1 FROM calls WHERE id = ? AND status = 'ok'"
     return next((each for each in sorted(related, reverse=True) if tx.execute(query, (each,)).fetchall()), None)
