@@ -72,6 +72,17 @@ def test_every_command_has_help(name):
     assert sayso(name, "--help").ok().out.startswith(f"Usage: sayso {name} ")
 
 
+def test_the_commands_work_without_the_server_extra(project):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['fastapi', 'starlette', 'jinja2', 'uvicorn', 'mcp']));"
+        "from sayso.cli import SUMMARIES, execute;"
+        "commands = [[name, '--help'] for name in SUMMARIES] + [each.split() for each in sys.argv[1:]];"
+        "sys.exit(max(map(execute, commands)))"
+    )
+    commands = "tools list", "settings set shop.hello greeting Hi", "log list --changes", "policy replay sayso.toml"
+    assert "shop.hello" in spawn(*commands, command=[sys.executable, "-c", script]).ok().out
+
+
 def test_version():
     assert sayso("--version").ok().out.startswith("sayso 0.")
 
