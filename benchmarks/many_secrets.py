@@ -140,7 +140,7 @@ def main(many, rounds):
             few_ms, many_ms = (min(sample[side][column] for sample in samples) for side in (0, 1))
             cells.append(f"{few_ms:.3g}, {many_ms:.3g} ({many_ms / few_ms:.2f})")
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
-    serve_owners(FOLDER / f"owners-{many}" / "store.db", min(many, 10_000))
+    subprocess.check_call([sys.executable, __file__, "--serve-owners", "--secrets", str(many)])
 
 
 if __name__ == "__main__":
@@ -148,8 +148,11 @@ if __name__ == "__main__":
     parser.add_argument("--secrets", type=int, default=50_000)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--measure", choices=KINDS, help=argparse.SUPPRESS)
+    parser.add_argument("--serve-owners", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:
         print(json.dumps(measure(FOLDER / "scratch" / "store.db", options.measure, options.secrets)))
+    elif options.serve_owners:
+        serve_owners(FOLDER / f"owners-{options.secrets}" / "store.db", min(options.secrets, 10_000))
     else:
         main(options.secrets, options.rounds)
