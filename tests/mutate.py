@@ -36,7 +36,7 @@ OWN_TESTS = {
     "core/calls": "core/test_transitions",
     "policy/evaluation": "policy/test_evaluation",
     "store/journal": "store/test_journal",
-    "store/repositories/writes": "store/test_writes",
+    "store/repositories/writes": "repositories/test_writes",
     "runtime/pipeline/scheduler": "pipeline/test_gates",
     "runtime/pipeline/gates": "pipeline/test_gates",
     "runtime/pipeline/execution": "pipeline/test_gates",

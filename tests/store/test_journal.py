@@ -220,7 +220,7 @@ async def test_a_proposal_that_is_refused_leaves_the_call_open_to_the_next(store
 
 async def test_a_commit_wakes_whoever_watches_the_run(store, monkeypatch):
     (journal, _), told = await with_call(store), []
-    monkeypatch.setattr(store.notifier, "tell", told.append)
+    monkeypatch.setattr(store.notifier, "publish_change", told.append)
     await journal.propose(Noted())
     assert journal.state.id in told
 

@@ -1,6 +1,8 @@
 """Races on PostgreSQL. In each, one transaction is stopped after it has read, and another runs into it."""
 
 import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 
@@ -17,10 +19,11 @@ from sayso.services.principal import Principal
 from sayso.store import Journal, locks
 from sayso.store.audit import erasure, signed_columns
 from sayso.store.audit.verify import verify
-from sayso.store.repositories import clock, conversations, counters, meta, turns, usage_stats, worklog
+from sayso.store.repositories import clock, conversations, counters, meta, turns, usage_stats, worklog, writes
 from sayso.store.repositories.users import Account, User
+from sayso.store.repositories.writes import Write
 from tests.kit import kinds
-from tests.store.races import Racer, after, before_commit
+from tests.store.races import PATIENCE, Racer, after, before_commit
 
 pytestmark = pytest.mark.slow
 PASSWORD = "a long enough password"
@@ -147,6 +150,27 @@ def test_of_two_equal_writes_the_second_waits_and_is_held_if_the_first_may_have_
         before_commit(a), *(partial(each.call, "pay", {"order": "A"}, role="editor", user="ada") for each in (a, b))
     )
     assert (first.result().status, second.result().status, payments) == ("failed", "pending", ["A"])
+
+
+def test_a_write_that_ends_while_an_equal_write_looks_back_is_not_taken_for_abandoned(two, race):
+    running, may_end = threading.Event(), threading.Event()
+
+    @tool(severity="mutating-recoverable")
+    def pay() -> str:
+        """Pay, slowly."""
+        running.set()
+        assert may_end.wait(PATIENCE)
+        return "Paid"
+
+    a, b = two(pay)
+    with ThreadPoolExecutor(1) as thread:
+        paying = thread.submit(a.call, "pay", role="editor")
+        assert running.wait(PATIENCE)
+        [(digest,)] = rows(a, "SELECT digest FROM writes")
+        equal = Write(call="", tool="local.pay", owner=None, user=None, digest=digest, conversation=None, root="")
+        look_back = partial(b.store.read, partial(writes.look_back, write=equal))
+        first, _ = race(after(clock, "has_passed"), look_back, lambda: (may_end.set(), paying.result()))
+    assert first.result()[0].ids == ()
 
 
 def test_two_calls_with_one_key_are_one_call(two, race, shop):

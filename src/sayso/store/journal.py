@@ -26,17 +26,17 @@ from sayso.store.store import Store
 
 @dataclass(slots=True)
 class Proposal:
-    """An event on its way to the store. A tentative one counts only if the store takes it."""
+    """An event on its way to the store. A tentative event counts only if the commit accepts it."""
 
     event: Event
     data: str
     tentative: bool = False
     reservations: Sequence[Reservation] = ()
     holds: Callable[[Transaction, str], bool] | None = None
-    """Asked in the transaction, with the configuration's revision: is all still true that the event was decided on?"""
+    """Checks in the transaction, given the configuration's revision, that the grounds for the event still hold."""
     write: Write | None = None
-    """For the start of a write, what to record of it."""
-    follows: CallStatus | None = None
+    """For the start of a write, what goes into the record of writes."""
+    expected_status: CallStatus | None = None
     """For a tentative event, the status that its call had when the event was checked."""
     taken: bool = False
     exceeded: Exceeded | None = None
@@ -55,10 +55,13 @@ def _new_taint(event: Event) -> str | None:
 
 
 class Journal:
-    """With a `holder`, it is the run's one owner. Without, it is an outsider who may decide, cancel or note.
+    """A run's state, and the events that wait to be stored.
 
-    `add` changes the state at once and is stored by the next commit. An outsider can move only a call that waits, so
-    the owner `propose`s its own changes to those; whoever is stored first wins.
+    A journal with a `holder` has the run's lease, and advances the run. Any other journal is an outsider's, who may
+    only decide a waiting call, ask the run to stop, or add a note.
+
+    `add` changes the state at once, and the next commit stores the event. Both sides can change a waiting call, so
+    they use `propose` for that, and the event that is stored first wins.
     """
 
     def __init__(
@@ -140,7 +143,7 @@ class Journal:
         return cls(store, await store.awrite(cancel), 0, None)
 
     def add(self, event: Event) -> None:
-        """Records an event. It is scrubbed of secrets first, so the state never holds one either."""
+        """Records an event. Secrets are masked first, so that the state never holds them either."""
         proposal = self._prepare(event)
         self.state.apply(proposal.event)
         self._staged.append(proposal)
@@ -162,11 +165,11 @@ class Journal:
         """Commits an event, unless its call has moved on, it no longer `holds`, or a limit has no room for it."""
         proposal = self._prepare(event)
         proposal.tentative, proposal.reservations, proposal.holds, proposal.write = True, reservations, holds, write
-        proposal.follows = self._status_of(event)
+        proposal.expected_status = self._status_of(event)
         self._staged.append(proposal)
         try:
             await self.commit()
-        except asyncio.CancelledError:  # unless a commit has taken it along, it was never made
+        except asyncio.CancelledError:  # unless a commit has included the proposal, it is withdrawn
             self._staged = [other for other in self._staged if other is not proposal]
             raise
         return proposal
@@ -176,19 +179,21 @@ class Journal:
         return call.status if call else None
 
     async def commit(self, *, release: bool = False, retry_ms: int = 0) -> str | None:
-        """Stores what was added, and takes in what outsiders stored.
+        """Stores the added events, and applies the events that outsiders have stored.
 
-        `release` also gives up the run; with `retry_ms`, a background run is taken up again after that long.
+        `release` also gives up the lease. With `retry_ms`, a worker resumes a background run after that long.
         Returns the configuration's revision, if the store was reached.
         """
         async with self._lock:
             if self._failure:
-                raise self._failure  # the state is ahead of the store, and only a new journal can go on
+                raise self._failure  # the state is ahead of the store, and only a new journal can continue
             if not self._staged and not release:
                 return None
             # A commit that was under way when an event was proposed may have moved its call on since.
             staged = [
-                each for each in self._staged if not each.tentative or each.follows is self._status_of(each.event)
+                each
+                for each in self._staged
+                if not each.tentative or each.expected_status is self._status_of(each.event)
             ]
             self._staged = []
             status = self.state.status if release else None
@@ -201,7 +206,7 @@ class Journal:
                 if release or self._failure:
                     self.drop()
                 if not self._failure:
-                    self._take_in(staged, *written.result())
+                    self._apply_committed(staged, *written.result())
             return written.result()[0].revision
 
     def drop(self) -> None:
@@ -248,17 +253,17 @@ class Journal:
         head = self._read_head(tx, staged, at)
         if self.holder and head.holder != self.holder:
             raise Conflict(f"Another process has taken over the run {run}.")
-        news = [entry.event for entry in worklog.entries(tx, run, self.seq)] if head.seq > self.seq else []
-        unseen = list(news)  # what the state that the staged events were checked against does not hold
+        foreign = [entry.event for entry in worklog.entries(tx, run, self.seq)] if head.seq > self.seq else []
+        unseen = list(foreign)  # the events that were not in the state when the staged events were checked
         for proposal in staged:
             event = proposal.event
-            if not proposal.tentative and event.call and any(other.call == event.call for other in news):
+            if not proposal.tentative and event.call and any(other.call == event.call for other in foreign):
                 raise Conflict(f"Someone else has just decided the call {event.call}. Resume the run {run}.")
-            proposal.taken = not proposal.tentative or self._admits(tx, proposal, unseen, head.revision, at)
+            proposal.taken = not proposal.tentative or self._accepts(tx, proposal, unseen, head.revision, at)
             if proposal.tentative and proposal.taken:
                 unseen.append(event)
             if proposal.taken:
-                self._keep_records(tx, proposal)
+                self._update_records(tx, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
         if events:
             head = worklog.append(tx, run, head, events)
@@ -274,13 +279,14 @@ class Journal:
         self.store.touch(tx, run, self.state.start.root)
         if events:
             self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))
-        return head, news
+        return head, foreign
 
-    def _admits(self, tx: Transaction, proposal: Proposal, news: list[Event], revision: str, at: int) -> bool:
+    def _accepts(self, tx: Transaction, proposal: Proposal, foreign: list[Event], revision: str, at: int) -> bool:
+        """Returns whether a tentative event may be stored, and takes its reservations if so."""
         event, proposal.exceeded = proposal.event, None  # an attempt that was undone may have set it
-        if event.call and any(other.call == event.call for other in news):
+        if event.call and any(other.call == event.call for other in foreign):
             return False
-        if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in news):
+        if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in foreign):
             return False
         if proposal.holds and not proposal.holds(tx, revision):
             return False
@@ -289,7 +295,7 @@ class Journal:
             proposal.exceeded = counters.reserve(tx, event.call, proposal.reservations, key=key, at=at)
         return proposal.exceeded is None
 
-    def _keep_records(self, tx: Transaction, proposal: Proposal) -> None:
+    def _update_records(self, tx: Transaction, proposal: Proposal) -> None:
         """Updates what later runs must know: the record of writes, and what the conversation has read."""
         event, state = proposal.event, self.state
         if isinstance(event, Started):
@@ -309,12 +315,12 @@ class Journal:
         if (untrusted := _new_taint(event)) and state.conversation_id:
             conversations.note_seen(tx, state.conversation_id, conversations.Seen(untrusted))
 
-    def _take_in(self, staged: list[Proposal], head: Head, news: list[Event]) -> None:
+    def _apply_committed(self, staged: list[Proposal], head: Head, foreign: list[Event]) -> None:
         self.seq, self._head, self._new = head.seq, head, None
-        for event in news + [proposal.event for proposal in staged if proposal.tentative and proposal.taken]:
+        for event in foreign + [proposal.event for proposal in staged if proposal.tentative and proposal.taken]:
             self.state.apply(event)
         if self.on_stored:
-            for event in news + [proposal.event for proposal in staged if proposal.taken]:
+            for event in foreign + [proposal.event for proposal in staged if proposal.taken]:
                 self.on_stored(event)
         if self.state.cancelling and self.on_cancel:
             self.on_cancel()

@@ -1,7 +1,7 @@
-"""The writes that a later call must not repeat by accident. It is the one record of them, for every caller.
+"""The record of the writes that a later call must not repeat by accident. All callers share this one record.
 
-A write has a row from its start. The row goes once nothing can depend on it: when the write has certainly failed, is
-settled, or has succeeded and is no longer its conversation's latest.
+A write has a row from its start. The row is deleted once nothing can depend on it: when the write has certainly failed,
+is settled, or has succeeded and is no longer its conversation's latest.
 """
 
 from dataclasses import dataclass
@@ -24,10 +24,10 @@ UNCERTAIN_MS = 86_400_000
 REPEAT_MS = 600_000
 
 
-class Status(StrEnum):
+class WriteStatus(StrEnum):
     RUNNING = "running"
     WAITING = "waiting"
-    """It has begun, and waits for its external result or for an answer."""
+    """The write has begun, and waits for its external result or for an answer."""
     UNKNOWN = "unknown"
     UNCERTAIN = "uncertain"
     OK = "ok"
@@ -46,20 +46,20 @@ class Write:
     placeholder: str = ""
     """The `placeholder_digest` of this caller's calls to this tool."""
     conversation: str | None
-    """Its conversation's id, or else its outermost run's. None for a program's call outside any conversation."""
+    """The id of the conversation, or else of the outermost run. None for a program's call outside any conversation."""
     root: str
-    """Its outermost run."""
+    """The id of the outermost run."""
     reply_ref: ReplyRef | None = None
     idempotent: bool = False
     may_repeat: bool = True
-    """It is never taken for a repeat of a successful write."""
+    """True if the write is never treated as a repeat of a successful write."""
     attempts: tuple[str, ...] = ()
-    """The equal calls that it was held for, and itself if it may have been tried before."""
+    """The equal calls that the write was held for, and its own call if that may have been tried before."""
 
 
 @dataclass(frozen=True, slots=True)
 class EarlierWrites:
-    """The earlier calls that bear on a write, by their ids."""
+    """The earlier calls that affect a write, by their ids."""
 
     equal: tuple[str, ...] = ()
     """Equal calls that may have taken effect."""
@@ -97,7 +97,7 @@ class _Row(NamedTuple):
 _SELECT = f"SELECT {', '.join(_Row._fields)} FROM writes"
 _OF_CONVERSATION = f"{_SELECT} WHERE conversation = ?"
 _OF_DIGEST = f" UNION ALL {_SELECT} WHERE digest = ? AND status <> 'ok'"  # for `IN`, SQLite would build a table
-_BEARING_ON = _OF_CONVERSATION + _OF_DIGEST * 2
+_RELATED = _OF_CONVERSATION + _OF_DIGEST * 2
 
 
 def locks_for(write: Write) -> list[locks.Lock]:
@@ -108,12 +108,12 @@ def locks_for(write: Write) -> list[locks.Lock]:
 
 def prefetch(tx: Transaction, write: Write) -> None:
     """Asks for what `look_back` usually reads."""
-    tx.prefetch(_BEARING_ON, (write.conversation, write.digest, write.placeholder))
+    tx.prefetch(_RELATED, (write.conversation, write.digest, write.placeholder))
 
 
 def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
-    """The calls that bear on a write, and an equal call that is still running, whose outcome it should wait for."""
-    found = tx.execute(_BEARING_ON, (write.conversation, write.digest, write.placeholder)).fetchall()
+    """Returns the earlier calls that affect a write, and a running equal call whose outcome the write must await."""
+    found = tx.execute(_RELATED, (write.conversation, write.digest, write.placeholder)).fetchall()
     unhashed: list[str] = []
     equal: list[_Row] = []
     others: list[_Row] = []
@@ -122,14 +122,14 @@ def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]
         is_equal = row.digest == write.digest
         if row.tool != write.tool or clock.has_passed(tx, row.expires):
             continue
-        if row.status == Status.OK:
+        if row.status == WriteStatus.OK:
             repeats = row.call if is_equal and _would_repeat(tx, write, row) else repeats
         elif row.digest == write.placeholder:
             unhashed.append(row.call)
             others.append(row)
-        elif row.status == Status.RUNNING and row.call != write.call and _is_attended(tx, row.call):
+        elif row.status == WriteStatus.RUNNING and row.call != write.call and _is_attended(tx, row.call):
             running = row.call if is_equal else running
-        elif row.status == Status.WAITING:
+        elif row.status == WriteStatus.WAITING:
             equal += [row] if is_equal and write.conversation and row.conversation == write.conversation else []
         elif is_equal:
             equal.append(row)
@@ -145,17 +145,24 @@ def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]
 
 
 def _is_attended(tx: Transaction, call: str) -> bool:
-    """False if the process that started the call has died or lost the run, so that its outcome is unknown."""
-    rows = tx.execute("SELECT holder, lease FROM runs WHERE id = ?", (run_id_of(call),)).fetchall()
-    return any(holder and lease > now() and not is_gone(holder) for holder, lease in rows)
+    """Returns False if the process that started the call has died or lost the run, so that the outcome is unknown.
+
+    A call that has ended since its row was read has given up its lease too. It must not look abandoned.
+    """
+    query = "SELECT holder, lease FROM runs WHERE id = ?"
+    rows = tx.execute(
+        f"SELECT holder, lease FROM writes LEFT JOIN ({query}) AS run ON TRUE WHERE call = ? AND status = 'running'",
+        (run_id_of(call), call),
+    ).fetchall()
+    return all(holder and lease > now() and not is_gone(holder) for holder, lease in rows)
 
 
 def _would_repeat(tx: Transaction, write: Write, previous: _Row) -> bool:
-    """Whether a model asks again for the write that has just succeeded, with nothing to say that it means to."""
+    """Returns whether a model asks again for the write that has just succeeded, with no sign that it means to."""
     if write.may_repeat or (reply_ref := write.reply_ref) is None:
         return False
     if previous.refused_in not in (None, reply_ref.reply):
-        return False  # it was told that it had done this already, and has asked again since
+        return False  # the model was told that it had done this already, and has asked again since
     if previous.message == reply_ref.message:
         return True
     # A run that is resumed late answers a message from before the previous write.
@@ -164,9 +171,9 @@ def _would_repeat(tx: Transaction, write: Write, previous: _Row) -> bool:
 
 
 def note_refusal(tx: Transaction, call: str, reply: str) -> None:
-    """Records that a repeat of this call was refused in this reply. In a later reply it runs.
+    """Records that a repeat of this call was refused in this reply. In a later reply, the repeat runs.
 
-    Call it in the transaction that stores the refusal: a model that cannot have read one must not seem to insist.
+    Call it in the transaction that stores the refusal: a model that cannot have read it must not seem to insist.
     """
     tx.execute("UPDATE writes SET refused_in = ? WHERE call = ?", (reply, call))
 
@@ -260,7 +267,7 @@ def _succeed(tx: Transaction, call: CallState, expires: int) -> None:
 
 
 def leave_conversation(tx: Transaction, conversation_id: str) -> None:
-    """Has a conversation's writes bear only on equal calls from now on."""
+    """Detaches a conversation's writes from it, so that they affect only equal calls from now on."""
     tx.execute("UPDATE writes SET conversation = NULL WHERE conversation = ?", (conversation_id,))
 
 
@@ -269,5 +276,5 @@ def erase(tx: Transaction, owner: str | None, user: str) -> None:
 
 
 def sweep(tx: Transaction, at: int) -> None:
-    """Drops the rows that had lapsed by this time."""
+    """Deletes the rows that had expired by this time."""
     tx.execute("DELETE FROM writes WHERE expires <= ?", (at,))
