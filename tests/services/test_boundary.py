@@ -4,6 +4,8 @@ An import contract keeps them from the repositories. This test keeps them from t
 """
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import sayso
@@ -30,3 +32,12 @@ def test_only_the_named_files_go_round_the_services():
         if AROUND_THE_SERVICES.search(file.read_text("utf-8"))
     }
     assert found == set(WITHOUT_A_PRINCIPAL)
+
+
+def test_the_services_import_no_extra_and_no_source():
+    check = (
+        "import importlib, pkgutil, sys, sayso.services as services\n"
+        "for each in pkgutil.walk_packages(services.__path__, 'sayso.services.'): importlib.import_module(each.name)\n"
+        "print(*{'starlette', 'jinja2', 'argon2', 'mcp', 'a2a', 'psycopg', 'sayso.sources.builtin'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).split() == []

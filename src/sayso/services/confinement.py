@@ -16,14 +16,19 @@ from sayso.project import Project
 from sayso.runtime import settings
 from sayso.runtime.config import Config
 from sayso.runtime.settings import Setting
-from sayso.sources.builtin.files import FileSettings
-from sayso.sources.builtin.web import UrlSettings
 from sayso.store.repositories.settings import SettingId
 
 _HOSTED_MODEL = re.compile(r"(openai|openai-chat|anthropic|gemini|ollama):(?!.*\.\.)\w[\w.:/@+-]{0,199}", re.ASCII)
 _AGENT_KEYS = {"model", "description", "instructions", "role", "tier_ceiling", "owner", "max_steps"}
-_LOCKED_SETTINGS = {(FileSettings, "root"), (UrlSettings, "allow_hosts")}
 _PATH_FORMATS = {"path", "file-path", "directory-path"}
+
+
+def _locked_settings() -> set[tuple[type[Settings], str]]:
+    # Imported here, since the built-in tools bring an HTTP client along, which would slow the start of most commands.
+    from sayso.sources.builtin.files import FileSettings
+    from sayso.sources.builtin.web import UrlSettings
+
+    return {(FileSettings, "root"), (UrlSettings, "allow_hosts")}
 
 
 def known_models(project: Project) -> list[str]:
@@ -81,7 +86,7 @@ class SettingsGuard:
         """True if the setting names files or private hosts."""
         formats = (each.get("format") for each in (setting.schema, *setting.schema.get("anyOf", ())))
         paths = _PATH_FORMATS.intersection([*formats, *leaves(setting.schema.get("items"))])
-        return bool(paths) or (self._class_of(setting.key), setting.key) in _LOCKED_SETTINGS
+        return bool(paths) or (self._class_of(setting.key), setting.key) in _locked_settings()
 
     def _companions(self, key: str) -> dict[tuple[str, str], Setting]:
         """Return the settings that some tool gets together with this one, by class and key."""
