@@ -39,6 +39,7 @@ ROUGH_SECONDS = {"freeze_worker": 13, "freeze_server": 6}
 """How long a fault lasts, if more than three seconds, so that the writes can be spread over them all."""
 TAKEOVER_SECONDS = 15
 PATIENCE = 90
+WORKER_STARTED = "Advancing the runs"
 LIMIT = '[[rules]]\nsource = "shop"\noperation = "scarce"\nlimits = [{{ max = {}, per = "1d" }}]\n'
 
 
@@ -157,7 +158,11 @@ class Soak:
 
     async def replace(self, worker):
         status = await asyncio.to_thread(worker.wait)
+        log = self.folder / "log"
+        started = log.read_text().count(WORKER_STARTED)
         self.workers[self.workers.index(worker)] = self.command("worker")
+        while log.read_text().count(WORKER_STARTED) == started:  # as for a server
+            await asyncio.sleep(0.2)
         return status
 
     async def kill_worker(self):
@@ -181,7 +186,11 @@ class Soak:
         (server := self.servers[index := self.random.randrange(2)]).kill()
         server.wait()
         self.servers[index] = self.serve(index)
-        await asyncio.sleep(2)
+        while True:  # a server that cannot reach the database as it starts ends, so the next fault waits
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with self.http.get(f"http://127.0.0.1:{self.ports[index]}/healthz"):
+                    return
+            await asyncio.sleep(0.2)
 
     async def freeze_server(self):
         (server := self.random.choice(self.servers)).send_signal(signal.SIGSTOP)

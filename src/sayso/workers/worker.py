@@ -1,6 +1,7 @@
 """The worker for PostgreSQL. It runs Procrastinate's worker, restarts it after outages, and requeues lost runs."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -10,6 +11,7 @@ import procrastinate
 import psycopg
 from procrastinate.exceptions import ConnectorException
 from procrastinate.jobs import Status
+from procrastinate.manager import JobManager
 from psycopg_pool import AsyncConnectionPool
 
 from sayso.core.errors import StoreError
@@ -26,6 +28,8 @@ POLL_EVERY = 0.5
 """Procrastinate misses a job that is announced while it looks for one, and then waits this long."""
 FORGOTTEN_AFTER = 60
 """Seconds of silence after which a worker and its jobs are dropped. Its runs were taken over long before."""
+
+_log = logging.getLogger("sayso")
 
 
 @asynccontextmanager
@@ -80,16 +84,21 @@ def _app(project: Project, advancer: Advancer) -> procrastinate.App:
     @app.periodic(cron=f"* * * * * */{MAINTAIN_EVERY}")
     @app.task(name="sayso.maintain", queue=job_queue.QUEUE, queueing_lock="sayso.maintain", priority=2)
     async def maintain(timestamp: int) -> None:
-        await project.runtime.amaintain()
-        await app.job_manager.prune_stalled_workers(FORGOTTEN_AFTER)
-        for job in await app.job_manager.get_stalled_jobs(
-            queue=job_queue.QUEUE, seconds_since_heartbeat=FORGOTTEN_AFTER
-        ):
-            # Not retried: its worker could wake and mark it as done. The sweep has given its run a new job.
-            with suppress(ConnectorException):
-                await app.job_manager.finish_job(job, Status.ABORTED, delete_job=True)
+        try:
+            await project.runtime.amaintain()
+            await _forget_stalled(app.job_manager)
+        except (StoreError, ConnectorException) as error:  # the next period tries again
+            _log.warning("Maintenance failed. %s", error)
 
     return app
+
+
+async def _forget_stalled(jobs: JobManager) -> None:
+    """Drops silent workers and their jobs. The sweep has given their runs new jobs."""
+    await jobs.prune_stalled_workers(FORGOTTEN_AFTER)
+    for job in await jobs.get_stalled_jobs(queue=job_queue.QUEUE, seconds_since_heartbeat=FORGOTTEN_AFTER):
+        with suppress(ConnectorException):  # not retried, as its worker could wake and mark the retry as done
+            await jobs.finish_job(job, Status.ABORTED, delete_job=True)
 
 
 def _pool(conninfo: str, **_: object) -> AsyncConnectionPool:

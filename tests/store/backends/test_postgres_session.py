@@ -44,6 +44,19 @@ def test_a_limited_write_starts_in_two_round_trips_and_ends_in_one(location, sho
     assert ends == [*reads, (True, False), (False, True), (True, True)]
 
 
+def test_a_checkpoint_takes_no_more_round_trips_for_more_calls(open_runtime, shop, messages):
+    runtime, trips = open_runtime(tools=[shop]), []
+    for count in (1, 8):
+        waiting = [runtime.call("refund", {"order": f"{count} {n}", "cents": 1}, role="operator") for n in range(count)]
+        runtime.store.seal()
+        for call in waiting:
+            runtime.reject(call.id, by="dana")
+        messages.clear()
+        runtime.store.seal()
+        trips.append(len(messages))
+    assert trips[0] == trips[1]
+
+
 def test_a_prefetched_answer_is_not_used_after_a_write_to_its_table_or_a_lock(runtime, messages):
     query = "SELECT value FROM meta WHERE name = 'probe'"
 

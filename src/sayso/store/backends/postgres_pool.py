@@ -1,5 +1,6 @@
 """A process's connections to PostgreSQL, kept by psycopg_pool."""
 
+import logging
 import re
 import threading
 import time
@@ -24,6 +25,8 @@ RESTART_WAIT = 5.0
 
 # Every query has an index made for it, which the planner passes over while a growing table's statistics lag.
 _SETTINGS = f"SET lock_timeout = '{LOCK_WAIT}s'; SET enable_seqscan = off; SET jit = off"
+
+_POOL_NAME = "sayso"
 
 StatementResult = tuple[int, list[Any]]
 """A statement's count of rows, and its rows."""
@@ -92,6 +95,14 @@ class PooledConnection(psycopg.Connection[Any]):
         return results
 
 
+def _is_about_another_pool(record: logging.LogRecord) -> bool:
+    """A lost connection is either replaced unnoticed or reported in a StoreError, so the pool need not log it."""
+    return not any(isinstance(each, PooledConnection) or each == _POOL_NAME for each in record.args or ())
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_about_another_pool)
+
+
 def connect(conninfo: str) -> PooledConnection:
     return PooledConnection.connect(conninfo, autocommit=True, prepare_threshold=None)
 
@@ -136,7 +147,7 @@ class Pool:
         self._pool = ConnectionPool(
             connection_class=PooledConnection,
             kwargs={"opener": self._opener},
-            name="sayso",
+            name=_POOL_NAME,
             min_size=1,
             max_size=sum(QUOTAS.values()),
             max_idle=60,

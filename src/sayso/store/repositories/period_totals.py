@@ -21,6 +21,9 @@ from sayso.store.repositories.tool_names import counted_as
 SLOT_HOURS = (1, 6, 24)
 """Totals are kept for slots of each of these lengths, so that a month costs no more to read than a day."""
 RAN = (CallStatus.OK, CallStatus.FAILED, CallStatus.UNKNOWN)
+_COUNTED_STATUS = (
+    "SELECT tool, status FROM events WHERE run = ? AND seq <= ? AND call = ? AND status <> '' ORDER BY seq DESC LIMIT 1"
+)
 _BIN_RATIO = 1.1
 """Latencies are counted in bins, each of which ends at this many times its start."""
 
@@ -82,23 +85,17 @@ def _hour_of(run: str) -> int:
 
 def _counted_status(tx: Transaction, event: Countable) -> list[tuple[str, str]]:
     """Returns the tool and status under which the stored totals count the event's call. Empty if they do not."""
-    if event.type == "requested":
-        return []
-    query = "SELECT tool, status FROM events WHERE run = ? AND seq <= ? AND call = ? AND status <> ''"
-    rows = tx.execute(f"{query} ORDER BY seq DESC LIMIT 1", (event.run, event.counted, event.call)).fetchall()
+    rows = tx.execute(_COUNTED_STATUS, (event.run, event.counted, event.call)).fetchall()
     return [(tool, status) for tool, status in rows if type(tool) is type(status) is str]
 
 
-def _add_run(tx: Transaction, changes: _Deltas, hour: int, events: Iterable[Countable]) -> None:
+def _add_run(changes: _Deltas, hour: int, events: Iterable[Countable]) -> None:
     latest: dict[str, Countable] = {}
     for event in events:
         if event.type == "replied":
             for name in TOKENS:
                 _add_change(changes, (hour, "tokens", "", name), 0, event.amounts.get(name, 0))
             continue
-        if event.call not in latest and event.seq > event.counted:
-            for tool, status in _counted_status(tx, event):
-                _add_change(changes, (hour, "calls", counted_as(tool), status), -1)
         latest[event.call] = event
         if (took := event.amounts.get(LATENCY)) is not None and event.status in RAN:
             number = math.floor(math.log(min(max(took, 0.001), 1e12), _BIN_RATIO))
@@ -107,10 +104,25 @@ def _add_run(tx: Transaction, changes: _Deltas, hour: int, events: Iterable[Coun
         _add_change(changes, (hour, "calls", counted_as(event.tool), event.status), 1)
 
 
+def _resumed(events: Iterable[Countable]) -> list[Countable]:
+    """Returns the first new event of each call that the stored totals may count already."""
+    first: dict[str, Countable] = {}
+    for event in events:
+        if event.type != "replied":
+            first.setdefault(event.call, event)
+    return [event for event in first.values() if event.type != "requested" and event.seq > event.counted]
+
+
 def _changes(tx: Transaction, events: Iterable[Countable]) -> _Deltas:
-    changes = _no_changes()
-    for run, of_run in groupby(events, attrgetter("run")):
-        _add_run(tx, changes, _hour_of(run), of_run)
+    changes, resumed = _no_changes(), []
+    for run, group in groupby(events, attrgetter("run")):
+        _add_run(changes, _hour_of(run), of_run := list(group))
+        resumed += _resumed(of_run)
+    for event in resumed:  # in one round trip
+        tx.prefetch(_COUNTED_STATUS, (event.run, event.counted, event.call))
+    for event in resumed:
+        for tool, status in _counted_status(tx, event):
+            _add_change(changes, (_hour_of(event.run), "calls", counted_as(tool), status), -1)
     return changes
 
 
