@@ -41,7 +41,7 @@ def list_calls(
     since: options.Since = None,
     until: options.Until = None,
     before: options.Before = None,
-    limit: options.Most = None,
+    limit: options.Limit = None,
     as_json: AsJson = False,
 ) -> None:
     """List calls, newest first."""
@@ -61,7 +61,7 @@ def list_calls(
     if as_json:
         emit(listed)
         return
-    rows = [(c.id, c.requested_at, c.tool, c.status, c.agent, c.user, views.gist(c)) for c in listed]
+    rows = [(c.id, c.requested_at, c.tool, c.status, c.agent, c.user, views.call_details(c)) for c in listed]
     table(("call", "time", "tool", "status", "agent", "user", "details"), rows, empty="No calls match.")
 
 

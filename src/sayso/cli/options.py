@@ -50,7 +50,7 @@ OfTool = Annotated[str | None, named("SOURCE.OPERATION", "Only with this tool.")
 Since = Annotated[str | None, named("TIME", "From a local date or time (2027-01-31T09:00), or this long ago (2h).")]
 Until = Annotated[str | None, named("TIME", "Up to this time, written as for --since.")]
 Before = Annotated[str | None, named("ID", "Continue after this id, the last of the previous page.")]
-Most = Annotated[
+Limit = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, max=10**9, help=f"At most this many: {ROWS}, or with --json {JSON_ROWS}."),
 ]

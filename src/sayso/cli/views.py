@@ -94,8 +94,8 @@ def note_waiting(run: Run, *, described: bool = False) -> None:
         note(f"Then resume with:\n  sayso resume {run.id}")
 
 
-def gist(call: Call) -> str:
-    """Return what a listing says of a call besides its status."""
+def call_details(call: Call) -> str:
+    """Return a call's "details" in a listing: what it waits for, or else its arguments."""
     if call.damaged:
         return "(damaged)"
     if call.expires_at and call.expires_at <= datetime.now(UTC):

@@ -57,7 +57,7 @@ class CallState:
     started: Started | None = None
     ended: Ended | None = None
     decided: Decided | None = None
-    """The latest event of each of these three kinds. A new attempt or decision clears `ended`."""
+    """`started`, `ended` and `decided` hold only the latest such event. A new attempt or decision clears `ended`."""
     was_lost: bool = False
     """An attempt's outcome was lost, and nobody has said that the attempt did not happen."""
     ruled_out: bool = False

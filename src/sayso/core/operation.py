@@ -113,7 +113,7 @@ class Operation:
 
     def matches(self, pinned: JsonObject | None) -> bool:
         """Return whether a pin is of this definition. The pin may be from a release that could not read the schema."""
-        return pinned in (self.definition, {**self.definition, **blanked(self.schema, self.hints)})
+        return pinned in (self.definition, {**self.definition, **with_placeholder_schema(self.schema, self.hints)})
 
     @cached_property
     def version(self) -> str:
@@ -126,8 +126,11 @@ class Operation:
         return ToolSpec(self.wire_name, self.description, self.schema, self.cache)
 
 
-def blanked(schema: Json, hints: JsonObject) -> JsonObject:
-    """Return the `schema` and `hints` of a tool whose schema cannot be read. The hints keep it, so it is pinned."""
+def with_placeholder_schema(schema: Json, hints: JsonObject) -> JsonObject:
+    """Return the `schema` and `hints` for a tool whose schema cannot be read.
+
+    The unreadable schema moves into the hints, so that the tool's pin still covers it.
+    """
     return {"schema": {"type": "object"}, "hints": {**hints, "unusableSchema": schema}}
 
 
@@ -136,6 +139,9 @@ class Source(Protocol):
     """Somewhere that tools come from. It only lists and calls; the pipeline does the rest.
 
     Its methods, and its operations' `run`, are awaited from any thread's event loop.
+
+    A source whose tools never change may also have them in an attribute named `loaded`. A `tools=` list then takes
+    those tools in place of the source.
     """
 
     @property
@@ -143,6 +149,8 @@ class Source(Protocol):
 
     async def operations(self, reveal: Reveal) -> Sequence[Operation]:
         """Return the tools, each with `source` set to this name. Raises SourceError, within a deadline.
+
+        `reveal` gives the value of a credential, such as an API key.
 
         This is called before every model request and every call. While nothing has changed, it must return at once,
         and return the very same sequence object.

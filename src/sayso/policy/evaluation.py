@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sayso.core.values import Reservation, Severity
 from sayso.policy.facts import Facts, Verdict
-from sayso.policy.ruling import Ruling
+from sayso.policy.ruling import CODE, DEFAULT_DENY, Ruling
 
 UNTRUSTED, UNCERTAIN, REPEAT = "untrusted", "doubt", "repeat"
 """The rule names that are stored with a request for approval that one of the `Risks` caused."""
@@ -72,6 +72,17 @@ class Evaluation(NamedTuple):
 
 
 def evaluate(ruling: Ruling, facts: Facts) -> Evaluation:
-    """Judge a call with valid arguments: first by the caller's tiers, and then by the rules' conditions."""
+    """Judge a call with valid arguments: first by the caller's tiers, and then by the rules' conditions.
+
+    `is_policy_rule` must accept the `rule` of every denial, or replay skips the calls that were denied by it.
+    """
     verdict = ruling.authorize(facts.caller.tiers)
     return Evaluation(ruling, facts, verdict if verdict.effect == "deny" else ruling.judge(facts))
+
+
+def is_policy_rule(rule: str) -> bool:
+    """Return whether a refusal's recorded `rule` came from policy, and not from the pipeline, as `budget` does.
+
+    Replay judges only policy's refusals again. A name with a dot is a rule's label, such as `files.get_*`.
+    """
+    return "." in rule or rule in (CODE, DEFAULT_DENY)

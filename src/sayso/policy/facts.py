@@ -44,4 +44,5 @@ class Verdict:
 
     effect: Literal["allow", "ask", "deny"]
     rule: str
+    """A rule's label, such as `files.get_*`, or a fixed name, such as `default deny`. The worklog records it."""
     reason: str

@@ -11,7 +11,9 @@ from sayso.policy.facts import Facts, Verdict
 from sayso.policy.rule import GRANTABLE, AfterUntrusted, Errors, Repeats, Rule, format_tiers
 
 CODE = "code"
+"""Stands in for a rule's label when the tool's own declaration decided."""
 DEFAULT_DENY = "default deny"
+"""Stands in for a rule's label when nothing gave the tool a severity."""
 
 
 @dataclass(frozen=True, kw_only=True)

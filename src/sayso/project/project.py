@@ -51,6 +51,7 @@ SOURCE_CLASSES = {
     "a2a": "A2ASource",
     "llama-stack": "LlamaStackSource",
 }
+"""The class in `sayso.sources` for each `kind`. They are given by name, so that only those in use are imported."""
 
 
 @dataclass(frozen=True)

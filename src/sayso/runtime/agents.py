@@ -16,7 +16,7 @@ from sayso.core.json import fingerprint
 from sayso.core.operation import Operation
 from sayso.core.state import RunState
 from sayso.runtime.profile import HasProfile, Profile
-from sayso.tools.declare import MARK
+from sayso.tools.declare import DECLARATION_ATTRIBUTE
 
 UNNAMED = "agent"
 """What the worklog calls an agent that was given no name."""
@@ -35,7 +35,7 @@ def instance_of_tool(operation: Operation, shared: Mapping[str, Operation]) -> s
     Returns None for any other tool, such as one of `shared`, which are the runtime's.
     """
     origin = operation.origin
-    if inspect.isfunction(origin) and MARK in vars(origin):  # `tool` wraps each function in a closure
+    if inspect.isfunction(origin) and DECLARATION_ATTRIBUTE in vars(origin):  # `tool` wraps each function in a closure
         origin = getattr(origin, "__wrapped__", origin)
     stateless = inspect.isclass(origin) or (inspect.isfunction(origin) and not origin.__closure__)
     return None if stateless or shared.get(operation.full_name) is operation else serial_of(operation)

@@ -16,8 +16,7 @@ from sayso.core.json import Json, JsonObject, loads
 from sayso.core.operation import Operation
 from sayso.core.values import Caller, LenientEnum, Reservation
 from sayso.policy import EarlierCall, Facts, Policy, Risks, Verdict, evaluate
-from sayso.policy.evaluation import REPEAT, UNCERTAIN, UNTRUSTED
-from sayso.policy.ruling import CODE, DEFAULT_DENY
+from sayso.policy.evaluation import REPEAT, UNCERTAIN, UNTRUSTED, is_policy_rule
 from sayso.store.repositories.recount import changed_nothing
 from sayso.store.repositories.replay_rows import EventRow
 
@@ -93,7 +92,7 @@ class ReplayedRun:
             self._judge(self.calls[call_id], Effect.ALLOW, at, loads(data))
         elif kind == "asked" and (details := loads(data)).get("waits_for", "approval") == "approval":
             self._judge(self.calls[call_id], Effect.ASK, at, details)
-        elif status in ("denied", "limited") and _is_policy_rule(loads(data).get("rule", "")):
+        elif status in ("denied", "limited") and is_policy_rule(loads(data).get("rule", "")):
             self._judge(self.calls[call_id], Effect.DENY if status == "denied" else Effect.LIMIT, at, {})
         elif status == "failed" or kind == "decided":
             self.calls[call_id].changed_nothing = changed_nothing(Event.decode(kind, loads(data) | {"status": status}))
@@ -145,11 +144,6 @@ class ReplayedRun:
         if rule == REPEAT:
             return Risks(self.untrusted, repeats=details.get("repeats"), succeeded=details.get("succeeded"))
         return Risks(self.untrusted, invented_address=rule == UNTRUSTED)
-
-
-def _is_policy_rule(rule: str) -> bool:
-    """Tell policy's rules from the pipeline's own reasons to refuse, such as `budget`."""
-    return "." in rule or rule in (CODE, DEFAULT_DENY)
 
 
 def _valid_arguments(call: ReplayedCall, operation: Operation, definition: str | None) -> Json:

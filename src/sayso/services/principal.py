@@ -20,7 +20,7 @@ from sayso.store.repositories.tokens import Token
 from sayso.store.repositories.users import User
 from sayso.store.repositories.writes import UNCERTAIN_MS
 
-_PUBLIC_FIELDS = {
+_PUBLIC_EVENT_FIELDS = {
     "run_started": "conversation",
     "run_moved": "error",
     "cancel_requested": "by",
@@ -191,14 +191,14 @@ class Principal:
         )
 
     def visible_call(self, call: Call) -> Call:
-        """Return the call as the principal may see it. Tracebacks and audit data are for admins."""
+        """Return the call as the principal may see it. Only admins see `error` and `audit`; all see the rest."""
         return call if self.admin else replace(call, error=None, audit=None)
 
     def visible_event(self, entry: Entry) -> JsonObject:
         """Return the event as the principal may see it."""
         event = entry.to_json()
         if data := event["data"]:
-            shown = _PUBLIC_FIELDS.get(entry.type, "").split()
+            shown = _PUBLIC_EVENT_FIELDS.get(entry.type, "").split()
             event["data"] = data if self.admin else {key: value for key, value in data.items() if key in shown}
             if entry.type == "run_moved" and data.get("error") and not (self.admin or data.get("public")):
                 event["data"]["error"] = PRIVATE_ERROR

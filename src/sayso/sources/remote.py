@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from sayso.core.errors import ConfigError, InvalidArguments, OutcomeUnknown, RemoteError, SourceError, ToolError, extra
 from sayso.core.json import JsonObject, as_text, plain
-from sayso.core.operation import Arguments, Invocation, Operation, blanked
+from sayso.core.operation import Arguments, Invocation, Operation, with_placeholder_schema
 from sayso.core.settings import Credential, Reveal
 from sayso.core.threads import call_any, run_on_background_loop
 from sayso.core.values import Result, seconds
@@ -108,7 +108,7 @@ class RemoteSource(ABC):
                 raise ConfigError("it does not describe an object")
             parse = foreign_parser(schema, remote=True)
         except ConfigError as error:
-            schema, hints = blanked(schema, hints).values()
+            schema, hints = with_placeholder_schema(schema, hints).values()
             unusable = f"its server's schema is wrong: {sentence(error)}"
             parse = partial(_refuse, f"{self.name}.{tool.name} cannot be called: {unusable}")
         return Operation(

@@ -15,7 +15,7 @@ from sayso.tools.options import HOOKS, Behaviour, Options, declaring, no_severit
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MARK = "__sayso_tool__"
+DECLARATION_ATTRIBUTE = "__sayso_tool__"
 """The attribute that holds a function's or a class's Declaration."""
 
 _DECORATE = '@tool(severity="...")'
@@ -36,7 +36,7 @@ def _tool(misplaced: Any = None, /, *, severity: Any = None, **options: Any) -> 
                 raise no_severity(_DECORATE)
             declaration = from_function(function, name, docstring_of(function), {"severity": severity, **options})
         declared = _wrapper(function)
-        setattr(declared, MARK, declaration)
+        setattr(declared, DECLARATION_ATTRIBUTE, declaration)
         return declared
 
     return decorate
@@ -90,14 +90,15 @@ class Tool:
 
     def __init_subclass__(cls, *, severity: Severity | str | None = None, **options: Unpack[Options]) -> None:
         super().__init_subclass__()
-        if MARK in vars(cls):  # `dataclass(slots=True)` makes the class a second time, without its keywords
+        # `dataclass(slots=True)` makes the class a second time, without its keywords
+        if DECLARATION_ATTRIBUTE in vars(cls):
             return
         with declaring(cls.__name__):
             own = {"severity": severity, **options} if severity is not None else {**options}
             merged = {k: v for base in reversed(cls.__mro__) for k, v in vars(base).get("_tool_options", {}).items()}
             validate_options(merged | own)
             cls._tool_options = {key: value for key, value in own.items() if key not in ("name", "description")}
-            setattr(cls, MARK, _from_class(cls, merged | own) if hasattr(cls, "run") else None)
+            setattr(cls, DECLARATION_ATTRIBUTE, _from_class(cls, merged | own) if hasattr(cls, "run") else None)
 
     @staticmethod
     def from_schema(

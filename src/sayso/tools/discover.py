@@ -12,7 +12,7 @@ from sayso.core.errors import ConfigError
 from sayso.core.operation import Operation
 from sayso.core.values import Severity
 from sayso.tools.declaration import Declaration, from_function
-from sayso.tools.declare import MARK, Tool, docstring_of, name_of
+from sayso.tools.declare import DECLARATION_ATTRIBUTE, Tool, docstring_of, name_of
 from sayso.tools.options import declaring
 
 # An operation keeps alive the objects whose ids are its key, so an id is never reused while its entry lasts.
@@ -83,7 +83,7 @@ def unclassified(function: Callable[..., Any]) -> Operation:
 
 
 def _declaration_of(candidate: object) -> Declaration | None:
-    found = inspect.getattr_static(candidate, MARK, None)
+    found = inspect.getattr_static(candidate, DECLARATION_ATTRIBUTE, None)
     return found if type(found) is Declaration else None
 
 
@@ -95,7 +95,7 @@ def _tool_members(cls: type) -> list[Any]:
         member
         for member in members.values()
         if (type(member) in wrappers and _declaration_of(member.__func__))
-        or (type(member) is types.FunctionType and MARK in vars(member))
+        or (type(member) is types.FunctionType and DECLARATION_ATTRIBUTE in vars(member))
         or (
             hasattr(type(member), "__get__")
             and callable(member)
@@ -117,7 +117,7 @@ def _cached_operation(first: object, second: object, make: Callable[[], Operatio
 
 
 def _of_method(instance: object, function: Any) -> Operation:
-    declaration: Declaration = getattr(function, MARK)
+    declaration: Declaration = getattr(function, DECLARATION_ATTRIBUTE)
     if not declaration.binding.takes_self:  # a tool from elsewhere, kept as a class attribute
         return operations_of(function)[0]
     return _cached_operation(

@@ -24,10 +24,11 @@ from sayso.services.principal import Principal
 from sayso.services.verification import Verification
 
 router = api_router("worklog")
-COLUMNS = (
+CSV_COLUMNS = (
     "id run_id requested_at agent user tool status rule decided_by latency_ms summary arguments content"
     " settled_by uncertain damaged"
 )
+"""The fields of `Call` that the CSV export has, in order."""
 LONGEST_CELL = 32_000
 """A spreadsheet holds 32,767 characters in a cell. The JSON Lines export cuts nothing."""
 
@@ -122,9 +123,9 @@ async def export_calls(app_state: CurrentAppState, principal: Admin, wanted: Wan
 
     async def rows() -> AsyncIterator[str]:
         page = first
-        yield "\ufeff" + ",".join(COLUMNS.split()) + "\r\n"  # the byte order mark makes Excel read UTF-8
+        yield "\ufeff" + ",".join(CSV_COLUMNS.split()) + "\r\n"  # the byte order mark makes Excel read UTF-8
         while True:
-            lines = ([cell(getattr(call, name)) for name in COLUMNS.split()] for call in page.items)
+            lines = ([cell(getattr(call, name)) for name in CSV_COLUMNS.split()] for call in page.items)
             csv.writer(text := io.StringIO(), quoting=csv.QUOTE_ALL).writerows(lines)
             yield text.getvalue()
             if page.next is None:
