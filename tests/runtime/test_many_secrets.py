@@ -204,3 +204,19 @@ def test_a_setting_that_changes_just_before_the_start_is_the_one_used(writer, re
 
     monkeypatch.setattr(execution, "_start", change_and_start)
     assert reader.call("key_length", agent=scripted(reader, [key_length], owner="o1")).content == len("a-new-key")
+
+
+def test_a_secrets_name_stays_readable_where_it_holds_the_value(writer, reader):
+    """Masking a part of the name would give the value away, and break the reference."""
+    writer.admin.set_secret("postgres_password", "postgres")
+    writer.set_setting("key_length", "key", {"secret": "postgres_password"})
+    assert [each.value for each in reader.admin.get_settings("key_length")] == [{"secret": "postgres_password"}]
+    assert leaked(reader, "postgres") == "[secret]"
+
+
+def test_a_setting_that_is_newer_than_the_configuration_is_masked_once_it_is_read(writer, reader):
+    config = reader.admin.tools().config
+    server = {"url": "https://ada:just-stored@crm.example"}
+    writer.admin.change(SettingChange(SettingId("local", "Crm", "server", "o1"), server))
+    config.values.settings_for("local", "o1", None)
+    assert config.secrets.for_caller("o1", None).scrub("just-stored") == "[secret]"

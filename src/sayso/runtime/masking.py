@@ -83,6 +83,11 @@ def learn_written(known: Secrets, tx: Transaction, key: Key, ids: Iterable[Secre
     _learn(known, _read(tx, key, ids))
 
 
+def learn_settings(known: Secrets, stored: Iterable[StoredSetting]) -> None:
+    """Has `known` mask the credentials in these settings."""
+    _learn(known, map(Maskable.of, stored))
+
+
 def _learn(known: Secrets, maskables: Iterable[Maskable]) -> None:
     for maskable in maskables:
         for value in maskable.values:

@@ -180,6 +180,8 @@ def describe(config: Config, operation: Operation, owner: str | None, agent: str
                 level = "agent" if setting_id.agent else "owner" if setting_id.owner else "global"
             elif not field.is_required():
                 level, value = "default", field.get_default(call_default_factory=True)
+            if isinstance(value, Mapping) and is_reference(value) and "secret" in value:
+                config.secrets.public.add([str(value["secret"])])  # the name may have the secret's value in it
             secret = is_secret(field)
             yield Setting(
                 key=key,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from sayso.core.errors import ConfigError
 from sayso.core.json import Json
 from sayso.core.settings import Credential
+from sayso.runtime import masking
 from sayso.runtime.credentials import is_reference
 from sayso.store import Store, Transaction
 from sayso.store.repositories import secrets, settings
@@ -48,7 +49,10 @@ class StoredValues:
         """Returns a source's settings at every level that applies to this owner and agent."""
 
         def load(tx: Transaction) -> dict[SettingId, Json]:
-            return {each.id: each.value for each in settings.for_caller(tx, self.store.key(tx), source, owner, agent)}
+            stored = settings.for_caller(tx, self.store.key(tx), source, owner, agent)
+            # Loading the configuration had only the values up to its revision masked.
+            masking.learn_settings(self.store.secrets, (each for each in stored if each.revision > self.revision))
+            return {each.id: each.value for each in stored}
 
         return self.cached(("settings", source, owner, agent), load, tx)
 
