@@ -10,6 +10,7 @@ from sayso.core.messages import UserMessage
 from sayso.services import tokens
 from sayso.services.gateway import dispatcher
 from sayso.services.gateway.client import GatewayClient
+from sayso.store.audit import erasure
 from sayso.store.audit.verify import verify
 from sayso.testing import call
 from tests.server.accounts import admin
@@ -132,3 +133,23 @@ def test_the_gateways_uncertain_writes_hold_later_calls(office):
             held = office.gateway(token, user, "pay", cents=cents)
             assert (held.status, held.earlier_attempt) == ("pending", first_call(office, user).id)
     assert office.bank.done == []
+
+
+def tables_that_name(runtime, text):
+    def search(tx):
+        tables = ("runs", "events", "conversations", "writes", "cache", "counters", "period_totals")
+        return [table for table in tables if text in str(tx.execute(f"SELECT * FROM {table}").fetchall())]
+
+    return runtime.store.read(search)
+
+
+@pytest.mark.parametrize("how", ["by name", "by age"])
+def test_an_erasure_removes_a_gateway_users_name_and_keeps_the_taint(office, how):
+    runtime = office.runtime
+    assert "conversations" in tables_that_name(runtime, "gateway-reader")
+    if how == "by name":
+        runtime.erase("gateway-reader")
+    else:
+        erasure.erase_older(runtime.store, 1, "dana")
+    assert tables_that_name(runtime, "gateway-reader") == []
+    assert taint_of(runtime.store, "marked")

@@ -48,11 +48,11 @@ _UNCERTAIN_MS = 86_400_000
 
 
 def _fill_conversations(tx: Transaction) -> None:
-    gateway_callers: dict[tuple[str, str | None], Caller] = {}
+    gateway_callers: dict[tuple[str, str | None], tuple[Caller, str]] = {}
     for run, thread, tainted, start in _starts(tx):
         caller, turn, request = start.caller, None, None
         if thread and caller.token and not start.model:  # a gateway call's thread stood for its request
-            gateway_callers[caller.token, caller.user] = caller
+            gateway_callers[caller.token, caller.user] = caller, run
             thread, request = None, thread
         elif thread:
             conversation = Conversation(thread) if start.model else Conversation.of_framework(caller.owner, thread)
@@ -103,14 +103,18 @@ def _untrusted(tx: Transaction, run: str) -> str | None:
     return None
 
 
-def _fill_gateway_conversations(tx: Transaction, callers: list[Caller]) -> None:
-    """Gives a token's taint to each of its users."""
+def _fill_gateway_conversations(tx: Transaction, callers: list[tuple[Caller, str]]) -> None:
+    """Gives a token's taint to each of its users. Each caller comes with the id of its latest run.
+
+    That run joins the conversation, because an erasure finds a conversation through its runs.
+    """
     for token, value in tx.execute("SELECT name, value FROM records WHERE kind = 'mark'").fetchall():
         taint = loads(value)
         active_at = taint["active_at"] + 60_000  # format 1 noted activity once a minute at most
-        for caller in [each for each in callers if each.token == token] or [Caller(token=token)]:
-            conversation = Conversation.of_gateway(token, caller.user)
-            _add_turn(tx, conversation, RunStarted(caller=caller), active_at, taint["untrusted"], taint["paged"])
+        for caller, run in [each for each in callers if each[0].token == token] or [(Caller(token=token), "")]:
+            conversation, start = Conversation.of_gateway(token, caller.user), RunStarted(caller=caller)
+            turn = _add_turn(tx, conversation, start, active_at, taint["untrusted"], taint["paged"])
+            tx.execute("UPDATE runs SET thread = ?, turn = ? WHERE id = ?", (conversation.id, turn, run))
     tx.execute("DELETE FROM records WHERE kind = 'mark'")
 
 
