@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from sayso.core.errors import Conflict
+from sayso.core.json import JsonObject, fingerprint
 from sayso.core.values import now
 from sayso.runtime import Runtime
 from sayso.services.principal import Principal
 from sayso.store import Store, Transaction, locks
-from sayso.store.repositories.user_cache import REQUESTS, RESPONSES, IdempotentRequest, name_for
+from sayso.store.repositories.user_cache import FORMAT_1_REQUESTS, REQUESTS, RESPONSES, IdempotentRequest, name_for
 from sayso.store.repositories.user_cache import StoredResponse as StoredResponse
 
 T = TypeVar("T")
@@ -20,6 +21,7 @@ KEY_SECONDS = 7 * 86400
 RESPONSE_SECONDS = 86400
 FIRST_REQUEST_WAIT_MS = 60_000
 """For how long after the first request's start a repeat waits for its response."""
+_OTHER_BODY = "This Idempotency-Key was sent before, with another body. Give each action its own key."
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class IdempotencyRecord:
             if (first := self._read(tx)) is None:
                 REQUESTS.put(tx, self._name, IdempotentRequest(digest, now()), KEY_SECONDS)
             elif first.digest != digest:
-                raise Conflict("This Idempotency-Key was sent before, with another body. Give each action its own key.")
+                raise Conflict(_OTHER_BODY)
             return first is None
 
         return await self._write(write)
@@ -87,3 +89,12 @@ def record_for(runtime: Runtime, principal: Principal, key: str, *action: str) -
     """Return the record of the principal's key for an action. A user's sessions and tokens share their keys."""
     holder = principal.token.id if principal.token and not principal.user else principal.name
     return IdempotencyRecord(runtime.store, name_for(holder, *action, key))
+
+
+async def require_same_as_before_upgrade(
+    runtime: Runtime, principal: Principal, key: str, agent: str, body: JsonObject
+) -> None:
+    """Raise Conflict if the key started a run of this agent with another body, while the store had format 1."""
+    name = fingerprint(agent, principal.agent_token.id if principal.agent_token else principal.name, key)
+    if await runtime.store.aread(lambda tx: FORMAT_1_REQUESTS.get(tx, name)) not in (None, fingerprint(name, body)):
+        raise Conflict(_OTHER_BODY)

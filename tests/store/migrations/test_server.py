@@ -64,6 +64,8 @@ def test_people_and_programs_go_on_where_they_were(upgraded):
         assert ok(dana.get("/api/v1/log/verification"))["ok"] is True
 
         app, runs = client["app"], project.runtime.runs()
+        other_body = START | {"json": {"prompt": "Goodbye"}}
+        assert app.post("/api/v1/agents/support/runs", **other_body).status_code == 409
         assert ok(app.post("/api/v1/agents/support/runs", **START))["output"] == "Hi"
         assert len(a2a(app, "ListTasks")["tasks"]) == 2
         (answered,) = a2a(app, "ListTasks", contextId="first")["tasks"]

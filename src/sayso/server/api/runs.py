@@ -25,7 +25,7 @@ from sayso.server.api.basics import (
     api_router,
 )
 from sayso.server.credentials import credentials_of
-from sayso.services import runs
+from sayso.services import idempotency, runs
 from sayso.services.paging import Page
 from sayso.services.runs import RunDetails
 
@@ -88,6 +88,8 @@ async def start_run(
     idempotency_key: IdempotencyKey = None,
 ) -> RunView:
     """Queues a run. It advances in the background, also after a decision or a restart."""
+    if idempotency_key:
+        await idempotency.require_same_as_before_upgrade(project.runtime, principal, idempotency_key, agent, dict(body))
     started = await runs.start(project, principal, agent, key=idempotency_key, **dict(body))
     response.headers["Location"] = f"/api/v1/runs/{started.run.id}"
     return _view(started)

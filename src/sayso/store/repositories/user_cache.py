@@ -36,6 +36,8 @@ RESULTS: EncryptedNamespace[JsonObject] = EncryptedNamespace("cache", dict)
 REQUESTS = Namespace("request", lambda fields: IdempotentRequest(**fields))
 RESPONSES = EncryptedNamespace("response", lambda fields: StoredResponse(**fields))
 """Both under `name_for`."""
+FORMAT_1_REQUESTS = Namespace("format 1 request", str)
+"""Hashes of the requests that started runs before the store was upgraded. Nothing adds to them."""
 DECISIONS: Namespace[tuple[str, ...]] = Namespace("decisions", tuple)
 """The ids of the calls that a user decided last, newest first, under the user's name."""
 

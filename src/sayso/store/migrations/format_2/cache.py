@@ -10,12 +10,14 @@ _TABLES = """
     CREATE INDEX cache_expiring ON cache (expires);
     CREATE TABLE hash_keys (name {id} PRIMARY KEY, encrypted TEXT NOT NULL)
 """
-# A cached result keeps its label, so nothing is decrypted. A record of the kind 'request' is not moved: format 2 names
-# idempotent requests differently, and the key of a run that one started is in `runs`.
+# A cached result keeps its label, so nothing is decrypted. A 'request' record's name and value are hashes, which cannot
+# be turned into those of format 2, so these records get a namespace of their own.
 _MOVE = """
     INSERT INTO cache SELECT kind, name, NULL, value, expires FROM records WHERE kind = 'cache' AND expires IS NOT NULL;
     INSERT INTO cache SELECT kind, name, value, NULL, expires FROM records
         WHERE kind IN ('session', 'setup', 'collected', 'a2a-answer') AND expires IS NOT NULL;
+    INSERT INTO cache SELECT 'format 1 request', name, value, NULL, expires FROM records
+        WHERE kind = 'request' AND expires IS NOT NULL;
     DELETE FROM records WHERE kind IN ('cache', 'session', 'setup', 'collected', 'a2a-answer', 'request')
 """
 
