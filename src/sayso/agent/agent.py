@@ -31,6 +31,7 @@ from sayso.models import open_model, provider_of
 from sayso.net.trace_context import trace_context
 from sayso.runtime import Profile, Runtime
 from sayso.runtime.agents import UNNAMED, require_own_run, require_same_owner
+from sayso.runtime.config import Config
 from sayso.runtime.pipeline.run_context import RunContext, visible
 from sayso.runtime.profile import ToolRef, tool_refs
 from sayso.runtime.run_keys import run_key, start_once
@@ -170,6 +171,12 @@ class Agent:
         """False if the agent was given no runtime. When another agent calls it, it then uses the caller's."""
         return self.runtime not in _default_runtimes.values()
 
+    async def aopen_model(self, config: Config) -> Model:
+        """`open_model`, without holding up the event loop while the credentials are read."""
+        if self.api_key or self.headers:
+            await config.values.preload([self.api_key, *(self.headers or {}).values()])
+        return self.open_model(config.reveal)
+
     def open_model(self, reveal: Reveal) -> Model:
         """Returns the model, with the current values of its credentials."""
         if self.model is None:
@@ -248,7 +255,7 @@ class Agent:
         subject, state = (run_option(name, options.get(name), limits) for name in ("subject", "state"))
         if not isinstance(state, dict | None):
             raise ConfigError(f"`state` is a dictionary, not {type(state).__name__}.")
-        model = self.open_model((await catalog.config()).reveal)
+        model = await self.aopen_model(await catalog.config())
         if choice not in ("auto", "none"):
             toolbox = await catalog.toolbox(profile)
             ctx = Context(owner=caller.owner, user=caller.user, agent=caller.agent, subject=subject, state=state or {})

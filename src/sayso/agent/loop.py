@@ -228,7 +228,7 @@ class Loop:
         return await self._history.ask(model_request, partial(self._send, toolbox, live))
 
     async def _send(self, toolbox: Toolbox, live: bool, model_request: Request) -> Reply:
-        model = self.agent.open_model(toolbox.config.reveal)
+        model = await self.agent.aopen_model(toolbox.config)
         if (limit := getattr(model, "max_tools", None)) and len(model_request.tools) > limit:
             model_request = own_tools.within_limit(
                 model_request, limit, self.context, await self.context.visible(toolbox)

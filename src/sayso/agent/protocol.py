@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from sayso.agent.options import RunOptions
 from sayso.core.events import RunStarted
 from sayso.core.messages import Model
-from sayso.core.settings import Reveal
 from sayso.runtime import Profile, Runtime
+from sayso.runtime.config import Config
 from sayso.runtime.pipeline.run_context import RunContext
 
 
@@ -33,6 +33,6 @@ class RunnableAgent(Protocol):
     @property
     def has_own_runtime(self) -> bool: ...
 
-    def open_model(self, reveal: Reveal) -> Model: ...
+    async def aopen_model(self, config: Config) -> Model: ...
 
     async def first_event(self, options: RunOptions, within: RunContext | None = None) -> RunStarted: ...

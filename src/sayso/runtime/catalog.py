@@ -173,6 +173,8 @@ class Catalog:
             sources, cached = self._sources_of(profile, config), None
         if cached and not sources:
             return cached
+        for source in sources:
+            await config.values.preload(getattr(source, "credentials_to_reveal", ()))
         listings = await list_all(sources, config.reveal)
         if cached and are_same(listings, cached.listings):
             return cached

@@ -1,11 +1,12 @@
 """Secrets and settings, each read and decrypted only when something needs it."""
 
 import os
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from sayso.core.errors import ConfigError
+from sayso.core.errors import ConfigError, StoreError
 from sayso.core.json import Json
 from sayso.core.settings import Credential
 from sayso.runtime import masking
@@ -83,6 +84,14 @@ class StoredValues:
             return stored.value if stored else None
 
         return self.cached(("secret", name), load, tx)
+
+    async def preload(self, credentials: Iterable[Credential | None]) -> None:
+        """Caches the secrets that these refer to, so that `reveal` does not hold up the event loop for a network."""
+        for credential in credentials:
+            name = credential.get("secret") if isinstance(credential, Mapping) else None
+            if isinstance(name, str) and not self.is_cached(("secret", name)):
+                with suppress(StoreError):  # `reveal` raises it for the one source or model that it concerns
+                    await self.store.aread(partial(self.secret, name))
 
     def reveal(self, credential: Credential, tx: Transaction | None = None) -> str:
         """Returns a credential's value. If it came from a secret or the environment, it is masked from then on."""

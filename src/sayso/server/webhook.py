@@ -94,7 +94,9 @@ class Webhook:
         """Send the request, and return what went wrong, if anything. That never quotes the URL, which may be secret."""
         config, body, timestamp = self._app_state.config, self._body(delivery), str(int(time.time()))
         try:
-            reveal = (await self._app_state.runtime.catalog.config()).reveal
+            stored = (await self._app_state.runtime.catalog.config()).values
+            await stored.preload([config.webhook_secret, config.webhook_url])
+            reveal = stored.reveal
             headers = {
                 "content-type": "application/json",
                 "webhook-id": delivery.id,

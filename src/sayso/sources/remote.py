@@ -61,6 +61,8 @@ class RemoteSource(ABC):
         self.name = name
         self._allow_repeats, self._certain_errors = bool(repeats), bool(errors)
         self._credentials = dict(credentials or {})
+        self.credentials_to_reveal = tuple(self._credentials.values())
+        """The catalog reads these from the store before it calls `operations`."""
         self._untrusted = untrusted
         self._secrets: dict[str, str] = {}
         self._operations: tuple[Operation, ...] = ()
