@@ -278,7 +278,8 @@ class Journal:
             turns.wake_next(tx, self.state.conversation_id or "")
         self.store.touch(tx, run, self.state.start.root)
         if events:
-            self.store.witness.note_events(run, starting=any(event.status == "running" for event, _ in events))
+            starting = any(event.status == "running" for event, _ in events)
+            self.store.witness.note_events(run, (head.seq, head.hash), starting=starting)
         return head, foreign
 
     def _accepts(self, tx: Transaction, proposal: Proposal, foreign: list[Event], revision: str, at: int) -> bool:

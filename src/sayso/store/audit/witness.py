@@ -11,6 +11,7 @@ were in the file before it began. It writes over no other line, and spares no ot
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from sayso.core.errors import StoreError
@@ -33,6 +34,11 @@ _MOST_SIGHTINGS = 2000
 """Of the sightings in many files, only the latest this many are checked: a query takes only so many parameters."""
 
 Later = Callable[[], list[Any]]
+
+
+@lru_cache
+def _check_query(count: int) -> str:
+    return _CHECK.format(", ".join(["(?, ?)"] * count))
 
 
 def _short(value: object) -> str:
@@ -75,7 +81,7 @@ class _Transaction:
     lines: set[bytes]
     check: _Check
     run: str | None = None
-    """A run that has a new event."""
+    """A run that has a new event, whose number and hash are still to be read."""
     sealed: bool = False
     newest_event: Later = list
     newest_checkpoint: Later = list
@@ -103,8 +109,7 @@ class Witness:
     def _check(self, tx: Transaction, lines: Iterable[bytes]) -> _Check:
         found = sorted(sightings(lines), reverse=True)[:_MOST_SIGHTINGS]
         values = [value for seen in found for value in (seen.run, seen.number)] or ["", 0]
-        query = _CHECK.format(", ".join(["(?, ?)"] * (len(values) // 2)))
-        return _Check(found, self._later(tx.execute(query, values)))
+        return _Check(found, self._later(tx.execute(_check_query(len(values) // 2), values)))
 
     def _later(self, rows: Rows) -> Later:
         """SQLite's rows are fetched at once: a statement that is left unfinished would outlast its transaction."""
@@ -122,8 +127,11 @@ class Witness:
         lines = self._file.lines()
         self._thread.transaction = _Transaction(lines, self._check(tx, lines - self._vouched_for))
 
-    def note_events(self, run_id: str, *, starting: bool = False) -> None:
-        """Notes that the transaction has added events to a run. After a loss, refuses events that are `starting`."""
+    def note_events(self, run_id: str, head: tuple[int, bytes] | None = None, *, starting: bool = False) -> None:
+        """Notes that the transaction has added events to a run. After a loss, refuses events that are `starting`.
+
+        Giving the `head`, which is the last event's number and hash, spares a query.
+        """
         transaction: _Transaction = self._thread.transaction
         if starting and (loss := transaction.check.loss()):
             raise StoreError(
@@ -131,7 +139,9 @@ class Witness:
                 "Nothing runs until an admin accepts that with `sayso store acknowledge`, "
                 "or `runtime.admin.acknowledge_restore()`"
             )
-        transaction.run = run_id
+        transaction.run = None if head else run_id
+        if head:
+            transaction.newest_event = [(run_id, *head)].copy
 
     def note_checkpoint(self) -> None:
         """Notes that the transaction may have added a checkpoint."""
@@ -149,10 +159,10 @@ class Witness:
     def committed(self, tx: Transaction) -> None:
         """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
         transaction: _Transaction = self._thread.transaction
-        self._record_loss(tx, transaction.check)  # before the lines that show the loss are written over
+        self._record_loss(tx, check := transaction.check)  # before the lines that show the loss are written over
         events = transaction.newest_event()
         for run, number, hashed in events + transaction.newest_checkpoint():
-            self._file.write(Sighting(transaction.check.acknowledged, run, number, _short(hashed)), transaction.lines)
+            self._file.write(Sighting(check.acknowledged, run, number, _short(hashed)), transaction.lines)
         if events:
             self._vouched_for = transaction.lines
         if transaction.sealed:

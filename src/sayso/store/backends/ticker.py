@@ -20,6 +20,8 @@ class Ticker:
         return self._thread is not None
 
     def wake(self) -> None:
+        if self._woken and self._thread:
+            return
         with self._lock:
             self._woken = True
             if self._thread is None:

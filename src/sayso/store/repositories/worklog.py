@@ -168,7 +168,7 @@ def append(tx: Transaction, run: str, head: Head, events: Sequence[tuple[Event, 
             " SET status = excluded.status, expires = excluded.expires, large = excluded.large",
             (event.call, run, event.tool, str(event.status), expires, large),
         )
-    return head._replace(seq=seq, hash=last)
+    return Head(seq, last, head.holder, False, head.revision, head.lease)
 
 
 def make_due(tx: Transaction, run: str, at: int | None = None) -> None:
