@@ -1,8 +1,12 @@
-"""Writes commands.md and configuration.md from the source: `python docs/generate.py`. A test keeps them current."""
+"""Writes commands.md, configuration.md and python.md from the source: `python docs/generate.py`.
+
+A test keeps the pages current.
+"""
 
 import ast
 import inspect
 import json
+import runpy
 import textwrap
 from collections.abc import Iterator
 from itertools import pairwise
@@ -277,7 +281,9 @@ def configuration() -> Iterator[str]:
 
 
 def pages() -> dict[str, str]:
-    return {"commands.md": "\n".join(commands()), "configuration.md": "\n".join(configuration())}
+    reference = runpy.run_path(str(Path(__file__).with_name("reference.py")))["reference"]
+    parts = {"commands.md": commands(), "configuration.md": configuration(), "python.md": reference(NOTICE)}
+    return {name: "\n".join(paragraphs) for name, paragraphs in parts.items()}
 
 
 if __name__ == "__main__":

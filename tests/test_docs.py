@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from sayso import __all__ as PUBLIC_NAMES
 from sayso import cli
 from tests.cli.model_server import ModelServer, call
 from tests.cli.terminal import sayso, spawn
@@ -97,6 +98,24 @@ def test_shell_examples_name_commands_and_options_that_exist(page):
 def test_the_generated_pages_are_current():
     for name, text in runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]().items():
         assert (ROOT / "docs" / name).read_text("utf-8") == text, "Run: python docs/generate.py"
+
+
+def test_the_python_reference_has_every_public_name_and_all_that_the_docs_import():
+    headings = set(re.findall(r"(?m)^### `[\w.]+\.(\w+)`$", (ROOT / "docs" / "python.md").read_text("utf-8")))
+    code = "".join(code for page in PAGES for _, language, _, code in blocks(page) if language.startswith("python"))
+    imports = re.findall(r"from sayso(?!\.sources\.builtin)[\w.]* import (.*)", code)  # builtins.md has those tools
+    imported = {name for names in imports for name in names.split(", ") if not name.isupper()}
+    assert {*PUBLIC_NAMES, *imported} - headings == set()
+
+
+def test_the_readme_links_to_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_page_installs_sayso_by_name(page):
+    assert not re.search(r"""(?:install|add) +['"]?sayso[\['"\s]""", page.read_text("utf-8").replace("\n", " "))
 
 
 def follow_tutorial(run, model):
