@@ -212,7 +212,7 @@ def open_dialog(title: str) -> str:
     raise AssertionError
 
 
-def test_a_turn_mixes_external_and_ordinary_calls(open_runtime, shop):
+def test_a_reply_mixes_external_and_ordinary_calls(open_runtime, shop):
     turn = [
         call("add_note", text="1"),
         call("open_dialog", title="a"),

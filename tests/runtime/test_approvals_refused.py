@@ -87,7 +87,7 @@ def test_whether_a_call_happened_is_true_or_false(open_runtime, happened):
         runtime.resolve(lost.id, happened=happened, by="dana")
 
 
-def test_an_uncertain_call_is_not_queued_again_while_its_run_goes_on(runtime, shop):
+def test_an_uncertain_call_is_not_queued_again_while_its_run_continues(runtime, shop):
     agent = scripted(runtime, [Bank(OSError()).pay, shop], call("pay", cents=1), call("refund", order="A", cents=1))
     uncertain = agent.run("Go").calls[0]
     with pytest.raises(Conflict, match="its status is failed"):

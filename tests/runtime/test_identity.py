@@ -1,4 +1,4 @@
-"""A call goes on with the right agent, for the right owner, and after the right people have spoken."""
+"""A call resumes with the right agent, for the right owner, and after the right people have spoken."""
 
 import pytest
 
@@ -42,7 +42,7 @@ def test_a_name_that_several_agents_have_stands_for_none_of_them(open_runtime):
     assert (ann.paid, bob.paid) == ([5], [])
 
 
-def test_a_variant_with_other_tools_does_not_go_on_as_its_agent(runtime):
+def test_a_variant_with_other_tools_does_not_resume_as_its_agent(runtime):
     shared, own = Account(), Account()
     run_id = approved(runtime, desk(runtime, shared).variant(tools=[own]))
     with pytest.raises(ConfigError, match="several agents"):
@@ -176,7 +176,7 @@ def test_a_separate_approver_needs_to_know_who_asks(strict, named):
 
 
 @pytest.mark.parametrize("other", [{"owner": "zenith"}, {"owner": None}, {"owner": "acme", "name": "sales"}])
-def test_a_call_does_not_go_on_with_an_agent_of_another_owner_or_name(open_runtime, other):
+def test_a_call_does_not_resume_with_an_agent_of_another_owner_or_name(open_runtime, other):
     runtime, ann, bob = open_runtime(), Account(), Account()
     run = approved(runtime, own := desk(runtime, ann, owner="acme"))
     with pytest.raises(ConfigError, match="belongs to"):
@@ -208,7 +208,7 @@ def pay_for_anyone(cents: int) -> str:
     return "Paid"
 
 
-def test_a_call_of_a_plain_function_goes_on_by_its_agents_name(open_runtime):
+def test_a_call_of_a_plain_function_resumes_by_its_agents_name(open_runtime):
     runtime, restarted = open_runtime(), open_runtime()
     run = approved(runtime, desk(runtime, pay_for_anyone))
     desk(restarted, pay_for_anyone)

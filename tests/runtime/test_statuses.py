@@ -37,7 +37,9 @@ class GatedWrite(RuleBasedStateMachine):
         self.call = self.runtime.call("pay", role="operator")
 
     def decide(self, act, needs, gives):
-        self.status = "unknown" if self.status == "running" else self.status  # whoever looks finds the owner gone
+        self.status = (
+            "unknown" if self.status == "running" else self.status
+        )  # whoever looks finds the lease holder gone
         try:
             act(self.call.id, by="dana")
         except Conflict:

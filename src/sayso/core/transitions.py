@@ -282,7 +282,7 @@ def _cancel(subject: _Subject, command: commands.Cancel) -> Event:
         if call.child:
             text += " What the agent had done by then stands."
         return subject.event(Ended, status=CallStatus.FAILED, content=text)
-    text = "The run was cancelled before this call's turn, and it was not carried out."
+    text = "The run was cancelled before this call started, and it was not carried out."
     return subject.event(Ended, status=CallStatus.CANCELLED, content=text)
 
 

@@ -77,7 +77,7 @@ def test_only_an_uncertain_failure_can_be_settled(open_runtime):
 
 
 @pytest.mark.parametrize(("error", "after_a_day"), [(OSError(), "ok"), (OutcomeUnknown(), "pending")])
-def test_doubt_about_a_failure_lapses_after_a_day_and_about_a_lost_outcome_never(open_runtime, error, after_a_day):
+def test_an_uncertain_failure_expires_after_a_day_and_a_lost_outcome_never(open_runtime, error, after_a_day):
     pay(runtime := open_runtime(tools=[Bank(error).pay]))
     age(runtime, writes.UNCERTAIN_MS - 60_000)
     runtime.maintain()
@@ -170,7 +170,7 @@ def test_an_idempotent_call_keeps_the_first_key_until_one_succeeds(open_runtime,
     assert bank.keys == [each.idempotency_key for each in calls] == [calls[0].id] * 4 + [calls[4].id]
 
 
-def test_an_idempotent_tool_with_other_arguments_needs_approval_while_one_is_in_doubt(runtime):
+def test_an_idempotent_tool_with_other_arguments_needs_approval_while_one_is_uncertain(runtime):
     bank = Bank(OSError(), idempotent=True)
     assert (
         statuses(scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=2)).run("Pay"))[1] == "pending"
@@ -202,7 +202,7 @@ def test_reconcile_is_asked_at_once(open_runtime, answer, status, listed, later)
 
 
 @pytest.mark.parametrize(("happened", "later"), [(True, "limited"), (False, "ok")])
-def test_an_uncertain_call_keeps_its_share_until_it_is_known_not_to_have_happened(open_runtime, happened, later):
+def test_an_uncertain_call_keeps_its_reservation_until_it_is_known_not_to_have_happened(open_runtime, happened, later):
     cap = Rule(source="local", operation="pay", limits=[{"max": 50, "sum": "args.cents", "per": "1d"}])
     first = pay(runtime := open_runtime(tools=[Bank(OSError()).pay], rules=[cap]))
     assert pay(runtime, 30).status == "limited"

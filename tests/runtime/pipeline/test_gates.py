@@ -119,7 +119,7 @@ def test_a_conversations_key_is_its_owners_own(runtime):
     assert [heard("acme"), heard("globex"), heard("acme")] == [1, 1, 3]
 
 
-async def test_a_cancel_while_the_start_is_being_stored_leaves_no_doubt(runtime, shop, monkeypatch):
+async def test_a_cancel_while_the_start_is_being_stored_is_not_uncertain(runtime, shop, monkeypatch):
     loop, begin = asyncio.get_running_loop(), writes.begin
     task = asyncio.ensure_future(scripted(runtime, [shop], call("add_note", text="a")).arun("Note"))
     monkeypatch.setattr(writes, "begin", lambda *given: (loop.call_soon_threadsafe(task.cancel), begin(*given)))
@@ -129,7 +129,7 @@ async def test_a_cancel_while_the_start_is_being_stored_leaves_no_doubt(runtime,
     assert runtime.store.state(note.run_id).calls[note.id].ended.unchanged  # so its sums are given back
 
 
-async def test_a_cancel_while_a_second_start_is_being_stored_keeps_the_doubt_about_the_first(runtime, monkeypatch):
+async def test_a_cancel_while_a_second_start_is_being_stored_keeps_the_first_unknown(runtime, monkeypatch):
     loop, begin, bank = asyncio.get_running_loop(), writes.begin, Bank(OutcomeUnknown(), idempotent=True)
     agent = scripted(runtime, [bank.pay], call("pay", cents=1))
     task = asyncio.ensure_future(agent.aresume((await agent.arun("Pay")).id))
@@ -326,7 +326,7 @@ def test_calls_are_equal_by_value(open_runtime, kind, first, equal, other):
     assert [each.status for each in made] == ["failed", "pending", "failed"]
 
 
-def test_a_call_that_was_not_put_to_anyone_does_not_need_its_tool_to_go_on(runtime, shop):
+def test_a_call_that_was_not_put_to_anyone_does_not_need_its_tool_to_resume(runtime, shop):
     _, run = paused(runtime, shop, call("refund", order="A", cents=1), call("add_note", text="a"))
     runtime.approve(run.pending[0].id, by="dana")
     assert statuses(scripted(runtime, [shop.refund], "Done").resume(run.id)) == ["ok", "denied"]
@@ -340,7 +340,7 @@ def test_a_called_agents_call_comes_after_all_its_callers_earlier_calls_in_the_b
     assert [each.status for each in runtime.calls(agent="inner")] == ["limited", "ok"]
 
 
-def test_a_tool_that_its_source_drops_during_a_turn_is_not_called(open_runtime):
+def test_a_tool_that_its_source_drops_during_a_reply_is_not_called(open_runtime):
     source = Listed()
 
     @tool(severity="mutating-recoverable")
@@ -386,7 +386,7 @@ def test_an_external_result_counts_although_its_tool_is_no_longer_granted(runtim
     assert [(each.status, each.content) for each in agent.resume(run.id).calls] == [("ok", "Paid")]
 
 
-def test_a_call_that_has_begun_is_no_repeat_when_it_goes_on(runtime):
+def test_a_call_that_has_begun_is_no_repeat_when_it_resumes(runtime):
     bank = Bank(Question("Sure?"))
     agent = scripted(runtime, [bank.pay], call("pay", cents=1), call("pay", cents=1), "Paid", "Paid too")
     asking, other = (agent.run("Pay", conversation="c") for _ in range(2))

@@ -64,7 +64,7 @@ def test_only_a_call_that_changed_nothing_gives_its_sum_back(open_runtime, how, 
     assert (give(100).status, give(100, user="u2").status, give(1, user=None).status) == (then, "ok", "denied")
 
 
-def test_a_call_takes_all_its_shares_or_none(open_runtime):
+def test_a_call_takes_all_its_reservations_or_none(open_runtime):
     give = limited(open_runtime, {"max": 2, "per": "1d"}, {"max": 10, "sum": "args.amount", "per": "1d"})
     assert [give(amount).status for amount in (8, 5, 5, 2, 0)] == ["ok", "limited", "limited", "ok", "limited"]
 
@@ -88,7 +88,7 @@ asyncio.run(main())
     assert (len(runtime.calls(status="ok")), len(runtime.calls(status="limited"))) == (17, 13)
 
 
-def test_a_condition_sees_the_results_of_the_same_turn(open_runtime, shop):
+def test_a_condition_sees_the_results_of_the_same_reply(open_runtime, shop):
     looked_up = (
         'results.exists(r, r.tool == "local.get_order" && r.args.order == args.order && args.cents <= r.content.cents)'
     )
@@ -111,6 +111,6 @@ def test_an_idempotent_write_that_raises_keeps_its_sum(open_runtime):
 
 
 @pytest.mark.parametrize("per", ["1M", "9999999d", float("inf"), 0])
-def test_a_doubtful_duration_is_refused(per):
+def test_an_ambiguous_duration_is_refused(per):
     with pytest.raises(ConfigError, match=r"30d|1d"):
         Rule(source="local", operation="credit", limits=[{"max": 1, "per": per}])

@@ -97,7 +97,7 @@ def test_an_audit_is_stored_as_json(open_runtime):
     assert made.audit == ["b"]
 
 
-def test_a_read_that_was_lost_and_then_fails_leaves_no_doubt(open_runtime):
+def test_a_read_that_was_lost_and_then_fails_is_not_uncertain(open_runtime):
     runtime = open_runtime(tools=[Bank(StoreError("Killed."), ToolError("No."), severity="read-only").pay])
     with pytest.raises(StoreError):
         pay(runtime)
@@ -200,7 +200,7 @@ def test_what_reconcile_says_settles_a_call(open_runtime, error, answer, status)
     assert not answer or "took effect" in made.content
 
 
-def test_a_reconcile_that_fails_is_logged_and_leaves_the_doubt(open_runtime, caplog):
+def test_a_reconcile_that_fails_is_logged_and_leaves_the_call_uncertain(open_runtime, caplog):
     made = pay(open_runtime(tools=[Bank(OSError(), reconcile=lambda: 1 / 0).pay]))
     assert made.uncertain and "may have taken effect" in made.content and "ZeroDivisionError" in caplog.text
 

@@ -194,7 +194,7 @@ def test_a_repeated_key_is_the_first_call_for_that_caller_only(open_runtime, sho
         runtime.call(**note | {"arguments": {"text": "b"}}, user="u1")
 
 
-def test_a_repeated_key_goes_on_with_an_approved_call(open_runtime, shop):
+def test_a_repeated_key_resumes_an_approved_call(open_runtime, shop):
     runtime = open_runtime(tools=[shop])
     refund = {"tool": "refund", "arguments": {"order": "A1", "cents": 5}, "role": "operator", "key": "k"}
     first = runtime.call(**refund)
@@ -266,7 +266,7 @@ def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(open_runtim
     assert statuses(agent.run("Go")) == [status] * count
 
 
-def test_a_direct_call_goes_on_only_with_its_own_agent(open_runtime):
+def test_a_direct_call_resumes_only_with_its_own_agent(open_runtime):
     runtime, shops = open_runtime(), {"acme": Shop(), "globex": Shop()}
     agents = [scripted(runtime, [shop], name="desk", owner=owner) for owner, shop in shops.items()]
     waiting = runtime.call("refund", {"order": "A", "cents": 1}, agent=agents[0])

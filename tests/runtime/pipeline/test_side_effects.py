@@ -117,7 +117,7 @@ def test_reconcile_is_not_asked_while_the_attempt_may_be_running(open_runtime):
     assert (statuses(run), len(lines())) == (["ok"], 1)
 
 
-def test_a_frozen_owner_keeps_the_run_until_its_lease_lapses_and_is_then_shut_out(open_runtime, location):
+def test_a_frozen_process_keeps_the_run_until_its_lease_expires_and_is_then_shut_out(open_runtime, location):
     runtime, asked = open_runtime(), []
     agent = scripted(runtime, [ledger_tool(reconcile=lambda: asked.append(1) or False)])
     with child(location, "SIGSTOP", when="first") as process:
@@ -152,7 +152,7 @@ def test_a_failure_that_is_safe_to_repeat_needs_no_approval(open_runtime, error,
 
 
 async def sleeping_run(runtime, severity, **options):
-    """A run whose first call goes on until the event that is returned is set."""
+    """A run whose first call lasts until the event that is returned is set."""
     started, wake = asyncio.Event(), asyncio.Event()
 
     @tool(severity=severity, **options)
@@ -194,7 +194,7 @@ async def test_a_write_outlasts_any_number_of_cancellations(runtime):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-async def test_cancel_reaches_the_runs_owner(open_runtime, elsewhere):
+async def test_cancel_reaches_the_lease_holder(open_runtime, elsewhere):
     _, task, run_id, _ = await sleeping_run(runtime := open_runtime(), "read-only")
     with pytest.raises(Conflict):
         await scripted(open_runtime(), []).aresume(run_id)
@@ -315,7 +315,7 @@ def broken_once():
     return fail
 
 
-def test_doubt_lasts_through_a_conversation_until_the_call_is_settled(runtime):
+def test_uncertainty_lasts_through_a_conversation_until_the_call_is_settled(runtime):
     pay = [call("pay", order=order) for order in "ABCD"]
     agent = scripted(runtime, [ledger_tool(broken_once())], pay[0], "Sorry", pay[1], "Paid", pay[2], pay[3], "Paid")
     first = agent.run("Pay", conversation="c").calls[0]
@@ -329,7 +329,7 @@ def test_doubt_lasts_through_a_conversation_until_the_call_is_settled(runtime):
     assert statuses(agent.run("Once more", conversation="c")) == ["ok"]
 
 
-def test_an_approval_from_before_the_doubt_is_asked_for_again(runtime):
+def test_an_approval_from_before_an_uncertain_call_is_asked_for_again(runtime):
     pay = ledger_tool(broken_once(), requires_approval=True)
     agent = scripted(runtime, [pay], [call("pay", order="A"), call("pay", order="B")])
     run = agent.run("Pay")
@@ -338,7 +338,7 @@ def test_an_approval_from_before_the_doubt_is_asked_for_again(runtime):
     assert "may have taken effect" in agent.resume(run.id).pending[0].reason
 
 
-def test_a_called_agents_unknown_write_is_in_doubt_after_a_cancel(runtime):
+def test_a_called_agents_unknown_write_is_uncertain_after_a_cancel(runtime):
     release = threading.Event()
     pay = ledger_tool(release.wait, timeout=0.05)
     inner = scripted(runtime, [pay], call("pay", order="A"), call("pay", order="A"), name="billing")

@@ -1,4 +1,4 @@
-"""Shields in the pipeline, and the mark that untrusted content leaves."""
+"""Shields in the pipeline, and the taint that untrusted content leaves."""
 
 import asyncio
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ def test_after_untrusted_content_a_write_needs_approval_in_the_whole_conversatio
         ({"operation": "read_ticket", "untrusted": False}, "ok"),
     ],
 )
-def test_only_its_own_waiver_lifts_the_mark(open_runtime, shop, rule, status):
+def test_only_its_own_waiver_lifts_the_taint(open_runtime, shop, rule, status):
     agent = scripted(open_runtime(rules=[Rule(source="local", **rule)]), [shop, read_ticket], [TICKET, NOTE], "Done")
     assert statuses(agent.run("Go")) == ["ok", status]
 
@@ -122,7 +122,7 @@ def test_a_blocked_result_of_a_write_is_reported_as_done(open_runtime, shop):
     assert not any(word in str(agent.model.results) for word in ("Noted", "4000", "desk.example"))
 
 
-def test_a_flagged_result_passes_and_marks_the_run(open_runtime, shop):
+def test_a_flagged_result_passes_and_taints_the_run(open_runtime, shop):
     shields = [Spotter("result", "flag", "4000")]
     run = scripted(open_runtime(), [shop], call("get_order", order="A"), NOTE, shields=shields).run("Go")
     assert statuses(run) == ["ok", "pending"] and "shield flagged" in run.pending[0].reason
