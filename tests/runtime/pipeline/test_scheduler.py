@@ -253,7 +253,9 @@ def test_the_default_store_is_in_a_folder_that_git_ignores(tmp_path, shop, monke
 
 @pytest.mark.parametrize("count", [1, 2])
 @pytest.mark.parametrize(("before", "after", "status"), [("false", "true", "denied"), ("true", "false", "ok")])
-def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(open_runtime, shop, before, after, status, count):
+async def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(
+    open_runtime, shop, before, after, status, count
+):
     def deny_when(condition):
         rule = Rule(source="local", operation="get_order", deny_when=condition)
         with ThreadPoolExecutor(1) as elsewhere:
@@ -263,7 +265,7 @@ def test_a_rule_that_changes_while_the_model_thinks_decides_its_call(open_runtim
     agent = scripted(
         open_runtime(), [shop], lambda _: deny_when(after) or [call("get_order", order="A")] * count, "Done"
     )
-    assert statuses(agent.run("Go")) == [status] * count
+    assert statuses(await agent.arun("Go")) == [status] * count  # `change` needs the background loop to be free
 
 
 def test_a_direct_call_resumes_only_with_its_own_agent(open_runtime):
