@@ -23,8 +23,11 @@ class Budget:
     """
 
     calls: int | None = None
+    """The most tool calls, including those of the agents that this one calls."""
     tokens: int | None = None
+    """The most tokens, in and out together."""
     seconds: float | str | None = None
+    """The most working time, in seconds or as text such as `"5m"`."""
 
     def __post_init__(self) -> None:
         for name in ("calls", "tokens"):

@@ -54,9 +54,13 @@ class Finding:
 
     claim: str
     source_url: str
+    """The source that the model cites."""
     confidence: float
+    """The model's confidence in the claim, from 0 to 1."""
     adverse: bool
+    """True if the claim counts against the subject."""
     quote: str | None = None
+    """The passage that the model cites, if any."""
     grounded: bool = False
     call_id: str | None = None
 
@@ -68,14 +72,21 @@ class Assessment:
     summary: str
     findings: list[Finding]
     score: float
+    """The risk, from 0 to 1: the highest confidence of a grounded adverse finding, and at least 0.9 if a check is
+    adverse.
+    """
     level: Level
+    """The score as a word."""
     needs_review: bool
+    """True if a person should look at the subject. `reasons` says why."""
     reasons: list[str]
     checks: list[Check]
+    """The caller's own report."""
     run_id: str
     status: RunStatus
     """The run's status. Use `Researcher.resume` to resume a paused run."""
     cached: bool = False
+    """True if an earlier assessment was reused."""
 
     def to_json(self) -> JsonObject:
         """The assessment as JSON values."""

@@ -50,9 +50,11 @@ def system_user() -> str:
 
 
 class Admin:
-    """`runtime.admin`. Every `by` defaults to the system user's name.
+    """Changes the stored configuration: rules, secrets, settings, switches and accepted tools. Get it as
+    `runtime.admin`.
 
-    A `version` is one that was read earlier. If what it stood for has changed since, the method raises Conflict.
+    `by` names who makes a change, for the worklog. The default is the system user. To guard against a concurrent
+    change, pass the `version` that you read earlier. The method then raises Conflict if the value has changed since.
     """
 
     def __init__(self, catalog: Catalog) -> None:
@@ -110,7 +112,10 @@ class Admin:
     async def aset_rule(
         self, rule: Rule, *, by: str | None = None, rule_id: str | None = None, version: str | None = None
     ) -> None:
-        """Stores a rule, in place of the stored one with the same source and pattern: see `astored_rule`."""
+        """Stores a rule. It replaces the stored rule with the same source and pattern, if there is one.
+
+        If there are several, `rule_id` must say which to replace.
+        """
         await self._check_rule(rule)
 
         def replace(tx: Transaction) -> None:
@@ -141,7 +146,10 @@ class Admin:
         rule_id: str | None = None,
         version: str | None = None,
     ) -> Rule:
-        """Removes the stored rule for a source and pattern, and returns it: see `astored_rule`."""
+        """Removes the stored rule with this source and pattern, and returns it.
+
+        If there are several, `rule_id` must say which to remove.
+        """
 
         def remove(tx: Transaction) -> Rule:
             stored = read_stored_rules(tx)

@@ -69,7 +69,10 @@ async def background(
 
 @asynccontextmanager
 async def work(project: Project, *, concurrency: int = CONCURRENCY, grace: float = GRACE) -> AsyncIterator[None]:
-    """Advances queued runs while the body runs, on either database. Shuts down as `background` does."""
+    """Advances queued runs while the `async with` block runs, on either database.
+
+    When the block ends, no new step starts, and running calls get `grace` seconds to finish.
+    """
     if (await _open(project, concurrency, grace)).is_embedded:
         advancing = embedded.advancing
     else:
