@@ -1,6 +1,5 @@
 """A state machine over one gated write: whatever people and crashes do, in whatever order."""
 
-import asyncio
 import tempfile
 from contextlib import suppress
 from itertools import pairwise
@@ -10,11 +9,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from sayso import Conflict, Runtime, StoreError, ToolError, tool
+from sayso import Conflict, OutcomeUnknown, Runtime, StoreError, ToolError, tool
 from sayso.core.status import NEXT_STATUSES
 from sayso.store.audit.verify import verify
 
-OUTCOMES = {"ok": "ok", "refuses": "failed", "raises": "failed", "hangs": "unknown", "crashes": "running"}
+OUTCOMES = {"ok": "ok", "refuses": "failed", "raises": "failed", "lost": "unknown", "crashes": "running"}
+ERRORS = {"refuses": ToolError, "raises": OSError, "lost": OutcomeUnknown, "crashes": StoreError}
 
 
 class GatedWrite(RuleBasedStateMachine):
@@ -24,12 +24,11 @@ class GatedWrite(RuleBasedStateMachine):
         self.attempts, self.licences, self.behaviour = 0, 0, "ok"
         self.status, self.over = "pending", False
 
-        @tool(severity="destructive", timeout=0.01)
+        @tool(severity="destructive")
         async def pay() -> str:
             """Pay."""
             self.attempts += 1
-            await asyncio.sleep(60 if self.behaviour == "hangs" else 0)
-            if error := {"refuses": ToolError, "raises": OSError, "crashes": StoreError}.get(self.behaviour):
+            if error := ERRORS.get(self.behaviour):
                 raise error("no")  # a StoreError leaves the call as a killed process would: started, and no more
             return "Paid"
 
