@@ -13,13 +13,13 @@ import dataclasses
 from sayso.store import writes
 from tests.soak import kills, ledger
 
-look_back = writes.look_back
+find_earlier = writes.find_earlier
 
 def forgetful(sql, write):
-    earlier, running = look_back(sql, write)
+    earlier, running = find_earlier(sql, write)
     return dataclasses.replace(earlier, {}), running
 
-writes.look_back = forgetful
+writes.find_earlier = forgetful
 ledger.RAISES_BEFORE, ledger.RAISES_AFTER = 0, {}
 kills.main()
 """

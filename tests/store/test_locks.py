@@ -168,8 +168,8 @@ def test_a_write_that_ends_while_an_equal_write_looks_back_is_not_taken_for_aban
         assert running.wait(PATIENCE)
         [(digest,)] = rows(a, "SELECT digest FROM writes")
         equal = Write(call="", tool="local.pay", owner=None, user=None, digest=digest, conversation=None, root="")
-        look_back = partial(b.store.read, partial(writes.look_back, write=equal))
-        first, _ = race(after(clock, "has_passed"), look_back, lambda: (may_end.set(), paying.result()))
+        find_earlier = partial(b.store.read, partial(writes.find_earlier, write=equal))
+        first, _ = race(after(clock, "has_passed"), find_earlier, lambda: (may_end.set(), paying.result()))
     assert first.result()[0].ids == ()
 
 

@@ -27,8 +27,8 @@ if sys.platform == "win32":
 else:
     _StockLoop = asyncio.SelectorEventLoop
 
-started_threads: contextvars.ContextVar[list[Future[Any]] | None] = contextvars.ContextVar("threads", default=None)
-"""Where set, `call_any` adds the future of each thread that it starts. A timeout cannot end a thread."""
+running_threads: contextvars.ContextVar[set[Future[Any]] | None] = contextvars.ContextVar("threads", default=None)
+"""During an attempt at a write, the futures of its unfinished threads. A timeout cannot end a thread."""
 
 writes_under_way: "weakref.WeakKeyDictionary[asyncio.Task[Any], object]" = weakref.WeakKeyDictionary()
 """Tasks that only `cut_off_writes` cancels, each with the group that it belongs to."""
@@ -62,9 +62,9 @@ def _close_generators() -> None:
 
 async def run_on_background_loop(work: Coroutine[Any, Any, T]) -> T:
     """Await the work on the background loop, from any loop."""
-    if asyncio.get_running_loop() is (home := background_loop()):
+    if asyncio.get_running_loop() is (loop := background_loop()):
         return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, home))
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 def block(work: Coroutine[Any, Any, T]) -> T:
@@ -107,11 +107,11 @@ def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
     """Return the blocking form of an async method."""
 
     @functools.wraps(method)
-    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+    def wait_for_it(*args: P.args, **kwargs: P.kwargs) -> T:
         return block(method(*args, **kwargs))
 
-    twin.__name__ = method.__name__.removeprefix("a")
-    return twin
+    wait_for_it.__name__ = method.__name__.removeprefix("a")
+    return wait_for_it
 
 
 def threaded(method: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
@@ -133,12 +133,18 @@ async def call_any(function: Callable[[], Any], label: str = "") -> Any:
     if inspect.iscoroutinefunction(function):
         return await function()
     future: Future[Any] = Future()
-    if (threads := started_threads.get()) is not None:
-        threads.append(future)
+    track_thread(future)
     run = contextvars.copy_context().run
     threading.Thread(target=run, args=(run_into, future, function), name=f"sayso {label}", daemon=True).start()
     result = await asyncio.wrap_future(future)
     return await result if inspect.isawaitable(result) else result
+
+
+def track_thread(future: Future[Any]) -> None:
+    """Keep a thread's future in `running_threads` until it is done, and no longer, as it holds the thread's result."""
+    if (threads := running_threads.get()) is not None:
+        threads.add(future)
+        future.add_done_callback(threads.discard)
 
 
 def run_into(future: Future[Any], function: Callable[[], Any]) -> None:

@@ -39,8 +39,8 @@ async def _work_and_release(journal: Journal, work: Callable[[], Awaitable[None]
     try:
         if not state.status.ended and (state.cancelling or not await _unless_cancelled(journal, work)):
             await _uninterrupted(_end_as_cancelled(journal))
-    except RunPostponed as drained:
-        retry_ms = drained.retry_ms
+    except RunPostponed as postponed:
+        retry_ms = postponed.retry_ms
         if state.start.root:
             raise
     except Exception:
@@ -67,22 +67,22 @@ async def _uninterrupted(work: Awaitable[None]) -> None:
 
 async def _unless_cancelled(journal: Journal, work: Callable[[], Awaitable[None]]) -> bool:
     """Do the work. Returns False if someone asked for the run to stop before the work was done."""
-    loop, context = asyncio.get_running_loop(), asyncio.timeout(None)
+    loop, interruption = asyncio.get_running_loop(), asyncio.timeout(None)
 
     def stop() -> None:
-        if journal.on_cancel and context.when() is None:
-            context.reschedule(0)
+        if journal.on_cancel and interruption.when() is None:
+            interruption.reschedule(0)
 
     try:
-        async with context:
+        async with interruption:
             journal.on_cancel = lambda: loop.call_soon_threadsafe(stop)
             await work()
     except TimeoutError:
-        if not context.expired():
+        if not interruption.expired():
             raise
     finally:
         journal.on_cancel = None
-    return not context.expired()
+    return not interruption.expired()
 
 
 async def prepare_to_resume(context: RunContext) -> bool:

@@ -1,10 +1,12 @@
 """A write that has begun is seen through, and one that outlives its timeout is known to run on."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -221,3 +223,17 @@ async def test_a_cancel_during_the_shields_keeps_the_outcome_and_withholds_the_r
     await asyncio.wait([task])
     (note,) = runtime.calls()
     assert (note.status, "Noted" in note.content) == ("ok", False)
+
+
+def test_a_write_does_not_keep_what_its_finished_threads_returned(open_runtime):
+    class Chunk:
+        pass
+
+    @tool(severity="mutating-recoverable")
+    async def upload() -> int:
+        """Read a large file in chunks, and count the chunks that are still in memory."""
+        chunks = [weakref.ref(await asyncio.to_thread(Chunk)) for _ in range(200)]
+        gc.collect()
+        return sum(chunk() is not None for chunk in chunks)
+
+    assert open_runtime(tools=[upload]).call("upload", role="editor").content < 100

@@ -22,6 +22,7 @@ from sayso import (
     ToolError,
     tool,
 )
+from sayso.core.errors import OutcomeUnknown
 from sayso.runtime.changes import RuleChange
 from sayso.testing import call
 from tests.kit import Shop, kinds, scripted, statuses, whole_log
@@ -347,3 +348,18 @@ def test_a_kept_result_is_not_another_instances(runtime):
 
     base = scripted(runtime, [])
     assert [runtime.call("whose", agent=base.variant(add=[Crm(name)])).content for name in "ab"] == ["a", "b"]
+
+
+def test_a_call_behind_a_lost_write_is_put_to_its_approver_as_a_possible_repeat(runtime):
+    @tool(severity="destructive")
+    def pay(cents: int) -> str:
+        """Pay."""
+        raise OutcomeUnknown("The connection closed.")
+
+    agent = scripted(runtime, [pay], [call("pay", cents=5), call("pay", cents=5)])
+    first, second = agent.run("Pay").pending
+    for each in (first, second):
+        runtime.approve(each.id, by="dana")
+    run = agent.resume(first.run_id)
+    assert statuses(run) == ["unknown", "pending"]
+    assert run.pending[0].earlier_attempt == first.id

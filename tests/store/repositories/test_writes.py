@@ -64,36 +64,38 @@ async def sql(runtime):
 )
 def test_what_an_earlier_write_means_for_the_next(sql, events, equal, other, equal_elsewhere):
     record(sql, write(FIRST), *events)
-    assert writes.look_back(sql, write()) == (equal, None)
-    assert writes.look_back(sql, write(digest="other")) == (other, None)
-    assert writes.look_back(sql, write(conversation="d")) == (equal_elsewhere, None)
-    assert writes.look_back(sql, write(digest="other", tool="local.mail")) == (NOTHING, None)
+    assert writes.find_earlier(sql, write()) == (equal, None)
+    assert writes.find_earlier(sql, write(digest="other")) == (other, None)
+    assert writes.find_earlier(sql, write(conversation="d")) == (equal_elsewhere, None)
+    assert writes.find_earlier(sql, write(digest="other", tool="local.mail")) == (NOTHING, None)
 
 
 def test_writes_that_wait_outside_any_conversation_do_not_bear_on_each_other(sql):
     record(sql, write(FIRST, conversation=None), WaitStarted())
-    assert writes.look_back(sql, write(conversation=None)) == (NOTHING, None)
+    assert writes.find_earlier(sql, write(conversation=None)) == (NOTHING, None)
 
 
 def test_a_write_is_in_no_doubt_about_itself(sql):
     record(sql, write(FIRST))
     assert (
-        writes.look_back(sql, write(FIRST)) == writes.look_back(sql, write(FIRST, digest="edited")) == (NOTHING, None)
+        writes.find_earlier(sql, write(FIRST))
+        == writes.find_earlier(sql, write(FIRST, digest="edited"))
+        == (NOTHING, None)
     )
 
 
 @pytest.mark.parametrize("lost", ["lease = 0", "holder = NULL", "holder = holder || '-gone'"])
 def test_a_running_write_is_waited_for_only_while_its_process_holds_the_run(sql, lost):
     record(sql, write(FIRST))
-    assert writes.look_back(sql, write()) == (NOTHING, FIRST)
-    assert writes.look_back(sql, write(digest="other")) == (NOTHING, None)
+    assert writes.find_earlier(sql, write()) == (NOTHING, FIRST)
+    assert writes.find_earlier(sql, write(digest="other")) == (NOTHING, None)
     sql.execute(f"UPDATE runs SET {lost}")
-    assert writes.look_back(sql, write()) == (EQUAL, None)
+    assert writes.find_earlier(sql, write()) == (EQUAL, None)
 
 
 def test_a_program_neither_repeats_a_write_nor_is_repeated(sql):
     record(sql, write(FIRST), OK)
-    assert writes.look_back(sql, write(reply_ref=None))[0] == NOTHING
+    assert writes.find_earlier(sql, write(reply_ref=None))[0] == NOTHING
     record(sql, write(reply_ref=None), OK)
     assert sql.execute("SELECT call FROM writes").fetchall() == []
 
@@ -105,7 +107,7 @@ def test_a_program_neither_repeats_a_write_nor_is_repeated(sql):
 def test_a_write_in_between_makes_it_no_repeat_unless_the_two_ran_side_by_side(sql, between, expected):
     record(sql, write(FIRST), OK)
     record(sql, write(THIRD, digest="other", reply_ref=between), OK)
-    assert writes.look_back(sql, write())[0] == expected
+    assert writes.find_earlier(sql, write())[0] == expected
 
 
 def test_a_sweep_drops_only_what_has_lapsed(sql):
@@ -127,10 +129,10 @@ def test_erasing_a_user_leaves_another_owners_user_of_that_name(sql, owner, kept
 def test_a_conversation_that_starts_afresh_keeps_doubt_only_about_equal_calls(sql):
     record(sql, write(FIRST), UNKNOWN)
     writes.leave_conversation(sql, "c")
-    assert [writes.look_back(sql, write(digest=digest))[0] for digest in ("same", "other")] == [EQUAL, NOTHING]
+    assert [writes.find_earlier(sql, write(digest=digest))[0] for digest in ("same", "other")] == [EQUAL, NOTHING]
 
 
 def test_another_tools_write_hides_no_later_one(sql):
     record(sql, write(FIRST, tool="local.mail", digest="other"), UNKNOWN)
     record(sql, write(SECOND), UNKNOWN)
-    assert writes.look_back(sql, write(THIRD))[0].equal == (SECOND,)
+    assert writes.find_earlier(sql, write(THIRD))[0].equal == (SECOND,)

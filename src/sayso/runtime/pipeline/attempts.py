@@ -17,7 +17,14 @@ from sayso.core.calls import CallState
 from sayso.core.errors import SaysoError
 from sayso.core.events import Noted
 from sayso.core.state import RunState
-from sayso.core.threads import background_loop, run_into, started_threads, wait_despite_cancellation, writes_under_way
+from sayso.core.threads import (
+    background_loop,
+    run_into,
+    running_threads,
+    track_thread,
+    wait_despite_cancellation,
+    writes_under_way,
+)
 from sayso.core.values import run_id_of
 from sayso.store import Journal, Store, leases
 from sayso.store.repositories.cache import Namespace
@@ -27,6 +34,7 @@ OVERDUE = Namespace("overdue attempt", str)
 UNWIND_SECONDS = 1.0
 """How long a tool that was cancelled at its timeout gets to finish."""
 LOOK_EVERY = 0.25
+"""Seconds between two checks whether an overdue attempt has stopped."""
 LOOKS_PER_RENEWAL = 12
 
 _overdue: set["Attempt"] = set()
@@ -39,11 +47,11 @@ class Attempt:
 
     def __init__(self, call_id: str, work: Coroutine[Any, Any, Any], group: object = None) -> None:
         self.call_id, self.process = call_id, leases.this_process()
-        self._threads: list[Future[Any]] = []
+        self._threads: set[Future[Any]] = set()
         self._threads_at_timeout: list[Future[Any]] = []
         _track_executor_work(asyncio.get_running_loop())
         context = copy_context()
-        context.run(started_threads.set, self._threads)
+        context.run(running_threads.set, self._threads)
         self.task = asyncio.create_task(_without_exit(work), context=context)
         writes_under_way[self.task] = group
         self.cancellation: asyncio.CancelledError | None = None
@@ -56,7 +64,7 @@ class Attempt:
         self.timed_out = not self.task.done()
         if self.timed_out:
             self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
-            self._threads_at_timeout = [thread for thread in self._threads if not thread.done()]
+            self._threads_at_timeout = [thread for thread in self._threads.copy() if not thread.done()]
             if cancel_at_timeout and not _awaits_an_anyio_thread(self.task):
                 self.task.cancel()
                 self.cancellation = await wait_despite_cancellation(self.task, UNWIND_SECONDS) or self.cancellation
@@ -64,7 +72,7 @@ class Attempt:
     @property
     def stopped(self) -> bool:
         task_stopped = self.task.done() or self.task.get_loop().is_closed()
-        return task_stopped and all(thread.done() for thread in self._threads)
+        return task_stopped and all(thread.done() for thread in self._threads.copy())
 
     @property
     def returned(self) -> bool:
@@ -126,13 +134,13 @@ def _track_executor_work(loop: asyncio.AbstractEventLoop) -> None:
     untracked = loop.run_in_executor
 
     def run_in_executor(executor: Executor | None, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-        if (threads := started_threads.get()) is None:
+        if running_threads.get() is None:
             return untracked(executor, func, *args)
         if executor:
             future = executor.submit(func, *args)
         else:  # the default executor is private to the loop, so the work reports to a future of its own
             untracked(None, run_into, future := Future(), partial(func, *args))
-        threads.append(future)
+        track_thread(future)
         return asyncio.wrap_future(future, loop=loop)
 
     loop.run_in_executor = run_in_executor  # type: ignore[method-assign, assignment]

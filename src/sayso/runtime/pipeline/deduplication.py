@@ -103,16 +103,16 @@ def _by_value(json: Json, value: object) -> Json:
     return json
 
 
-async def look_back(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, write: Write) -> EarlierWrites:
-    """Returns the earlier calls that bear on a write."""
+async def earlier_writes(context: RunContext, toolbox: Toolbox, tool: ResolvedTool, write: Write) -> EarlierWrites:
+    """Returns the earlier calls that affect a write, after giving a digest to each that has only a placeholder."""
     store = context.journal.store
-    earlier, _ = await store.aread(partial(writes.look_back, write=write))
+    earlier, _ = await store.aread(partial(writes.find_earlier, write=write))
     for call_id in earlier.unhashed:
         state = await asyncio.to_thread(store.state, run_id_of(call_id))
         if digest := _digest_from_log(toolbox, tool.operation, state, call_id):
             await store.awrite(partial(writes.set_digest, call=call_id, digest=digest))
     if earlier.unhashed:
-        earlier, _ = await store.aread(partial(writes.look_back, write=write))
+        earlier, _ = await store.aread(partial(writes.find_earlier, write=write))
     return earlier
 
 
@@ -160,5 +160,5 @@ def queue_of(write: Write) -> asyncio.Lock:
 async def wait_for_outcome(store: Store, write: Write, running: str) -> None:
     """Waits until the equal call `running` has ended, or its process has died."""
     with store.notifier.watch(run_id_of(running)) as watch:
-        while (await store.aread(partial(writes.look_back, write=write)))[1] == running:
+        while (await store.aread(partial(writes.find_earlier, write=write)))[1] == running:
             await watch.wait()

@@ -97,7 +97,7 @@ class _Preconditions:
             return False
         if self.authorized.write is None:
             return True
-        earlier, self.running = writes.look_back(tx, self.authorized.write)
+        earlier, self.running = writes.find_earlier(tx, self.authorized.write)
         return self.running is None and earlier == self.authorized.earlier
 
     def _is_configured_alike(self, tx: Transaction) -> bool:

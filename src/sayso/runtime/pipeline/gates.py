@@ -63,12 +63,14 @@ class AuthorizedCall(NamedTuple):
 
 
 async def run_gates(
-    context: RunContext, toolbox: Toolbox, call: CallState, *, held_up: bool, look_back: bool
+    context: RunContext, toolbox: Toolbox, call: CallState, *, behind_open_call: bool, read_earlier_writes: bool
 ) -> AuthorizedCall | ApprovalWait:
     """Take a call through the gates. Returns the authorized call or its request for approval; raises CallRefused.
 
-    Most writes have no earlier write that bears on them, and the start checks that anyway. So earlier writes are read
-    here only if `look_back` is set or approval may be needed. `held_up` says that an earlier call is still waiting.
+    `behind_open_call` says that an earlier call of the same reply has no outcome yet.
+
+    Most writes have no earlier write that affects them, and the transaction that starts a write checks that anyway.
+    So the gates save that read, unless approval is needed or `read_earlier_writes` is set after a start was refused.
     """
     tool = toolbox.find(call.tool) or await _refuse_unknown(context, toolbox, call)
     await _authorize(context, tool, call)
@@ -84,9 +86,9 @@ async def run_gates(
     risks = await _risks_of_untrusted_content(context, tool, arguments)
     needs = evaluation.reasons_to_ask(risks)
     write, earlier = None if tool.reads else deduplication.describe(context, toolbox, tool, call, arguments), _NO_WRITES
-    if write and (needs or look_back):
-        earlier = await deduplication.look_back(context, toolbox, tool, write)
-        if held_up:  # another write will come between the two, so this is not an immediate repeat
+    if write and (needs or read_earlier_writes):
+        earlier = await deduplication.earlier_writes(context, toolbox, tool, write)
+        if behind_open_call:  # another write will come between the two, so this is not an immediate repeat
             earlier = replace(earlier, repeats=None)
         if earlier.repeats and tool.ruling.severity is not Severity.DESTRUCTIVE:
             raise await deduplication.refuse_repeat(context, earlier.repeats)

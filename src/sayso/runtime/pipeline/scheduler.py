@@ -76,15 +76,20 @@ def _is_deeper(value: Json, levels: int) -> bool:
 
 
 async def advance_calls(context: RunContext, toolbox: Toolbox) -> None:
-    """Take the open calls as far as they go. Calls behind a waiting call do not run, but do ask for approval."""
+    """Take the open calls as far as they go.
+
+    A call is `behind_open_call` while an earlier call of its reply is pending or unknown. It does not run yet, but it
+    goes through the gates, so that all of a reply's approvals are asked for together.
+    """
     groups = [list(group) for _, group in groupby(context.state.open_calls, partial(_grouping_key, toolbox))]
-    held_up = False
+    behind_open_call = False
     for group in groups:
-        if group is not groups[0] and not held_up:
-            toolbox = await context.toolbox(await context.journal.commit())
+        if group is not groups[0]:
+            revision = await context.journal.commit()  # the gates read the earlier calls' outcomes from the store
+            toolbox = toolbox if behind_open_call else await context.toolbox(revision)
         if queued := [call for call in group if call.status is CallStatus.QUEUED]:
-            await _advance_group(context, toolbox, queued, held_up)
-        held_up = held_up or not all(call.status.settled for call in group)
+            await _advance_group(context, toolbox, queued, behind_open_call)
+        behind_open_call = behind_open_call or not all(call.status.settled for call in group)
 
 
 def _grouping_key(toolbox: Toolbox, call: CallState) -> object:
@@ -95,16 +100,16 @@ def _grouping_key(toolbox: Toolbox, call: CallState) -> object:
     return "external" if tool.operation.external else call
 
 
-async def _advance_group(context: RunContext, toolbox: Toolbox, calls: list[CallState], held_up: bool) -> None:
+async def _advance_group(context: RunContext, toolbox: Toolbox, calls: list[CallState], behind_open_call: bool) -> None:
     """Advance the calls concurrently, and commit each outcome as it comes."""
     if len(calls) == 1:  # most replies: no task is needed, and the caller's next commit stores the outcome
-        await _advance(context, toolbox, calls[0], held_up)
+        await _advance(context, toolbox, calls[0], behind_open_call)
         return
     slots = asyncio.Semaphore(context.limits.parallel_calls)
 
     async def advance(call: CallState) -> None:
         async with slots:
-            await _advance(context, toolbox, call, held_up)
+            await _advance(context, toolbox, call, behind_open_call)
         await context.journal.commit()
 
     for outcome in await asyncio.gather(*map(advance, calls), return_exceptions=True):  # none is left running
@@ -112,34 +117,40 @@ async def _advance_group(context: RunContext, toolbox: Toolbox, calls: list[Call
             raise outcome
 
 
-async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool) -> None:
+async def _advance(context: RunContext, toolbox: Toolbox, call: CallState, behind_open_call: bool) -> None:
     """Take one call from its request or decision to its outcome or its next wait."""
     with tracing.call_span(context.state, call, known=toolbox.find(call.tool) is not None) as span:
-        again = False
-        while not await _pass_through(context, toolbox, call, held_up, again):
-            toolbox, again = await context.toolbox(), True
+        first_pass = True
+        while not await _pass_through(context, toolbox, call, behind_open_call, first_pass):
+            toolbox, first_pass = await context.toolbox(), False
         if span:
             tracing.note_call(span, call, context.journal.secrets)
 
 
-async def _pass_through(context: RunContext, toolbox: Toolbox, call: CallState, held_up: bool, again: bool) -> bool:
-    """Judge a call and act on the verdict. Returns False if the configuration or earlier writes changed meanwhile."""
+async def _pass_through(
+    context: RunContext, toolbox: Toolbox, call: CallState, behind_open_call: bool, first_pass: bool
+) -> bool:
+    """Judge a call and act on the verdict.
+
+    Returns False, with nothing done, if the call must be judged again: the configuration has changed meanwhile, or
+    the call's start found earlier writes that the gates had not seen.
+    """
     tool = toolbox.find(call.tool)
     if tool and (result := call.submitted_result):
         record(context.journal, call, await outcome_of(context, call, tool, stored_result(result)))
         return True
     try:
         verdict: AuthorizedCall | ApprovalWait | CallRefused = await run_gates(
-            context, toolbox, call, held_up=held_up, look_back=again
+            context, toolbox, call, behind_open_call=behind_open_call, read_earlier_writes=not first_pass
         )
     except CallRefused as refusal:
         verdict = refusal
     if isinstance(verdict, AuthorizedCall):
-        return held_up or await execute(context, verdict)
-    if not again and await context.catalog.config() is not toolbox.config:
+        return behind_open_call or await execute(context, verdict)
+    if first_pass and await context.catalog.config() is not toolbox.config:
         return False  # once only, or frequent changes could keep a call from ever getting its answer
     if isinstance(verdict, ApprovalWait):
         record(context.journal, call, BeginWait(verdict))
-    elif not (held_up and tool and tool.ruling.reads_results):  # results that are still to come may allow it
+    elif not (behind_open_call and tool and tool.ruling.reads_results):  # results that are still to come may allow it
         context.refuse(call, verdict, toolbox.config.policy.version)
     return True

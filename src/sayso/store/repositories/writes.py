@@ -101,17 +101,17 @@ _RELATED = _OF_CONVERSATION + _OF_DIGEST * 2
 
 
 def locks_for(write: Write) -> list[locks.Lock]:
-    """Returns the locks under which the write's `look_back` and `begin` are one step for every other write."""
+    """Returns the locks under which the write's `find_earlier` and `begin` are one step for every other write."""
     equal_writes = locks.write(write.digest)
     return [equal_writes, locks.conversation(write.conversation)] if write.conversation else [equal_writes]
 
 
 def prefetch(tx: Transaction, write: Write) -> None:
-    """Asks for what `look_back` usually reads."""
+    """Asks for what `find_earlier` usually reads."""
     tx.prefetch(_RELATED, (write.conversation, write.digest, write.placeholder))
 
 
-def look_back(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
+def find_earlier(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | None]:
     """Returns the earlier calls that affect a write, and a running equal call whose outcome the write must await."""
     found = tx.execute(_RELATED, (write.conversation, write.digest, write.placeholder)).fetchall()
     unhashed: list[str] = []
