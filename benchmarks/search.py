@@ -11,7 +11,7 @@ import os
 import sys
 from pathlib import Path
 
-from sayso.agent.own_tools import FOUND_AT_ONCE, SEARCH
+from sayso.agent.own_tools import FOUND_AT_ONCE, search_tool
 from sayso.agent.search import Index
 from sayso.core.messages import ToolSpec
 
@@ -39,7 +39,7 @@ def main(folder):
             found = index.search(case["question"][0][-1]["content"], FOUND_AT_ONCE)
             right = wanted[case["id"]] & {spec.name for spec in found}
             hits, needed = hits + len(right), needed + len(wanted[case["id"]])
-            whole, sent = whole + (right == wanted[case["id"]]), sent + size([SEARCH.spec, *found])
+            whole, sent = whole + (right == wanted[case["id"]]), sent + size([search_tool().spec, *found])
         print(f"| {name}: {len(some)} | {hits / needed:.1%} | {whole / len(some):.1%} | {sent // len(some):,} |")
 
 

@@ -34,6 +34,14 @@ def test_only_the_named_files_go_round_the_services():
     assert found == set(WITHOUT_A_PRINCIPAL)
 
 
+def test_importing_a_command_declares_no_tool():
+    check = (
+        "import sys, sayso.cli.calls\n"
+        "print(*{'docstring_parser', 'jsonschema_rs', 'pydantic.plugin._loader'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", check], text=True).split() == []
+
+
 def test_the_services_import_no_extra_and_no_source():
     check = (
         "import importlib, pkgutil, sys, sayso.services as services\n"

@@ -155,7 +155,12 @@ class Agent:
                 name=self.name,
                 tiers=Caller.tiers_of(self.role, self.tier_ceiling),
                 owner=self.owner,
-                tools=(*_tool_refs(self.tools), *declared_methods(self), own_tools.PAGING, own_tools.SEARCH),
+                tools=(
+                    *_tool_refs(self.tools),
+                    *declared_methods(self),
+                    own_tools.paging_tool(),
+                    own_tools.search_tool(),
+                ),
                 without=self._without,
                 shields=tuple(self.shields),
                 max_calls=self.budget.calls,

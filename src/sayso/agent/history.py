@@ -175,7 +175,7 @@ class History:
         if self._agent.window is not None:
             self._apply_window(self._agent.window)
         if self._size and self._size.text is not None:
-            tools = [spec for spec in request.tools if spec.name != PAGING_TOOL] + [own_tools.PAGING.spec]
+            tools = [spec for spec in request.tools if spec.name != PAGING_TOOL] + [own_tools.paging_tool().spec]
             self._fit_to(self._size.text - context_size.of_preamble(replace(request, tools=tools)))
         if self._earlier:
             self._make_room(EARLIER_SIZE, self._earlier)
@@ -188,7 +188,9 @@ class History:
         is_forced = len(request.tools) == 1 and request.tool_choice == "required"
         paging = (self._needs_paging or self._context.state.paged) and not is_forced
         return replace(
-            request, messages=messages, tools=(*request.tools, own_tools.PAGING.spec) if paging else request.tools
+            request,
+            messages=messages,
+            tools=(*request.tools, own_tools.paging_tool().spec) if paging else request.tools,
         )
 
     def _apply_window(self, window: int) -> None:

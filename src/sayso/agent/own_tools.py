@@ -1,14 +1,15 @@
 """Sayso's own tools, for paging and search. They are offered only when needed, and pass the pipeline like any tool."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from sayso.agent.search import index_of
 from sayso.core.calls import CallState
 from sayso.core.errors import ToolError
 from sayso.core.json import JsonObject
 from sayso.core.messages import Request, ToolSpec
+from sayso.core.operation import Operation
 from sayso.core.rendering import PAGING_TOOL, full_text
 from sayso.core.status import CallStatus
 from sayso.core.values import Result, run_id_of
@@ -23,7 +24,6 @@ TOOLS_REMEMBERED = 30
 """How many of the tools that earlier runs found or called are offered again. More might not fit the context."""
 
 
-@tool(severity="read-only", name=PAGING_TOOL)
 async def _read_result(call_id: str, offset: int) -> Result:
     """Read a result that was too long to show whole, or was left out.
 
@@ -61,7 +61,6 @@ async def _find(context: RunContext, call_id: str) -> CallState:
     return state.calls[call_id]
 
 
-@tool(severity="read-only", name="sayso_search_tools")
 async def _search_tools(query: str) -> list[JsonObject]:
     """Search for more tools. Those that are found can be called from then on.
 
@@ -73,13 +72,28 @@ async def _search_tools(query: str) -> list[JsonObject]:
     return [{"name": spec.name, "description": spec.description[:200]} for spec in found]
 
 
-PAGING, SEARCH = (replace(operations_of(each)[0], source=OWN) for each in (_read_result, _search_tools))
+@cache
+def paging_tool() -> Operation:
+    """Returns the tool that reads a long result page by page."""
+    return _declare(_read_result, PAGING_TOOL)
+
+
+@cache
+def search_tool() -> Operation:
+    """Returns the tool that searches for more tools."""
+    return _declare(_search_tools, "sayso_search_tools")
+
+
+def _declare(function: Callable[..., object], name: str) -> Operation:
+    """Declares a tool on its first use. Doing so at import would slow the commands that make no agent."""
+    [operation] = operations_of(tool(severity="read-only", name=name)(function))
+    return replace(operation, source=OWN)
 
 
 def latest_used(tx: Transaction, conversation_id: str, turns: tuple[int, int]) -> list[str]:
     """Returns the tools that earlier runs found or called most recently, sorted so that their order is stable."""
     names: set[str] = set()
-    for name in history.tools_used(tx, conversation_id, turns, SEARCH.full_name):
+    for name in history.tools_used(tx, conversation_id, turns, search_tool().full_name):
         names.add(name)
         if len(names) == TOOLS_REMEMBERED:
             break
@@ -93,7 +107,7 @@ def offered(
     specs = visible_tools.specs
     if not searching or len(specs) <= FOUND_AT_ONCE:
         return specs
-    return (SEARCH.spec, *{spec.name: spec for spec in _wanted(context, visible_tools, used_earlier)}.values())
+    return (search_tool().spec, *{spec.name: spec for spec in _wanted(context, visible_tools, used_earlier)}.values())
 
 
 def within_limit(request: Request, limit: int, context: RunContext, visible_tools: VisibleTools) -> Request:
@@ -103,15 +117,15 @@ def within_limit(request: Request, limit: int, context: RunContext, visible_tool
     search has too many tools of its own, the request is unchanged and the provider reports the error.
     """
     tools, forced = request.tools, request.tool_choice
-    if SEARCH.spec not in tools:
-        if len(tools) - (PAGING.spec in tools) > limit:
+    if search_tool().spec not in tools:
+        if len(tools) - (paging_tool().spec in tools) > limit:
             return request
-        tools = (*tools, SEARCH.spec)
+        tools = (*tools, search_tool().spec)
     order = [
         *_wanted(context, visible_tools, ()),
         *([forced] if isinstance(forced, ToolSpec) else []),
-        PAGING.spec,
-        SEARCH.spec,
+        paging_tool().spec,
+        search_tool().spec,
     ]
     last_wanted = {spec.name: at for at, spec in enumerate(order)}
     kept = {spec.name for spec in sorted(tools, key=lambda spec: -last_wanted.get(spec.name, -1))[:limit]}
@@ -123,7 +137,7 @@ def _wanted(context: RunContext, visible_tools: VisibleTools, used_earlier: Sequ
     fitting = index_of(visible_tools.specs).search(context.state.prompt or "", FOUND_AT_ONCE)
     names = [*used_earlier, *(spec.name for spec in fitting)]
     for call in (call for call in context.state.calls.values() if call.status is CallStatus.OK):
-        found = call.content if call.tool == SEARCH.full_name and isinstance(call.content, list) else ()
+        found = call.content if call.tool == search_tool().full_name and isinstance(call.content, list) else ()
         names += [call.tool, *(str(each.get("name")) for each in found if isinstance(each, dict))]
     by_name = {name: tool.spec for tool in visible_tools.tools for name in (tool.spec.name, tool.operation.full_name)}
     return [by_name[name] for name in names if name in by_name]

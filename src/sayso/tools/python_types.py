@@ -15,7 +15,7 @@ from typing import Annotated, Any, get_origin
 
 import pydantic
 import pydantic_core
-from pydantic import AliasChoices, BaseModel, Field, RootModel, TypeAdapter
+from pydantic import AliasChoices, BaseModel, Field, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema, PydanticJsonSchemaWarning
 from typing_extensions import TypedDict
@@ -141,7 +141,7 @@ def _as_json(value: Any, given: JsonObject) -> Json:
         raise OverflowError  # Pydantic has rounded the integer to infinity
     if value is None or type(value) in (str, int, float, bool):
         return value
-    if isinstance(value, RootModel):
+    if getattr(type(value), "__pydantic_root_model__", False):  # importing RootModel would slow every start
         return _as_json(value.root, given)
     if isinstance(value, BaseModel):
         declared = type(value).__pydantic_fields__

@@ -80,7 +80,7 @@ class CallDispatcher:
     async def tools(self, client: GatewayClient) -> list[tuple[ToolSpec, ResolvedTool | None]]:
         """Return the tools that the client may call now, each with its policy. Sayso's own tool has no policy."""
         visible = await self._runtime.avisible_tools(client.agent, user=client.user)
-        paging = [(own_tools.PAGING.spec, None)] if (await self._seen(client)).paged else []
+        paging = [(own_tools.paging_tool().spec, None)] if (await self._seen(client)).paged else []
         return [*((tool.spec, tool) for tool in visible), *paging]
 
     async def call(self, request: GatewayRequest) -> GatewayOutcome:
