@@ -130,3 +130,6 @@ def test_replay_replaces_the_files_rules_and_keeps_the_stored_ones(project):
     Path("new.toml").write_text(rule.format("deny_when", "c").replace("shop", "shp"))
     sayso("policy", "replay", "new.toml").refused(2, "new.toml", "Did you mean 'shop'")
     assert len(sayso("calls", "list", "--json").json) == 4
+    sayso("call", "shop.hello", "--args", '{"name": []}')
+    said = sayso("policy", "replay", "sayso.toml").ok().out
+    assert "Of 4 calls, none would change.\nOther calls that were not judged" in said and "them: 1." in said

@@ -3,15 +3,17 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from sayso import load
-from sayso.core.errors import SaysoError
+from sayso.core.errors import Forbidden, SaysoError
 from sayso.core.threads import block
-from sayso.services import idempotency, inbox, sessions, tokens, users
+from sayso.services import idempotency, inbox, sessions, tokens, users, verification
 from sayso.services.principal import Principal
 from sayso.services.users import User
+from sayso.store.repositories.damage import StoredRun
 from sayso.store.repositories.user_cache import DECISIONS
 from tests.server.accounts import admin
 from tests.server.kit import PASSWORD, hashed
@@ -98,3 +100,31 @@ def test_a_burst_of_wrong_passwords_gets_five_guesses(projects, monkeypatch):
     monkeypatch.setattr(sessions, "matches", lambda *_: False)
     results = race(projects * 6, lambda project, _: sessions.sign_in(project.runtime, "ann", "a guess", "192.0.2.1"))
     assert sorted(results) == ["NotSignedIn"] * 5 + ["TooManyAttempts"] * 7
+
+
+def test_a_change_of_password_does_not_undo_a_reset_that_came_meanwhile(projects, monkeypatch):
+    first, second = projects
+    ann = Principal(first.runtime.store, users.add(first, admin(first.runtime), User(name="ann"), PASSWORD).user)
+
+    def hash_during_a_reset(password):
+        users.change(second, admin(second.runtime), "ann", password="the admin's choice")
+        return hashed(password)
+
+    monkeypatch.setattr(sessions, "hash_password", hash_during_a_reset)
+    with pytest.raises(Forbidden):
+        sessions.change_password(first.runtime, ann, PASSWORD, "the thief's choice", "192.0.2.1")
+    assert sessions.sign_in(first.runtime, "ann", "the admin's choice", "192.0.2.1")
+
+
+def test_pages_that_meet_damage_lose_no_problem_and_stop_no_other_writer(projects, monkeypatch):
+    monkeypatch.setattr(StoredRun, "read", lambda tx, run_id: SimpleNamespace(faults={1: "was changed"}))
+    runtime, alone, write = projects[0].runtime, [], verification._write
+    monkeypatch.setattr(verification, "_write", lambda tx, result: (alone.append(tx.alone), write(tx, result)))
+
+    def view(project, run_id):
+        verification.damage_of(project.runtime, admin(project.runtime), [run_id], recheck=[run_id])
+
+    for each in ROUNDS:
+        race(projects, lambda project, n, each=each: view(project, f"run_{each}{n}"))
+    assert len(verification.latest(runtime, admin(runtime)).problems) == 2 * len(ROUNDS)
+    assert set(alone) == {runtime.store.is_embedded}  # on SQLite, every writer is alone

@@ -72,6 +72,15 @@ def test_anothers_run_and_call_are_absent_from_every_way_of_reading(project):
     assert [each.call.id for each in inbox.read(runtime, operator(project)).calls] == [made.id]
 
 
+def test_a_token_cannot_watch_anothers_task(project):
+    own, other = token(project, agent="support"), token(project, agent="support", user="rita")
+    task_id = block(tasks.start(project, own, "Hello", "m1", ""))
+    assert block(tasks.last_seq(project.runtime, own, task_id)) > 0
+    for absent in (task_id, "run_0"):
+        with pytest.raises(NotFound, match="not yours"):
+            block(tasks.last_seq(project.runtime, other, absent))
+
+
 def test_the_gateway_and_a2a_are_only_for_the_agents_own_tokens(project):
     for principal in (Principal.for_command_line(project.runtime.store), token(project, agent="analyst")):
         with pytest.raises(Forbidden):

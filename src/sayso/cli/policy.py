@@ -72,7 +72,7 @@ def _rules_in(file: Path, project: Project) -> list[Rule]:
 def _show(outcome: Replay, limit: int) -> None:
     out(outcome.summary)
     for why, number in outcome.skipped.items():
-        out(f"Not judged, as {why}: {count(number, 'call')}.")
+        out(f"Other calls that were not judged, because {why}: {number:,}.")
     if not outcome.changes:
         return
     out()

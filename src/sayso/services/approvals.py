@@ -41,12 +41,12 @@ async def reject(
     return await _reject(project, principal, await _begin_decision(project, principal, call_id), reason, version)
 
 
-async def decline(project: Project, principal: Principal, call_id: str) -> Call:
+async def decline(project: Project, principal: Principal, call_id: str, *, version: int | None = None) -> Call:
     """Decline to answer a call's question. Unlike `reject`, this is open to the agent's token that made the call."""
     call = await _begin_decision(project, principal, call_id)
     if call.waits_for is not Wait.QUESTION:
         raise Conflict(f"The call {call_id} does not wait for the answer to a question.")
-    return await _reject(project, principal, call, "The user declined to answer.", None)
+    return await _reject(project, principal, call, "The user declined to answer.", version)
 
 
 async def _reject(project: Project, principal: Principal, call: CallState, reason: str, version: int | None) -> Call:

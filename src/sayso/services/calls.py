@@ -39,7 +39,7 @@ def listing(runtime: Runtime, principal: Principal, wanted: Filter) -> Page[Call
 
 
 def find_unchecked(runtime: Runtime, principal: Principal, call_id: str) -> tuple[RunState, CallState]:
-    """Return a call and its run, whoever they belong to. The service that asks then checks the rights."""
+    """Return a call and its run, whoever they belong to. For other services, which then check the rights."""
     try:
         state = waiting_calls.read_run(runtime.store, run_id_of(call_id))
         return state, state.calls[call_id]

@@ -107,7 +107,10 @@ def page(
 
 
 async def remember_decision(runtime: Runtime, principal: Principal, call_id: str) -> None:
-    """Put the call first in the user's list. Call this before deciding, so that no crash keeps a decision off it."""
+    """Put the call first in the user's list of decisions.
+
+    For other services, which call this before deciding, so that no crash keeps a decision off the list.
+    """
 
     def write(tx: Transaction) -> None:
         latest = tuple(dict.fromkeys([call_id, *_remembered(principal, tx)]))[: 2 * DECISIONS_KEPT]

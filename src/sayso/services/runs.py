@@ -202,7 +202,10 @@ def follow(runtime: Runtime, principal: Principal, run_id: str) -> EventFeed:
 
 
 def narrow(principal: Principal, wanted: Filter) -> Filter:
-    """Return the filter, narrowed so that the store's indexes skip most of what the principal may not see."""
+    """Return the filter, narrowed so that the store's indexes skip most of what the principal may not see.
+
+    For other services, which must still check each run that the filter finds.
+    """
     principal.require_user_or_agent()
     if token := principal.agent_token:
         principal.require_agent(wanted.agent or token.agent or "")

@@ -98,13 +98,15 @@ def change_password(runtime: Runtime, principal: Principal, current: str, new: s
     """
     store, name = runtime.store, principal.require_user().name
     try:
-        _check_password(store, name, current, address)
+        checked = _check_password(store, name, current, address)
     except NotSignedIn:
         raise Forbidden("The current password is wrong.") from None
     password_hash = hash_password(new)
 
     def write(tx: Transaction) -> str | None:
         old = users.require_account(tx, name)
+        if old.password_hash != checked.password_hash:  # an admin has just reset it, perhaps because it was stolen
+            raise Forbidden("The current password is wrong.")
         account = users.update_account(store, tx, old, old.user, password_hash, by=name)
         return None if principal.token else _open_session(tx, account)
 

@@ -138,6 +138,6 @@ def reset_taint(runtime: Runtime, principal: Principal, token_id: str) -> None:
 
 
 def read_by_bearer(tx: Transaction, bearer: str) -> Token | None:
-    """Return the token that a bearer stands for, unless it was revoked or has expired. For `sessions`."""
+    """Return the token that a bearer stands for, unless it was revoked or has expired. For other services."""
     found = _BEARER.fullmatch(bearer)
     return stored_tokens.authenticate(tx, f"token_{found[1]}", digest(bearer)) if found else None

@@ -13,7 +13,7 @@ from sayso.core.json import dumps
 from sayso.core.values import moment, now
 from sayso.runtime import Runtime
 from sayso.services.principal import Principal
-from sayso.store import Transaction
+from sayso.store import Transaction, locks
 from sayso.store.audit import verify as verifying
 from sayso.store.audit.verify import Report
 from sayso.store.repositories import meta
@@ -48,6 +48,7 @@ class RunDamage:
 
 
 _VERIFICATION = TypeAdapter(Verification)
+_RESULT_LOCK = locks.named("verification", "latest")
 
 
 def run_named_in(problem: str) -> str | None:
@@ -70,7 +71,9 @@ def verify_and_store(runtime: Runtime, principal: Principal) -> None:
         report = verifying.verify(store)
     except SaysoError as error:
         report = Report(problems=[str(error)])
-    store.write(partial(_write, result=Verification(ok=report.ok, checked_at=began, report=report)))
+    store.write(
+        partial(_write, result=Verification(ok=report.ok, checked_at=began, report=report)), locks=[_RESULT_LOCK]
+    )
 
 
 def latest(runtime: Runtime, principal: Principal) -> Verification:
@@ -94,7 +97,7 @@ def damage_of(
         known = _read(tx)
     unknown = [run_id for run_id in faults if not known.problems_of(run_id)]
     if problems := [f"Event {seq} of {run} {fault}." for run in unknown for seq, fault in faults[run].items()]:
-        known = store.write(partial(_add_problems, problems=problems))
+        known = store.write(partial(_add_problems, problems=problems), locks=[_RESULT_LOCK])
     found = {run_id: RunDamage(faults.get(run_id, {}), known.problems_of(run_id)) for run_id in run_ids}
     return {
         run_id: damage

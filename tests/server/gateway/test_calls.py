@@ -7,7 +7,9 @@ import pytest
 from mcp import types
 
 from sayso import Rule, Tool
-from sayso.core.errors import Question, StoreError
+from sayso.core.errors import Conflict, Question, StoreError
+from sayso.server.gateway import questions
+from sayso.services.principal import Principal
 from tests.server.gateway.kit import ERAS, answering, call_of, connected, ledger, said, status
 
 
@@ -97,7 +99,7 @@ async def test_a_broken_store_runs_nothing_and_is_not_described(live, token, mon
         raise StoreError("The store /srv/secret/place.db cannot be written")
 
     async with connected(live, token) as client:
-        monkeypatch.setattr(live.project.runtime.store.db, "awrite", refuse)
+        monkeypatch.setattr(live.project.runtime.store, "awrite", refuse)
         result = await client.call_tool("add_note", {"text": "hello"})
         monkeypatch.undo()
     assert result.is_error
@@ -115,6 +117,18 @@ async def test_questions_go_to_the_clients_user(live, token):
         assert (said(answered), call_of(answered)) == ("2 of L", call_of(closed))
         assert status(await client.call_tool("pick_size")) == "rejected"
     assert asked == [("Which size?", "string")] * 3 + [("How many?", "integer"), ("Which size?", "string")]
+
+
+@pytest.mark.parametrize("reply", [{"action": "accept", "content": {"answer": 2}}, {"action": "decline"}])
+async def test_a_late_reply_does_not_answer_the_next_question(live, reply):
+    project, runtime = live.project, live.project.runtime
+    shown = await runtime.acall("shop.pick_size", {}, agent=project.agents["support"])
+    await runtime.asubmit(shown.id, "L", by="dana")
+    await runtime.aresume(shown.run_id, agent=project.agents["support"])
+    with pytest.raises(Conflict):
+        await questions.take_reply(project, Principal.for_command_line(runtime.store), shown, reply)
+    call = runtime.get_call(shown.id)
+    assert (call.status, call.summary) == ("pending", "How many?")
 
 
 async def test_a_client_cannot_approve_through_a_form(live, token):

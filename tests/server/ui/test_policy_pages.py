@@ -79,7 +79,7 @@ def test_one_of_two_broken_rules_is_removed(live, dana):
 
 def test_a_rules_page_says_the_other_rules_limits_in_words(live, dana):
     live.project.runtime.admin.add_rule(Rule(source="shop", operation="add_note", limits=[{"max": 1200, "per": "1d"}]))
-    assert "<dd>1200 calls per 1d</dd>" in dana.get("/policy/rule?tool=shop.add_note").text
+    assert "<dd>1,200 calls per 1d for each agent</dd>" in dana.get("/policy/rule?tool=shop.add_note").text
 
 
 def test_a_name_wraps_between_its_words_and_stays_text():

@@ -58,7 +58,7 @@ class AgentTasks:
             raise UnsupportedOperationError(f"The task {run.id} has ended. Send a new message in its context.")
         if question := wire.question_of(run):
             answer = wire.answer_in(message, question)
-            await tasks.answer(self.project, self.principal, task, message.message_id, question.id, answer)
+            await tasks.answer(self.project, self.principal, task, message.message_id, question, answer)
         elif not (run.unknown or task.has_waited):
             raise UnsupportedOperationError(f"The task {run.id} is at work, and has asked nothing. Wait for its end.")
         # Clients send a message to take up a task after authorization. It decides nothing, and the model never sees it.
@@ -86,7 +86,7 @@ class AgentTasks:
                 while task.status.state in (wire.OPEN if through_pauses else wire.BUSY):
                     await watch.wait()
                     before, seq = task.status, await self.last_seq(task_id)
-                    if seq != seen:  # a chunk of text is no reason to read the continues run again
+                    if seq != seen:  # a chunk of text is no reason to read the whole run again
                         seen, task = seq, await self.get(task_id)
                     text, chunks[:] = "".join(chunks), []
                     if text:
@@ -99,7 +99,7 @@ class AgentTasks:
         """Return the number of the task's last event. Raises once the token is revoked or has expired."""
         try:
             return await tasks.last_seq(self.project.runtime, self.principal, task_id)
-        except Forbidden as error:
+        except (Forbidden, NotFound) as error:
             raise TaskNotFoundError(str(error)) from None
 
 

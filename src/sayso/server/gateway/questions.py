@@ -64,14 +64,14 @@ async def take_reply(project: Project, principal: Principal, question: Call, rep
     except ValidationError:
         return False
     schema, content = question.schema or {}, parsed.content or {}
+    target, version = (project, principal, question.id), question.version  # the call may ask another question by now
     if parsed.action == "accept":
-        await approvals.submit(
-            project, principal, question.id, content if _types(schema) == ["object"] else content.get(FIELD)
-        )
+        answer = content if _types(schema) == ["object"] else content.get(FIELD)
+        await approvals.submit(*target, answer, version=version)
     elif parsed.action == "decline" and "null" in schema.get("type", ()):
-        await approvals.submit(project, principal, question.id, None)
+        await approvals.submit(*target, None, version=version)
     elif parsed.action == "decline":
-        await approvals.decline(project, principal, question.id)
+        await approvals.decline(*target, version=version)
     return parsed.action != "cancel"
 
 

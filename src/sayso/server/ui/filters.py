@@ -117,8 +117,10 @@ def decided_under(rule: str) -> str:
 
 
 def limit_in_words(keys: JsonObject) -> str:
-    """Describe a rule's limit, in the words of the command line and of refusals."""
-    return str(Limit(**keys))
+    """Describe a rule's limit as refusals do, but group the digits and say whom it counts for even by default."""
+    limit = Limit(**keys)
+    _, _, after_max = str(limit).partition(" ")
+    return f"{limit.max:,.15g} {after_max}" + (" for each agent" if limit.by == "agent" else "")
 
 
 def segment(name: str) -> str:
