@@ -50,6 +50,13 @@ def through_its_own_pool_in_another_task(release):
     return pay
 
 
+def through_a_submitted_future(release):
+    async def pay():
+        return await asyncio.wrap_future(ThreadPoolExecutor(1).submit(release.wait))
+
+    return pay
+
+
 def through_anyio(release):
     async def pay():
         return await anyio.to_thread.run_sync(release.wait)
@@ -75,7 +82,16 @@ def once_it_is_accepted(decide):
 
 @pytest.mark.parametrize("elsewhere", [False, True])
 @pytest.mark.parametrize(
-    "make", [plain, through_a_thread, through_an_executor, through_its_own_pool_in_another_task, through_anyio, deaf]
+    "make",
+    [
+        plain,
+        through_a_thread,
+        through_an_executor,
+        through_its_own_pool_in_another_task,
+        through_a_submitted_future,
+        through_anyio,
+        deaf,
+    ],
 )
 def test_a_write_that_still_runs_cannot_be_said_not_to_have_happened(open_runtime, monkeypatch, make, elsewhere):
     monkeypatch.setattr(attempts, "UNWIND_SECONDS", 0.05)

@@ -6,11 +6,10 @@ attempt keeps a short-lived record in the store, which every other process sees.
 
 import asyncio
 import logging
-import weakref
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future
+from collections.abc import Coroutine
+from concurrent.futures import Future
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from sayso.core.calls import CallState
@@ -19,7 +18,6 @@ from sayso.core.events import Noted
 from sayso.core.state import RunState
 from sayso.core.threads import (
     background_loop,
-    run_into,
     running_threads,
     track_thread,
     wait_despite_cancellation,
@@ -38,7 +36,6 @@ LOOK_EVERY = 0.25
 LOOKS_PER_RENEWAL = 12
 
 _overdue: set["Attempt"] = set()
-_tracked_loops: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 _log = logging.getLogger("sayso")
 
 
@@ -49,7 +46,7 @@ class Attempt:
         self.call_id, self.process = call_id, leases.this_process()
         self._threads: set[Future[Any]] = set()
         self._threads_at_timeout: list[Future[Any]] = []
-        _track_executor_work(asyncio.get_running_loop())
+        _track_executor_work()
         context = copy_context()
         context.run(running_threads.set, self._threads)
         self.task = asyncio.create_task(_without_exit(work), context=context)
@@ -122,28 +119,23 @@ async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:
         raise RuntimeError("The tool tried to exit.") from error
 
 
-def _track_executor_work(loop: asyncio.AbstractEventLoop) -> None:
-    """Wraps the loop's `run_in_executor`, once, so that an attempt knows of the work that its tool hands to a thread.
+@cache
+def _track_executor_work() -> None:
+    """Wraps a function of asyncio, once, so that an attempt knows of the work that its tool awaits on other threads.
 
-    Cancelling a task does not stop such work, and asyncio has no other way to learn when it ends. `asyncio.to_thread`
-    goes through this method too. Outside an attempt, the wrapper changes nothing.
+    Cancelling a task does not stop such work, and asyncio has no public way to learn when it ends. `to_thread`,
+    `run_in_executor` (also uvloop's) and `wrap_future` all link the work's future to the loop with `_chain_future`.
+    Outside an attempt, the wrapper changes nothing.
     """
-    if loop in _tracked_loops:
-        return
-    _tracked_loops.add(loop)
-    untracked = loop.run_in_executor
+    futures: Any = asyncio.futures
+    untracked = futures._chain_future
 
-    def run_in_executor(executor: Executor | None, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:
-        if running_threads.get() is None:
-            return untracked(executor, func, *args)
-        if executor:
-            future = executor.submit(func, *args)
-        else:  # the default executor is private to the loop, so the work reports to a future of its own
-            untracked(None, run_into, future := Future(), partial(func, *args))
-        track_thread(future)
-        return asyncio.wrap_future(future, loop=loop)
+    def chain_future(source: object, destination: object) -> None:
+        if isinstance(source, Future):
+            track_thread(source)
+        untracked(source, destination)
 
-    loop.run_in_executor = run_in_executor  # type: ignore[method-assign, assignment]
+    futures._chain_future = chain_future
 
 
 def _awaits_an_anyio_thread(task: asyncio.Task[object]) -> bool:
