@@ -14,7 +14,7 @@ import httpx
 
 from sayso.server.app import create_app
 from sayso.server.app_state import AppState
-from sayso.server.running import Server, address_of, listen
+from sayso.server.running import Server, listen, url_of
 from tests.server.accounts import Accounts
 
 _numbers = itertools.count(1)
@@ -61,7 +61,7 @@ def serving(project):
     app, ready = create_app(project), threading.Event()
     server = Server(app, ready.set)
     with listen("127.0.0.1", 0) as listener:
-        url = address_of(listener)
+        url = url_of(listener)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         try:

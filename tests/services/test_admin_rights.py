@@ -28,10 +28,10 @@ MODULES = (agents, audit, overview, replay, rules, secrets, settings, sources, s
 FOR_USERS = {
     agents.find,
     agents.afind,
-    agents.list_agents,
+    agents.listing,
     agents.get,
     audit.loss,
-    tools.list_tools,
+    tools.listing,
     tools.get,
     tools.call,
     tools.agents_to_call_through,

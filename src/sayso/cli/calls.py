@@ -41,7 +41,7 @@ def list_calls(
     since: options.Since = None,
     until: options.Until = None,
     before: options.Before = None,
-    limit: options.Limit = None,
+    limit: options.PageSize = None,
     as_json: AsJson = False,
 ) -> None:
     """List calls, newest first."""

@@ -13,7 +13,7 @@ import typer
 from sayso.agent.options import RunOptions
 from sayso.cli.console import DONE, WAITING, interactive, note, open_project, principal_for
 from sayso.cli.following import Follower
-from sayso.cli.options import AgentName, Conversation, ForUser
+from sayso.cli.options import AgentName, ConversationKey, ForUser
 from sayso.cli.views import status_of
 from sayso.services import agents, runs
 
@@ -21,7 +21,7 @@ app = typer.Typer()
 
 
 @app.command()
-def chat(name: AgentName, user: ForUser = None, conversation: Conversation = None) -> None:
+def chat(name: AgentName, user: ForUser = None, conversation: ConversationKey = None) -> None:
     """Talk with an agent. Its answers are streamed.
 
     Ctrl-C stops an answer, and Ctrl-D or /exit ends the chat. With no terminal, each line of standard input is a

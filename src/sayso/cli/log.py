@@ -37,7 +37,7 @@ def list_runs(
     until: options.Until = None,
     changes: Annotated[bool, typer.Option("--changes", help="List changes to rules, settings and the like.")] = False,
     before: options.Before = None,
-    limit: options.Limit = None,
+    limit: options.PageSize = None,
     as_json: AsJson = False,
 ) -> None:
     """List runs, newest first. A call made outside an agent is a run of its own."""

@@ -38,7 +38,7 @@ CallId = Annotated[str, typer.Argument(metavar="ID", callback=_trimmed, help="Th
 ToolName = Annotated[str, typer.Argument(metavar="SOURCE.OPERATION", help="The tool.")]
 SourceName = Annotated[str, typer.Argument(metavar="SOURCE", help="The source's name.")]
 ForUser = Annotated[str | None, named("U", "The user it is for, as tools, conditions and limits see them.")]
-Conversation = Annotated[str | None, named("KEY", "Continue the conversation with this key, or start it.")]
+ConversationKey = Annotated[str | None, named("KEY", "Continue the conversation with this key, or start it.")]
 Yes = Annotated[
     bool, typer.Option("--yes", "-y", help="Do not ask first. --json, or having no terminal, implies this.")
 ]
@@ -50,7 +50,7 @@ OfTool = Annotated[str | None, named("SOURCE.OPERATION", "Only with this tool.")
 Since = Annotated[str | None, named("TIME", "From a local date or time (2027-01-31T09:00), or this long ago (2h).")]
 Until = Annotated[str | None, named("TIME", "Up to this time, written as for --since.")]
 Before = Annotated[str | None, named("ID", "Continue after this id, the last of the previous page.")]
-Limit = Annotated[
+PageSize = Annotated[
     int | None,
     typer.Option(metavar="N", min=1, max=10**9, help=f"At most this many: {ROWS}, or with --json {JSON_ROWS}."),
 ]

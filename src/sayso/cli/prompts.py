@@ -66,9 +66,8 @@ def decide(project: Project, principal: Principal, call: Call) -> bool:
             return False
         except (InvalidArguments, Forbidden) as refusal:
             note(line(str(refusal)))
-        except (
-            Conflict
-        ) as conflict:  # someone else decided or edited first: resume, and show the call again if it waits
+        except Conflict as conflict:
+            # Someone else decided or edited first. Resume, and show the call again if it still waits.
             note(line(str(conflict)))
             return True
 

@@ -8,7 +8,7 @@ import typer
 from sayso.agent.options import RunOptions
 from sayso.cli.console import AsJson, open_project, principal_for, read_input
 from sayso.cli.following import Follower, exit_for
-from sayso.cli.options import AgentName, Conversation, ForUser, named
+from sayso.cli.options import AgentName, ConversationKey, ForUser, named
 from sayso.services import runs
 
 app = typer.Typer()
@@ -19,7 +19,7 @@ def run(
     name: AgentName,
     prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="The message, or - to read standard input.")],
     user: ForUser = None,
-    conversation: Conversation = None,
+    conversation: ConversationKey = None,
     tool_choice: Annotated[str | None, named("CHOICE", "auto, none, required, or the tool to call first.")] = None,
     as_json: AsJson = False,
 ) -> None:

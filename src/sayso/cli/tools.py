@@ -37,7 +37,7 @@ def list_tools(
 ) -> None:
     """List the tools, with those that are unclassified or held, and the sources that are down."""
     with open_project(create=False, lists=True) as project:
-        listing = block(tools.list_tools(project, principal_for(project.runtime), source=source, agent=agent))
+        listing = block(tools.listing(project, principal_for(project.runtime), source=source, agent=agent))
     if as_json:
         emit([tool_output.summary(tool) for tool in listing.tools])
     else:
@@ -89,7 +89,7 @@ def inspect(
     """Show a source's rules: which won, which lost, and the verdict for each tier."""
     with open_project(create=False, lists=True) as project:
         principal = principal_for(project.runtime)
-        listing = block(tools.list_tools(project, principal, source=source))
+        listing = block(tools.listing(project, principal, source=source))
         in_force = block(rule_service.in_force(project, principal, source))
         chosen = [tool for tool in listing.tools if for_tool in (None, tool.operation, tool.name)]
         if for_tool and not chosen:
@@ -179,7 +179,7 @@ def _report_rule(project: Project, stored: Amendment, as_json: bool) -> None:
     """Print the rule that was stored, its effect on the tools that it matches, and anything surprising."""
     rule, listing = stored.rule, ToolListing([], {})
     if is_known := rule.source in project.kinds:
-        listing = block(tools.list_tools(project, principal_for(project.runtime), source=rule.source))
+        listing = block(tools.listing(project, principal_for(project.runtime), source=rule.source))
     matched = [tool for tool in listing.tools if rule.matches(tool.source, tool.operation)]
     remarks = [f"Kept from the rule that was stored: {rules.in_words(stored.kept)}"] if stored.kept else []
     remarks += [f"No longer in the rule: {rules.in_words(stored.dropped)}"] if stored.dropped else []

@@ -29,7 +29,7 @@ def listen(host: str, port: int) -> socket.socket:
         raise ConfigError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.") from None
 
 
-def address_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket) -> str:
     """Return the URL at which a browser on this machine finds the server."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -67,7 +67,7 @@ def serve(folder: Path, listener: socket.socket, host: str) -> None:
     """Serve the project until a signal stops it."""
     with load(folder) as project:
         app = create_app(project, host=host)
-        address = address_of(listener)
+        address = url_of(listener)
         lines = [f"Sayso is serving {project.folder} at {address}"]
         if code := sessions.new_setup_code(project.runtime):
             link = f"{app.app_state.config.origin or address}/setup?code={code}"

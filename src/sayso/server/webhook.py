@@ -37,7 +37,7 @@ _log = logging.getLogger("sayso")
 
 
 @dataclass(frozen=True)
-class _Delivery:
+class _DeliveryAttempt:
     """An attempt to deliver the message about one wait of one call."""
 
     id: str
@@ -66,7 +66,7 @@ class Webhook:
                     due, took = [], 1
                 await asyncio.sleep(0 if len(due) == _BATCH_SIZE else min(max(LOOK_EVERY, 20 * took), LONGEST_PAUSE))
 
-    def _claim(self, due: DueCall, tx: Transaction) -> _Delivery | None:
+    def _claim(self, due: DueCall, tx: Transaction) -> _DeliveryAttempt | None:
         """Begin an attempt. Returns None if another process has, or if there is nothing to deliver about the call."""
         if not deliveries.claim(tx, due, 3 * TIMEOUT):
             return None
@@ -76,7 +76,7 @@ class Webhook:
         if event and not state.damaged and call.waits_for is not Wait.AGENT:
             message_id = f"msg_{fingerprint(due.id, event.at, call.status)}"
             if attempts := deliveries.begin_attempt(tx, message_id):
-                return _Delivery(message_id, call.view(state.start.caller), event.at, attempts)
+                return _DeliveryAttempt(message_id, call.view(state.start.caller), event.at, attempts)
         deliveries.delay(tx, due)
         return None
 
@@ -90,7 +90,7 @@ class Webhook:
         else:
             await self._store.awrite(partial(deliveries.record_success, call=due, message_id=delivery.id), locks=[])
 
-    async def _send(self, session: aiohttp.ClientSession, delivery: _Delivery) -> str | None:
+    async def _send(self, session: aiohttp.ClientSession, delivery: _DeliveryAttempt) -> str | None:
         """Send the request, and return what went wrong, if anything. That never quotes the URL, which may be secret."""
         config, body, timestamp = self._app_state.config, self._body(delivery), str(int(time.time()))
         try:
@@ -113,7 +113,7 @@ class Webhook:
         except (aiohttp.ClientError, TimeoutError, ValueError) as error:
             return cause_of(error)
 
-    def _body(self, delivery: _Delivery) -> bytes:
+    def _body(self, delivery: _DeliveryAttempt) -> bytes:
         call, origin = delivery.call, self._app_state.config.origin
         shown = ("id", "run_id", "tool", "status", "waits_for", "summary", "reason", "agent", "user", "expires_at")
         data = {name: getattr(call, name) for name in shown} | {"url": origin and f"{origin}/approvals#{call.id}"}

@@ -81,7 +81,7 @@ def get(project: Project, principal: Principal, name: str) -> AgentView:
     )
 
 
-def list_agents(project: Project, principal: Principal) -> list[AgentView]:
+def listing(project: Project, principal: Principal) -> list[AgentView]:
     """Describe the agents that are open to the principal, in order of name."""
     principal.require_user_or_agent()
     views = []

@@ -14,11 +14,11 @@ from sayso.runtime.replay import Effect, EffectChange, Progress, Replay, areplay
 from sayso.services import rules
 from sayso.services.principal import Principal
 
-MOST_SHIFTS = 100
+CHANGES_SHOWN = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class ShiftView(EffectChange):
+class EffectChangeView(EffectChange):
     """A call that the rules in force treat as `before`, and the changed rules as `after`."""
 
     summary: str
@@ -33,7 +33,7 @@ class ReplayView:
     summary: str
     calls: int
     counts: dict[Effect, int]
-    changes: list[ShiftView]
+    changes: list[EffectChangeView]
     skipped: dict[str, int]
     unmatched: list[str]
 
@@ -67,21 +67,21 @@ async def of_stored_rules(
     kept = [rule for rule in in_force if rule.origin != STORED]
     kept += [rule for rule_id, rule in stored.items() if rule_id not in gone and rule.label not in gone_labels]
     replay = await areplay(project.runtime, [*kept, *put, *add], baseline=in_force)
-    latest = replay.changes[-MOST_SHIFTS:][::-1]
+    latest = replay.changes[-CHANGES_SHOWN:][::-1]
     return ReplayView(
         summary=replay.summary,
         calls=replay.calls,
         counts=replay.counts,
-        changes=await asyncio.to_thread(lambda: [_with_call(project, shift) for shift in latest]),
+        changes=await asyncio.to_thread(lambda: [_with_call(project, change) for change in latest]),
         skipped=replay.skipped,
         unmatched=replay.unmatched,
     )
 
 
-def _with_call(project: Project, shift: EffectChange) -> ShiftView:
-    call = project.runtime.get_call(shift.call)
+def _with_call(project: Project, change: EffectChange) -> EffectChangeView:
+    call = project.runtime.get_call(change.call)
     summary = call.summary or plain_summary(call.tool, call.arguments if isinstance(call.arguments, dict) else {})
-    return ShiftView(**asdict(shift), summary=summary, user=call.user, requested_at=call.requested_at)
+    return EffectChangeView(**asdict(change), summary=summary, user=call.user, requested_at=call.requested_at)
 
 
 async def of_file_rules(

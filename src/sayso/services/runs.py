@@ -44,7 +44,7 @@ class RunDetails:
 
 
 @dataclass(frozen=True)
-class ConversationSummary:
+class ListedConversation:
     """One line in a user's list of conversations."""
 
     summary: conversations.ConversationSummary
@@ -242,12 +242,12 @@ def _page(runtime: Runtime, principal: Principal, wanted: Filter) -> Page[RunDet
     return read_page(runtime.store, listings.runs, wanted, read)
 
 
-def own_conversations(project: Project, principal: Principal, agent: str, limit: int) -> list[ConversationSummary]:
+def own_conversations(project: Project, principal: Principal, agent: str, limit: int) -> list[ListedConversation]:
     """Return the user's own conversations with an agent, latest first."""
     user, owner = principal.require_user(), agents.find(project, principal, agent).profile.owner
 
-    def read(tx: Transaction) -> list[ConversationSummary]:
+    def read(tx: Transaction) -> list[ListedConversation]:
         listed = conversations.of_user(tx, owner, agent, user.name, limit)
-        return [ConversationSummary(each, conversations.first_message(tx, each.id)) for each in listed]
+        return [ListedConversation(each, conversations.first_message(tx, each.id)) for each in listed]
 
     return project.runtime.store.read(read)

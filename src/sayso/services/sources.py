@@ -31,24 +31,24 @@ class SourceView:
 
 
 def names(project: Project, principal: Principal) -> list[str]:
-    """Return the names of the sources, sorted. Unlike `list_sources`, this contacts none of them."""
+    """Return the names of the sources, sorted. Unlike `listing`, this contacts none of them."""
     principal.require_admin()
     return sorted(project.runtime.catalog.names)
 
 
-async def list_sources(project: Project, principal: Principal) -> list[SourceView]:
+async def listing(project: Project, principal: Principal) -> list[SourceView]:
     """List the sources, in order of name."""
     principal.require_admin()
-    listing = await tools.list_tools(project, principal)
+    listed = await tools.listing(project, principal)
     by_source: dict[str, list[ToolInfo]] = {name: [] for name in names(project, principal)}
-    for tool in listing.tools:
+    for tool in listed.tools:
         by_source[tool.source].append(tool)
     return [
         SourceView(
             name=name,
             kind=project.kinds.get(name, "python"),
-            down=listing.down.get(name),
-            connecting=listing.down.get(name) == NO_ANSWER_YET,
+            down=listed.down.get(name),
+            connecting=listed.down.get(name) == NO_ANSWER_YET,
             tools=len(own),
             held=sum(tool.held is not None for tool in own),
             unclassified=sum(tool.severity is None for tool in own),

@@ -28,7 +28,7 @@ class ToolListing:
     """Why a source's tools are left out, by the source's name. Only admins are told."""
 
 
-async def list_tools(
+async def listing(
     project: Project, principal: Principal, *, source: str | None = None, agent: str | None = None
 ) -> ToolListing:
     """List the tools that the principal may see, perhaps only those of one source or one agent.
@@ -67,7 +67,7 @@ async def get(project: Project, principal: Principal, name: str) -> ToolInfo:
     if (source := name.partition(".")[0]) in project.runtime.catalog.names:
         with waiting_at_most(None):  # a page does without the other sources, but not without this one
             await project.runtime.admin.atools(source)
-    for tool in (await list_tools(project, principal)).tools:
+    for tool in (await listing(project, principal)).tools:
         if tool.name == name:
             return tool
     raise NotFound(f"There is no tool {name[:100]!r} here. Its source may be down, or your tier may not call it.")

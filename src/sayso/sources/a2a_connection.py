@@ -164,10 +164,10 @@ class _Transport(httpx.AsyncBaseTransport):
             response.release()
             raise ToolError(f"nothing answers at {url.path}, which its card names; only the url's own host is used")
         kind = {"content-type": response.content_type}
-        return httpx.Response(response.status, headers=kind, stream=_Body(self._http, response))
+        return httpx.Response(response.status, headers=kind, stream=_ResponseStream(self._http, response))
 
 
-class _Body(httpx.AsyncByteStream):
+class _ResponseStream(httpx.AsyncByteStream):
     def __init__(self, client: http_client.HttpClient, response: aiohttp.ClientResponse) -> None:
         self._http, self._response = client, response
 

@@ -83,17 +83,17 @@ class Importer:
         found = _importable(top)
         where = found and (found.origin or next(iter(found.submodule_search_locations or ()), None))
         name = top if where and Path(where).resolve() == place.resolve() else f"{top}_{fingerprint(str(place))[:8]}"
-        _claims[name] = _Claim(place, self)
+        _claims[name] = _ModuleClaim(place, self)
         return name
 
 
 @dataclass(frozen=True)
-class _Claim:
+class _ModuleClaim:
     place: Path
     importer: Importer
 
 
-_claims: dict[str, _Claim] = {}
+_claims: dict[str, _ModuleClaim] = {}
 _sources: dict[str, tuple[Path, bytes]] = {}
 
 

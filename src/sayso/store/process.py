@@ -13,7 +13,7 @@ from sayso.core.errors import SaysoError
 from sayso.store import leases
 
 
-class _Store(Protocol):
+class _ForkAwareStore(Protocol):
     def before_fork(self) -> None: ...
 
     def after_fork(self, *, in_child: bool) -> None: ...
@@ -21,9 +21,9 @@ class _Store(Protocol):
     def close(self) -> None: ...
 
 
-stores: weakref.WeakSet[_Store] = weakref.WeakSet()
+stores: weakref.WeakSet[_ForkAwareStore] = weakref.WeakSet()
 _log = logging.getLogger("sayso")
-_forking: list[_Store] = []
+_forking: list[_ForkAwareStore] = []
 _one_fork = threading.Lock()
 
 

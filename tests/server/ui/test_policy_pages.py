@@ -8,7 +8,7 @@ import pytest
 from sayso import Rule
 from sayso.runtime.changes import RuleChange
 from sayso.server.ui.filters import breakable
-from sayso.services.replay import MOST_SHIFTS
+from sayso.services.replay import CHANGES_SHOWN
 from tests.server.demo import DOWN
 from tests.server.kit import CRM, eventually, ok, refused
 
@@ -52,10 +52,10 @@ def test_a_replay_shows_only_what_the_change_does(live, dana):
 
 
 def test_a_replay_says_when_its_list_is_cut(live, dana):
-    for _ in range(MOST_SHIFTS + 1):
+    for _ in range(CHANGES_SHOWN + 1):
         live.project.runtime.call("shop.find_order", {"order": "A1"})
     page = dana.post("/policy/replay", json={"source": "shop", "operation": "find_order", "tier_grants": []}).text
-    assert f"Only the latest {MOST_SHIFTS} of these {MOST_SHIFTS + 1} calls" in page
+    assert f"Only the latest {CHANGES_SHOWN} of these {CHANGES_SHOWN + 1} calls" in page
 
 
 def test_broken_rules_look_broken_and_block_no_other_change(live, dana):

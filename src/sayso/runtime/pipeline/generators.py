@@ -20,7 +20,7 @@ async def read_generators(value: object, most_bytes: int, *, is_write: bool) -> 
     """
     if type(value) is str:
         return value
-    reader = _Reader(most_bytes, most_bytes, is_write)
+    reader = _GeneratorReader(most_bytes, most_bytes, is_write)
     try:
         read = await reader.resolve(value)
     finally:
@@ -33,7 +33,7 @@ async def read_generators(value: object, most_bytes: int, *, is_write: bool) -> 
 
 
 @dataclass(slots=True)
-class _Reader:
+class _GeneratorReader:
     """Reads the generators of one result, which share one limit on their size."""
 
     most_bytes: int

@@ -142,7 +142,7 @@ Client = Annotated[Principal, Depends(_client)]
 Person = Annotated[Principal, Depends(_person)]
 Admin = Annotated[Principal, Depends(_admin)]
 Before = Annotated[str | None, Query(max_length=64, description="The `next` of the page before.")]
-Limit = Annotated[int, Query(ge=1, le=200)]
+PageSize = Annotated[int, Query(ge=1, le=200)]
 Name = Annotated[str | None, Query(max_length=300)]
 
 
@@ -154,7 +154,7 @@ async def wanted_by(
     since: datetime | None = None,
     until: datetime | None = None,
     before: Before = None,
-    limit: Limit = 50,
+    limit: PageSize = 50,
     search: Name = None,
 ) -> Filter:
     """Return the filter that a listing's query asks for. A time with no zone is in UTC."""

@@ -6,7 +6,7 @@ from pydantic import Field, StrictBool
 
 from sayso.core.json import Json, JsonObject
 from sayso.core.results import Call
-from sayso.server.api.basics import Before, Body, Client, CurrentProject, Limit, Name, Person, Wanted, api_router
+from sayso.server.api.basics import Before, Body, Client, CurrentProject, Name, PageSize, Person, Wanted, api_router
 from sayso.services import approvals, calls, inbox
 from sayso.services.inbox import InboxPage
 from sayso.services.paging import Page
@@ -43,7 +43,7 @@ def list_waiting(
     project: CurrentProject,
     principal: Person,
     before: Before = None,
-    limit: Limit = 50,
+    limit: PageSize = 50,
     agent: Name = None,
     tool: Name = None,
     order: Literal["newest", "oldest"] = "newest",

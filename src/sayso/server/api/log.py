@@ -16,7 +16,7 @@ from sayso.core.errors import Conflict, StoreError
 from sayso.core.json import Json, as_text
 from sayso.runtime import Runtime
 from sayso.runtime.restores import Acknowledgement
-from sayso.server.api.basics import Admin, Before, Body, CurrentAppState, Limit, Wanted, api_router
+from sayso.server.api.basics import Admin, Before, Body, CurrentAppState, PageSize, Wanted, api_router
 from sayso.services import audit, calls
 from sayso.services.audit import ChangeView
 from sayso.services.paging import Page
@@ -35,7 +35,7 @@ LONGEST_CELL = 32_000
 
 @router.get("/log/changes")
 def list_changes(
-    app_state: CurrentAppState, principal: Admin, before: Before = None, limit: Limit = 50
+    app_state: CurrentAppState, principal: Admin, before: Before = None, limit: PageSize = 50
 ) -> Page[ChangeView]:
     """Lists changes to rules, settings, secrets, agents, users and tokens. Those made together stay on one page."""
     return audit.list_changes(app_state.runtime, principal, before=before, limit=limit)

@@ -6,7 +6,7 @@ from sayso.core.json import JsonObject
 from sayso.core.results import Call
 from sayso.core.values import Severity
 from sayso.runtime.pin_review import PinReview
-from sayso.server.api.basics import Admin, Body, CurrentAppState, IdempotencyKey, Person, api_router
+from sayso.server.api.basics import Admin, Body, CurrentProject, IdempotencyKey, Person, api_router
 from sayso.services import sources, tools
 from sayso.services.sources import SourceView
 from sayso.services.tool_info import ToolView
@@ -31,44 +31,44 @@ class Classification(Body):
 
 
 @router.get("/tools")
-async def list_tools(app_state: CurrentAppState, principal: Person) -> Sequence[ToolView]:
+async def list_tools(project: CurrentProject, principal: Person) -> Sequence[ToolView]:
     """Lists every tool for an admin. Other users get those that they may call through an agent open to them."""
-    return (await tools.list_tools(app_state.project, principal)).tools
+    return (await tools.listing(project, principal)).tools
 
 
 @router.post("/tools/{tool:path}/calls")
 async def try_tool(
-    app_state: CurrentAppState, principal: Person, tool: str, body: NewCall, idempotency_key: IdempotencyKey = None
+    project: CurrentProject, principal: Person, tool: str, body: NewCall, idempotency_key: IdempotencyKey = None
 ) -> Call:
     """Calls a tool at the caller's tier. A refusal is the call's status. A call that waits runs once it is decided."""
-    return await tools.call(app_state.project, principal, tool, body.arguments, agent=body.agent, key=idempotency_key)
+    return await tools.call(project, principal, tool, body.arguments, agent=body.agent, key=idempotency_key)
 
 
 @router.get("/tools/{tool:path}")
-async def get_tool(app_state: CurrentAppState, principal: Person, tool: str) -> ToolView:
+async def get_tool(project: CurrentProject, principal: Person, tool: str) -> ToolView:
     """Describes the tool named `source.operation`."""
-    return await tools.get(app_state.project, principal, tool)
+    return await tools.get(project, principal, tool)
 
 
 @router.get("/sources")
-async def list_sources(app_state: CurrentAppState, principal: Admin) -> list[SourceView]:
+async def list_sources(project: CurrentProject, principal: Admin) -> list[SourceView]:
     """Lists the sources and their health. Sources are added only in `sayso.toml`."""
-    return await sources.list_sources(app_state.project, principal)
+    return await sources.listing(project, principal)
 
 
 @router.get("/sources/{source}/changes")
-async def review_source(app_state: CurrentAppState, principal: Admin, source: str) -> PinReview:
+async def review_source(project: CurrentProject, principal: Admin, source: str) -> PinReview:
     """Shows how a remote source's tools differ from those that were accepted."""
-    return await sources.review(app_state.project, principal, source)
+    return await sources.review(project, principal, source)
 
 
 @router.post("/sources/{source}/accept", status_code=204)
-async def accept_source(app_state: CurrentAppState, principal: Admin, source: str, body: Acceptance) -> None:
+async def accept_source(project: CurrentProject, principal: Admin, source: str, body: Acceptance) -> None:
     """Accepts a source's tools as a review showed them."""
-    await sources.accept(app_state.project, principal, source, body.digest)
+    await sources.accept(project, principal, source, body.digest)
 
 
 @router.post("/sources/{source}/classify", status_code=204)
-async def classify_tools(app_state: CurrentAppState, principal: Admin, source: str, body: Classification) -> None:
+async def classify_tools(project: CurrentProject, principal: Admin, source: str, body: Classification) -> None:
     """Gives unclassified tools an exact rule each. If any is held or classified by now, none gets a rule."""
-    await sources.classify(app_state.project, principal, source, body.severities)
+    await sources.classify(project, principal, source, body.severities)

@@ -15,7 +15,7 @@ router = page_router()
 
 @router.get("/agents")
 async def agents_page(ctx: CurrentPage) -> Response:
-    found = await to_thread(agents.list_agents, ctx.project, ctx.principal)
+    found = await to_thread(agents.listing, ctx.project, ctx.principal)
     return await ctx.render("agents", agents=found, models=known_models(ctx.project))
 
 
@@ -24,7 +24,7 @@ async def agent_tools_page(ctx: CurrentPage, admin: Admin, agent: str) -> Respon
     project = ctx.project
     view = await to_thread(agents.get, project, admin, agent)
     tools = await switches.list_for_agent(project, admin, agent)
-    return await ctx.render("agent_tools", agent=view, tools=tools, sources=await sources.list_sources(project, admin))
+    return await ctx.render("agent_tools", agent=view, tools=tools, sources=await sources.listing(project, admin))
 
 
 @router.get("/agents/{agent}/settings")
@@ -50,7 +50,7 @@ async def tokens_page(ctx: CurrentPage, admin: Admin) -> Response:
         "tokens",
         tokens=await to_thread(tokens.listing, project.runtime, admin),
         users=[each.user for each in await to_thread(users.listing, project.runtime, admin)],
-        agents=[each.name for each in await to_thread(agents.list_agents, project, admin)],
+        agents=[each.name for each in await to_thread(agents.listing, project, admin)],
     )
 
 

@@ -17,8 +17,8 @@ async def policy_page(ctx: CurrentPage, admin: Admin) -> Response:
     return await ctx.render(
         "policy",
         policy=await rules.get_policy(project, admin),
-        sources=await sources.list_sources(project, admin),
-        tools=(await tools.list_tools(project, admin)).tools,
+        sources=await sources.listing(project, admin),
+        tools=(await tools.listing(project, admin)).tools,
     )
 
 
@@ -43,7 +43,7 @@ async def rule_page(ctx: CurrentPage, admin: Admin, id: str = "", tool: str = ""
         stored=stored,
         others=[each for each in in_force if each.label == name and each != stored],
         sources=source_names,
-        tools=(await tools.list_tools(ctx.project, admin)).tools,
+        tools=(await tools.listing(ctx.project, admin)).tools,
     )
 
 

@@ -17,8 +17,8 @@ router = page_router()
 @router.get("/tools")
 async def tools_page(ctx: CurrentPage) -> Response:
     project, principal = ctx.project, ctx.principal
-    health = await sources.list_sources(project, principal) if principal.admin else []
-    return await ctx.render("tools", tools=(await tools.list_tools(project, principal)).tools, sources=health)
+    health = await sources.listing(project, principal) if principal.admin else []
+    return await ctx.render("tools", tools=(await tools.listing(project, principal)).tools, sources=health)
 
 
 @router.get("/tools/{tool:path}")
@@ -32,7 +32,7 @@ async def tool_page(ctx: CurrentPage, tool: str, owner: Name = None, agent: Name
         "tool",
         tool=info,
         settings=found,
-        agents=await to_thread(agents.list_agents, project, principal),
+        agents=await to_thread(agents.listing, project, principal),
         through=await tools.agents_to_call_through(project, principal, tool),
         owner=owner,
         agent=agent,
@@ -46,10 +46,10 @@ async def source_page(ctx: CurrentPage, admin: Admin, source: str) -> Response:
         review = await sources.review(project, admin, source)
     except SourceError:  # the page says why the source is down
         review = None
-    view = next((each for each in await sources.list_sources(project, admin) if each.name == source), None)
+    view = next((each for each in await sources.listing(project, admin) if each.name == source), None)
     if view is None:
         raise NotFound(f"There is no source {source[:100]!r}.")
-    own = (await tools.list_tools(project, admin, source=source)).tools
+    own = (await tools.listing(project, admin, source=source)).tools
     changes = [(change, highlighted(change.diff)) for change in review.changes] if review else []
     return await ctx.render("source", source=view, review=review, changes=changes, tools=own)
 

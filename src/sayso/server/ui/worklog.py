@@ -83,7 +83,7 @@ async def worklog_page(
         listing=listing,
         searched_run=wanted.search if is_run else None,
         damaged={*unreadable, *damage},
-        agents=await to_thread(agents.list_agents, ctx.project, principal),
+        agents=await to_thread(agents.listing, ctx.project, principal),
         tools=tools.local_names(ctx.project, principal) if principal.admin else [],
         verification=await app_state.verifier.latest(principal) if principal.admin else None,
         statuses=_status_choices(show, wanted.status),

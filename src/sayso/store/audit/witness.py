@@ -46,7 +46,7 @@ def _short(value: object) -> str:
 
 
 @dataclass(slots=True)
-class _Check:
+class _LossCheck:
     """One query's answer. On PostgreSQL the query travels with the next statement whose rows are needed."""
 
     sightings: list[Sighting]
@@ -75,11 +75,11 @@ class _Check:
 
 
 @dataclass(slots=True)
-class _Transaction:
+class _WatchedTransaction:
     """What the witness keeps about the transaction that is open on a thread."""
 
     lines: set[bytes]
-    check: _Check
+    check: _LossCheck
     run: str | None = None
     """A run that has a new event, whose number and hash are still to be read."""
     sealed: bool = False
@@ -106,16 +106,16 @@ class Witness:
         """Returns what the store has lost since a restore was last acknowledged, if anything. Not for a snapshot."""
         return self._check(tx, self._file.all_lines()).loss()
 
-    def _check(self, tx: Transaction, lines: Iterable[bytes]) -> _Check:
+    def _check(self, tx: Transaction, lines: Iterable[bytes]) -> _LossCheck:
         found = sorted(sightings(lines), reverse=True)[:_MOST_SIGHTINGS]
         values = [value for seen in found for value in (seen.run, seen.number)] or ["", 0]
-        return _Check(found, self._later(tx.execute(_check_query(len(values) // 2), values)))
+        return _LossCheck(found, self._later(tx.execute(_check_query(len(values) // 2), values)))
 
     def _later(self, rows: Rows) -> Later:
         """SQLite's rows are fetched at once: a statement that is left unfinished would outlast its transaction."""
         return rows.fetchall().copy if self._driver.embedded else rows.fetchall
 
-    def _record_loss(self, tx: Transaction, check: _Check) -> None:
+    def _record_loss(self, tx: Transaction, check: _LossCheck) -> None:
         """Stores a loss that a check has found, unless it was acknowledged since. Call it outside a transaction."""
         if check.loss() and not check.is_recorded:
             self._driver.begin_writing(tx)
@@ -125,14 +125,14 @@ class Witness:
 
     def began(self, tx: Transaction) -> None:
         lines = self._file.lines()
-        self._thread.transaction = _Transaction(lines, self._check(tx, lines - self._vouched_for))
+        self._thread.transaction = _WatchedTransaction(lines, self._check(tx, lines - self._vouched_for))
 
     def note_events(self, run_id: str, head: tuple[int, bytes] | None = None, *, starting: bool = False) -> None:
         """Notes that the transaction has added events to a run. After a loss, refuses events that are `starting`.
 
         Giving the `head`, which is the last event's number and hash, spares a query.
         """
-        transaction: _Transaction = self._thread.transaction
+        transaction: _WatchedTransaction = self._thread.transaction
         if starting and (loss := transaction.check.loss()):
             raise StoreError(
                 f"The store {self._driver.location} has lost commits, so a write could be made twice. {loss} "
@@ -148,7 +148,7 @@ class Witness:
         self._thread.transaction.sealed = True
 
     def committing(self, tx: Transaction) -> None:
-        transaction: _Transaction = self._thread.transaction
+        transaction: _WatchedTransaction = self._thread.transaction
         if transaction.run:
             query = "SELECT id, seq, head FROM runs WHERE id = ?"
             transaction.newest_event = self._later(tx.execute(query, (transaction.run,)))
@@ -158,7 +158,7 @@ class Witness:
 
     def committed(self, tx: Transaction) -> None:
         """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
-        transaction: _Transaction = self._thread.transaction
+        transaction: _WatchedTransaction = self._thread.transaction
         self._record_loss(tx, check := transaction.check)  # before the lines that show the loss are written over
         events = transaction.newest_event()
         for run, number, hashed in events + transaction.newest_checkpoint():

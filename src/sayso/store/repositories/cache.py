@@ -31,7 +31,7 @@ _PUT = (
 
 
 @dataclass(frozen=True)
-class _Namespace(Generic[T]):
+class _BaseNamespace(Generic[T]):
     name: str
     decode: Callable[[Json], T]
     """Makes a value from its JSON."""
@@ -49,7 +49,7 @@ class _Namespace(Generic[T]):
         tx.execute("DELETE FROM cache WHERE namespace = ? AND expires <= ?", (self.name, now()))
 
 
-class Namespace(_Namespace[T]):
+class Namespace(_BaseNamespace[T]):
     """Values of one type, stored in plain text."""
 
     def get(self, tx: Transaction, name: str) -> T | None:
@@ -67,7 +67,7 @@ class Namespace(_Namespace[T]):
         return bool(tx.execute(f"{_PUT} WHERE cache.expires <= ?", (*row, now())).rowcount)
 
 
-class EncryptedNamespace(_Namespace[T]):
+class EncryptedNamespace(_BaseNamespace[T]):
     """Values of one type, encrypted with the store's key."""
 
     def get(self, tx: Transaction, key: Key, name: str) -> T | None:

@@ -36,7 +36,7 @@ class Exceeded:
 
 
 @dataclass(slots=True)
-class _Usage:
+class _LimitUsage:
     """How much of a limit is in use, as one call that asks for a reservation finds it."""
 
     reservation: Reservation
@@ -130,14 +130,16 @@ def reserve(
     return exceeded
 
 
-def _read_usage(tx: Transaction, reservation: Reservation, holder: str, at: int, cutoff: int) -> _Usage:
+def _read_usage(tx: Transaction, reservation: Reservation, holder: str, at: int, cutoff: int) -> _LimitUsage:
     counter, common_counter = reservation.counter, reservation.common_counter
     [(total, common, reserved_until)] = tx.execute(_USAGE, (counter, common_counter, holder, counter)).fetchall()
     expired = _expired_amounts(tx, counter, at, cutoff)
     # The common counter needs no lock. It only shrinks, so a change between these two reads errs on the safe side.
     common_total = Fraction(common) - sum(_expired_amounts(tx, common_counter, at, cutoff)) if common else Fraction(0)
     is_reserved = reserved_until is not None and reserved_until > cutoff
-    return _Usage(reservation, holder, Fraction(total or 0) - sum(expired), bool(expired), common_total, is_reserved)
+    return _LimitUsage(
+        reservation, holder, Fraction(total or 0) - sum(expired), bool(expired), common_total, is_reserved
+    )
 
 
 def _expired_amounts(tx: Transaction, counter: str, at: int, cutoff: int) -> list[Fraction]:
@@ -145,7 +147,7 @@ def _expired_amounts(tx: Transaction, counter: str, at: int, cutoff: int) -> lis
     return [Fraction(amount) for amount, expires in rows if expires <= cutoff]
 
 
-def _write_usage(tx: Transaction, usage: _Usage, cutoff: int, taken_at: clock.Reading | None) -> None:
+def _write_usage(tx: Transaction, usage: _LimitUsage, cutoff: int, taken_at: clock.Reading | None) -> None:
     """Deletes the counter's expired reservations and, with `taken_at`, adds the new one."""
     reservation, total = usage.reservation, usage.total
     if usage.has_expired_rows:
@@ -168,7 +170,7 @@ def _store_reservation(tx: Transaction, holder: str, reservation: Reservation, a
     return amount
 
 
-def _seconds_until_room(tx: Transaction, usage: _Usage, at: int) -> float | None:
+def _seconds_until_room(tx: Transaction, usage: _LimitUsage, at: int) -> float | None:
     query = "SELECT amount, expires FROM shares WHERE counter IN (?, ?) AND expires > ? ORDER BY expires"
     excess, reservation = usage.excess, usage.reservation
     for amount, expires in tx.execute(query, (reservation.counter, reservation.common_counter, at)):
