@@ -23,7 +23,7 @@ from sayso.store.repositories import clock, conversations, counters, meta, turns
 from sayso.store.repositories.users import Account, User
 from sayso.store.repositories.writes import Write
 from tests.kit import kinds
-from tests.store.races import PATIENCE, Racer, after, before_commit
+from tests.store.races import PATIENCE, Racer, after, before_commit, wait_until
 
 pytestmark = pytest.mark.slow
 PASSWORD = "a long enough password"
@@ -243,6 +243,22 @@ def test_two_checkpoints_at_once_count_each_call_once(two, race):
     a.store.seal()
     assert rows(a, "SELECT measure, count FROM tallies") == [("rejected", 1)]
     assert verify(a.store).ok
+
+
+def test_a_called_agents_commit_cannot_deadlock_with_a_checkpoint(two, race, postgres_cluster, location):
+    """A checkpoint and a renewal of leases update runs oldest first, so a commit must take its root's row first."""
+    a, _ = two()
+    root = started(a, background=True).state.id
+    outsider = asyncio.run(Journal.open(a.store, started(a, root=root).state.id))
+    a.store.held_runs.clear()  # so that nothing else waits for these rows
+    with ThreadPoolExecutor(1) as thread, postgres_cluster.connect(location) as sealer:
+        with sealer.transaction():
+            sealer.execute("SELECT FROM runs WHERE id = %s FOR UPDATE", (root,))
+            commit = thread.submit(noting(outsider, "decided"))
+            wait_until(race.waiting)
+            sealer.execute("SELECT FROM runs WHERE id = %s FOR UPDATE NOWAIT", (outsider.state.id,))
+        commit.result()
+    assert rows(a, "SELECT id FROM runs WHERE due IS NOT NULL") == [(root,)]
 
 
 def test_two_admins_who_remove_each_other_leave_one(two, race):

@@ -12,7 +12,7 @@ from sayso.core.state import RunState
 from sayso.core.status import CallStatus, RunStatus
 from sayso.core.values import Reservation, Severity, new_id, now
 from sayso.store import locks
-from sayso.store.audit.entries import encode, new_salt
+from sayso.store.audit.entries import digest_of, encode, new_salt
 from sayso.store.backends.driver import Transaction
 from sayso.store.leases import held, new_holder
 from sayso.store.repositories import conversations, counters, damage, retries, turns, worklog, writes
@@ -231,7 +231,7 @@ class Journal:
         """Returns the run's head, after storing a new run. All that the commit usually reads travels along."""
         run, tentative = self.state.id, [proposal for proposal in staged if proposal.tentative]
         if not tx.alone:
-            if self._head and not tentative and worklog.assume_head(tx, run, self._head):
+            if self._head and staged and not tentative and worklog.assume_head(tx, run, self._head):
                 return self._head
             worklog.prefetch(tx, run, self._new)
             for first in tentative[:1]:  # each later proposal must see what those before it wrote
@@ -251,9 +251,15 @@ class Journal:
         """Stores the staged events. Returns the new head, and the events that others have added meanwhile."""
         run, at = self.state.id, now()
         head = self._read_head(tx, staged, at)
+        added = worklog.entries(tx, run, self.seq) if head.seq > self.seq else []
+        if added and staged and added[0].digest == digest_of(staged[0].data):  # only this journal has that salt
+            # An earlier attempt has committed, and only its reply was lost. The next commit finds any later events.
+            last = added[len(staged) - 1]
+            self.store.witness.note_events(run, (last.seq, last.hash))
+            return Head(last.seq, last.hash, self.holder, revision=head.revision), []
         if self.holder and head.holder != self.holder:
             raise Conflict(f"Another process has taken over the run {run}.")
-        foreign = [entry.event for entry in worklog.entries(tx, run, self.seq)] if head.seq > self.seq else []
+        foreign = [entry.event for entry in added]
         unseen = list(foreign)  # the events that were not in the state when the staged events were checked
         for proposal in staged:
             event = proposal.event
@@ -265,6 +271,9 @@ class Journal:
             if proposal.taken:
                 self._update_records(tx, proposal)
         events = [(proposal.event, proposal.data) for proposal in staged if proposal.taken]
+        is_due = released is RunStatus.RUNNING or retry_ms or (events and not self.holder)
+        if is_due and self.state.start.root:  # rows of `runs` are updated oldest first, or a checkpoint could deadlock
+            worklog.make_due(tx, run, now() + retry_ms)
         if events:
             head = worklog.append(tx, run, head, events)
         for event, _ in events:
@@ -272,7 +281,7 @@ class Journal:
                 counters.give_back(tx, event.call, self.state.calls[event.call].idempotency_key)
         if released:
             worklog.release(tx, run, self.holder, released.ended)
-        if released is RunStatus.RUNNING or retry_ms or (events and not self.holder):
+        if is_due and not self.state.start.root:
             worklog.make_due(tx, run, now() + retry_ms)
         if released and self.state.start.conversation is not None:
             turns.wake_next(tx, self.state.conversation_id or "")

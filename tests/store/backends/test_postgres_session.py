@@ -6,16 +6,21 @@ from functools import partial
 
 import pytest
 
-from sayso import Rule, Runtime, StoreError
+from sayso import Rule, Runtime, StoreError, tool
 from sayso.core.events import Noted, RunStarted
+from sayso.core.values import Caller, Tier
 from sayso.policy import Limit
 from sayso.store import Journal, locks
+from sayso.store.audit.verify import verify
 from sayso.store.backends import postgres_clock, ticker
 from sayso.store.backends.postgres_pool import PooledConnection
+from sayso.store.keys import Key
 from sayso.store.repositories import meta
 from tests.kit import kinds
+from tests.postgres import Cluster, require_postgres
 
 pytestmark = pytest.mark.slow
+READER = Caller(tiers=(Tier.READER,))
 
 
 @pytest.fixture
@@ -86,12 +91,13 @@ def test_a_failed_transaction_stays_failed_even_if_its_work_catches_the_error(ru
     assert [runtime.store.read(partial(meta.read, name=name)) for name in ("before", "after")] == ["", ""]
 
 
+@pytest.mark.parametrize("release", [False, True])
 @pytest.mark.parametrize("lost", ["request", "reply"])
 def test_a_commit_in_one_message_is_stored_once_when_its_connection_is_lost(
-    runtime, postgres_cluster, monkeypatch, lost
+    runtime, postgres_cluster, monkeypatch, lost, release
 ):
     monkeypatch.setattr(postgres_clock, "COMPARE_EVERY", math.inf)
-    journal = Journal.start(runtime.store, RunStarted())
+    journal = Journal.start(runtime.store, RunStarted(caller=READER))
     asyncio.run(journal.commit())
     send, pending = PooledConnection.send, [lost]
 
@@ -101,14 +107,71 @@ def test_a_commit_in_one_message_is_stored_once_when_its_connection_is_lost(
                 send(connection, texts)
             with postgres_cluster.connect() as admin:
                 admin.execute(f"SELECT pg_terminate_backend({connection.info.backend_pid}, 30000)")
+            outsider = asyncio.run(Journal.open(runtime.store, journal.state.id))
+            outsider.add(Noted(topic="outside", value=1))
+            asyncio.run(outsider.commit())
         return send(connection, texts)
 
     monkeypatch.setattr(PooledConnection, "send", losing)
-    journal.add(Noted(topic="once", value="$$ it's \\ text; END"))
-    if lost == "reply":
-        with pytest.raises(StoreError, match="lost during a commit"):
-            asyncio.run(journal.commit(release=True))
-    else:
+    monkeypatch.setattr(Journal, "_locks", lambda *_: [])  # so that the outsider does not queue behind this commit
+    journal.add(Noted(topic="once", value=1))
+    asyncio.run(journal.commit(release=release))
+    if not release:
+        journal.add(Noted(topic="next", value=1))
         asyncio.run(journal.commit(release=True))
-    assert kinds(runtime, journal.state.id)[1:] == ["noted"]
-    assert runtime.store.state(journal.state.id).notes == {"once": "$$ it's \\ text; END"}
+        assert journal.state.notes == {"once": 1, "outside": 1, "next": 1}
+    assert kinds(runtime, journal.state.id)[1:] == ["noted"] * (2 if release else 3)
+    assert verify(runtime.store).ok
+
+
+def test_a_write_keeps_its_outcome_if_a_rule_changes_and_its_connection_goes_stale_while_it_runs(
+    open_runtime, postgres_cluster, location, monkeypatch
+):
+    monkeypatch.setattr(postgres_clock, "COMPARE_EVERY", math.inf)
+    monkeypatch.setattr(ticker, "INTERVAL", 3600)
+
+    @tool(severity="mutating-recoverable")
+    def pay() -> str:
+        """Pay, while much else happens."""
+        runtime.admin.set_rule(Rule(source="local", operation="other", deny_when="true"))
+        with postgres_cluster.connect() as admin:
+            query = "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity WHERE datname = %s"
+            admin.execute(query, (location.rpartition("/")[2],))
+        return "Paid"
+
+    runtime = open_runtime(tools=[pay])
+    assert runtime.get_call(runtime.call("pay", role="editor").id).content == "Paid"
+
+
+@pytest.mark.parametrize("standard_strings", ["on", "off"])
+def test_any_text_survives_a_commit_in_one_message(location, messages, standard_strings):
+    text = "$$ $q$ it's \\' \\ ; END -- ? %s \0 \1 \n é"
+    with Runtime(f"{location}?options=-cstandard_conforming_strings%3D{standard_strings}") as runtime:
+        asyncio.run((journal := Journal.start(runtime.store, RunStarted(caller=READER))).commit())
+        messages.clear()
+        journal.add(Noted(topic=text, value=text, tool=text))
+        asyncio.run(journal.commit(release=True))
+        assert len(messages) == 1
+        noted = runtime.store.events(journal.state.id)[1].event
+        assert (noted.value, noted.tool, verify(runtime.store).ok) == (text, text, True)
+
+
+def test_the_servers_statistics_hold_no_content(monkeypatch):
+    """Managed databases load pg_stat_statements, which keeps the whole text of a DO or a NOTIFY."""
+    require_postgres()
+    monkeypatch.setenv("SAYSO_KEY", Key().text)
+    settings = {"shared_preload_libraries": "pg_stat_statements", "pg_stat_statements.track": "all"}
+
+    @tool(severity="mutating-recoverable")
+    def look_up(name: str) -> str:
+        """Look someone up."""
+        return "private result"
+
+    with Cluster(fsync="off", **settings) as cluster, cluster.connect() as admin:
+        admin.execute("CREATE EXTENSION pg_stat_statements")
+        with Runtime(cluster.create_database(), tools=[look_up]) as runtime:
+            call = runtime.call("look_up", {"name": "private name"}, role="editor")
+            runtime.store.read(partial(runtime.store.notifier.broadcast_text, texts={call.run_id: ["private text"]}))
+        queries = [query for (query,) in admin.execute("SELECT query FROM pg_stat_statements")]
+    assert any("INSERT INTO events" in query for query in queries)
+    assert [query for query in queries if "private" in query] == []

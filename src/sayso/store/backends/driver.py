@@ -68,6 +68,9 @@ class Transaction(Protocol):
 
         The database checks the assumption before it applies any later write. If the assumption is wrong, the
         transaction starts again, and this returns False. Call it before the transaction's first write.
+
+        Such a transaction is sent again if its connection is lost, perhaps after it has committed. So its writes must
+        make the assumption wrong, and its next attempt must recognize them.
         """
 
 

@@ -84,10 +84,10 @@ class Postgres:
             raise StoreError(f"The database {self.location} is in {encoding}. Create one with ENCODING 'UTF8'.")
 
     def lock_for_reading(self, tx: Transaction) -> None:
-        """The server keeps readers and writers apart."""
+        """Does nothing, as the server keeps readers and writers apart."""
 
     def unlock(self, tx: Transaction) -> None:
-        """Its locks end with their transactions."""
+        """Does nothing, as PostgreSQL's locks end with their transactions."""
 
     def begin_writing(self, tx: Transaction, *, wait: bool = True) -> None:
         deadline = time.monotonic() + LOCK_WAIT
@@ -109,8 +109,12 @@ class Postgres:
         return bool(tx.execute(f"SELECT pg_try_advisory_xact_lock({postgres_locks.SNAPSHOTS_LOCK})").fetchone()[0])
 
     def announce(self, tx: Transaction, messages: Sequence[str]) -> None:
-        """A transaction that contains a NOTIFY holds a server-wide lock while it waits for the disk. So none does."""
-        cast(PostgresSession, tx).execute_after_commit(f"NOTIFY {CHANNEL}, ?", [(message,) for message in messages])
+        """Notifies after the commit: a transaction that notifies holds a server-wide lock while it waits for the disk.
+
+        It uses the function, since pg_stat_statements would keep the message of a NOTIFY command.
+        """
+        rows = [(CHANNEL, message) for message in messages]
+        cast(PostgresSession, tx).execute_after_commit("SELECT pg_notify(?, ?)", rows)
 
     def listen(self, on_message: Callable[[str], None]) -> None:
         arguments = (on_message, self._closed)

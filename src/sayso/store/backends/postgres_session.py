@@ -4,8 +4,8 @@ In a transaction, statements are held back until a result is needed, and then go
 two round trips: its locks and reads, and then its writes and COMMIT. One that can `assume` what it would read takes
 one, and then holds no lock while a message is on the network.
 
-Whole messages also leave the server waiting only between two of them, where its timeout notices a frozen client. Inside
-a pipeline of prepared statements it would not.
+A message is plain SQL with its values quoted, and not a pipeline of prepared statements. The server's timeout notices a
+frozen client only between two messages, and would miss one that freezes in the middle of a pipeline.
 """
 
 import os
@@ -25,6 +25,24 @@ from sayso.store.locks import Lock
 _MESSAGE_BYTES = 256 * 1024
 _CONFLICTS = (errors.DeadlockDetected, errors.LockNotAvailable, errors.SerializationFailure)
 _WRITTEN_TABLE = re.compile(r"\s*(?:INSERT INTO|UPDATE|DELETE FROM) (\w+)")
+
+
+def _conditional_writes(locks: Collection[Lock], query: bytes, writes: list[bytes]) -> tuple[bytes, bytes, bytes]:
+    """Returns three statements, which try the locks, say whether the query then finds a row, and write only if so.
+
+    The writes hold users' data, which must stay out of the server's log and statistics. So they are skipped, not
+    aborted, as the server logs the text of a message that fails. And they reach the DO block through a setting, as
+    pg_stat_statements keeps the whole text of a DO block, but drops the values of a SELECT.
+    """
+    are_free = postgres_locks.take_if_free(locks, share_store=True).encode()
+    quote = b"$q%s$" % os.urandom(8).hex().encode()  # random, so that no value can contain it
+    script = quote + b"\n;".join(writes) + b"\n" + quote  # never empty, which would mean "skipped"
+    return (
+        b"SELECT set_config('sayso.locked', (%s)::text, true)" % are_free,
+        b"SELECT set_config('sayso.writes', CASE WHEN current_setting('sayso.locked')::bool AND EXISTS (%s)"
+        b" THEN %s ELSE '' END, true) <> ''" % (query, script),
+        b"DO $$ BEGIN EXECUTE current_setting('sayso.writes'); END $$",
+    )
 
 
 class _Statement:
@@ -74,15 +92,20 @@ class PostgresSession:
         self._locks: Collection[Lock] | None = None
         """The locks that a concurrent transaction began with. None in any other."""
         self._late_locks: set[Lock] = set()
+        """The locks that `lock` has added since."""
         self._optimistic = False
+        """Whether the whole transaction may still go in one message."""
         self._opening: Sequence[str] = ()
         """The statements that begin the transaction, until they are sent."""
         self._assumption: _Statement | None = None
+        """The query given to `assume`, until the server has checked it."""
         self._held: list[_Statement] = []
+        """The statements that are held back for the next round trip."""
         self._held_bytes = 0
         self._prefetched: dict[tuple[str, tuple[Any, ...]], _Statement] = {}
         self._after_commit: list[bytes] = []
         self._failure: BaseException | None = None
+        """The error that ended the transaction. It is raised again, in case the transaction's work has caught it."""
 
     def begin(self, use: Use, statements: Sequence[str]) -> None:
         """Begins a transaction at once."""
@@ -100,7 +123,7 @@ class PostgresSession:
 
     def execute(self, query: str, parameters: Sequence[Any] = (), /) -> _Statement:
         if self._use is Use.STATEMENT:
-            return self._run_alone(query, [parameters])
+            return self._run_outside_transaction(query, [parameters])
         if self._prefetched and (statement := self._find_prefetched(query, parameters)):
             return statement
         statement = self._hold(query, parameters)
@@ -115,7 +138,7 @@ class PostgresSession:
 
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
         if self._use is Use.STATEMENT:
-            self._run_alone(query, rows)
+            self._run_outside_transaction(query, rows)
         else:
             for row in rows:
                 self.execute(query, row)
@@ -123,7 +146,7 @@ class PostgresSession:
     def execute_after_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
         """Sends statements right behind the COMMIT, or at once outside a transaction."""
         if self._use is Use.STATEMENT:
-            self._run_alone(query, rows)
+            self._run_outside_transaction(query, rows)
         else:
             self._after_commit += [self._connection().bind(query, row) for row in rows]
 
@@ -155,7 +178,7 @@ class PostgresSession:
         if query.lstrip().startswith("SELECT"):
             is_hashable = not any(isinstance(value, list) for value in parameters)
             return self._prefetched.pop((query, tuple(parameters)), None) if is_hashable else None
-        table = written[1] if (written := _WRITTEN_TABLE.match(query)) else ""
+        table = written[1] if (written := _WRITTEN_TABLE.match(query)) else ""  # "" discards them all
         self._prefetched = {key: each for key, each in self._prefetched.items() if table not in key[0]}
         return None
 
@@ -166,11 +189,12 @@ class PostgresSession:
         return True
 
     def _hold(self, query: str, parameters: Sequence[Any]) -> _Statement:
+        """Holds a statement back for the next round trip."""
         self._held.append(statement := _Statement(self._connection().bind(query, parameters), self._send))
         self._held_bytes += len(statement.text)
         return statement
 
-    def _run_alone(self, query: str, rows: Iterable[Sequence[Any]]) -> _Statement:
+    def _run_outside_transaction(self, query: str, rows: Iterable[Sequence[Any]]) -> _Statement:
         """Runs a statement outside any transaction. The store writes only in transactions, so it may be sent again."""
         statement = _Statement(b"", lambda: None)
         try:
@@ -187,73 +211,67 @@ class PostgresSession:
         self._send_held(len(self._held))
 
     def _commit(self) -> None:
+        """Sends what is held back, which ends in COMMIT, and gives the connection back."""
         # NOTIFY waits for a lock. A timeout there must not look like a conflict in the work that has just committed.
         after = [b"SET LOCAL lock_timeout = 0", *self._after_commit] if self._after_commit else []
         if self._assumption and self._optimistic:
-            self._commit_if_assumption_holds(self._assumption, after)
+            self._commit_in_one_message(self._assumption, after)
         else:
             if self._opening:  # a stale connection must show before the COMMIT, which cannot be sent again
                 self._send_held(self._held.index(self._assumption) + 1 if self._assumption else 0)
             self._send_held(len(self._held), after)
         self.close()
 
-    def _send_held(self, count: int, extra: Sequence[bytes] = ()) -> None:
+    def _send_held(self, count: int, after: Sequence[bytes] = ()) -> None:
+        """Sends the first `count` statements that are held back. Raises Retry if the assumption among them is wrong."""
         statements, self._held = self._held[:count], self._held[count:]
         self._held_bytes = sum(len(statement.text) for statement in self._held)
-        opening = [text.encode() for text in self._opening]
-        if opening:
-            opening.append(postgres_locks.take(self._locks or (), share_store=True).encode())
-        if opening or statements or self._failure:
-            results = self._exchange([*opening, *(statement.text for statement in statements), *extra])
-            for statement, result in zip(statements, results[len(opening) :], strict=False):
-                statement.result = result
+        if self._opening:
+            take_locks = postgres_locks.take(self._locks or (), share_store=True).encode()
+            self._exchange(statements, before=[take_locks], after=after)
+        elif statements or self._failure:
+            self._exchange(statements, after=after)
         assumption, self._assumption = self._assumption, None
         if assumption and not assumption.rowcount:
             self._failure = Retry()
             raise self._failure
 
-    def _commit_if_assumption_holds(self, assumption: _Statement, after: list[bytes]) -> None:
-        """Sends the whole transaction in one message. The reads that follow the assumption see all of its writes.
+    def _commit_in_one_message(self, assumption: _Statement, after: list[bytes]) -> None:
+        """Sends the whole transaction at once. Raises Retry, with nothing written, if the assumption is wrong.
 
-        The writes are skipped rather than aborted: the server would log an error along with the message's text, and
-        that holds users' data.
+        The same happens if a lock is not free. The reads that follow the assumption see all of the writes.
         """
         at = self._held.index(assumption)
-        before, rest = self._held[:at], self._held[at + 1 : -1]
+        before, rest, commit = self._held[:at], self._held[at + 1 : -1], self._held[-1]
+        writes = [statement.text for statement in rest if not statement.is_read]
         reads = [statement for statement in rest if statement.is_read]
-        quote = b"$q%s$" % os.urandom(8).hex().encode()
-        block = b"DO %s BEGIN IF %s THEN IF EXISTS (%s) THEN %s %s END IF; END IF; END %s" % (
-            quote,
-            postgres_locks.take_if_free(self._locks or (), share_store=True).encode(),
-            assumption.text,
-            b"".join(statement.text + b"\n;" for statement in rest if not statement.is_read),
-            b"PERFORM set_config('sayso.applied', 'yes', true);",
-            quote,
-        )
-        applied = _Statement(b"SELECT current_setting('sayso.applied', true)", self._send)
-        statements = [*before, _Statement(block, self._send), *reads, applied, self._held[-1]]
-        opening, connection = [text.encode() for text in self._opening], self._connection()
-        results = self._exchange([*opening, *(statement.text for statement in statements), *after])
-        for statement, result in zip(statements, results[len(opening) :], strict=False):
-            statement.result = result
-        if applied.fetchone() != ("yes",):
-            if self._connection() is not connection:  # the first sending may be what made the assumption wrong
-                raise psycopg.OperationalError("the connection was lost during a commit")
+        texts = _conditional_writes(self._locks or (), assumption.text, writes)
+        lock, check, write = (_Statement(text, self._send) for text in texts)
+        self._exchange([*before, lock, check, write, *reads, commit], after=after)
+        if check.fetchone() != (True,):
             raise Retry
 
-    def _exchange(self, texts: list[bytes]) -> list[StatementResult]:
-        """Makes one round trip in a transaction. After a failure, every later one fails in the same way."""
+    def _exchange(
+        self, statements: list[_Statement], *, before: Sequence[bytes] = (), after: Sequence[bytes] = ()
+    ) -> None:
+        """Makes one round trip in a transaction, and gives the statements their results.
+
+        The first round trip also begins the transaction. After a failure, every later one fails in the same way.
+        """
         if self._failure:
             raise self._failure
-        is_first, self._opening = bool(self._opening), ()
+        opening, self._opening = [text.encode() for text in self._opening], ()
+        texts = [*opening, *before, *(statement.text for statement in statements), *after]
         try:
-            return self._send_first(texts) if is_first else self._connection().send(texts)
+            results = self._send_first(texts) if opening else self._connection().send(texts)
         except BaseException as error:
             self._failure = error
             if self._locks is not None and isinstance(error, (*_CONFLICTS, errors.UniqueViolation)):
                 self._failure = Retry(alone=isinstance(error, errors.UniqueViolation))
                 raise self._failure from None
             raise
+        for statement, result in zip(statements, results[len(opening) + len(before) :], strict=False):
+            statement.result = result
 
     def _send_first(self, texts: list[bytes]) -> list[StatementResult]:
         """Sends the first message over a borrowed connection, and over another if that connection was stale."""
