@@ -167,7 +167,8 @@ def test_an_uncertain_call_is_listed_and_shown_to_the_approver_of_the_next_attem
 
 def test_an_uncertain_call_leaves_the_inbox_after_a_day(bank, monkeypatch):
     dana, failed = bank.acting(user="dana"), bank.project.runtime.call("bank.pay", {"invoice": "broken"}, agent="clerk")
-    assert cards(dana.get("/approvals")) == [failed.id]
+    page = dana.get("/approvals")
+    assert (cards(page), "Its caller resumes it" in page.text) == ([failed.id], False)  # its run has ended
     pass_time(monkeypatch, 86401)
     assert cards(dana.get("/approvals")) == []
 
