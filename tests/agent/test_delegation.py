@@ -20,7 +20,7 @@ def pair(runtime, shop, outer, inner, **options):
     return scripted(runtime, [billing, shop.add_note, read_mail], *outer, name="desk", **options)
 
 
-def test_an_inner_approval_shows_on_the_outer_run_and_both_go_on_elsewhere(open_runtime, shop):
+def test_an_inner_approval_shows_on_the_outer_run_and_both_resume_elsewhere(open_runtime, shop):
     run = pair(open_runtime(), shop, [ASK], [REFUND]).run("Go", user="u1")
     (waiting,) = run.pending
     assert (waiting.tool, waiting.user, waiting.run_id) == ("local.refund", "u1", run.calls[0].child_run)
@@ -40,7 +40,7 @@ def test_a_called_agent_never_has_more_than_its_caller(runtime, shop):
     ("outer", "inner", "agent"),
     [([call("read_mail"), ASK], [NOTE], "billing"), ([ASK, NOTE], [call("read_mail"), "Read"], "desk")],
 )
-def test_the_untrusted_mark_passes_both_ways(runtime, shop, outer, inner, agent):
+def test_the_taint_passes_both_ways(runtime, shop, outer, inner, agent):
     (waiting,) = pair(runtime, shop, outer, inner).run("Go").pending
     assert (waiting.agent, shop.done) == (agent, []) and "read_mail" in waiting.reason
 

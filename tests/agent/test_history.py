@@ -216,7 +216,7 @@ def test_only_the_latest_of_very_large_results_are_read(runtime, monkeypatch):
     assert ["left out" in text for text in model.texts[2::4]] == [True, True, False, False, False]
 
 
-def test_taint_and_doubt_outlive_their_turn(runtime, shop):
+def test_taint_and_uncertainty_outlive_their_turn(runtime, shop):
     @tool(severity="read-only", untrusted=True)
     def mail() -> str:
         """Read mail."""

@@ -54,7 +54,7 @@ def test_a_fault_uses_up_neither_a_correction_nor_a_forced_choice(runtime, shop)
     assert agent.run("Note").output == Triage(urgent=True)
 
 
-def test_a_run_that_failed_in_an_outage_goes_on_from_where_it_was(runtime, shop):
+def test_a_run_that_failed_in_an_outage_resumes_from_where_it_was(runtime, shop):
     agent = editor(runtime, shop, NOTE, BUSY, BUSY, "Noted.")
     run = agent.run("Note")
     assert (run.status, run.error, run.resumable) == ("failed", "Overloaded.", True)
@@ -65,7 +65,7 @@ def test_a_run_that_failed_in_an_outage_goes_on_from_where_it_was(runtime, shop)
     assert agent.model.requests[-1].messages == agent.model.requests[1].messages
 
 
-def test_no_other_failed_run_goes_on(runtime, shop):
+def test_no_other_failed_run_resumes(runtime, shop):
     agent = editor(runtime, shop, ModelError("Wrong key."), "Never asked for.")
     run = agent.run("Note")
     assert not run.resumable and agent.resume(run.id) == run
@@ -73,7 +73,7 @@ def test_no_other_failed_run_goes_on(runtime, shop):
         runtime.store.state(run.id).check(RunStatusChanged(status=RunStatus.RUNNING))
 
 
-def test_an_erased_run_does_not_go_on(runtime, shop):
+def test_an_erased_run_does_not_resume(runtime, shop):
     agent = editor(runtime, shop, BUSY, "Never asked for.")
     run = agent.run("Note", user="ada")
     runtime.erase(user="ada")
@@ -81,7 +81,7 @@ def test_an_erased_run_does_not_go_on(runtime, shop):
 
 
 @pytest.mark.parametrize("ended_by", ["cancel", "agent", "user"])
-def test_a_run_that_was_cancelled_or_whose_agent_or_user_was_removed_does_not_go_on(runtime, shop, ended_by):
+def test_a_run_that_was_cancelled_or_whose_agent_or_user_was_removed_does_not_resume(runtime, shop, ended_by):
     run = editor(runtime, shop, BUSY).run("Note", user="ada")
     if ended_by == "cancel":
         runtime.cancel(run.id)
@@ -94,7 +94,7 @@ def test_a_run_that_was_cancelled_or_whose_agent_or_user_was_removed_does_not_go
     assert runtime.store.db.read(worklog.open_runs) == []
 
 
-def test_a_run_that_is_erased_just_as_it_is_resumed_does_not_go_on(runtime, shop, monkeypatch):
+def test_a_run_that_is_erased_just_as_it_is_resumed_does_not_resume(runtime, shop, monkeypatch):
     async def claim_then_erase(store, run_id, claim=Journal.claim):
         journal = await claim(store, run_id)
         await asyncio.to_thread(runtime.erase, user="ada")
@@ -120,7 +120,7 @@ def due_in(runtime, run):
     return due and (due - now()) / 1000
 
 
-def test_a_background_run_waits_longer_each_time_and_goes_on(runtime, shop):
+def test_a_background_run_waits_longer_each_time_and_resumes(runtime, shop):
     asks_for = ModelUnavailable("Overloaded.", retry_after=900)
     agent = editor(runtime, shop, *[BUSY] * 8, asks_for, NOTE, BUSY, "Noted.")
     run = agent.start("Note")

@@ -148,7 +148,7 @@ def case(caller, connect):
 
 
 @pytest.mark.parametrize(("tool", "fault"), CERTAIN)
-def test_a_write_that_certainly_failed_gives_its_share_back_and_runs_again(case, tool, fault):
+def test_a_write_that_certainly_failed_gives_its_reservation_back_and_runs_again(case, tool, fault):
     first = case.one(case.pay(tool, 60), fault=fault)
     assert (first.status, first.uncertain, case.payments) == ("failed", False, [])
     assert case.one(case.pay(tool, 60)).status == "ok"
@@ -156,7 +156,7 @@ def test_a_write_that_certainly_failed_gives_its_share_back_and_runs_again(case,
 
 
 @pytest.mark.parametrize(("tool", "fault"), UNCERTAIN + UNKNOWN)
-def test_a_write_that_may_have_acted_keeps_its_share_and_holds_an_equal_call(case, tool, fault):
+def test_a_write_that_may_have_acted_keeps_its_reservation_and_holds_an_equal_call(case, tool, fault):
     first = case.one(case.pay(tool, 40), fault=fault)
     assert (first.status, first.uncertain) == (("unknown", False) if (tool, fault) in UNKNOWN else ("failed", True))
     case.start_a_conversation()
@@ -167,7 +167,7 @@ def test_a_write_that_may_have_acted_keeps_its_share_and_holds_an_equal_call(cas
     assert len(case.payments) == 1
 
 
-def test_a_write_that_succeeded_keeps_its_share(case):
+def test_a_write_that_succeeded_keeps_its_reservation(case):
     assert case.statuses(case.pay(cents=60), case.pay(cents=41), case.pay(cents=40)) == ["ok", "limited", "ok"]
     assert len(case.payments) == 2
 
@@ -189,7 +189,7 @@ def test_calls_are_equal_by_their_validated_arguments(case):
 
 
 @pytest.mark.parametrize("other", [python_call, python_agent])
-def test_doubt_passes_from_one_caller_to_another(case, other):
+def test_uncertainty_passes_from_one_caller_to_another(case, other):
     with other(case.live) as through:
         first = case.one(case.pay(), fault="raises")
         assert case.one(case.pay(), through=through).earlier_attempt == first.id
@@ -200,7 +200,7 @@ def test_doubt_passes_from_one_caller_to_another(case, other):
     assert len(case.payments) == 2
 
 
-def test_doubt_does_not_pass_to_another_user_or_subject(case):
+def test_uncertainty_does_not_pass_to_another_user_or_subject(case):
     case.one(case.pay(), fault="raises")
     (case.live.project.folder / "fault").write_text("")
     for who in ({"user": "u2"}, {"user": "u1", "subject": "ticket 7"}):
@@ -251,7 +251,7 @@ def test_a_person_settles_an_unknown_write(case, happened):
 
 
 @pytest.mark.parametrize(("tool", "fault"), [*IN_DOUBT, ("far.pay", "-32602"), ("far.pay", "isError")])
-def test_doubt_holds_the_tools_other_calls_in_the_conversation(case, tool, fault):
+def test_uncertainty_holds_the_tools_other_calls_in_the_conversation(case, tool, fault):
     """Except after a remote tool's own error report. A program's calls are in no conversation."""
     first = case.one(case.pay(tool), fault=fault)
     assert case.one(case.pay("shop.wire")).status == "ok"
@@ -261,7 +261,7 @@ def test_doubt_holds_the_tools_other_calls_in_the_conversation(case, tool, fault
     assert case.one(case.pay(tool, 12)).status == "ok"
 
 
-def test_an_approval_leaves_the_doubt_about_the_earlier_call(case):
+def test_an_approval_leaves_the_uncertainty_about_the_earlier_call(case):
     first = case.one(case.pay(), fault="raises")
     assert case.approve(case.one(case.pay(cents="10"))).status == "ok"
     case.start_a_conversation()
@@ -269,7 +269,7 @@ def test_an_approval_leaves_the_doubt_about_the_earlier_call(case):
     assert (third.status, third.earlier_attempt, len(case.payments)) == ("pending", first.id, 2)
 
 
-def test_an_approval_does_not_cover_a_doubt_that_arose_after_the_request(case):
+def test_an_approval_does_not_cover_an_uncertainty_that_arose_after_the_request(case):
     case.one(case.pay(), fault="raises")
     shown = case.one(case.pay(cents="10"))
     unseen = case.runtime.call(*case.pay(), agent="support", user="u1")
@@ -351,7 +351,7 @@ def test_a_protocol_error_is_no_error_report_and_stays_uncertain(case):
     assert case.one(case.pay("browser.pay"), fault="-32602").uncertain
 
 
-def test_a_write_that_was_never_sent_gives_its_share_back_and_is_tried_again(case):
+def test_a_write_that_was_never_sent_gives_its_reservation_back_and_is_tried_again(case):
     assert case.one(case.pay("gone.pay")).status == "ok"
     case.stop_the_source_gone()
     calls = case.ask(case.pay("gone.pay", 60))  # none, if a framework's list has already lost the tool

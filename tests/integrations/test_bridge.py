@@ -22,7 +22,7 @@ def attempt():
     return lambda tool, **sent: FrameworkCall(tool=tool, arguments=sent, user=None, thread="t", replay_id=next(steps))
 
 
-async def test_an_old_call_that_ends_late_marks_the_conversation(bridge, attempt):
+async def test_an_old_call_that_ends_late_taints_the_conversation(bridge, attempt):
     waiting = (await bridge.call(attempt("read_review"))).call
     assert not (await bridge.call(attempt("add_note", text="before"))).waits
     await bridge.agent.runtime.aapprove(waiting.id, by="dana")
@@ -30,7 +30,7 @@ async def test_an_old_call_that_ends_late_marks_the_conversation(bridge, attempt
     assert (await bridge.call(attempt("add_note", text="after"))).waits
 
 
-async def test_doubt_outlasts_many_other_marked_calls(bridge, attempt):
+async def test_uncertainty_outlasts_many_other_tainting_calls(bridge, attempt):
     reading = attempt("read_review")
     await bridge.call(attempt("add_note", text="broken"))
     await bridge.agent.runtime.aapprove((await bridge.call(reading)).call.id, by="dana")
@@ -41,7 +41,7 @@ async def test_doubt_outlasts_many_other_marked_calls(bridge, attempt):
     assert "may have taken effect" in reason and "untrusted" in reason
 
 
-async def test_writes_side_by_side_are_not_in_doubt_and_replays_side_by_side_run_once(bridge, attempt):
+async def test_writes_side_by_side_are_not_uncertain_and_replays_side_by_side_run_once(bridge, attempt):
     attempts = [attempt("add_note", text=str(number)) for number in range(5)]
     outcomes = await asyncio.gather(*map(bridge.call, attempts * 2))
     assert {outcome.call.status for outcome in outcomes} == {"ok"}

@@ -133,7 +133,7 @@ def test_a_replay_that_names_no_user_is_still_a_replay(drive, shop):
     assert done() == ["u1 5"]
 
 
-def test_the_untrusted_mark_holds_for_the_conversation_across_restarts_and_agents(driver, drive, shop):
+def test_the_taint_holds_for_the_conversation_across_restarts_and_agents(driver, drive, shop):
     drive("read_review", {}, thread="t", then=[("whoami", {})])
     shop.runtime.close()
     later = open_shop(name="another")

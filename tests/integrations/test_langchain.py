@@ -35,7 +35,7 @@ def test_without_a_checkpointer_a_second_invocation_is_no_replay(shop, config):
     assert done() == ["a", "a"]
 
 
-def test_calls_with_no_thread_share_their_users_mark(shop):
+def test_calls_with_no_thread_share_their_users_taint(shop):
     tools = sayso_tools(shop)
     create_agent(scripted_chat([("read_review", {})]), tools).invoke(GO, {"configurable": {"user_id": "u1"}})
     writer = create_agent(scripted_chat([NOTE]), tools)

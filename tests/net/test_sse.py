@@ -20,7 +20,7 @@ def test_events_and_their_ids_survive_any_cut_line_end_and_byte_order_mark(value
     assert found == [[value] for value in values]
 
 
-def test_a_stream_is_taken_up_after_its_last_whole_event():
+def test_a_stream_is_resumed_after_its_last_whole_event():
     stream = EventStream("6")
     assert stream.feed(b"retry: 250\nretry: soon\ndata: a\n\nid: 7\ndata: cut o") == [b"a"]
     assert (stream.last_id, stream.retry) == ("6", 0.25)

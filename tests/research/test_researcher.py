@@ -131,7 +131,7 @@ def test_a_failure_with_sources_grounds_nothing(assess):
     assert not assess(call("look"), answer(finding()), tools=[look]).findings[0].grounded
 
 
-async def test_a_paused_assessment_needs_review_and_goes_on_after_a_restart(open_runtime):
+async def test_a_paused_assessment_needs_review_and_resumes_after_a_restart(open_runtime):
     rules = [Rule(source="local", operation="news", requires_approval=True)]
     first = open_runtime(rules=rules)
     paused = await Researcher(scripted(first, [news], call("news"))).aassess("Vet it", report=[LISTED])

@@ -50,7 +50,9 @@ def test_a_lost_payment_of_the_whole_cap_is_retried_and_counts_once(open_runtime
         (LOST, [1, 0], True),
     ],
 )
-def test_the_share_comes_back_only_when_no_attempt_can_have_acted(open_runtime, retry, ruled_out, room, recounted):
+def test_the_reservation_comes_back_only_when_no_attempt_can_have_acted(
+    open_runtime, retry, ruled_out, room, recounted
+):
     pay = paying(LOST, retry)
     runtime = open_runtime(tools=[pay], rules=[] if recounted else CAP)
     attempts = [send(runtime), send(runtime)]

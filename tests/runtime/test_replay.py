@@ -1,7 +1,6 @@
 """Policy replay, held against what the pipeline itself does with the same calls."""
 
 import random
-import time
 
 import pytest
 
@@ -9,6 +8,7 @@ from sayso import Agent, ConfigError, Rule, Runtime, ToolError, tool
 from sayso.runtime.replay import replay
 from sayso.runtime.replayed_runs import Skip
 from sayso.testing import ScriptedModel, call
+from tests.kit import pass_time
 
 
 @tool(severity="read-only")
@@ -78,13 +78,13 @@ def test_a_replay_predicts_what_the_pipeline_does(seed):
         assert list(predicted.values()) == list(real.values())
 
 
-def test_limits_go_by_the_recorded_times(open_runtime):
+def test_limits_go_by_the_recorded_times(open_runtime, monkeypatch):
     runtime = open_runtime(tools=[credit])
     made = []
-    for pause in (0, 0.1):
-        time.sleep(pause)
+    for seconds in (0, 61):
+        pass_time(monkeypatch, seconds)
         made.append(runtime.call("credit", {"order": "A"}, role="editor").id)
-    assert replay(runtime, [rule(limits=[{"max": 1, "per": "50ms"}])]).changes == []
+    assert replay(runtime, [rule(limits=[{"max": 1, "per": "1m"}])]).changes == []
     seen = []
     outcome = replay(runtime, [rule(limits=[{"max": 1, "per": "1h"}])], lambda *numbers: seen.append(numbers))
     assert [(change.call, change.after) for change in outcome.changes] == [(made[1], "limit")]

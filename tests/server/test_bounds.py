@@ -83,12 +83,14 @@ def test_whoever_needs_a_separate_approver_cannot_have_the_call_run_again(start_
 
 def test_of_two_bodies_that_race_for_a_key_the_one_that_is_accepted_runs(live, monkeypatch):
     token, begun, astart = live.acting(agent="support"), threading.Event(), Agent.astart
+    second_is_answered = threading.Event()
     script(live.project, "Done.")
 
     async def slow_to_answer(self, prompt, **options):
         run = await astart(self, prompt, **options)
         begun.set()
-        await asyncio.sleep(0.3 * (prompt == "First"))
+        if prompt == "First":
+            await asyncio.to_thread(second_is_answered.wait, 20)
         return run
 
     def start(prompt):
@@ -100,6 +102,7 @@ def test_of_two_bodies_that_race_for_a_key_the_one_that_is_accepted_runs(live, m
         first = pool.submit(start, "First")
         assert begun.wait(20)
         refused(start("Second"), 409)
+        second_is_answered.set()
         assert ok(first.result(), 202)["prompt"] == "First"
 
 

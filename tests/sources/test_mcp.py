@@ -122,7 +122,7 @@ async def test_a_question_is_declined(way):
 
 
 @handshake_era
-async def test_blocked_calls_go_on_in_any_order_and_act_once(way):
+async def test_blocked_calls_resume_in_any_order_and_act_once(way):
     source, ledger = way
     first, second = [await asked(source, "charge", {"order": order}) for order in "AB"]
     assert (await call(source, "charge", {"order": "B"}, answer_to(second, {"city": "Bern"}))).content == "B: Bern"
@@ -148,7 +148,7 @@ async def test_a_blocked_call_is_not_repeated_once_its_connection_is_gone(way):
     source, ledger = way
     question = await asked(source, "charge", {"order": "A"})
     await source.aclose()
-    with pytest.raises(OutcomeUnknown, match="cannot be taken up again"):
+    with pytest.raises(OutcomeUnknown, match="cannot be resumed"):
         await call(source, "charge", {"order": "A"}, answer_to(question, {"city": "Oslo"}))
     assert ledger.lines == ["charged A"]
 
@@ -158,7 +158,7 @@ async def test_a_modern_question_outlives_both_processes_only_if_the_servers_key
         return closing(McpSource("shop", url=serve(shop.app(tmp_path, **options)).url + "/mcp"))
 
     answer = answer_to(await asked(source(), "ship", {"order": "A17"}), {"city": "Oslo"})
-    with pytest.raises(OutcomeUnknown, match="cannot go on after its question"):
+    with pytest.raises(OutcomeUnknown, match="cannot resume after its question"):
         await call(source(lasting_key=False), "ship", {"order": "A17"}, answer)
     assert (await call(source(), "ship", {"order": "A17"}, answer)).content == "A17 goes to Oslo, NO"
     assert Ledger(tmp_path).lines == ["shipped A17"]

@@ -134,7 +134,7 @@ def test_a_question_pauses_the_run_and_is_answered_after_a_restart(tmp_path, ser
 
 
 @pytest.mark.parametrize(("restart", "status"), [(False, "ok"), (True, "unknown")])
-def test_a_blocked_call_goes_on_or_is_unknown_and_acts_once(tmp_path, serve, restart, status):
+def test_a_blocked_call_resumes_or_is_unknown_and_acts_once(tmp_path, serve, restart, status):
     source = McpSource("far", url=serve(shop.app(tmp_path, "handshake")).url + "/mcp")
     with runtime_of(source) as runtime:
         asked = runtime.call("far.charge", {"order": "A17"}, role="editor")

@@ -36,7 +36,7 @@ async def test_runs_queued_before_and_after_the_start_are_advanced(start, reache
     assert names() == ["a", "b", "c"]
 
 
-async def test_a_paused_run_holds_no_slot_and_goes_on_once_decided_elsewhere(project, start, reaches):
+async def test_a_paused_run_holds_no_slot_and_resumes_once_decided_elsewhere(project, start, reaches):
     async with serving(concurrency=1):
         paused = await reaches(await start(call("gated", name="gated")), "paused")
         await reaches(await start(call("write", name="other")), "completed")
@@ -86,7 +86,7 @@ async def test_a_run_that_is_not_in_the_background_is_left_to_its_program(projec
     assert names() == []
 
 
-async def test_an_approval_expires_and_its_run_goes_on(start, reaches):
+async def test_an_approval_expires_and_its_run_resumes(start, reaches):
     shop.create(Path(), '[limits]\napproval_wait = "100ms"')
     async with serving():
         run = await reaches(await start(call("gated", name="late")), "completed")
@@ -103,7 +103,7 @@ async def test_text_arrives_as_it_is_written(start, reaches, until):
             await until(lambda: "".join(chunks) == shop.ANSWER)
 
 
-async def test_a_run_whose_agent_is_gone_says_why_rests_and_goes_on_when_it_is_back(
+async def test_a_run_whose_agent_is_gone_says_why_rests_and_resumes_when_it_is_back(
     project, start, reaches, until, monkeypatch, caplog
 ):
     monkeypatch.setattr(advancing, "RETRY_MS", 2200)

@@ -100,7 +100,7 @@ async def _advance(agent: RunnableAgent, outer: RunContext, call_id: str, prompt
         if journal.state.status.ended:
             raise ToolError(f"The agent {agent.name} did not finish: {journal.state.public_error}") from None
         outer.called_agent_error = error
-        raise CalledAgentPaused(f"The agent {agent.name} cannot go on.") from None
+        raise CalledAgentPaused(f"The agent {agent.name} cannot be resumed.") from None
     return journal.state
 
 

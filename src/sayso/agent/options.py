@@ -70,7 +70,7 @@ class RunOptions(TypedDict, total=False):
     conversation: str | None
     """A key of your choice. Runs with the same key, agent, owner and user share their history."""
     subject: Json
-    """What the run is about, such as an order's id. Tools and conditions see it, and the model cannot change it."""
+    """What the run is about, such as an order's id. Tools see it as `ctx.subject`, and the model cannot change it."""
     state: JsonObject | None
     """The first value of `ctx.state`, which the run's tools share."""
     tool_choice: ToolChoice | None

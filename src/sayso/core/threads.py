@@ -72,7 +72,7 @@ def block(work: Coroutine[Any, Any, T]) -> T:
     loop = background_loop()
     if asyncio._get_running_loop() is loop:
         work.close()
-        raise ConfigError("A blocking Sayso method was called from async code. Await its twin, such as `arun`.")
+        raise ConfigError("A blocking Sayso method was called from async code. Await its async form, such as `arun`.")
     done = threading.Event()
     tasks: list[asyncio.Task[T]] = []
 

@@ -123,7 +123,7 @@ def _stored_setting_problems(project: Project, all_tools: Toolbox) -> Iterator[P
 
 
 def _setting_problem(toolbox: Toolbox, operation: Operation, profile: Profile) -> str | None:
-    """Returns cause the tool's settings keep it from running for this profile, or None if they do not."""
+    """Returns why the tool's settings keep it from running for this profile, or None if they do not."""
     try:
         settings.resolve(toolbox.config, operation, profile.owner, profile.name)
     except ConfigError as error:
@@ -159,7 +159,7 @@ async def _agent_problems(agent: Agent, toolbox: Toolbox, all_tools: Toolbox) ->
 
 
 async def _pattern_problem(agent: Agent, pattern: str, all_tools: Toolbox) -> str | None:
-    """Returns cause a pattern in the agent's `tools` gives it no tool, unless another check reports the cause."""
+    """Returns why a pattern in the agent's `tools` gives it no tool, unless another check reports that."""
     matched = await agent.runtime.catalog.inspect(Profile(tools=(pattern,)))
     tools = [tool for tool in matched.tools.values() if tool.operation.source != OWN]
     if not tools:

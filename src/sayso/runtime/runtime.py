@@ -323,7 +323,7 @@ class Runtime(Closing):
         return await asyncio.to_thread(erasure.erase_user, self.store, owner, user, by or system_user())
 
     async def amaintain(self) -> None:
-        """Does the upkeep that a server or worker does by itself. Call it regularly if you run neither.
+        """Does the maintenance that a server or worker does by itself. Call it regularly if you run neither.
 
         It expires approvals, sets the writes of crashed processes to `unknown`, applies the retention period and signs
         a checkpoint of the worklog.

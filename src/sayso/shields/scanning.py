@@ -15,7 +15,7 @@ from sayso.shields.disguises import Undisguised
 from sayso.shields.flat_text import FlatText, Span
 from sayso.shields.options import BuiltInShield
 
-_MAX_INLINE_CHARACTERS = 8_000  # characters
+_MAX_INLINE_CHARACTERS = 8_000
 
 # One search is linear, but a pattern such as `a*b|a` reads to the end for each of its matches. A budget of CPU time
 # that grows with the text keeps the whole linear.

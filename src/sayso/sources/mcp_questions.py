@@ -133,7 +133,7 @@ class OpenCalls:
     async def resume(self, answer: Answer) -> JsonObject:
         """Gives the answer to the open call. Returns its result, or raises its next Question."""
         if not self.awaits(answer):
-            raise OutcomeUnknown("the connection on which it asked has closed, and the call cannot be taken up again")
+            raise OutcomeUnknown("the connection on which it asked has closed, and the call cannot be resumed")
         call, asked, expiry = self._suspended.pop(answer.state["open"])
         expiry.cancel()
         if not asked.answer.done():  # else the server stopped waiting, and its result says what it did

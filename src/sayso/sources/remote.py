@@ -148,7 +148,7 @@ class RemoteSource(ABC):
         except (ToolError, SourceError, RemoteError) as error:
             if answer:  # the part before the question did run
                 raise OutcomeUnknown(
-                    f"{self.name}.{tool.name} cannot go on after its question: {sentence(error)}"
+                    f"{self.name}.{tool.name} cannot resume after its question: {sentence(error)}"
                 ) from None
             if isinstance(error, RemoteError):
                 raise RemoteError(f"The source {self.name!r} failed at {tool.name}: {sentence(error)}") from None

@@ -63,7 +63,7 @@ class Advancer:
         try:
             await self._store.awrite(partial(_reschedule, run=run_id, wait_ms=wait_ms), [locks.run(run_id)])
         except StoreError:
-            await asyncio.sleep(1)  # the run is still due, and would be taken up again at once
+            await asyncio.sleep(1)  # the run is still due, and would be claimed again at once
         except SaysoError:
             return
         if not isinstance(error, StoreError):

@@ -175,13 +175,13 @@ class Halves:
     """A write in two halves."""
 
     def __init__(self):
-        self.begun, self.go_on, self.done = asyncio.Event(), asyncio.Event(), False
+        self.begun, self.second_half, self.done = asyncio.Event(), asyncio.Event(), False
 
     @tool(severity="mutating-recoverable")
     async def transfer(self) -> str:
         """Transfer."""
         self.begun.set()
-        await self.go_on.wait()
+        await self.second_half.wait()
         self.done = True
         return "Transferred"
 
@@ -205,9 +205,10 @@ async def test_a_write_is_not_stopped_halfway(runtime, how):
         scope.cancel()
     else:
         task = asyncio.ensure_future(updates.aclose() if how == "stream" else runtime.acancel(run_id))
-    while how == "runtime" and not runtime.store.state(run_id).cancelling:
-        await asyncio.sleep(0.01)
-    asyncio.get_running_loop().call_later(0.05, halves.go_on.set)
+    async with asyncio.timeout(30):  # until the cancellation has reached the task that waits for the write
+        while not any(each.cancelling() for each in asyncio.all_tasks()):
+            await asyncio.sleep(0.01)
+    halves.second_half.set()
     await task
     run = runtime.get_run(run_id)
     assert (halves.done, run.status, run.calls[0].content) == (True, "cancelled", "Transferred")

@@ -214,7 +214,7 @@ def test_the_overview_and_the_metrics_count_what_happened(live, dana):
         live.app_state.store.seal()
 
 
-def test_an_admin_sees_and_resets_a_tokens_untrusted_mark(live, dana):
+def test_an_admin_sees_and_resets_a_tokens_taint(live, dana):
     token, _ = live.accounts.create_token("editor", agent="desktop", by="test")
     mark_untrusted(live.project.runtime, token, "the result of basics.read_url")
     assert ok(dana.get("/api/v1/tokens"))[0]["untrusted"] == "the result of basics.read_url"

@@ -127,7 +127,7 @@ sayso.Runtime({str(location)!r}, tools=[shop]).resume({waiting.run_id!r})
     assert_held(start(), shop)
 
 
-def test_kept_runs_go_on_but_a_person_settles_what_was_approved(start, back_up, shop):
+def test_kept_runs_resume_but_a_person_settles_what_was_approved(start, back_up, shop):
     runtime = start()
     agent = scripted(runtime, [shop], call("refund", order="B", cents=2), "Done", name="clerk")
     waiting, run = approved(runtime), agent.run("Refund")

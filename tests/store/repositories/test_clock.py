@@ -95,7 +95,7 @@ def test_a_full_limit_stays_full_while_the_clock_is_ahead(site, set_clock):
     assert [site.add_note(text).status for text in ("second", "third")] == ["limited", "limited"]
 
 
-def test_a_share_taken_while_the_clock_is_ahead_lasts_one_window(site, set_clock, monkeypatch):
+def test_a_reservation_taken_while_the_clock_is_ahead_lasts_one_window(site, set_clock, monkeypatch):
     pass_time(monkeypatch, 2 * DAY)
     set_clock(YEAR)
     assert site.add_note("second").status == "ok"
@@ -106,7 +106,7 @@ def test_a_share_taken_while_the_clock_is_ahead_lasts_one_window(site, set_clock
     assert site.add_note("fourth").status == "ok"
 
 
-def test_a_share_taken_after_a_month_off_lasts_one_window(open_runtime, shop, set_clock, monkeypatch):
+def test_a_reservation_taken_after_a_month_off_lasts_one_window(open_runtime, shop, set_clock, monkeypatch):
     rule = Rule(source="local", operation="add_note", limits=[{"max": 2, "per": "1d"}])
     runtime = open_runtime(tools=[shop], rules=[rule])
 

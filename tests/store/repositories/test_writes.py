@@ -75,7 +75,7 @@ def test_writes_that_wait_outside_any_conversation_do_not_bear_on_each_other(sql
     assert writes.find_earlier(sql, write(conversation=None)) == (NOTHING, None)
 
 
-def test_a_write_is_in_no_doubt_about_itself(sql):
+def test_a_write_is_not_uncertain_about_itself(sql):
     record(sql, write(FIRST))
     assert (
         writes.find_earlier(sql, write(FIRST))
@@ -110,7 +110,7 @@ def test_a_write_in_between_makes_it_no_repeat_unless_the_two_ran_side_by_side(s
     assert writes.find_earlier(sql, write())[0] == expected
 
 
-def test_a_sweep_drops_only_what_has_lapsed(sql):
+def test_a_sweep_drops_only_what_has_expired(sql):
     record(sql, write(FIRST), UNCERTAIN)
     record(sql, write(SECOND), UNKNOWN)
     record(sql, write(THIRD), UNKNOWN, DENIED)
@@ -126,7 +126,7 @@ def test_erasing_a_user_leaves_another_owners_user_of_that_name(sql, owner, kept
     assert sql.execute("SELECT call FROM writes").fetchall() == [(kept,)]
 
 
-def test_a_conversation_that_starts_afresh_keeps_doubt_only_about_equal_calls(sql):
+def test_a_conversation_that_starts_afresh_keeps_uncertainty_only_about_equal_calls(sql):
     record(sql, write(FIRST), UNKNOWN)
     writes.leave_conversation(sql, "c")
     assert [writes.find_earlier(sql, write(digest=digest))[0] for digest in ("same", "other")] == [EQUAL, NOTHING]
