@@ -64,6 +64,17 @@ def through_anyio(release):
     return pay
 
 
+def behind_a_shield(release):
+    async def send():
+        while not release.is_set():
+            await asyncio.sleep(0.01)
+
+    async def pay():
+        return await asyncio.wait_for(asyncio.shield(send()), 60)
+
+    return pay
+
+
 def deaf(release):
     async def pay():
         while not release.is_set():
@@ -90,6 +101,7 @@ def once_it_is_accepted(decide):
         through_its_own_pool_in_another_task,
         through_a_submitted_future,
         through_anyio,
+        behind_a_shield,
         deaf,
     ],
 )

@@ -46,6 +46,7 @@ class Attempt:
         self.call_id, self.process = call_id, leases.this_process()
         self._threads: set[Future[Any]] = set()
         self._threads_at_timeout: list[Future[Any]] = []
+        self._shielded: list[asyncio.Task[Any]] = []
         _track_executor_work()
         context = copy_context()
         context.run(running_threads.set, self._threads)
@@ -62,19 +63,21 @@ class Attempt:
         if self.timed_out:
             self.task.add_done_callback(lambda task: task.cancelled() or task.exception())
             self._threads_at_timeout = [thread for thread in self._threads.copy() if not thread.done()]
+            self._shielded = _shielded_tasks(self._threads)
             if cancel_at_timeout and not _awaits_an_anyio_thread(self.task):
                 self.task.cancel()
                 self.cancellation = await wait_despite_cancellation(self.task, UNWIND_SECONDS) or self.cancellation
 
     @property
     def stopped(self) -> bool:
-        task_stopped = self.task.done() or self.task.get_loop().is_closed()
-        return task_stopped and all(thread.done() for thread in self._threads.copy())
+        tasks_stopped = all(task.done() for task in (self.task, *self._shielded)) or self.task.get_loop().is_closed()
+        return tasks_stopped and all(thread.done() for thread in self._threads.copy())
 
     @property
     def returned(self) -> bool:
         """Whether the tool's code came to its end without an error."""
-        parts = self._threads_at_timeout if self._threads_at_timeout and self.task.cancelled() else [self.task]
+        left_running: list[Future[Any] | asyncio.Task[Any]] = [*self._threads_at_timeout, *self._shielded]
+        parts = left_running if left_running and self.task.cancelled() else [self.task]
         return all(part.done() and not part.cancelled() and part.exception() is None for part in parts)
 
     async def watch(self, store: Store) -> None:
@@ -136,6 +139,19 @@ def _track_executor_work() -> None:
         untracked(source, destination)
 
     futures._chain_future = chain_future
+
+
+def _shielded_tasks(threads: set[Future[Any]]) -> list[asyncio.Task[Any]]:
+    """Returns the tasks that an attempt awaits through `asyncio.shield`, which keep running when it is cancelled.
+
+    `shield` adds a callback to the task, in its caller's context. The attempt's context is the one with `threads`.
+    """
+    return [
+        task
+        for task in asyncio.all_tasks()
+        for callback, context in task._callbacks or ()
+        if getattr(callback, "__qualname__", "").startswith("shield.") and context.get(running_threads) is threads
+    ]
 
 
 def _awaits_an_anyio_thread(task: asyncio.Task[object]) -> bool:
