@@ -337,7 +337,7 @@ class Agent:
         return await self.runtime.acancel(run_id)
 
     def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Update, None]:
-        """Like `arun`, but yields updates: `text`, `call`, `result`, and lastly `paused` or `end`.
+        """Runs the prompt and yields updates: `text`, `call`, `result`, and lastly `paused` or `end`.
 
         Closing the generator early cancels the run.
         """
@@ -348,7 +348,7 @@ class Agent:
         return update_stream.stream_blocking(partial(self._run, prompt, options))
 
     def astream_resume(self, run_id: str) -> AsyncGenerator[Update, None]:
-        """Like `aresume`, but yields updates."""
+        """Resumes a run and yields its updates."""
         return update_stream.stream(partial(self._resume, run_id))
 
     def stream_resume(self, run_id: str) -> Generator[Update, None, None]:
