@@ -51,7 +51,7 @@ def row(what: str, figure: str) -> None:
 
 
 def cpu(process: psutil.Process) -> float:
-    """Seconds, with those of its children, living or ended."""
+    """Returns the CPU seconds of a process and of its children, living or ended."""
     total = 0.0
     for each in (process, *process.children()):
         with suppress(psutil.NoSuchProcess):
@@ -61,7 +61,7 @@ def cpu(process: psutil.Process) -> float:
 
 @dataclass
 class InProcess:
-    """An agent as the subject of `worker.py`."""
+    """Presents an agent as the subject that `worker.py` measures."""
 
     agent: Agent
     runs: int = 0
@@ -116,7 +116,7 @@ async def step(folder: Path, cluster: Cluster, base_url: str) -> None:
 
 
 async def throughput(folder: Path, url: str, count: int) -> None:
-    """From the first step of a queue of runs to the last."""
+    """Measures runs a second, from the first step of a queue of runs to the last step."""
     async with load(folder, store=url) as project, background(project):
         prompts = (Script(steps=5, latency_ms=50, seed=seed).prompt() for seed in range(RUNS))
         await asyncio.gather(*map(project.agents["bench"].astart, prompts))
@@ -130,7 +130,7 @@ async def throughput(folder: Path, url: str, count: int) -> None:
 
 
 async def latency(project: Project) -> None:
-    """From the call that queues a run to the event with which an idle worker takes it up."""
+    """Measures the time from the call that queues a run to the event with which an idle worker starts it."""
     waits = []
     for _ in range(SAMPLES + 1):
         asked, run = now(), await project.agents["bench"].astart(Script(steps=0).prompt())
@@ -141,7 +141,7 @@ async def latency(project: Project) -> None:
 
 
 async def pause_many(project: Project, cluster: Cluster, url: str) -> None:
-    """One run is paused for real, and its rows are copied under other ids."""
+    """Pauses one run for real, and copies its rows under other ids."""
     await project.runtime.admin.aset_rule(Rule(source="bench", operation="tool_000", requires_approval=True))
     run = await project.agents["bench"].astart(Script(steps=1).prompt())
     await finished(project, 0.04)

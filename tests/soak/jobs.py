@@ -1,4 +1,4 @@
-"""The soak's work. In each job, somebody goes on asking for writes that must each happen exactly once.
+"""The soak's work. In each job, a caller keeps asking for writes that must each happen exactly once.
 
 A job's name is its kind, its tool and a number. Any process can take a job a step further from what is stored.
 """
@@ -29,7 +29,7 @@ RULES = [
 
 
 def plan_of(job):
-    """The job's turns, each a list of tools with their labels."""
+    """Returns the job's replies, each a list of tools with their labels."""
     kind, tool, _ = job.split("-")
     turns = TURNS if kind == "run" else [[tool]]
     return [[(name, f"{number}.{place}") for place, name in enumerate(turn)] for number, turn in enumerate(turns)]
@@ -77,9 +77,9 @@ class Worker:
         self.dispatcher = CallDispatcher(self.runtime)
 
     def advance(self, job):
-        """Takes the job a step further. True if it is finished, and all its calls are settled."""
+        """Advances the job. Returns True once it is finished and all its calls are settled."""
         step = {"run": self._run, "rerun": self._rerun, "gateway": self._send}[job.partition("-")[0]]
-        with suppress(Conflict):  # the other process is at it
+        with suppress(Conflict):  # the other process is working on this job
             if step(job):
                 for each in self.runtime.calls(user=job):
                     if each.uncertain or each.status == "unknown":

@@ -27,7 +27,7 @@ AT_ONCE = 3
 
 
 def work(worker, folder, at_once):
-    """Takes the oldest open jobs a step further."""
+    """Advances the oldest open jobs."""
     for job in sorted((folder / "open").iterdir(), key=lambda job: int(job.name.rpartition("-")[2]))[:at_once]:
         if worker.advance(job.name):
             job.unlink(missing_ok=True)
@@ -80,7 +80,7 @@ def kill(pid):
 
 
 def story(runtime, job):
-    """The job's events, for whoever has to find the fault."""
+    """Returns the job's events as text, for a failure's message."""
     events = (entry for run in runtime.runs(user=job)[::-1] for entry in runtime.store.events(run.id))
     return "".join(f"\n{entry.call or entry.run} {entry.type} {entry.status} {entry.data[:200]}" for entry in events)
 
