@@ -11,6 +11,9 @@ def time_ns() -> int:
 
 
 def set_offset(seconds: float) -> None:
-    """Sets how far the database's clock is ahead of the host's. The offset holds for the whole process."""
+    """Sets how far the database's clock is ahead of the host's. The offset holds for the whole process.
+
+    So a process that uses several databases follows the clock of the one that it compared with last.
+    """
     global _offset_ns
     _offset_ns = round(seconds * 1e9)

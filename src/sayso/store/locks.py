@@ -17,7 +17,9 @@ outside the store. Insert with `ON CONFLICT` where two transactions without a co
 
 Locks are held until the transaction ends. Those that it begins with are taken in the order of `Rank` and then by name,
 so they cannot deadlock. `tx.lock` adds a lock whose name comes from a read; if that causes a deadlock, the work is done
-again. On SQLite writers take turns anyway, and locks cost nothing.
+again. PostgreSQL also locks each row that is updated, so update several rows of `runs` in the order of their ids.
+
+On SQLite writers take turns anyway, and locks cost nothing.
 """
 
 from enum import IntEnum

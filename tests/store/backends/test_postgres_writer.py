@@ -10,6 +10,7 @@ from functools import partial
 
 import pytest
 
+from sayso import StoreError
 from sayso.store import locks
 from sayso.store.backends.postgres_writer import THREADS
 from sayso.store.repositories import meta
@@ -60,6 +61,38 @@ async def test_closing_finishes_the_jobs_that_wait(runtime):
     runtime.store.db.close()
     assert runtime.store.read(partial(meta.read, name="count")) == "30"
     await asyncio.gather(*queued)
+
+
+@pytest.fixture
+def refuse_writer_threads(monkeypatch):
+    start = threading.Thread.start
+
+    def start_unless_writer(thread):
+        if thread.name == "sayso writer":
+            raise RuntimeError("can't start new thread")
+        start(thread)
+
+    return partial(monkeypatch.setattr, threading.Thread, "start", start_unless_writer)
+
+
+async def test_a_job_that_gets_no_thread_fails_and_is_never_done(runtime, refuse_writer_threads, monkeypatch):
+    start, done = threading.Thread.start, []
+    refuse_writer_threads()
+    refused = runtime.store.awrite(lambda tx: done.append("refused"), BUSY)
+    with pytest.raises(StoreError, match="start new thread"):
+        await refused
+    monkeypatch.setattr(threading.Thread, "start", start)
+    await runtime.store.awrite(lambda tx: done.append("next"), BUSY)
+    assert done == ["next"]
+
+
+async def test_one_thread_does_all_jobs_if_no_more_can_be_started(runtime, refuse_writer_threads):
+    may_go = threading.Event()
+    first = runtime.store.awrite(lambda tx: may_go.wait(PATIENCE), BUSY)
+    refuse_writer_threads()
+    others = [runtime.store.awrite(lambda tx: True, held) for held in (BUSY, [], None)]
+    may_go.set()
+    assert await asyncio.gather(first, *others) == [True] * 4
 
 
 def test_a_frozen_process_holds_a_lock_once_however_many_of_its_transactions_wait(runtime, postgres_cluster, location):

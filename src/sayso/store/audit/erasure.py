@@ -110,7 +110,7 @@ def _erase(store: BaseStore, condition: str, values: tuple[object, ...], name: s
 
 
 def _erase_runs(store: BaseStore, tx: Transaction, runs: list[str]) -> None:
-    rows = [(run,) for run in runs]
+    rows = [(run,) for run in sorted(runs)]  # the order in which a checkpoint updates them
     tx.executemany("UPDATE events SET data = NULL WHERE run = ?", rows)
     # Without its lease, a process that is just resuming a failed run can add nothing to that run.
     cleared = "user_id = NULL, thread = NULL, request = NULL, holder = NULL"

@@ -21,7 +21,7 @@ from sayso.store.backends.driver import Driver, Rows, Transaction
 from sayso.store.repositories import meta
 
 RESTORE = "restore"
-"""What the change that acknowledges one is called."""
+"""The `what` of the change that acknowledges a restore."""
 BEHIND = "behind"
 """The name in `meta` under which a store says what it has lost, so that the processes of all machines wait."""
 _ACKNOWLEDGED = "acknowledged"
@@ -33,7 +33,8 @@ _HASH_DIGITS = 32
 _MOST_SIGHTINGS = 2000
 """Of the sightings in many files, only the latest this many are checked: a query takes only so many parameters."""
 
-Later = Callable[[], list[Any]]
+_LazyRows = Callable[[], list[Any]]
+"""Returns a query's rows. On PostgreSQL, not asking for them until after the commit spares a round trip."""
 
 
 @lru_cache
@@ -50,7 +51,7 @@ class _LossCheck:
     """One query's answer. On PostgreSQL the query travels with the next statement whose rows are needed."""
 
     sightings: list[Sighting]
-    answer: Later
+    answer: _LazyRows
     """The rows of _CHECK, of which there is at least one. Each ends in the recorded loss and the acknowledgement."""
 
     @property
@@ -62,7 +63,7 @@ class _LossCheck:
         return bool(self.answer()[0][-2])
 
     def loss(self) -> str | None:
-        """What the store has lost, if anything."""
+        """Returns what the store has lost, if anything."""
         rows = self.answer()
         if recorded := rows[0][-2]:
             return str(recorded)
@@ -79,12 +80,13 @@ class _WatchedTransaction:
     """What the witness keeps about the transaction that is open on a thread."""
 
     lines: set[bytes]
+    """The file's lines from before the transaction began, which are all older than its commit."""
     check: _LossCheck
     run: str | None = None
     """A run that has a new event, whose number and hash are still to be read."""
-    sealed: bool = False
-    newest_event: Later = list
-    newest_checkpoint: Later = list
+    may_have_checkpoint: bool = False
+    newest_event: _LazyRows = list
+    newest_checkpoint: _LazyRows = list
 
 
 class Witness:
@@ -109,11 +111,14 @@ class Witness:
     def _check(self, tx: Transaction, lines: Iterable[bytes]) -> _LossCheck:
         found = sorted(sightings(lines), reverse=True)[:_MOST_SIGHTINGS]
         values = [value for seen in found for value in (seen.run, seen.number)] or ["", 0]
-        return _LossCheck(found, self._later(tx.execute(_check_query(len(values) // 2), values)))
+        return _LossCheck(found, self._lazy(tx.execute(_check_query(len(values) // 2), values)))
 
-    def _later(self, rows: Rows) -> Later:
-        """SQLite's rows are fetched at once: a statement that is left unfinished would outlast its transaction."""
-        return rows.fetchall().copy if self._driver.embedded else rows.fetchall
+    def _lazy(self, rows: Rows) -> _LazyRows:
+        """Puts off fetching rows, except on SQLite, where an unfinished statement would outlast its transaction."""
+        if not self._driver.embedded:
+            return rows.fetchall
+        fetched = rows.fetchall()
+        return lambda: fetched
 
     def _record_loss(self, tx: Transaction, check: _LossCheck) -> None:
         """Stores a loss that a check has found, unless it was acknowledged since. Call it outside a transaction."""
@@ -124,6 +129,7 @@ class Witness:
             tx.execute("COMMIT")
 
     def began(self, tx: Transaction) -> None:
+        """Asks, as a transaction's first statement, whether the store still holds what the file names."""
         lines = self._file.lines()
         self._thread.transaction = _WatchedTransaction(lines, self._check(tx, lines - self._vouched_for))
 
@@ -141,20 +147,21 @@ class Witness:
             )
         transaction.run = None if head else run_id
         if head:
-            transaction.newest_event = [(run_id, *head)].copy
+            transaction.newest_event = lambda: [(run_id, *head)]
 
     def note_checkpoint(self) -> None:
         """Notes that the transaction may have added a checkpoint."""
-        self._thread.transaction.sealed = True
+        self._thread.transaction.may_have_checkpoint = True
 
     def committing(self, tx: Transaction) -> None:
+        """Asks, just before COMMIT, for the newest event and checkpoint that `committed` writes into the file."""
         transaction: _WatchedTransaction = self._thread.transaction
         if transaction.run:
             query = "SELECT id, seq, head FROM runs WHERE id = ?"
-            transaction.newest_event = self._later(tx.execute(query, (transaction.run,)))
-        if transaction.sealed:
+            transaction.newest_event = self._lazy(tx.execute(query, (transaction.run,)))
+        if transaction.may_have_checkpoint:
             query = "SELECT '', number, signature FROM checkpoints ORDER BY number DESC LIMIT 1"
-            transaction.newest_checkpoint = self._later(tx.execute(query))
+            transaction.newest_checkpoint = self._lazy(tx.execute(query))
 
     def committed(self, tx: Transaction) -> None:
         """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
@@ -165,7 +172,7 @@ class Witness:
             self._file.write(Sighting(check.acknowledged, run, number, _short(hashed)), transaction.lines)
         if events:
             self._vouched_for = transaction.lines
-        if transaction.sealed:
+        if transaction.may_have_checkpoint:
             self._file.sync()
 
     def acknowledge(self, tx: Transaction) -> None:

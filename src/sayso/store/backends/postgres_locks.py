@@ -44,6 +44,7 @@ def key_of(lock: Lock) -> int:
 
 
 def _calls(function: str, locks: Iterable[Lock], share_store: bool) -> list[str]:
+    """Returns a call of the SQL function for each lock. With `share_store`, a shared STORE_LOCK comes first."""
     calls = [f"{function}({key_of(lock)})" for lock in sorted(locks)]
     return [f"{function}_shared({STORE_LOCK})", *calls] if share_store else calls
 

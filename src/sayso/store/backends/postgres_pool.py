@@ -41,7 +41,7 @@ class Use(Enum):
 
 
 QUOTAS = {Use.WRITING: THREADS + 2, Use.SNAPSHOT: 4, Use.STATEMENT: 4}
-"""Beside the writer's threads, leases are renewed and the log is sealed."""
+"""The two writing connections beyond the writer's threads are for renewing leases and for sealing the log."""
 
 
 def _escape_nul(text: str) -> str:
@@ -158,6 +158,7 @@ class Pool:
         self._pool.wait(LOCK_WAIT)  # or the first caller would have the pool open a second connection
 
     def take(self, use: Use) -> PooledConnection:
+        """Lends a connection, once this use's quota has room."""
         if not self._quotas[use].acquire(timeout=LOCK_WAIT):
             raise psycopg.OperationalError(f"none of this process's connections came free in {LOCK_WAIT} s")
         try:
@@ -188,6 +189,7 @@ class Pool:
             self._quotas[use].release()
 
     def replace_idle(self) -> None:
+        """Replaces all connections after one was found stale, since the others have probably been cut too."""
         self._pool.drain()
 
     def close(self) -> None:

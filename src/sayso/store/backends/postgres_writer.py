@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import TypeVar
 
+from sayso.core.errors import StoreError
 from sayso.store.backends.driver import Transaction
 from sayso.store.backends.transactions import Transactions
 from sayso.store.backends.writer import IDLE_SECONDS, Job, WriteFuture, resolve_threadsafe
@@ -23,6 +24,8 @@ THREADS = 8
 
 @dataclass(eq=False, slots=True)
 class _Queued:
+    """A job, with the locks that it will begin with. None stands for a job that runs alone."""
+
     job: Job
     locks: frozenset[Lock] | None
     blocked_by: int = 0
@@ -67,13 +70,25 @@ class PostgresWriter:
         return future
 
     def _make_ready(self, queued: _Queued) -> None:
+        """Hands a job that is first in all its queues to a thread. The caller holds `_condition`."""
         self._ready.append(queued)
+        self._condition.notify()
         if len(self._ready) > self._idle_threads and len(self._threads) < THREADS:
-            thread = threading.Thread(target=self._serve, name="sayso writer", daemon=True)
+            self._add_thread()
+
+    def _add_thread(self) -> None:
+        """Starts a thread. If the process has none to spare, or is exiting, the present threads do the work."""
+        thread = threading.Thread(target=self._serve, name="sayso writer", daemon=True)
+        try:
             thread.start()
-            self._threads.add(thread)
+        except RuntimeError as error:
+            if not self._threads:  # then the job that has just arrived is the only one
+                job = self._ready.pop().job
+                self._queues.clear()
+                job.error = StoreError(f"The store {self._transactions.driver.location} cannot be written: {error}.")
+                resolve_threadsafe([job])
         else:
-            self._condition.notify()
+            self._threads.add(thread)
 
     def _serve(self) -> None:
         while queued := self._take():
@@ -97,6 +112,7 @@ class PostgresWriter:
             return None
 
     def _leave_queues(self, finished: _Queued) -> None:
+        """Takes a job out of its queues, and releases the jobs that waited only for it."""
         with self._condition:
             for key in finished.queue_keys:
                 queue = self._queues[key]

@@ -24,6 +24,7 @@ class Transactions:
         self._witness = witness
 
     def begin(self, tx: Transaction, *, wait: bool = True) -> None:
+        """Begins a transaction that runs alone."""
         self.driver.begin_writing(tx, wait=wait)
         self._witness.began(tx)
 
@@ -42,7 +43,10 @@ class Transactions:
         self.on_commit()
 
     def run(self, work: Callable[[Transaction], T], locks: Collection[Lock] | None) -> T:
-        """Commits the work under these locks, or alone if they are None. After a conflict, it does the work again."""
+        """Commits the work under these locks, or alone if they are None. After a conflict, it does the work again.
+
+        Only the first attempt is optimistic, so that later ones wait for their locks and read what is stored.
+        """
         deadline, optimistic = time.monotonic() + RETRY_FOR, True
         while locks is not None:
             try:

@@ -40,6 +40,7 @@ class Head(NamedTuple):
     hash: bytes = b""
     holder: str | None = None
     sealed: bool = False
+    """True if a checkpoint covers all of the run's events."""
     revision: str = ""
     """The configuration's revision. Reading it along spares each step a query."""
     lease: int = 0
@@ -190,6 +191,7 @@ def claim(tx: Transaction, run: str, holder: str) -> None:
 
 
 def release(tx: Transaction, run: str, holder: str | None, ended: bool) -> None:
+    """Gives up the lease, if `holder` still has it. A run that has `ended` is no longer due."""
     due = "NULL" if ended else "due"
     tx.execute(f"UPDATE runs SET holder = NULL, lease = 0, due = {due} WHERE id = ? AND holder = ?", (run, holder))
 
