@@ -181,7 +181,7 @@ async def test_a_background_run_is_due_when_it_is_given_up_unfinished_or_decided
     await journal.commit(release=True, retry_ms=retry_ms)
     assert (due_runs(), store.held_runs) == ([run] if due else [], {})
     outsider = await Journal.open(store, run)
-    await outsider.propose(moving(call, "queued"), holds=lambda sql, revision: False)
+    await outsider.propose(moving(call, "queued"), precondition=lambda tx, revision: False)
     assert due_runs() == ([run] if due else [])
     await outsider.propose(moving(call, "queued"))
     assert due_runs() == [run]
@@ -198,7 +198,7 @@ async def test_a_conversation_is_tainted_only_by_what_the_run_itself_read(store,
 async def test_a_commit_reads_the_configurations_revision(runtime, store):
     (journal, _), seen = await with_call(store), []
     await runtime.admin.aset_secret("bank", "first-key")
-    await journal.propose(Noted(), holds=lambda sql, revision: seen.append(revision) or True)
+    await journal.propose(Noted(), precondition=lambda tx, revision: seen.append(revision) or True)
     assert seen == [await journal.commit(release=True)] == [(await runtime.catalog.config()).revision]
 
 
@@ -213,7 +213,7 @@ async def test_a_run_that_is_given_up_with_a_retry_is_due_after_it(store, monkey
 async def test_a_proposal_that_is_refused_leaves_the_call_open_to_the_next(store):
     journal, call = await with_call(store)
     journal.add(Noted())
-    refused = journal.propose(moving(call, "running"), holds=lambda sql, revision: False)
+    refused = journal.propose(moving(call, "running"), precondition=lambda tx, revision: False)
     _, first, second = await asyncio.gather(journal.commit(), refused, journal.propose(moving(call, "denied")))
     assert (first.taken, second.taken) == (False, True)
 

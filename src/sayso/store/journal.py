@@ -32,14 +32,16 @@ class Proposal:
     data: str
     tentative: bool = False
     reservations: Sequence[Reservation] = ()
-    holds: Callable[[Transaction, str], bool] | None = None
+    precondition: Callable[[Transaction, str], bool] | None = None
     """Checks in the transaction, given the configuration's revision, that the grounds for the event still hold."""
     write: Write | None = None
     """For the start of a write, what goes into the record of writes."""
     expected_status: CallStatus | None = None
     """For a tentative event, the status that its call had when the event was checked."""
     taken: bool = False
+    """True if the commit has accepted the event. Each attempt at the commit sets this and `exceeded` afresh."""
     exceeded: Exceeded | None = None
+    """The limit that had no room, if that is why the event was not accepted."""
 
     @property
     def idempotency_key(self) -> str | None:
@@ -149,6 +151,7 @@ class Journal:
         self._staged.append(proposal)
 
     def _prepare(self, event: Event) -> Proposal:
+        """Checks, masks and encodes an event."""
         self.state.check(event)
         data, secrets = encode(event, self._salt), self.secrets
         if secrets.may_be_in(data):
@@ -159,12 +162,13 @@ class Journal:
         self,
         event: Event,
         reservations: Sequence[Reservation] = (),
-        holds: Callable[[Transaction, str], bool] | None = None,
+        precondition: Callable[[Transaction, str], bool] | None = None,
         write: Write | None = None,
     ) -> Proposal:
-        """Commits an event, unless its call has moved on, it no longer `holds`, or a limit has no room for it."""
+        """Commits an event, unless its call has moved on, its `precondition` fails, or a limit has no room for it."""
         proposal = self._prepare(event)
-        proposal.tentative, proposal.reservations, proposal.holds, proposal.write = True, reservations, holds, write
+        proposal.tentative, proposal.precondition = True, precondition
+        proposal.reservations, proposal.write = reservations, write
         proposal.expected_status = self._status_of(event)
         self._staged.append(proposal)
         try:
@@ -248,7 +252,10 @@ class Journal:
     def _write(
         self, staged: list[Proposal], released: RunStatus | None, retry_ms: int, tx: Transaction
     ) -> tuple[Head, list[Event]]:
-        """Stores the staged events. Returns the new head, and the events that others have added meanwhile."""
+        """Stores the staged events. Returns the new head, and the events that others have added meanwhile.
+
+        It may be undone and done again, so the journal itself changes only afterwards, in `_apply_committed`.
+        """
         run, at = self.state.id, now()
         head = self._read_head(tx, staged, at)
         added = worklog.entries(tx, run, self.seq) if head.seq > self.seq else []
@@ -291,14 +298,14 @@ class Journal:
             self.store.witness.note_events(run, (head.seq, head.hash), starting=starting)
         return head, foreign
 
-    def _accepts(self, tx: Transaction, proposal: Proposal, foreign: list[Event], revision: str, at: int) -> bool:
+    def _accepts(self, tx: Transaction, proposal: Proposal, unseen: list[Event], revision: str, at: int) -> bool:
         """Returns whether a tentative event may be stored, and takes its reservations if so."""
         event, proposal.exceeded = proposal.event, None  # an attempt that was undone may have set it
-        if event.call and any(other.call == event.call for other in foreign):
+        if event.call and any(other.call == event.call for other in unseen):
             return False
-        if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in foreign):
+        if isinstance(event, Started) and any(isinstance(other, CancelRequested) for other in unseen):
             return False
-        if proposal.holds and not proposal.holds(tx, revision):
+        if proposal.precondition and not proposal.precondition(tx, revision):
             return False
         if proposal.reservations:
             key = proposal.idempotency_key
@@ -326,6 +333,7 @@ class Journal:
             conversations.note_seen(tx, state.conversation_id, conversations.Seen(untrusted))
 
     def _apply_committed(self, staged: list[Proposal], head: Head, foreign: list[Event]) -> None:
+        """Applies what a commit has stored or found. The state has had the events from `add` all along."""
         self.seq, self._head, self._new = head.seq, head, None
         for event in foreign + [proposal.event for proposal in staged if proposal.tentative and proposal.taken]:
             self.state.apply(event)

@@ -41,6 +41,7 @@ class _LimitUsage:
 
     reservation: Reservation
     holder: str
+    """The call that the reservation is stored under. For a sum, that is the first attempt under an idempotency key."""
     total: Fraction
     """The counter's total, without the reservations that have expired."""
     has_expired_rows: bool
@@ -51,6 +52,7 @@ class _LimitUsage:
 
     @property
     def excess(self) -> Fraction:
+        """By how much the reservation would pass the limit. Zero or less if it fits."""
         wanted = self.total + self.common_total + _exact(self.reservation.amount)
         return Fraction(0) if self.is_reserved else wanted - _exact(self.reservation.max)
 
@@ -60,6 +62,7 @@ def _exact(amount: float) -> Fraction:
 
 
 def locks_for(reservations: Iterable[Reservation]) -> list[locks.Lock]:
+    """Returns the locks that `reserve` needs. Beginning a transaction with them spares a round trip."""
     return [locks.counter(reservation.counter) for reservation in reservations]
 
 
@@ -131,6 +134,7 @@ def reserve(
 
 
 def _read_usage(tx: Transaction, reservation: Reservation, holder: str, at: int, cutoff: int) -> _LimitUsage:
+    """Reads a counter, less what had expired by `cutoff`. The queries go by `at`, as they were prefetched with it."""
     counter, common_counter = reservation.counter, reservation.common_counter
     [(total, common, reserved_until)] = tx.execute(_USAGE, (counter, common_counter, holder, counter)).fetchall()
     expired = _expired_amounts(tx, counter, at, cutoff)
@@ -204,7 +208,7 @@ def give_back(tx: Transaction, call: str, key: str | None = None) -> None:
     if not (rows := tx.execute("SELECT counter FROM shares WHERE call = ? AND summed = 1", (key,)).fetchall()):
         return
     counters = [counter for (counter,) in rows]
-    tx.lock(*map(locks.counter, counters))  # first, as another attempt may be starting
+    tx.lock(*map(locks.counter, counters))  # before the other attempts are read, as one may be starting
     if all(recount.has_changed_nothing(tx, other) for other in {key, *retries.under_key(tx, key)} - {call}):
         query = "DELETE FROM shares WHERE call = ? AND counter = ? RETURNING amount"
         freed = {
