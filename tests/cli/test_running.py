@@ -67,6 +67,12 @@ def test_an_unknown_outcome_that_happened_is_not_repeated(model, ledger):
     assert ledger() == ["sent"]
 
 
+def test_a_listing_says_that_a_failed_write_may_have_taken_effect(project):
+    (project / "ledger").mkdir()  # so that the tool raises
+    sayso("call", "send", "--role", "editor")
+    assert "may have taken effect" in sayso("calls", "list").ok().out
+
+
 def test_a_called_agents_approval_is_resumed_through_the_outer_run(project, model, ledger):
     with (project / "sayso.toml").open("a") as file:
         file.write("[sources.desk]\nkind = 'agent'\nagent = 'clerk'\n")

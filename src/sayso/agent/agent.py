@@ -100,6 +100,7 @@ class Agent:
     model_options: Mapping[str, Any] | None = None
     """Extra fields of each request, such as `temperature`."""
     runtime: Runtime
+    """The rules and the store that the agent works with. By default, a shared runtime on the default store."""
 
     _without: frozenset[str] = frozenset()
     _profile: tuple[object, Profile] | None = None

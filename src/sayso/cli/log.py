@@ -119,7 +119,7 @@ def verify(
     if as_json:
         emit({"ok": report.ok, **vars(report)})
     elif report.ok:
-        sealed = f", last sealed {cell(report.sealed_at)}" if report.sealed_at else ""
+        sealed = f", last checkpoint {cell(report.sealed_at)}" if report.sealed_at else ""
         out(f"The {'export' if file else 'worklog'} verifies: {_size(report)}{sealed}.")
         if report.erased_runs:
             out(f"Erased, on record: {count(report.erased_runs, 'run')}.")

@@ -98,6 +98,8 @@ def call_details(call: Call) -> str:
     """Return a call's "details" in a listing: what it waits for, or else its arguments."""
     if call.damaged:
         return "(damaged)"
+    if call.uncertain:
+        return f"may have taken effect: {brief(call.arguments)}"
     if call.expires_at and call.expires_at <= datetime.now(UTC):
         return f"expired: {brief(call.summary)}"
     return f"{call.waits_for}: {brief(call.summary)}" if call.waits_for else brief(call.arguments)

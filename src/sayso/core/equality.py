@@ -1,5 +1,6 @@
 """The hashes that tell whether two calls are equal."""
 
+from functools import lru_cache
 from hashlib import blake2b
 
 from sayso.core.json import Json, encoded
@@ -18,6 +19,7 @@ def call_fingerprint(caller: Caller, subject: Json, tool: str, arguments: Json) 
     return blake2b(encoded(call), digest_size=16).hexdigest()
 
 
+@lru_cache(maxsize=1024)
 def placeholder_digest(caller: Caller, tool: str) -> str:
     """Return a hash that all of one person's calls to a tool share. It covers no arguments, so it needs no key."""
     return call_fingerprint(caller, None, tool, None)

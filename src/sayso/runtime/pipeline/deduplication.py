@@ -110,7 +110,7 @@ async def earlier_writes(context: RunContext, toolbox: Toolbox, tool: ResolvedTo
     for call_id in earlier.unhashed:
         state = await asyncio.to_thread(store.state, run_id_of(call_id))
         if digest := _digest_from_log(toolbox, tool.operation, state, call_id):
-            await store.awrite(partial(writes.set_digest, call=call_id, digest=digest))
+            await store.awrite(partial(writes.set_digest, call=call_id, digest=digest), locks=[])
     if earlier.unhashed:
         earlier, _ = await store.aread(partial(writes.find_earlier, write=write))
     return earlier
