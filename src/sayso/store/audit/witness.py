@@ -82,6 +82,7 @@ class _WatchedTransaction:
     lines: set[bytes]
     """The file's lines from before the transaction began, which are all older than its commit."""
     check: _LossCheck
+    data_version: object
     run: str | None = None
     """A run that has a new event, whose number and hash are still to be read."""
     may_have_checkpoint: bool = False
@@ -98,6 +99,8 @@ class Witness:
         self._file: WitnessFile
         self._vouched_for: set[bytes] = set()
         """Lines that are older than an event in one of the other lines, and so cannot be lost without it."""
+        self._latest: _WatchedTransaction | None = None
+        """What this process's latest commit left: its lines, and the store with nothing lost."""
 
     def open(self, tx: Transaction) -> None:
         """Checks a store that has just been opened, outside any transaction."""
@@ -130,8 +133,13 @@ class Witness:
 
     def began(self, tx: Transaction) -> None:
         """Asks, as a transaction's first statement, whether the store still holds what the file names."""
-        lines = self._file.lines()
-        self._thread.transaction = _WatchedTransaction(lines, self._check(tx, lines - self._vouched_for))
+        latest, version = self._latest, self._driver.data_version(tx)
+        if latest and latest.data_version == version:  # only this connection has written since, so nothing is lost
+            lines, check = latest.lines, latest.check
+        else:
+            lines = self._file.lines()
+            check = self._check(tx, lines - self._vouched_for)
+        self._thread.transaction = _WatchedTransaction(lines, check, version)
 
     def note_events(self, run_id: str, head: tuple[int, bytes] | None = None, *, starting: bool = False) -> None:
         """Notes that the transaction has added events to a run. After a loss, refuses events that are `starting`.
@@ -166,10 +174,16 @@ class Witness:
     def committed(self, tx: Transaction) -> None:
         """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
         transaction: _WatchedTransaction = self._thread.transaction
-        self._record_loss(tx, check := transaction.check)  # before the lines that show the loss are written over
+        if loss := (check := transaction.check).loss():
+            self._record_loss(tx, check)  # before the lines that show the loss are written over
         events = transaction.newest_event()
-        for run, number, hashed in events + transaction.newest_checkpoint():
+        written = {
             self._file.write(Sighting(check.acknowledged, run, number, _short(hashed)), transaction.lines)
+            for run, number, hashed in events + transaction.newest_checkpoint()
+        }
+        if transaction.data_version and not loss:
+            passed = _LossCheck([], check.answer)
+            self._latest = _WatchedTransaction(written or transaction.lines, passed, transaction.data_version)
         if events:
             self._vouched_for = transaction.lines
         if transaction.may_have_checkpoint:

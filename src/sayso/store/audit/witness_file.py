@@ -105,15 +105,16 @@ class WitnessFile:
         """Returns this file's lines. The first call makes the file."""
         return set(bytes(self._mapped()).split(b"\n"))
 
-    def write(self, sighting: Sighting, older: Collection[bytes]) -> None:
-        """Writes a sighting over one of the `older` lines. Any other line may be of a commit that came after it."""
+    def write(self, sighting: Sighting, older: Collection[bytes]) -> bytes:
+        """Writes and returns a line. It replaces one of the `older` lines, as any other may be of a later commit."""
         first, count = (0, self._event_slots) if sighting.run else (self._event_slots, _CHECKPOINT_SLOTS)
         content, preferred = self._mapped(), threading.get_native_id()
         for step in range(count + 1):  # if no line is older, the last step is back at the preferred slot
             start = (first + (preferred + step) % count) * _SLOT_BYTES
             if bytes(content[start : start + _SLOT_BYTES - 1]) in older:
                 break
-        content[start : start + _SLOT_BYTES] = sighting.to_line()
+        content[start : start + _SLOT_BYTES] = line = sighting.to_line()
+        return line[:-1]
 
     def sync(self) -> None:
         """Puts the file on disk, and makes it again if it was deleted."""

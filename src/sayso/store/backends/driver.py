@@ -116,6 +116,12 @@ class Driver(Protocol):
     def begin_reading(self, tx: Transaction) -> None:
         """Starts a transaction that sees one moment of the store."""
 
+    def data_version(self, tx: Transaction) -> object | None:
+        """Returns a value that is equal to an earlier one only if this connection alone has written in between.
+
+        Returns None if the database cannot tell.
+        """
+
     def purge(self, tx: Transaction) -> bool:
         """Drops what the database's own files still hold of erased rows, as far as it can.
 

@@ -104,6 +104,9 @@ class Postgres:
     def begin_reading(self, tx: Transaction) -> None:
         cast(PostgresSession, tx).begin(Use.SNAPSHOT, postgres_locks.BEGIN_READING)
 
+    def data_version(self, tx: Transaction) -> None:
+        """PostgreSQL cannot tell who has written."""
+
     def purge(self, tx: Transaction) -> bool:
         """Only checks for readers. The files are left to autovacuum, as doing more would lock the worklog."""
         return bool(tx.execute(f"SELECT pg_try_advisory_xact_lock({postgres_locks.SNAPSHOTS_LOCK})").fetchone()[0])

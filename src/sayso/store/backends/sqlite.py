@@ -107,6 +107,9 @@ class Sqlite:
     def begin_reading(self, tx: Transaction) -> None:
         tx.execute("BEGIN")
 
+    def data_version(self, tx: Transaction) -> object:
+        return tx, tx.execute("PRAGMA data_version").fetchall()
+
     def purge(self, tx: Transaction) -> bool:
         return cast(SqliteConnection, tx).empty_log()
 
