@@ -37,12 +37,20 @@ OWN_TESTS = {
     "policy/evaluation": "policy/test_evaluation",
     "store/journal": "store/test_journal",
     "store/repositories/writes": "repositories/test_writes",
-    "runtime/pipeline/scheduler": "pipeline/test_gates",
+    "runtime/pipeline/scheduler": "pipeline/test_scheduler",
     "runtime/pipeline/gates": "pipeline/test_gates",
     "runtime/pipeline/execution": "pipeline/test_gates",
     "runtime/pipeline/running": "pipeline/test_running",
     "runtime/pipeline/outcomes": "pipeline/test_running",
     "runtime/pipeline/deduplication": "pipeline/test_deduplication",
+    "runtime/pipeline/attempts": "pipeline/test_attempts",
+    "runtime/pipeline/addresses": "pipeline/test_addresses",
+    "runtime/pipeline/generators": "pipeline/test_generators",
+    "runtime/pipeline/invoking": "pipeline/test_running",
+    "runtime/pipeline/precheck": "pipeline/test_precheck",
+    "runtime/pipeline/recording": "pipeline/test_running",
+    "runtime/pipeline/run_context": "pipeline/test_scheduler",
+    "runtime/pipeline/summaries": "pipeline/test_summaries",
     "runtime/approvals": "runtime/test_approvals_refused",
     "runtime/recovery": "pipeline/test_running",
 }
@@ -50,6 +58,7 @@ OWN_TESTS = {
 SOURCES = {name: Path(sayso.__file__).parent / f"{name}.py" for name in OWN_TESTS}
 RESULTS, COVERAGE, PROGRESS = (Path(name).resolve() for name in ("mutants.jsonl", "mutants.coverage", "mutants.test"))
 SECONDS = float(os.environ.get("MUTATE_SECONDS", "1.5"))
+LONGEST_TEST = 10
 KINDS = {"conditions": ("operator", "keyword", "name", "if"), "values": ("assignment", "number", "argument", "lambda")}
 
 
@@ -114,7 +123,7 @@ def install(file, source, functions):
     codes = [compile(source, SOURCES[file], "exec")]
     for code in codes:
         codes += [inner for inner in code.co_consts if isinstance(inner, CodeType)]
-        if function := functions.get((code.co_filename, code.co_qualname)):
+        for function in functions[code.co_filename, code.co_qualname]:
             function.__code__ = code
 
 
@@ -158,23 +167,33 @@ def passes(item, next_item):
 
 
 def measure(items, functions):
-    """Adds to COVERAGE what each test reaches and how long it takes. A test that fails as it is gets left out."""
+    """Adds to COVERAGE what each test reaches and how long it takes. A test that fails as it is gets left out.
+
+    So does a test that hangs. The process then exits with 3, and another must measure the rest.
+    """
     tests, seen = pickle.loads(COVERAGE.read_bytes())[0] if COVERAGE.exists() else {}, set()
 
     def probe(place, value):
         seen.add((*place, bool(value)))
         return value
 
+    def save():
+        modules = pickle.loads(COVERAGE.read_bytes())[1] if COVERAGE.exists() else []
+        COVERAGE.write_bytes(pickle.dumps((tests, [*modules, *sys.modules])))
+
+    signal.signal(signal.SIGALRM, lambda *_: (save(), os._exit(3)))
     for file in SOURCES:
         importlib.import_module(f"sayso.{file.replace('/', '.')}")._probe = probe
         install(file, with_probes(file), functions)
     new = [item for item in items.values() if item.nodeid not in tests]
     for item, next_item in zip_longest(new, new[1:]):
         seen, began = set(), time.perf_counter()
+        tests[item.nodeid] = LONGEST_TEST, set()
+        signal.alarm(LONGEST_TEST)
         passed = passes(item, next_item)
         tests[item.nodeid] = time.perf_counter() - began, set(seen) if passed else set()
-    modules = pickle.loads(COVERAGE.read_bytes())[1] if COVERAGE.exists() else []
-    COVERAGE.write_bytes(pickle.dumps((tests, [*modules, *sys.modules])))
+    signal.alarm(0)
+    save()
     return 0
 
 
@@ -189,7 +208,7 @@ def likeliest_first(mutant, able, tests, killers):
     near = [test for line, test in reversed(killers[mutant.file]) if abs(line - mutant.span[0]) <= 3 and test in able]
     own = [test for test in able if f"/{OWN_TESTS[mutant.file]}.py" in test]
     yield from (first := list(dict.fromkeys([*list(dict.fromkeys(near))[:2], *own])))
-    left = {test: set(tests[test][1]) for test in able if test not in first}
+    left = {test: {way for way in tests[test][1] if way[0] == mutant.file} for test in able if test not in first}
     while left:
         best = max(left, key=lambda test: len(left[test]) / tests[test][0])
         yield best
@@ -206,7 +225,7 @@ def try_mutant(mutant, chosen, items, tests, functions):
         if time.process_time() > SECONDS:
             return 3
         PROGRESS.write_text(test)
-        signal.alarm(5 + round(10 * tests[test][0]))
+        signal.alarm(3 + round(10 * tests[test][0]))
         if not passes(items[test], items.get(next_test)):
             return 2
     return 0
@@ -217,9 +236,13 @@ def pytest_runtestloop(session):
     for file in SOURCES:
         importlib.import_module(f"sayso.{file.replace('/', '.')}")
     found = (each for each in gc.get_objects() if type(each) is FunctionType and "<" not in each.__code__.co_qualname)
-    functions = {(each.__code__.co_filename, each.__code__.co_qualname): each for each in found}
+    functions = defaultdict(list)  # an overload has the name of its implementation
+    for each in found:
+        functions[each.__code__.co_filename, each.__code__.co_qualname].append(each)
     session.config._tmp_path_factory.getbasetemp()
-    assert in_child(lambda: measure(items, functions)) == 0
+    session.config.option.tbstyle = "no"  # formatting a failure takes longer than most tests
+    while code := in_child(lambda: measure(items, functions)):
+        assert code == 3
     tests, modules = pickle.loads(COVERAGE.read_bytes())
     for module in modules:
         with suppress(Exception):

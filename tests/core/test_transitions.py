@@ -218,3 +218,40 @@ def test_only_the_state_machine_makes_events_that_change_a_calls_status():
     suspects = {name: text for name, text in texts.items() if "CallStatus" in text or "sayso.core" in text}
     makers = {name for name, text in suspects.items() if any(map(chooses_a_status, ast.walk(ast.parse(text))))}
     assert makers == {"core/transitions.py"}
+
+
+@pytest.mark.parametrize(
+    ("commands", "may_stand"),
+    [
+        ([WRITE, QUESTION, c.Reject(by="dana")], True),
+        ([READ, QUESTION, c.Reject(by="dana")], False),
+        ([*LOST, c.Requeue(idempotent=True), ASK, c.Reject(by="dana")], False),
+        ([WRITE, HAND_OUT, c.Cancel(), c.Resolve(by="dana", happened=True)], False),
+    ],
+)
+def test_a_write_that_is_rejected_halfway_says_that_it_had_begun(commands, may_stand):
+    assert ("It had begun" in after(*commands).calls[CALL].content) is may_stand
+
+
+def test_a_call_that_has_started_is_no_longer_cleared_to_run():
+    assert [after(ASK, APPROVE, *more).calls[CALL].cleared_to_run for more in ([], [WRITE])] == [True, False]
+
+
+def test_only_an_answer_counts_as_an_answer_or_a_result():
+    assert after(READ, QUESTION).calls[CALL].answered_questions == []
+    submitted = [WRITE, HAND_OUT, c.Submit(by=None, value={"failed": False})]
+    assert after(*submitted, WRITE, HAND_OUT).calls[CALL].submitted_result is None
+
+
+def test_reconcile_may_queue_a_call_that_needs_a_separate_approver():
+    assert after(ASK_ANOTHER, APPROVE, *LOST, c.Resolve(by=None, happened=False)).calls[CALL].status == "queued"
+
+
+def test_a_call_that_waits_for_an_agent_is_queued_again_though_it_is_a_write():
+    assert after(WRITE, c.BeginWait(AgentWait()), c.Requeue()).calls[CALL].status == "queued"
+
+
+def test_an_edits_summary_is_not_shown_for_other_arguments():
+    edited = [ASK, c.Approve(by="dana", edit=EDIT._replace(summary="Pay 5"))]
+    summaries = [after(*edited, *more).calls[CALL].summary for more in ([], [WRITE])]
+    assert summaries == ["Pay 5", "Call local.pay with cents=9"]

@@ -20,6 +20,7 @@ from sayso import (
     Rule,
     tool,
 )
+from sayso.core.commands import Approve
 from sayso.runtime import approvals
 from sayso.store.repositories import listings
 from sayso.testing import call
@@ -189,3 +190,11 @@ def test_an_edit_without_the_tool_leaves_a_reference_that_leads_nowhere_to_the_t
         without_the_tool.approve(waiting.id, by="dana", arguments={"cents": "many", "to": "b"})
     edit = {"cents": 5, "to": "b"}
     assert without_the_tool.approve(waiting.id, by="dana", arguments=edit).arguments == edit
+
+
+async def test_a_decision_that_is_stored_second_is_told_of_the_first(runtime, shop):
+    run = await scripted(runtime, [shop], call("refund", order="A", cents=1)).arun("Go")
+    read_earlier = await approvals._StoredCall.read(runtime.store, run.pending[0].id)
+    await runtime.areject(run.pending[0].id, by="omar")
+    with pytest.raises(Conflict, match="already rejected by omar"):
+        await read_earlier.decide(Approve(by="dana"))

@@ -9,7 +9,7 @@ from uuid import uuid4
 import pytest
 from pydantic import AfterValidator, BaseModel, Field
 
-from sayso import Rule, Runtime, tool
+from sayso import Forbidden, Rule, Runtime, tool
 
 
 class Payment(BaseModel):
@@ -69,3 +69,25 @@ def test_if_the_tool_no_longer_reads_the_old_arguments_all_that_users_calls_are_
     with Runtime("live/store.db", tools=[pay_in_cents]) as runtime:
         calls = [runtime.call("pay", {"cents": 250}, role="editor", user=user) for user in ("ana", "ben")]
     assert [(call.status, call.earlier_attempt) for call in calls] == [("pending", lost), ("ok", None)]
+
+
+def test_nothing_is_approved_until_a_restore_is_acknowledged(shop):
+    with Runtime("live/store.db", tools=[shop]) as runtime:
+        waiting = runtime.call("refund", {"order": "A", "cents": 1}, role="operator")
+    shutil.copy("live/store.db", "backup.db")
+    with Runtime("live/store.db", tools=[shop]) as runtime:
+        runtime.approve(waiting.id, by="dana")
+        runtime.resume(waiting.run_id)
+    shutil.copy("backup.db", "live/store.db")
+    with Runtime("live/store.db", tools=[shop]) as runtime, pytest.raises(Forbidden, match="was restored"):
+        runtime.approve(waiting.id, by="dana")
+
+
+def test_if_the_tool_now_reads_the_old_arguments_otherwise_all_that_users_calls_are_held(lost):
+    @tool(severity="mutating-recoverable", name="pay")
+    def pay_with_note(payment: Payment, note: str = "") -> None:
+        """Pay."""
+
+    with Runtime("live/store.db", tools=[pay_with_note]) as runtime:
+        call = runtime.call("pay", {"payment": FIRST, "note": "Rent"}, role="editor", user="ana")
+    assert (call.status, call.earlier_attempt) == ("pending", lost)

@@ -14,11 +14,15 @@ import anyio
 import pytest
 import uvloop
 
-from sayso import Conflict, tool
+from sayso import Conflict, OutcomeUnknown, tool
+from sayso.core.events import Ended, Noted
 from sayso.core.shield import Stage
+from sayso.core.status import CallStatus
 from sayso.runtime.pipeline import attempts
 from sayso.testing import call
+from tests.core.test_transitions import CALL, WRITE, after
 from tests.kit import scripted, statuses
+from tests.runtime.pipeline.test_deduplication import Bank
 from tests.runtime.pipeline.test_side_effects import child, ledger_tool
 
 
@@ -266,3 +270,75 @@ def test_a_write_does_not_keep_what_its_finished_threads_returned(open_runtime):
         return sum(chunk() is not None for chunk in chunks)
 
     assert open_runtime(tools=[upload]).call("upload", role="editor").content < 100
+
+
+@pytest.mark.parametrize(
+    ("process", "said", "stopped", "runs"),
+    [
+        ("silent", "", False, False),
+        ("silent", "in its outcome", True, False),
+        ("silent", "in a note", True, False),
+        ("silent", "that it is overdue", False, True),
+        ("dead", "", True, False),
+        ("dead", "that it is overdue", True, False),
+        ("frozen", "", False, True),
+        ("frozen", "in its outcome", True, False),
+        ("this", "", True, False),
+    ],
+)
+async def test_what_is_known_of_an_attempt_in_each_kind_of_process(runtime, monkeypatch, process, said, stopped, runs):
+    for name, kind in (("is_dead", "dead"), ("is_frozen", "frozen")):
+        monkeypatch.setattr(attempts.leases, name, kind.__eq__)
+    run = after(WRITE._replace(process=attempts.leases.this_process() if process == "this" else process))
+    lost = run.calls[CALL]
+    run.apply(Ended(call=CALL, status=CallStatus.UNKNOWN, stopped=said == "in its outcome"))
+    if said == "in a note":
+        run.apply(Noted(topic=f"end of {CALL}"))
+    if said == "that it is overdue":
+        await runtime.store.awrite(lambda tx: attempts.OVERDUE.put(tx, CALL, process, 60), locks=[])
+    assert await attempts.has_stopped(runtime.store, run, lost) is stopped
+    assert await attempts.still_runs(runtime.store, lost) is runs
+
+
+def test_an_overdue_write_renews_its_record_and_holds_up_no_other_call(open_runtime, monkeypatch):
+    monkeypatch.setattr(attempts, "UNWIND_SECONDS", 0.01)
+    monkeypatch.setattr(attempts, "LOOK_EVERY", 0.001)
+    release, renewals, renew = threading.Event(), threading.Semaphore(0), attempts.Attempt._renew
+    monkeypatch.setattr(attempts.Attempt, "_renew", lambda *given: renewals.release() or renew(*given))
+    slow = tool(severity="mutating-recoverable", name="slow", description="Pay.", timeout=0.02)(plain(release))
+    runtime = open_runtime(tools=[slow, Bank(OutcomeUnknown()).pay])
+    try:
+        overdue, other = runtime.call("slow", role="editor"), runtime.call("pay", {"cents": 1}, role="editor")
+        assert all(renewals.acquire(timeout=30) for _ in range(3))
+        assert runtime.resolve(other.id, happened=False, by="dana").status == "queued"
+    finally:
+        release.set()
+    while not runtime.store.state(overdue.run_id).notes:
+        time.sleep(0.01)
+
+
+async def test_a_cancel_while_a_timed_out_write_unwinds_is_not_lost():
+    async def write():
+        try:
+            await asyncio.Future()
+        finally:
+            waiting.cancel()
+            await asyncio.sleep(0)
+
+    attempt = attempts.Attempt(CALL, write())
+    await (waiting := asyncio.ensure_future(attempt.wait(0.001, cancel_at_timeout=True)))
+    assert attempt.cancellation is not None and (attempt.stopped, attempt.returned) == (True, False)
+
+
+async def test_a_write_does_not_wait_for_what_another_task_shields():
+    others = asyncio.ensure_future(asyncio.Event().wait())
+    asyncio.shield(others)
+    attempt = attempts.Attempt(CALL, asyncio.Event().wait())
+    await attempt.wait(0.001, cancel_at_timeout=True)
+    assert attempt.stopped
+    others.cancel()
+
+
+def test_a_write_that_tries_to_exit_is_uncertain(open_runtime):
+    made = open_runtime(tools=[Bank(SystemExit(1)).pay]).call("pay", {"cents": 1}, role="editor")
+    assert (made.status, made.uncertain, "tried to exit" in made.error) == ("failed", True, True)

@@ -2,10 +2,13 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
 from sayso import Limits, Result, ToolError, tool
+from sayso.core.threads import running_threads
+from sayso.runtime.pipeline.generators import read_generators
 
 WRITE = "mutating-recoverable"
 
@@ -71,3 +74,54 @@ def test_a_write_runs_to_its_end_though_its_result_cannot_be_kept(open_runtime, 
 
     made = called(open_runtime(limits=Limits(result_bytes=1000)), rows)
     assert (made.status, "withheld" in made.content, done) == ("ok", True, [True])
+
+
+def test_a_failure_stays_a_failure_though_its_generator_cannot_be_kept(runtime):
+    made = called(runtime, lambda: Result(iter([object(), 1]), failed=True))
+    assert (made.status, "withheld: it is not JSON" in made.content) == ("failed", True)
+
+
+def test_a_reads_async_generator_is_read_only_until_it_is_too_large(open_runtime):
+    read = []
+
+    async def rows():
+        for number in range(5):
+            read.append(number)
+            yield "x" * 600
+
+    assert (called(open_runtime(limits=Limits(result_bytes=1000)), rows, "read-only").status, read) == (
+        "failed",
+        [0, 1],
+    )
+
+
+def test_an_async_generator_that_never_waits_is_timed_out(runtime):
+    async def rows():
+        for _ in range(5):
+            time.sleep(0.01)
+            yield 1
+
+    assert called(runtime, rows, "read-only", timeout=0.01).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("severity", "first", "is_finished"), [("read-only", 1, False), (WRITE, 1, True), (WRITE, object(), False)]
+)
+async def test_after_a_timeout_only_a_write_whose_result_is_sound_is_read_on(severity, first, is_finished):
+    begun, release, finished = threading.Event(), threading.Event(), []
+    running_threads.set(threads := set())
+
+    def rows():
+        yield first
+        begun.set()
+        yield release.wait()
+        finished.append(True)
+
+    reading = asyncio.ensure_future(read_generators(rows(), 1000, is_write=severity == WRITE))
+    await asyncio.to_thread(begun.wait)
+    reading.cancel()
+    await asyncio.wait([reading])
+    (thread,) = threads
+    release.set()
+    await asyncio.to_thread(thread.exception)
+    assert bool(finished) is is_finished

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso import Conflict, Forbidden, Rule
+from sayso import Conflict, Forbidden, Rule, tool
 from sayso.testing import call
 from tests.kit import pass_time, scripted, statuses
 
@@ -72,3 +72,35 @@ def test_a_decision_on_another_version_is_refused(open_runtime, shop):
     with pytest.raises(Conflict, match="moved on"):
         runtime.approve(shown.id, by="dana", version=shown.version)
     assert runtime.approve(shown.id, by="dana", version=edited.version).status == "queued"
+
+
+def test_a_call_is_not_approved_once_its_tool_is_switched_off_for_a_calling_agent(open_runtime, shop):
+    runtime = open_runtime(tools=[shop])
+    inner = scripted(runtime, [shop], call("refund", order="A1", cents=1), name="inner")
+    (waiting,) = scripted(runtime, [inner], call("inner", prompt="Refund it"), name="outer").run("Go").pending
+    runtime.admin.switch("outer", "local.refund", False)
+    with pytest.raises(Forbidden, match="the agent outer, which called this one"):
+        runtime.approve(waiting.id, by="dana")
+
+
+@pytest.mark.parametrize(("declared", "switch"), [([], True), (["local.refund"], None)])
+def test_a_tool_that_was_switched_on_is_approved_while_its_agent_has_it(open_runtime, shop, declared, switch):
+    runtime = open_runtime(tools=[shop.refund])
+    agent = scripted(runtime, declared)
+    runtime.admin.switch("agent", "local.refund", True)
+    waiting = refund(runtime, 1, agent=agent, background=True)
+    runtime.admin.switch("agent", "local.refund", switch)
+    assert runtime.approve(waiting.id, by="dana").status == "queued"
+
+
+def test_conditions_of_a_changed_tool_are_checked_only_for_an_edit(open_runtime, shop):
+    waiting = refund(open_runtime(tools=[shop.refund]), 10)
+
+    @tool(severity="destructive", name="refund")
+    def in_euros(euros: int) -> None:
+        """Refund."""
+
+    runtime = open_runtime(tools=[in_euros], rules=[Rule(source="local", operation="*", deny_when="args.euros > 5")])
+    with pytest.raises(Forbidden, match="Policy denies it"):
+        runtime.approve(waiting.id, by="dana", arguments={"euros": 6})
+    assert runtime.approve(waiting.id, by="dana").status == "queued"

@@ -338,3 +338,25 @@ async def test_a_cancel_reaches_a_called_agent_that_may_write(open_runtime, shop
     task = asyncio.ensure_future(scripted(runtime, [inner], call("inner", prompt="Note")).arun("Go"))
     await asyncio.wait([task])
     assert (task.cancelled(), shop.done) == (True, [])
+
+
+@pytest.mark.parametrize(("is_held", "status"), [(True, "failed"), (False, "unknown")])
+def test_a_remote_write_that_times_out_is_unknown_unless_it_was_never_sent(open_runtime, is_held, status):
+    async def run(invocation):
+        if is_held:
+            invocation.delivery.hold()
+        await asyncio.Future()
+
+    source = Listed()
+    source.tools = [replace(source.tools[0], run=run, remote=True, timeout=0.02)]
+    runtime = open_runtime(tools=[source])
+    runtime.admin.accept("bank")
+    made = runtime.call("bank.credit", {"cents": 1}, role="operator")
+    assert (made.status, made.uncertain) == (status, False)
+
+
+@pytest.mark.parametrize(("answer", "content"), [("Receipt 7", "Receipt 7"), (True, "result was lost")])
+def test_a_lost_write_gets_the_result_that_reconcile_finds(open_runtime, answer, content):
+    lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown(), reconcile=lambda: answer).pay]))
+    (settled,) = runtime.resume(lost.run_id).calls
+    assert (settled.status, content in settled.content) == ("ok", True)
