@@ -11,10 +11,10 @@ from typing import get_args
 import pytest
 
 import sayso
-from sayso import Conflict, Forbidden, NotFound
+from sayso import Conflict, Forbidden, NotFound, StoreError
 from sayso.core import commands as c
 from sayso.core.commands import Ending
-from sayso.core.events import Decided, Ended, Event, RunStarted, Started
+from sayso.core.events import Decided, Ended, Event, Linked, RunStarted, Started
 from sayso.core.json import plain
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus
@@ -255,3 +255,91 @@ def test_an_edits_summary_is_not_shown_for_other_arguments():
     edited = [ASK, c.Approve(by="dana", edit=EDIT._replace(summary="Pay 5"))]
     summaries = [after(*edited, *more).calls[CALL].summary for more in ([], [WRITE])]
     assert summaries == ["Pay 5", "Call local.pay with cents=9"]
+
+
+@pytest.mark.parametrize(
+    ("commands", "may_have_acted"),
+    [
+        ([*LOST, NOT_HAPPENED], False),
+        ([*LOST, NOT_HAPPENED, ASK, APPROVE], False),
+        ([*LOST, NOT_HAPPENED, WRITE], True),
+    ],
+)
+def test_an_attempt_is_ruled_out_only_until_the_next_starts(commands, may_have_acted):
+    assert after(*commands).calls[CALL].may_have_acted is may_have_acted
+
+
+def test_an_editor_stays_the_editor_when_approval_is_asked_again():
+    assert after(ASK, c.Approve(by="dana", edit=EDIT), ASK).calls[CALL].edited_by == "dana"
+
+
+@pytest.mark.parametrize(
+    ("before", "event"),
+    [
+        ([ASK], Started(call=CALL)),
+        ([DENY], Decided(call=CALL, status=CallStatus.OK)),
+        ([DENY._replace(kind=CallStatus.FAILED)], Decided(call=CALL, status=CallStatus.OK)),
+        ([WRITE, finish(Ending.UNCERTAIN)], Ended(call=CALL, status=CallStatus.OK)),
+    ],
+)
+def test_an_event_that_cannot_follow_is_not_folded_in(before, event):
+    with pytest.raises(StoreError, match="cannot go from"):
+        after(*before).calls[CALL].apply(event)
+
+
+@pytest.mark.parametrize(
+    ("commands", "text"),
+    [
+        ([c.Cancel()], "before this call started"),
+        ([ASK, c.Cancel()], "while this call was waiting"),
+        ([READ, c.Cancel()], "before this call finished"),
+        ([WRITE, c.Cancel()], "cancelled after this call had begun"),
+        ([WRITE, HAND_OUT, c.Submit(by=None, value={"failed": False}), c.Cancel()], "result was passed on"),
+        ([WRITE, c.AbortStart()], "not carried out"),
+        (LOST, "was interrupted"),
+        ([ASK, APPROVE, c.LoseInRestore()], "was restored"),
+        ([ASK, c.Reject(by="dana", reason="Too much.")], "rejected this call. Reason: Too much."),
+        ([*LOST, c.Requeue(idempotent=True), DENY], "No. An earlier attempt may have taken effect."),
+    ],
+)
+def test_a_call_without_a_result_says_why(commands, text):
+    content = after(*commands).calls[CALL].content
+    assert text in content and "agent" not in content
+
+
+def test_a_cancelled_call_of_an_agent_says_that_its_work_stands():
+    run = after(READ)
+    run.apply(Linked(call=CALL, run=new_id("run")))
+    assert transition(run, CALL, c.Cancel(), 2).content.endswith("finished. What the agent had done by then stands.")
+
+
+@pytest.mark.parametrize(("before", "status"), [([], "cancelled"), ([ASK], "cancelled"), ([WRITE], "unknown")])
+def test_a_damaged_call_that_was_running_is_unknown(before, status):
+    run = after(*before)
+    run.calls[CALL].damaged = True
+    event = transition(run, CALL, c.CancelDamaged(), 2)
+    assert (event.status, "was damaged" in event.content) == (status, True)
+
+
+@pytest.mark.parametrize(
+    ("before", "command", "fields"),
+    [
+        ([ASK], c.Approve(by="dana", tier="editor"), {"decision": "approved", "by": "dana", "tier": "editor"}),
+        ([ASK], c.Reject(by="dana"), {"decision": "rejected", "by": "dana", "tier": "operator"}),
+        ([READ, QUESTION], c.Submit(by="uma", value=7), {"decision": "answered", "by": "uma", "value": 7}),
+        (LOST, c.Resolve(by="dana", happened=True), {"decision": "happened", "by": "dana"}),
+        (LOST, NOT_HAPPENED, {"decision": "not-happened", "by": "dana"}),
+        (LOST, c.Requeue(idempotent=True), {"decision": "retried", "by": None}),
+        ([], DENY._replace(rule="r", policy="p", error="e"), {"rule": "r", "policy": "p", "error": "e"}),
+        ([WRITE], finish(Ending.SUCCEEDED), {"doubt": False, "unchanged": False}),
+        ([WRITE], finish(Ending.FAILED), {"doubt": False, "unchanged": True}),
+        ([WRITE], finish(Ending.UNCERTAIN), {"doubt": True, "unchanged": False}),
+        ([*LOST, c.Requeue(idempotent=True), WRITE], finish(Ending.LOST), {"doubt": False, "unchanged": False}),
+    ],
+)
+def test_an_event_records_its_command(before, command, fields):
+    event, expected = (
+        transition(after(*before), CALL, command, 2),
+        {"at": 2, "call": CALL, "tool": "local.pay"} | fields,
+    )
+    assert {name: getattr(event, name) for name in expected} == expected

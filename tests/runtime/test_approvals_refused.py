@@ -198,3 +198,11 @@ async def test_a_decision_that_is_stored_second_is_told_of_the_first(runtime, sh
     await runtime.areject(run.pending[0].id, by="omar")
     with pytest.raises(Conflict, match="already rejected by omar"):
         await read_earlier.decide(Approve(by="dana"))
+
+
+@pytest.mark.parametrize("decide", ["approve", "reject", "resolve"])
+@pytest.mark.parametrize("by", ["", None, 7])
+def test_a_decision_needs_the_name_of_whoever_decides(runtime, shop, decide, by):
+    (waiting,) = paused(runtime, shop)[1].pending
+    with pytest.raises(ConfigError, match="whoever decides"):
+        getattr(runtime, decide)(waiting.id, by=by, **{"happened": True} if decide == "resolve" else {})

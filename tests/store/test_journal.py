@@ -21,10 +21,12 @@ from sayso.core.events import (
     WaitStarted,
 )
 from sayso.core.status import CallStatus, RunStatus, Wait
-from sayso.core.values import call_id
-from sayso.store import Journal, leases
-from sayso.store.repositories import conversations, worklog
+from sayso.core.values import Reservation, call_id
+from sayso.store import Journal, leases, locks
+from sayso.store.journal import Proposal
+from sayso.store.repositories import conversations, retries, worklog
 from tests.kit import kinds, pass_time
+from tests.store.repositories.test_writes import write
 
 ENDS = "ok failed invalid denied blocked limited rejected cancelled"
 MAY_BECOME = {
@@ -238,3 +240,80 @@ async def test_each_untrusted_result_taints_its_conversation(store):
         journal.add(event)
     await journal.commit()
     assert store.db.read(partial(conversations.seen, conversation_id="c")).untrusted == "a page"
+
+
+@pytest.mark.parametrize(
+    ("in_turn", "release", "event", "locks_conversation"),
+    [
+        (True, True, Noted(), True),
+        (True, False, Noted(), False),
+        (False, True, Noted(), False),
+        (False, False, Tainted(untrusted="a page"), True),
+    ],
+)
+async def test_a_commit_locks_its_conversation_only_to_pass_the_turn_or_to_taint_it(
+    store, in_turn, release, event, locks_conversation
+):
+    journal, _ = await with_call(store, conversation_id="c", conversation="key" if in_turn else None)
+    of_conversation = [locks.conversation(journal.state.conversation_id)] if locks_conversation else []
+    assert journal._locks([Proposal(event, "")], release) == [locks.run(journal.state.id), *of_conversation]
+
+
+@pytest.mark.parametrize("conversation", ["c", None])
+async def test_a_commit_locks_its_key_its_counters_and_its_equal_writes(store, conversation):
+    journal = Journal.start(store, RunStarted(), key="k")
+    reservation = Reservation("calls", 1, 5, 60, summed=False, rule="", limit="")
+    start = Proposal(Started(), "", reservations=[reservation], write=write(conversation=conversation))
+    needed = [locks.run(journal.state.id), locks.named("run key", "k"), locks.counter("calls"), locks.write("same")]
+    of_conversation = [locks.conversation("c")] if conversation else []
+    assert journal._locks([start, Proposal(Tainted(untrusted="a page"), "")], release=False) == needed + of_conversation
+
+
+async def test_a_commit_that_is_made_again_after_a_lost_reply_stores_its_events_once(runtime, store, monkeypatch):
+    (journal, _), awrite = await with_call(store), store.awrite
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "awrite", lambda work, locks: store.write(work, locks) and awrite(work, locks))
+        for topic in ("first", "second"):
+            journal.add(Noted(topic=topic))
+        assert await journal.commit() == (await runtime.catalog.config()).revision
+    assert journal._head[:3] == store.read(partial(worklog.head_of, run=journal.state.id))[:3]
+    await journal.propose(Noted(topic="third"))
+    assert kinds(runtime, journal.state.id)[2:] == ["noted"] * 3
+
+
+@pytest.mark.parametrize("root", [None, "run_" + "0" * 23])
+async def test_an_outsiders_decision_makes_the_outermost_run_due(store, root):
+    outermost = Journal.start(store, RunStarted(background=True), run_id=root or "")
+    await outermost.commit()
+    journal, call = await with_call(store, "pending", background=True, root=root)
+    for each in (outermost, journal):
+        each.add(RunStatusChanged(status=RunStatus.PAUSED))
+        await each.commit(release=True)
+    await (await Journal.open(store, journal.state.id)).propose(moving(call, "queued"))
+    assert store.read(partial(worklog.due, limit=5)) == [root or journal.state.id]
+
+
+async def test_a_holder_is_told_to_stop_only_after_a_request_to_cancel(store):
+    (holder, _), told = await with_call(store), []
+    holder.on_cancel = lambda: told.append(True)
+    await holder.propose(Noted())
+    assert (told, store.held_runs) == ([], {holder.state.id: holder})
+
+
+async def test_a_claim_that_is_refused_leaves_no_lease_holder_behind(store):
+    journal, _ = await with_call(store)
+    before = set(leases.held)
+    with pytest.raises(Conflict):
+        await Journal.claim(store, journal.state.id)
+    assert leases.held <= before
+
+
+async def test_retries_and_reused_keys_are_recorded_with_their_events(store):
+    journal, call = await with_call(store)
+    journal.add(WaitStarted(call=call, waits_for=Wait.APPROVAL, retries=("earlier",)))
+    journal.add(Decided(call=call, status=CallStatus.QUEUED))
+    journal.add(Started(call=call, idempotency_key="earlier"))
+    journal.add(moving(call, "ok"))
+    await journal.commit()
+    assert store.read(lambda tx: retries.under_key(tx, "earlier")) == [call]
+    assert store.read(lambda tx: retries.succeeded(tx, "later", {"earlier"})) == call

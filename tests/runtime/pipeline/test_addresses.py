@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso import tool
+from sayso import ToolError, tool
 from sayso.core.messages import ToolCall
 from sayso.testing import call
 from tests.kit import scripted, statuses
@@ -81,3 +81,20 @@ def test_paging_does_not_make_another_agents_answer_a_given_address(runtime, say
     helper = scripted(runtime, [], f"Try {URL}", name="helper")
     answer = say("Ask", call("helper", prompt="Where?"), tools=[helper]).calls[0]
     assert fetched(say, call("sayso_read_result", call_id=answer.id, offset=0)) == "pending"
+
+
+def test_a_part_of_an_address_that_the_model_wrote_is_its_own(say):
+    assert fetched(say, call("get_order", order=f"{URL}0"), call("saved")) == "pending"
+
+
+def test_an_error_gives_no_address(say):
+    @tool(severity="read-only")
+    def broken() -> str:
+        """Fail."""
+        raise ToolError(f"See {URL}")
+
+    assert statuses(say("Go", call("inbox"), call("broken"), call("fetch", url=URL), tools=[broken]))[-1] == "pending"
+
+
+def test_a_result_of_this_turn_gives_an_address_in_a_conversation(say):
+    assert fetched(say, call("saved")) == "ok"

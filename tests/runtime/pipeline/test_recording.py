@@ -1,0 +1,136 @@
+"""What the pipeline records of a refusal, a request for approval, a start and an outcome. An audit reads all of it."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from sayso import Budget, Limits, OutcomeUnknown, Result, Rule, tool
+from sayso.core.shield import Alarm, Stage
+from sayso.store import leases
+from sayso.testing import call
+from sayso.tools import operations_of
+from tests.kit import pass_time, scripted
+from tests.runtime.pipeline.test_deduplication import Bank, pay
+from tests.runtime.pipeline.test_running import Objecting, ending_in
+from tests.runtime.test_approved_settings import pay as pay_with_settings
+
+
+class NoPayments:
+    name, stages = "no payments", (Stage.ARGUMENTS,)
+
+    def check(self, content):
+        return Alarm("block", f"It calls {content.tool}.")
+
+
+def recorded(runtime, made):
+    return runtime.store.state(made.run_id).calls[made.id]
+
+
+def policy_version(runtime):
+    return runtime.store.read(runtime.catalog.read_config).policy.version
+
+
+def rule(**keys):
+    return {"rules": [Rule(source="local", operation="pay", **keys)]}
+
+
+@pytest.mark.parametrize(
+    ("options", "sent", "status", "by_rule", "text"),
+    [
+        ({"tools": [Bank(enabled=lambda: False).pay]}, None, "denied", "enabled", "local.pay is not enabled"),
+        ({"tools": [Bank(enabled=lambda: 1 / 0).pay]}, None, "denied", "enabled", "whether it is enabled failed"),
+        ({"tools": [replace(*operations_of(Bank().pay), parse=lambda _: 1 / 0)]}, None, "invalid", "", "checked"),
+        ({"tools": [pay_with_settings], **rule(requires_approval=False)}, None, "failed", "settings", "key"),
+        ({"shields": [NoPayments()]}, None, "blocked", "shield", "It calls local.pay"),
+        ({"limits": Limits(argument_bytes=5)}, None, "invalid", "limits", "larger than 5 bytes"),
+        ({"limits": Limits(argument_depth=1)}, '{"cents": [1]}', "invalid", "limits", "deeper than 1 levels"),
+        ({"limits": Limits(argument_depth=1)}, "[[", "invalid", "", "must be one valid JSON object"),
+        ({}, '{"cents": "many"}', "invalid", "", "cents"),
+        ({}, '{"cents": 1, "currency": "first-key"}', "blocked", "secrets", "value of a secret"),
+        (rule(tier_grants=[]), None, "denied", "local.pay", "local.pay"),
+        (rule(deny_when="args.cents > 1"), None, "denied", "local.pay", "args.cents > 1"),
+        (rule(limits=[{"max": 1, "sum": "args.cents", "per": "1h"}]), None, "limited", "local.pay", "too large ever"),
+        (rule(requires_approval=True, separate_approver=True), None, "denied", "local.pay", "nobody is named"),
+    ],
+)
+def test_a_refusal_names_its_cause_its_rule_and_the_policy(open_runtime, options, sent, status, by_rule, text):
+    runtime = open_runtime(**{"tools": [Bank().pay], **options})
+    runtime.admin.set_secret("bank", "first-key")
+    made = runtime.call("pay", sent or {"cents": 2}, role="operator")
+    assert (made.status, made.rule, made.policy) == (status, by_rule, by_rule and policy_version(runtime))
+    assert text in made.content and "None" not in made.content
+
+
+def test_a_call_past_the_budget_names_the_budget(runtime, shop):
+    look = call("get_order", order="A")
+    _, refused = scripted(runtime, [shop], [look, look], "Done", budget=Budget(calls=1)).run("Go").calls
+    assert (refused.status, refused.rule, "budget of 1 calls" in refused.content) == ("limited", "budget", True)
+
+
+def test_an_approval_that_is_too_old_names_the_rule_that_asked_for_it(open_runtime, monkeypatch):
+    runtime = open_runtime(tools=[Bank().pay], limits=Limits(approval_wait="1h"), **rule(requires_approval=True))
+    runtime.approve((waiting := pay(runtime)).id, by="dana")
+    pass_time(monkeypatch, 3601)
+    (made,) = runtime.resume(waiting.run_id).calls
+    assert (made.status, made.rule, "approval expired" in made.content) == ("rejected", "local.pay", True)
+
+
+def test_an_approved_call_is_recorded_from_its_request_to_its_outcome(open_runtime):
+    bank = Bank(idempotent=True, describe_action=lambda cents: f"Pay {cents}")
+    runtime = open_runtime(tools=[bank.pay], limits=Limits(approval_wait="1h"), **rule(requires_approval=True))
+    (operation,), version = operations_of(bank.pay), policy_version(runtime)
+    waiting = pay(runtime, "40", agent="desk")
+    assert (waiting.rule, waiting.policy, waiting.summary) == ("local.pay", version, "Pay 40")
+    assert (waiting.schema, waiting.grants) == (operation.schema, ("editor", "operator"))
+    assert (waiting.agent, waiting.user, waiting.waits_for, waiting.content) == ("desk", "u1", "approval", None)
+    assert 3600 <= (waiting.expires_at - waiting.requested_at).total_seconds() < 3660
+    assert runtime.approve(waiting.id, by="dana").content is None
+    (made,) = runtime.resume(waiting.run_id).calls
+    assert (made.decided_by, made.settled_by, made.error, made.schema, made.expires_at) == ("dana", *[None] * 4)
+    assert (made.rule, made.policy, made.idempotency_key) == ("local.pay", version, made.id)
+    assert 0 < made.latency_ms < 60_000 and bank.keys == [made.id]
+    started = recorded(runtime, made).started
+    assert (started.arguments, started.severity) == ({"cents": 40, "currency": "EUR"}, "mutating-recoverable")
+    assert (started.definition, started.process) == (operation.version, leases.this_process())
+    assert (started.tool, started.idempotent, started.idempotency_key) == ("local.pay", True, None)
+
+
+@pytest.mark.parametrize("action", ["flag", "block"])
+def test_a_shields_alarm_is_recorded(open_runtime, action):
+    result = Result("suspect", audit={"rows": 1}, sources=["crm://1"])
+    runtime = open_runtime(tools=[ending_in(result, "read-only")], shields=[Objecting(action)])
+    made = runtime.call("act")
+    (alarm,) = (entry.event for entry in runtime.store.events(made.run_id) if entry.type == "flagged")
+    assert (alarm.call, alarm.tool, alarm.shield, alarm.stage) == (made.id, "local.act", "objecting", "result")
+    assert (alarm.action, alarm.reason, made.audit) == (action, "It is suspect.", {"rows": 1})
+    assert made.status == ("ok" if action == "flag" else "blocked")
+
+
+@pytest.mark.parametrize(
+    ("outcome", "severity", "options", "status", "by_rule", "text"),
+    [
+        (OSError("Why"), "read-only", {}, "failed", None, "internal error"),
+        (OSError("Why"), "mutating-recoverable", {}, "failed", None, "internal error. "),
+        (OSError("Why"), "mutating-recoverable", {"reconcile": lambda: False}, "failed", "reconcile", "internal"),
+        (OSError("Why"), "mutating-recoverable", {"reconcile": lambda: True}, "ok", "reconcile", "took effect"),
+        (OutcomeUnknown("Why"), "read-only", {}, "failed", None, "The call failed. Why"),
+        (OutcomeUnknown("Why"), "mutating-recoverable", {}, "unknown", None, "is unknown. Why"),
+    ],
+)
+def test_an_error_is_recorded_with_its_traceback(open_runtime, outcome, severity, options, status, by_rule, text):
+    runtime = open_runtime(tools=[ending_in(outcome, severity, **options)])
+    made = runtime.call("act", role="editor")
+    assert (made.status, recorded(runtime, made).ended.rule or None) == (status, by_rule)
+    assert text in made.content and f"{type(outcome).__name__}: Why" in made.error
+
+
+@pytest.mark.parametrize("severity", ["read-only", "mutating-recoverable"])
+def test_a_timeout_is_recorded_with_its_length(open_runtime, severity):
+    @tool(severity=severity, timeout=0.01)
+    async def hang() -> None:
+        """Hang."""
+        await asyncio.Future()
+
+    made = (runtime := open_runtime(tools=[hang])).call("hang", role="editor")
+    assert "longer than 0.01 seconds" in made.content and recorded(runtime, made).ended.late is None
