@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 from sayso.agent.own_tools import FOUND_AT_ONCE, search_tool
-from sayso.agent.search import Index
+from sayso.agent.search import ToolIndex
 from sayso.core.messages import ToolSpec
 
 BESIDE = Path(__file__).parents[2] / "shared" / "data"
@@ -30,7 +30,7 @@ def main(folder):
     cases = read(folder)
     wanted = {answer["id"]: set().union(*answer["ground_truth"]) for answer in read(folder / "possible_answer")}
     pool = {f["name"]: ToolSpec(f["name"], f["description"], f["parameters"]) for c in cases for f in c["function"]}
-    index = Index(list(pool.values()))
+    index = ToolIndex(list(pool.values()))
     print(f"{len(pool)} tools, {size(pool.values()):,} bytes of definitions.\n")
     print("| Cases | Needed tools in the top 5 | Cases with all of theirs | Bytes sent |\n|---|---|---|---|")
     for name, some in (("all", cases), ("held out", cases[1::2])):

@@ -10,7 +10,7 @@ from tests.kit import ROOT
 
 SABOTAGE = """
 import dataclasses
-from sayso.store import writes
+from sayso.store.repositories import writes
 from tests.soak import kills, ledger
 
 find_earlier = writes.find_earlier

@@ -49,7 +49,7 @@ def start_server(model: str, key: str = "") -> LocalServer:
     if model == DEMO:
         settings.n_ctx = DEMO_CONTEXT
     try:
-        handle = xllamacpp.LocalServer(settings)
+        handle = xllamacpp.Server(settings)
     except RuntimeError:
         raise ModelError(f"llama.cpp cannot load {weights}. It may be damaged, or too large for memory.") from None
     return LocalServer(handle.listening_address, key, handle)

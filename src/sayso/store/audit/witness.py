@@ -67,6 +67,8 @@ class _LossCheck:
         rows = self.answer()
         if recorded := rows[0][-2]:
             return str(recorded)
+        if not self.sightings:
+            return None
         stored = {(run, number): event or checkpoint for run, number, event, checkpoint, _, _ in rows}
         for seen in self.sightings:
             if _short(stored[seen.run, seen.number]) != seen.hash and seen.acknowledged >= self.acknowledged:
@@ -174,14 +176,13 @@ class Witness:
     def committed(self, tx: Transaction) -> None:
         """Writes the commit into the file before its caller goes on, so a tool starts only once its start is there."""
         transaction: _WatchedTransaction = self._thread.transaction
-        if loss := (check := transaction.check).loss():
-            self._record_loss(tx, check)  # before the lines that show the loss are written over
+        self._record_loss(tx, check := transaction.check)  # before the lines that show the loss are written over
         events = transaction.newest_event()
         written = {
             self._file.write(Sighting(check.acknowledged, run, number, _short(hashed)), transaction.lines)
             for run, number, hashed in events + transaction.newest_checkpoint()
         }
-        if transaction.data_version and not loss:
+        if transaction.data_version and not check.loss():
             passed = _LossCheck([], check.answer)
             self._latest = _WatchedTransaction(written or transaction.lines, passed, transaction.data_version)
         if events:
