@@ -342,3 +342,24 @@ async def test_a_write_does_not_wait_for_what_another_task_shields():
 def test_a_write_that_tries_to_exit_is_uncertain(open_runtime):
     made = open_runtime(tools=[Bank(SystemExit(1)).pay]).call("pay", {"cents": 1}, role="editor")
     assert (made.status, made.uncertain, "tried to exit" in made.error) == ("failed", True, True)
+
+
+def test_an_overdue_write_that_raises_is_not_noted_as_having_taken_effect(open_runtime, monkeypatch):
+    monkeypatch.setattr(attempts, "LOOK_EVERY", 0.001)
+    release = threading.Event()
+    pay = tool(severity="mutating-recoverable", name="pay", description="Pay.", timeout=0.02)
+    lost = (runtime := open_runtime(tools=[pay(lambda: release.wait() / 0)])).call("pay", role="editor")
+    release.set()
+    while not (notes := runtime.store.state(lost.run_id).notes):
+        time.sleep(0.01)
+    assert "the tool stopped" in str(notes)
+
+
+def test_a_write_that_still_runs_can_be_said_to_have_happened(open_runtime):
+    release = threading.Event()
+    pay = tool(severity="mutating-recoverable", name="pay", description="Pay.", timeout=0.02)(plain(release))
+    lost = (runtime := open_runtime(tools=[pay])).call("pay", role="editor")
+    try:
+        assert runtime.resolve(lost.id, happened=True, by="dana").status == "ok"
+    finally:
+        release.set()

@@ -125,3 +125,9 @@ async def test_after_a_timeout_only_a_write_whose_result_is_sound_is_read_on(sev
     release.set()
     await asyncio.to_thread(thread.exception)
     assert bool(finished) is is_finished
+
+
+def test_a_result_that_holds_itself_is_withheld(runtime):
+    rows = [iter([1])]
+    rows.append(rows)
+    assert "nested too deeply" in called(runtime, lambda: rows).content

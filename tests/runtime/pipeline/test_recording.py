@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from sayso import Budget, Limits, OutcomeUnknown, Result, Rule, tool
+from sayso import Budget, Forbidden, Limits, OutcomeUnknown, Question, Result, Rule, tool
 from sayso.core.shield import Alarm, Stage
 from sayso.store import leases
 from sayso.testing import call
@@ -134,3 +134,44 @@ def test_a_timeout_is_recorded_with_its_length(open_runtime, severity):
 
     made = (runtime := open_runtime(tools=[hang])).call("hang", role="editor")
     assert "longer than 0.01 seconds" in made.content and recorded(runtime, made).ended.late is None
+
+
+def test_a_tool_that_the_agent_lacks_is_denied_by_that_rule(open_runtime, shop):
+    (made,) = scripted(open_runtime(tools=[shop]), [], call("local.add_note", text="a"), "Done").run("Go").calls
+    assert (made.status, made.rule, "There is no tool" in made.content) == ("denied", "the agent's tools", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "kept"), [("no\x1bthing", "nothing"), ("x" * 201, "x" * 200), ("\n" + "x" * 201, "x" * 199)]
+)
+def test_an_unknown_name_is_recorded_short_and_printable(runtime, shop, name, kept):
+    assert scripted(runtime, [shop], call(name), "Done").run("Go").calls[0].tool == kept
+
+
+def test_an_external_call_is_rejected_only_with_a_tier_that_its_tool_grants(open_runtime):
+    waiting = pay(runtime := open_runtime(tools=[Bank(external=True).pay]))
+    with pytest.raises(Forbidden, match="needs the tier editor or operator"):
+        runtime.reject(waiting.id, by="rita", tier="reader")
+
+
+def test_a_question_that_cannot_be_stored_is_an_error_of_its_tool(open_runtime):
+    made = pay(open_runtime(tools=[Bank(Question("Sure?", state=object())).pay]))
+    assert (made.status, made.uncertain) == ("failed", True)
+
+
+def test_a_long_summary_is_cut(open_runtime):
+    runtime = open_runtime(tools=[Bank(severity="destructive").pay])
+    summary = runtime.call("pay", {"cents": 1, "currency": "x" * 600}, role="operator").summary
+    assert summary.endswith("x…") and len(summary) < 530
+
+
+def test_a_tool_whose_enabled_fails_is_hidden_with_a_warning(runtime, caplog):
+    def broken():
+        raise OSError("No first-key.")
+
+    runtime.admin.set_secret("bank", "first-key")
+    tools = [Bank(name="one", enabled=lambda: True), Bank(name="two", enabled=broken), Bank(enabled=lambda: False)]
+    agent = scripted(runtime, [each.pay for each in tools], "Done")
+    agent.run("Go")
+    assert [each.name for each in agent.model.requests[0].tools if "sayso" not in each.name] == ["one"]
+    assert "local.two is hidden, as its `enabled` failed: OSError" in caplog.text and "first-key" not in caplog.text

@@ -360,3 +360,29 @@ def test_a_lost_write_gets_the_result_that_reconcile_finds(open_runtime, answer,
     lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown(), reconcile=lambda: answer).pay]))
     (settled,) = runtime.resume(lost.run_id).calls
     assert (settled.status, content in settled.content) == ("ok", True)
+
+
+def test_a_lost_write_whose_arguments_no_longer_fit_is_left_to_a_person(open_runtime):
+    lost = pay(open_runtime(tools=[Bank(OutcomeUnknown()).pay]))
+
+    @tool(severity="mutating-recoverable", name="pay", reconcile=lambda: False)
+    def pay_in_euros(euros: int) -> None:
+        """Pay."""
+
+    assert statuses(open_runtime(tools=[pay_in_euros]).resume(lost.run_id)) == ["unknown"]
+
+
+def test_reconcile_is_given_the_lost_calls_key_and_a_zero_settles_nothing(open_runtime):
+    asked = []
+    bank = Bank(OutcomeUnknown(), reconcile=lambda ctx: asked.append(ctx.idempotency_key) or 0)
+    lost = pay(runtime := open_runtime(tools=[bank.pay]))
+    assert (statuses(runtime.resume(lost.run_id)), set(asked)) == (["unknown"], {lost.id})
+
+
+def test_a_called_agent_loses_a_tier_that_its_caller_has_lost(runtime, shop):
+    inner = scripted(runtime, [shop], call("refund", order="A", cents=1), "Done", name="inner")
+    outer = scripted(runtime, [inner, shop], call("inner", prompt="Go"), "Done", name="outer")
+    run = outer.run("Go")
+    runtime.approve(run.pending[0].id, by="dana")
+    scripted(runtime, [inner, shop], "Done", name="outer", role="editor").resume(run.id)
+    assert (runtime.calls(tool="local.refund")[0].status, shop.done) == ("denied", [])

@@ -1,6 +1,10 @@
 """An edited call's summary is the tool's own, and describes only what would run."""
 
+import itertools
+from typing import Annotated
+
 import pytest
+from pydantic import AfterValidator
 
 from sayso import Agent, Context, Rule, Settings, tool
 from sayso.testing import ScriptedModel
@@ -80,3 +84,14 @@ def test_another_customers_object_does_not_describe_the_call(open_runtime, rules
     first, second = (here.call("pay", {"cents": cents}, agent=mine, user="mei").id for cents in (1, 2))
     assert elsewhere.approve(first, by="dana", arguments={"cents": 7}).summary == PLAIN
     assert here.approve(second, by="dana", arguments={"cents": 8}).summary == "Pay 8 to mei"
+
+
+def test_an_edit_that_is_read_otherwise_each_time_is_not_described(open_runtime):
+    numbers = itertools.count()
+
+    @tool(severity="destructive", describe_action=lambda cents: f"Pay {cents}")
+    def pay(cents: Annotated[int, AfterValidator(lambda cents: cents + next(numbers))]) -> None:
+        """Pay."""
+
+    waiting = (runtime := open_runtime(tools=[pay])).call("pay", {"cents": 1}, role="operator")
+    assert runtime.approve(waiting.id, by="dana", arguments={"cents": 7}).summary.startswith("Call local.pay")

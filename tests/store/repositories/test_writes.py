@@ -7,6 +7,7 @@ import pytest
 from sayso.core.calls import CallState
 from sayso.core.conversation import ReplyRef
 from sayso.core.events import Decided, Ended, Requested, RunStarted, Started, WaitStarted
+from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
 from sayso.core.values import call_id
 from sayso.store import Journal, leases
@@ -136,3 +137,18 @@ def test_another_tools_write_hides_no_later_one(sql):
     record(sql, write(FIRST, tool="local.mail", digest="other"), UNKNOWN)
     record(sql, write(SECOND), UNKNOWN)
     assert writes.find_earlier(sql, write(THIRD))[0].equal == (SECOND,)
+
+
+@pytest.mark.parametrize(
+    ("start", "conversation", "expected"),
+    [
+        ({}, None, None),
+        ({}, "c", "c"),
+        ({"model": "m"}, None, RUN),
+        ({"model": "m", "root": "outermost"}, None, "outermost"),
+    ],
+)
+def test_a_write_from_the_log_belongs_to_its_conversation_or_else_to_its_models_run(sql, start, conversation, expected):
+    call = CallState.of(Requested(call=FIRST, tool="local.pay"))
+    writes.add_from_log(sql, RunState(RUN, RunStarted(**start)), call, conversation)
+    assert sql.execute("SELECT call, conversation FROM writes").fetchall() == [(FIRST, expected)]
