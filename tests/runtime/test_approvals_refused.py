@@ -206,3 +206,34 @@ def test_a_decision_needs_the_name_of_whoever_decides(runtime, shop, decide, by)
     (waiting,) = paused(runtime, shop)[1].pending
     with pytest.raises(ConfigError, match="whoever decides"):
         getattr(runtime, decide)(waiting.id, by=by, **{"happened": True} if decide == "resolve" else {})
+
+
+@pytest.mark.parametrize(
+    ("error", "decide", "given"),
+    [
+        (Question("Sure?"), "reject", {}),
+        (Question("Sure?"), "submit", {"result": 1}),
+        (OSError(), "resolve", {"happened": True}),
+    ],
+)
+def test_every_decision_holds_only_for_its_version_and_names_its_person(open_runtime, error, decide, given):
+    shown = pay(runtime := open_runtime(tools=[Bank(error).pay]))
+    with pytest.raises(Conflict, match="moved on"):
+        getattr(runtime, decide)(shown.id, by="dana", version=shown.version - 1, **given)
+    decided = getattr(runtime, decide)(shown.id, by="dana", version=shown.version, **given)
+    assert (decided.decided_by, decided.settled_by) == (("dana", None) if decide == "reject" else (None, "dana"))
+
+
+def test_a_question_is_rejected_only_with_a_tier_that_its_tool_grants(open_runtime):
+    asking = pay(runtime := open_runtime(tools=[Bank(Question("Sure?")).pay]))
+    with pytest.raises(Forbidden, match="needs the tier editor or operator"):
+        runtime.reject(asking.id, by="rita", tier="reader")
+
+
+def test_an_edit_is_judged_with_the_runs_earlier_calls(open_runtime, shop):
+    rule = Rule(source="local", operation="refund", deny_when="!results.exists(r, r.args.order == args.order)")
+    runtime = open_runtime(rules=[rule])
+    (waiting,) = paused(runtime, shop, call("get_order", order="A"), call("refund", order="A", cents=2))[1].pending
+    with pytest.raises(Forbidden, match="Policy denies it"):
+        runtime.approve(waiting.id, by="dana", arguments={"order": "B", "cents": 1})
+    assert runtime.approve(waiting.id, by="dana", arguments={"order": "A", "cents": 1}).status == "queued"

@@ -317,3 +317,11 @@ async def test_retries_and_reused_keys_are_recorded_with_their_events(store):
     await journal.commit()
     assert store.read(lambda tx: retries.under_key(tx, "earlier")) == [call]
     assert store.read(lambda tx: retries.succeeded(tx, "later", {"earlier"})) == call
+
+
+async def test_a_claim_locks_its_run_and_takes_its_lease(store, monkeypatch):
+    (journal, _), awrite, locked = await with_call(store), store.awrite, []
+    await journal.commit(release=True)
+    monkeypatch.setattr(store, "awrite", lambda work, locks=None: locked.append(locks) or awrite(work, locks))
+    claimed = await Journal.claim(store, journal.state.id)
+    assert (locked[0], claimed.holder in leases.held) == ([locks.run(journal.state.id)], True)

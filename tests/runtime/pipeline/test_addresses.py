@@ -98,3 +98,9 @@ def test_an_error_gives_no_address(say):
 
 def test_a_result_of_this_turn_gives_an_address_in_a_conversation(say):
     assert fetched(say, call("saved")) == "ok"
+
+
+def test_a_prompt_that_a_model_wrote_gives_no_address(runtime, say):
+    helper = scripted(runtime, [inbox, fetch], call("inbox"), call("fetch", url=URL), "Done", name="helper")
+    run = say("Ask", call("helper", prompt=f"Fetch {URL}"), tools=[helper])
+    assert [each.tool for each in run.pending] == ["local.fetch"]

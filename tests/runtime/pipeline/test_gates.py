@@ -312,6 +312,7 @@ async def test_an_equal_write_sleeps_until_the_first_has_ended(
         (set[int], [0, 8], [8, 0], [0]),
         (list[int], [1, 2], [1.0, 2], [2, 1]),
         (date, "2027-01-04", "2027-01-04", "2027-01-05"),
+        (datetime, "2027-01-04T12:00:00Z", "2027-01-04T13:00:00+01:00", "2027-01-04T12:00:01Z"),
         (datetime, "2027-01-04T12:00:00Z", "2027-01-04T13:00:00+01:00", "2027-01-04T12:00:00"),
     ],
 )
@@ -437,3 +438,38 @@ async def test_a_call_made_while_its_task_cleans_up_after_a_cancel_is_not_cancel
 
     await asyncio.wait([asyncio.ensure_future(clean_up())])
     assert [each.status for each in made] == ["ok"]
+
+
+def test_reads_behind_a_waiting_call_do_not_run(runtime, shop):
+    turn = [call("refund", order="A", cents=1), call("get_order", order="A"), call("get_order", order="B")]
+    assert (statuses(paused(runtime, shop, *turn)[1]), shop.done) == (["pending", "queued", "queued"], [])
+
+
+@pytest.mark.parametrize(("hook", "status"), [("enabled", "denied"), ("describe_action", "pending")])
+def test_a_hook_that_hangs_is_given_up(open_runtime, hook, status):
+    async def hang():
+        await asyncio.Future()
+
+    runtime = open_runtime(tools=[Bank(severity="destructive", **{hook: hang}).pay], limits=Limits(guard_timeout=0.01))
+    assert runtime.call("pay", {"cents": 1}, role="operator").status == status
+
+
+@pytest.mark.parametrize("scope", [{"owner": "acme"}, {"owner": "acme", "agent": "desk"}])
+async def test_an_owners_setting_that_changes_just_before_the_start_is_read_again(open_runtime, scope):
+    change = Meanwhile(lambda: runtime.aset_setting("pay", "currency", "USD", **scope))
+    rule = Rule(source="local", operation="pay", requires_approval=False)
+    runtime = open_runtime(tools=[pay_with_settings], rules=[rule], shields=[change])
+    await runtime.admin.aset_secret("bank", "first-key")
+    await runtime.aset_setting("pay", "key", {"secret": "bank"})
+    agent = Agent(name="desk", owner="acme", role="operator", tools=["local.pay"], runtime=runtime)
+    assert "Paid 5 USD" in (await runtime.acall("pay", {"cents": 5}, agent=agent)).content
+
+
+def test_a_remote_tool_can_ask_whether_its_caller_waits_or_is_gone(open_runtime):
+    async def run(invocation):
+        return [await invocation.has_waiting_call(), await invocation.caller_is_gone()]
+
+    source = Listed()
+    source.tools = [replace(source.tools[0], run=run, remote=True)]
+    (runtime := open_runtime(tools=[source])).admin.accept("bank")
+    assert runtime.call("bank.credit", {"cents": 1}, role="operator").content == [False, False]

@@ -100,3 +100,12 @@ def test_another_write_that_loses_its_answer_starts_over_only_once_it_is_resolve
 def test_an_old_answer_is_given_once_and_only_to_its_own_question(open_runtime, questions):
     _, run, given = answered(open_runtime, [OutcomeUnknown(), *questions], idempotent=True)
     assert ([each.summary for each in run.pending], len(given)) == ([str(questions[-1])], 2 + len(questions))
+
+
+def test_another_definition_of_a_tool_does_not_get_its_cached_results(open_runtime):
+    def price(description):
+        define = tool(severity="read-only", name="price", description=description, cache_for="1h")
+        (operation,) = operations_of(define(lambda: description))
+        return open_runtime(tools=[replace(operation, origin=None)]).call("price").content
+
+    assert [price("In euros."), price("In cents.")] == ["In euros.", "In cents."]

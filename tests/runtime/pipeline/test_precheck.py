@@ -3,6 +3,7 @@
 import pytest
 
 from sayso import Conflict, Forbidden, Rule, tool
+from sayso.runtime.pipeline import precheck
 from sayso.testing import call
 from tests.kit import pass_time, scripted, statuses
 
@@ -104,3 +105,11 @@ def test_conditions_of_a_changed_tool_are_checked_only_for_an_edit(open_runtime,
     with pytest.raises(Forbidden, match="Policy denies it"):
         runtime.approve(waiting.id, by="dana", arguments={"euros": 6})
     assert runtime.approve(waiting.id, by="dana").status == "queued"
+
+
+@pytest.mark.parametrize(
+    ("wait", "words"),
+    [(0.1, "1 second"), (119, "119 seconds"), (120, "2 minutes"), (7200, "2 hours"), (172_800, "2 days")],
+)
+def test_a_wait_is_told_in_the_largest_unit_that_it_holds_twice(wait, words):
+    assert precheck._rounded_up(wait) == words

@@ -386,3 +386,18 @@ def test_a_called_agent_loses_a_tier_that_its_caller_has_lost(runtime, shop):
     runtime.approve(run.pending[0].id, by="dana")
     scripted(runtime, [inner, shop], "Done", name="outer", role="editor").resume(run.id)
     assert (runtime.calls(tool="local.refund")[0].status, shop.done) == ("denied", [])
+
+
+def test_a_reconcile_that_hangs_leaves_the_write_uncertain(open_runtime):
+    async def hang():
+        await asyncio.Future()
+
+    made = open_runtime(tools=[ending_in(OSError(), reconcile=hang, timeout=0.1)]).call("act", role="editor")
+    assert made.uncertain or made.status == "unknown"  # on a slow machine, the tool itself may time out
+
+
+def test_a_secret_in_a_long_error_is_masked_before_the_error_is_cut(open_runtime):
+    runtime = open_runtime(tools=[ending_in(ToolError("first-key-" * 1000))], limits=Limits(error_characters=207))
+    runtime.admin.set_secret("bank", "first-key-")
+    made = runtime.call("act", role="editor")
+    assert made.status == "failed" and not any(part in made.content for part in ("fir", "ey-"))

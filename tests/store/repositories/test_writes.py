@@ -9,7 +9,7 @@ from sayso.core.conversation import ReplyRef
 from sayso.core.events import Decided, Ended, Requested, RunStarted, Started, WaitStarted
 from sayso.core.state import RunState
 from sayso.core.status import CallStatus, Decision
-from sayso.core.values import call_id
+from sayso.core.values import Caller, call_id
 from sayso.store import Journal, leases
 from sayso.store.repositories import writes
 from sayso.store.repositories.writes import EarlierWrites, Write
@@ -152,3 +152,16 @@ def test_a_write_from_the_log_belongs_to_its_conversation_or_else_to_its_models_
     call = CallState.of(Requested(call=FIRST, tool="local.pay"))
     writes.add_from_log(sql, RunState(RUN, RunStarted(**start)), call, conversation)
     assert sql.execute("SELECT call, conversation FROM writes").fetchall() == [(FIRST, expected)]
+
+
+def test_a_write_from_the_log_is_erased_with_its_user(sql):
+    state = RunState(RUN, RunStarted(caller=Caller(owner="acme", user="u1")))
+    writes.add_from_log(sql, state, CallState.of(Requested(call=FIRST, tool="local.pay")), None)
+    writes.erase(sql, "acme", "u1")
+    assert sql.execute("SELECT call FROM writes").fetchall() == []
+
+
+def test_a_success_is_swept_once_it_can_no_longer_be_repeated(sql):
+    record(sql, write(FIRST), replace(OK, at=0))
+    writes.sweep(sql, writes.REPEAT_MS)
+    assert sql.execute("SELECT call FROM writes").fetchall() == []
