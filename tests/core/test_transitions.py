@@ -343,3 +343,11 @@ def test_an_event_records_its_command(before, command, fields):
         {"at": 2, "call": CALL, "tool": "local.pay"} | fields,
     )
     assert {name: getattr(event, name) for name in expected} == expected
+
+
+def test_a_failure_is_certain_once_the_lost_attempt_is_ruled_out():
+    assert not after(*LOST, NOT_HAPPENED, WRITE, finish(Ending.FAILED)).calls[CALL].uncertain
+
+
+def test_a_question_leaves_the_calls_arguments_as_they_are():
+    assert after(WRITE, QUESTION).calls[CALL].arguments == {"cents": 9}

@@ -21,10 +21,10 @@ from sayso.core.events import (
     WaitStarted,
 )
 from sayso.core.status import CallStatus, RunStatus, Wait
-from sayso.core.values import Reservation, call_id
+from sayso.core.values import Caller, Reservation, call_id
 from sayso.store import Journal, leases, locks
 from sayso.store.journal import Proposal
-from sayso.store.repositories import conversations, retries, worklog
+from sayso.store.repositories import conversations, retries, turns, worklog
 from tests.kit import kinds, pass_time
 from tests.store.repositories.test_writes import write
 
@@ -325,3 +325,39 @@ async def test_a_claim_locks_its_run_and_takes_its_lease(store, monkeypatch):
     monkeypatch.setattr(store, "awrite", lambda work, locks=None: locked.append(locks) or awrite(work, locks))
     claimed = await Journal.claim(store, journal.state.id)
     assert (locked[0], claimed.holder in leases.held) == ([locks.run(journal.state.id)], True)
+
+
+async def test_every_event_is_salted_and_masked_for_its_own_caller(runtime, store, monkeypatch):
+    await runtime.admin.aset_secret("bank", "first-key")
+    await runtime.catalog.config()
+    callers, for_caller = [], type(store.secrets).for_caller
+    monkeypatch.setattr(
+        type(store.secrets), "for_caller", lambda *given: callers.append(given[1:]) or for_caller(*given)
+    )
+    journal, _ = await with_call(store, caller=Caller(owner="acme", user="u1"))
+    await journal.propose(Noted(value="first-key"))
+    stored = store.read(
+        lambda sql: sql.execute("SELECT data FROM events WHERE run = ?", (journal.state.id,)).fetchall()
+    )
+    assert len(stored) == 3 and all(journal._salt in data and "first-key" not in data for (data,) in stored)
+    assert set(callers) == {("acme", "u1")}
+
+
+async def test_a_run_passes_its_conversations_turn_on_when_it_is_given_up(store, monkeypatch):
+    woken = []
+    monkeypatch.setattr(turns, "wake_next", lambda tx, conversation_id: woken.append(conversation_id))
+    journal, _ = await with_call(store, conversation_id="c", conversation="key")
+    assert woken == []
+    await journal.commit(release=True)
+    assert woken == [journal.state.conversation_id]
+
+
+@pytest.mark.parametrize("retry_ms", [0, 60_000])
+async def test_a_called_agents_run_makes_the_outermost_run_due_no_sooner_than_it_asks(store, retry_ms):
+    outermost, _ = await with_call(store, background=True)
+    outermost.add(RunStatusChanged(status=RunStatus.PAUSED))
+    await outermost.commit(release=True)
+    called, _ = await with_call(store, background=True, root=outermost.state.id)
+    called.add(RunStatusChanged(status=RunStatus.PAUSED))
+    await called.commit(release=True, retry_ms=retry_ms)
+    assert store.read(partial(worklog.due, limit=5)) == []

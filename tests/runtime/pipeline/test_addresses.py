@@ -104,3 +104,8 @@ def test_a_prompt_that_a_model_wrote_gives_no_address(runtime, say):
     helper = scripted(runtime, [inbox, fetch], call("inbox"), call("fetch", url=URL), "Done", name="helper")
     run = say("Ask", call("helper", prompt=f"Fetch {URL}"), tools=[helper])
     assert [each.tool for each in run.pending] == ["local.fetch"]
+
+
+def test_a_calling_agents_user_gives_an_address(runtime, say):
+    helper = scripted(runtime, [inbox, fetch], call("inbox"), call("fetch", url=URL), "Done", name="helper")
+    assert statuses(say(f"Look at {URL}", call("helper", prompt=f"Fetch {URL}"), tools=[helper])) == ["ok"]

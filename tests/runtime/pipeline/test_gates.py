@@ -473,3 +473,53 @@ def test_a_remote_tool_can_ask_whether_its_caller_waits_or_is_gone(open_runtime)
     source.tools = [replace(source.tools[0], run=run, remote=True)]
     (runtime := open_runtime(tools=[source])).admin.accept("bank")
     assert runtime.call("bank.credit", {"cents": 1}, role="operator").content == [False, False]
+
+
+def test_an_approval_holds_until_its_time_is_up(open_runtime, shop, monkeypatch):
+    agent, run = paused(runtime := open_runtime(limits=Limits(approval_wait="1h")), shop)
+    runtime.approve(run.pending[0].id, by="dana")
+    pass_time(monkeypatch, 3400)
+    assert statuses(agent.resume(run.id)) == ["ok"]
+
+
+def test_a_called_agents_calls_use_up_its_callers_budget(runtime, shop):
+    look = call("get_order", order="A")
+    inner = scripted(runtime, [shop], look, "Done", name="inner")
+    outer = scripted(runtime, [shop, inner], call("inner", prompt="Look"), look, "Done", budget=Budget(calls=2))
+    assert statuses(outer.run("Go")) == ["ok", "limited"]
+
+
+def test_a_write_is_recorded_with_its_owner_and_user(runtime):
+    agent = scripted(runtime, [Bank(OSError()).pay], owner="acme")
+    runtime.call("pay", {"cents": 1}, agent=agent, user="u1")
+    assert runtime.store.read(lambda sql: sql.execute("SELECT owner, user_id FROM writes").fetchall()) == [
+        ("acme", "u1")
+    ]
+
+
+def test_a_remote_call_cannot_be_withdrawn_once_it_has_asked_a_question(open_runtime):
+    async def run(invocation):
+        if invocation.ctx.answer is None:
+            raise Question("Sure?")
+        return invocation.delivery is None
+
+    source = Listed()
+    source.tools = [replace(source.tools[0], run=run, remote=True)]
+    (runtime := open_runtime(tools=[source])).admin.accept("bank")
+    runtime.submit((asking := runtime.call("bank.credit", {"cents": 1}, role="operator")).id, True)
+    assert runtime.resume(asking.run_id).output is True
+
+
+async def test_nobody_is_asked_for_approval_if_the_rule_has_changed_meanwhile(open_runtime, shop):
+    def asks(requires_approval):
+        return runtime.admin.aset_rule(Rule(source="local", operation="add_note", requires_approval=requires_approval))
+
+    runtime = open_runtime(tools=[shop], shields=[Meanwhile(lambda: asks(False))])
+    await asks(True)
+    assert (await runtime.acall("add_note", {"text": "a"}, role="editor")).status == "ok"
+
+
+def test_a_call_that_is_not_in_the_background_starts_while_a_worker_drains(open_runtime, shop):
+    runtime = open_runtime(tools=[shop])
+    runtime.store.draining = True
+    assert runtime.call("get_order", {"order": "A"}).status == "ok"

@@ -131,3 +131,7 @@ def test_a_result_that_holds_itself_is_withheld(runtime):
     rows = [iter([1])]
     rows.append(rows)
     assert "nested too deeply" in called(runtime, lambda: rows).content
+
+
+def test_a_success_stays_a_success_though_its_generator_cannot_be_kept(runtime):
+    assert called(runtime, lambda: Result(iter([object()]))).status == "ok"

@@ -109,3 +109,8 @@ def test_another_definition_of_a_tool_does_not_get_its_cached_results(open_runti
         return open_runtime(tools=[replace(operation, origin=None)]).call("price").content
 
     assert [price("In euros."), price("In cents.")] == ["In euros.", "In cents."]
+
+
+def test_a_result_of_a_tool_without_a_cache_is_not_recorded_as_cached(open_runtime, shop):
+    made = (runtime := open_runtime(tools=[shop])).call("get_order", {"order": "A"})
+    assert runtime.store.state(made.run_id).calls[made.id].ended.cached is False

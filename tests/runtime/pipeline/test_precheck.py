@@ -113,3 +113,11 @@ def test_conditions_of_a_changed_tool_are_checked_only_for_an_edit(open_runtime,
 )
 def test_a_wait_is_told_in_the_largest_unit_that_it_holds_twice(wait, words):
     assert precheck._rounded_up(wait) == words
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_a_call_is_approved_if_another_program_may_still_have_its_tool(open_runtime, shop, background):
+    before, after = open_runtime(tools=[shop.refund]), open_runtime()
+    waiting = refund(before, 1, agent=scripted(before, ["local.*"]), background=background)
+    _has_no_tools = None if background else scripted(after, [])
+    assert after.approve(waiting.id, by="dana").status == "queued"

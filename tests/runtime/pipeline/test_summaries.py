@@ -7,7 +7,9 @@ import pytest
 from pydantic import AfterValidator
 
 from sayso import Agent, Context, Rule, Settings, tool
-from sayso.testing import ScriptedModel
+from sayso.testing import ScriptedModel, call
+from tests.kit import scripted
+from tests.runtime.pipeline.test_deduplication import Bank
 
 PLAIN = "Call local.pay with cents=7"
 
@@ -95,3 +97,15 @@ def test_an_edit_that_is_read_otherwise_each_time_is_not_described(open_runtime)
 
     waiting = (runtime := open_runtime(tools=[pay])).call("pay", {"cents": 1}, role="operator")
     assert runtime.approve(waiting.id, by="dana", arguments={"cents": 7}).summary.startswith("Call local.pay")
+
+
+@pytest.mark.parametrize("is_the_runs_agent", [True, False])
+def test_an_agents_object_describes_only_the_calls_of_that_agent(open_runtime, is_the_runs_agent):
+    def clerk(runtime):
+        bank = Bank(severity="destructive", describe_action=lambda cents: f"Pay {cents}")
+        return scripted(runtime, [bank.pay], call("pay", cents=1))
+
+    agent = clerk(runtime := open_runtime())
+    (waiting,) = agent.run("Pay").pending
+    _latest = agent if is_the_runs_agent else clerk(runtime)
+    assert (runtime.approve(waiting.id, by="dana", arguments={"cents": 7}).summary == "Pay 7") is is_the_runs_agent
