@@ -2,10 +2,13 @@
 
 import asyncio
 from dataclasses import replace
+from typing import Annotated
+from uuid import uuid4
 
 import pytest
+from pydantic import Field
 
-from sayso import Budget, Forbidden, Limits, OutcomeUnknown, Question, Result, Rule, tool
+from sayso import Budget, Forbidden, Image, Limits, OutcomeUnknown, Question, Result, Rule, tool
 from sayso.core.shield import Alarm, Stage
 from sayso.store import leases
 from sayso.testing import call
@@ -14,6 +17,7 @@ from tests.kit import pass_time, scripted
 from tests.runtime.pipeline.test_deduplication import Bank, pay
 from tests.runtime.pipeline.test_running import Objecting, ending_in
 from tests.runtime.test_approved_settings import pay as pay_with_settings
+from tests.runtime.test_unmatched_rules import Listed
 
 
 class NoPayments:
@@ -175,3 +179,62 @@ def test_a_tool_whose_enabled_fails_is_hidden_with_a_warning(runtime, caplog):
     agent.run("Go")
     assert [each.name for each in agent.model.requests[0].tools if "sayso" not in each.name] == ["one"]
     assert "local.two is hidden, as its `enabled` failed: OSError" in caplog.text and "first-key" not in caplog.text
+
+
+def test_a_call_shows_whose_it_is_and_what_came_with_its_result(runtime):
+    image, contexts = Image(data="aGk=", media_type="image/png"), []
+    result = Result("Found", sources=["crm://1"], images=[image], untrusted=True)
+    act = ending_in(result, "read-only", enabled=lambda ctx: contexts.append(ctx) or True)
+    made = runtime.call("act", agent=scripted(runtime, [act], owner="acme"), user="u1")
+    assert (made.tool, made.owner, made.sources, made.images) == ("local.act", "acme", ["crm://1"], [image])
+    assert (made.untrusted, made.damaged) == ("the result of local.act", False)
+    assert (contexts[-1].run_id, contexts[-1].call_id) == (made.run_id, made.id)
+    assert recorded(runtime, made).requested.name == "act"
+
+
+@pytest.mark.parametrize(
+    ("outcome", "options"),
+    [
+        (Result("Fine", sources=["crm://suspect"]), {}),
+        (OutcomeUnknown("suspect"), {}),
+        (OSError(), {"reconcile": lambda: "suspect"}),
+        (OutcomeUnknown(), {"reconcile": lambda: "suspect"}),
+    ],
+)
+def test_an_alarm_about_anything_that_a_tool_says_names_the_call(open_runtime, outcome, options):
+    runtime = open_runtime(tools=[ending_in(outcome, **options)], shields=[Objecting("flag")])
+    runtime.resume((made := runtime.call("act", role="editor")).run_id)
+    assert [entry.event.call for entry in runtime.store.events(made.run_id) if entry.type == "flagged"] == [made.id]
+
+
+def test_a_start_keeps_a_generated_default_for_the_next_attempt(open_runtime):
+    references = []
+
+    @tool(severity="mutating-recoverable")
+    def book(reference: Annotated[str, Field(default_factory=lambda: uuid4().hex)]) -> None:
+        """Book."""
+        references.append(reference)
+        raise OutcomeUnknown
+
+    lost = (runtime := open_runtime(tools=[book])).call("book", role="editor")
+    runtime.resolve(lost.id, happened=False, by="dana")
+    runtime.resume(lost.run_id)
+    assert references == [lost.arguments["reference"]] * 2
+
+
+def test_a_write_that_began_and_then_asked_no_longer_shows_why_it_needed_approval(open_runtime):
+    runtime = open_runtime(tools=[Bank(Question("Sure?"), severity="destructive").pay])
+    runtime.approve((waiting := pay(runtime)).id, by="dana")
+    (asking,) = runtime.resume(waiting.run_id).pending
+    assert (bool(waiting.reason), asking.reason, asking.summary) == (True, "", "Sure?")
+
+
+def test_a_remote_tool_is_given_its_settings(open_runtime):
+    (operation,) = operations_of(pay_with_settings)
+    source = Listed()
+    source.tools = [replace(operation, source="bank", origin=None, remote=True)]
+    runtime = open_runtime(tools=[source], rules=[Rule(source="bank", operation="pay", requires_approval=False)])
+    runtime.admin.accept("bank")
+    runtime.admin.set_secret("bank", "first-key")
+    runtime.set_setting("bank.pay", "key", {"secret": "bank"})
+    assert runtime.call("bank.pay", {"cents": 5}, role="operator").content == "Paid 5 EUR"
