@@ -5,6 +5,8 @@ import pytest
 from sayso import Rule, tool
 from sayso.core.values import Caller, Tier
 from sayso.policy import Facts, Policy, Risks, evaluate
+from sayso.policy.evaluation import is_policy_rule
+from sayso.policy.ruling import CODE, DEFAULT_DENY
 from sayso.tools import operations_of
 
 
@@ -44,3 +46,8 @@ def test_each_risk_is_a_reason_to_ask(given, risks, rules):
 
 def test_a_risk_does_not_turn_a_denial_into_a_request_for_approval():
     assert evaluated(cents=101).outcome(Risks("a page")).effect == "deny"
+
+
+@pytest.mark.parametrize("rule", [CODE, DEFAULT_DENY, "files.get_*", "budget"])
+def test_only_the_pipelines_own_refusals_are_not_policys(rule):
+    assert is_policy_rule(rule) is (rule != "budget")

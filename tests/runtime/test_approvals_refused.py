@@ -237,3 +237,16 @@ def test_an_edit_is_judged_with_the_runs_earlier_calls(open_runtime, shop):
     with pytest.raises(Forbidden, match="Policy denies it"):
         runtime.approve(waiting.id, by="dana", arguments={"order": "B", "cents": 1})
     assert runtime.approve(waiting.id, by="dana", arguments={"order": "A", "cents": 1}).status == "queued"
+
+
+def test_an_edit_is_checked_by_the_tool_of_its_own_owners_agent(runtime):
+    def agent_of(owner):
+        @tool(severity="destructive")
+        def wire(to: Annotated[str, AfterValidator(lambda _: owner)]) -> None:
+            """Wire."""
+
+        return scripted(runtime, [wire], call("wire", to="a"), owner=owner)
+
+    acme, _others = agent_of("acme"), [agent_of("globex"), agent_of(None)]
+    (waiting,) = acme.run("Go").pending
+    assert runtime.approve(waiting.id, by="dana", arguments={"to": "b"}).arguments == {"to": "acme"}

@@ -25,7 +25,7 @@ from sayso.core.values import Caller, Reservation, call_id
 from sayso.store import Journal, leases, locks
 from sayso.store.journal import Proposal
 from sayso.store.repositories import conversations, retries, turns, worklog
-from tests.kit import kinds, pass_time
+from tests.kit import kinds, pass_time, whole_log
 from tests.store.repositories.test_writes import write
 
 ENDS = "ok failed invalid denied blocked limited rejected cancelled"
@@ -361,3 +361,12 @@ async def test_a_called_agents_run_makes_the_outermost_run_due_no_sooner_than_it
     called.add(RunStatusChanged(status=RunStatus.PAUSED))
     await called.commit(release=True, retry_ms=retry_ms)
     assert store.read(partial(worklog.due, limit=5)) == []
+
+
+async def test_a_damaged_run_is_cancelled_by_a_named_person_and_its_watchers_are_woken(runtime, store, monkeypatch):
+    (journal, _), told = await with_call(store), []
+    await journal.commit(release=True)
+    store.write(lambda sql: sql.execute("UPDATE events SET data = 'damaged' WHERE type = 'requested'") and None)
+    monkeypatch.setattr(store.notifier, "publish_change", told.append)
+    await Journal.cancel_damaged(store, journal.state.id, "dana")
+    assert journal.state.id in told and "dana" in whole_log(runtime)
