@@ -15,6 +15,7 @@ from sayso import (
     Forbidden,
     InvalidArguments,
     Limits,
+    NotFound,
     OutcomeUnknown,
     Question,
     Rule,
@@ -250,3 +251,39 @@ def test_an_edit_is_checked_by_the_tool_of_its_own_owners_agent(runtime):
     acme, _others = agent_of("acme"), [agent_of("globex"), agent_of(None)]
     (waiting,) = acme.run("Go").pending
     assert runtime.approve(waiting.id, by="dana", arguments={"to": "b"}).arguments == {"to": "acme"}
+
+
+@pytest.mark.parametrize("call_id", ["", "x" * 300], ids=["empty", "long"])
+def test_any_text_that_is_no_calls_id_is_not_found(runtime, call_id):
+    with pytest.raises(NotFound, match="There is no call"):
+        runtime.approve(call_id, by="dana")
+
+
+def test_a_late_approver_is_told_of_the_first_decision_before_any_fault_in_the_edit(runtime, shop):
+    (waiting,) = paused(runtime, shop)[1].pending
+    rejected = runtime.reject(waiting.id, by="omar", reason=(reason := "No. " * 100 + "Never."))
+    assert rejected.content.endswith(reason)
+    with pytest.raises(Conflict, match="already rejected by omar"):
+        runtime.approve(waiting.id, by="dana", arguments={"cents": "many"})
+
+
+def test_an_answer_that_is_not_a_finite_number_is_refused(open_runtime):
+    question = (runtime := open_runtime(tools=[ask])).call("ask")
+    with pytest.raises(InvalidArguments, match="not JSON"):
+        runtime.submit(question.id, float("nan"))
+
+
+def test_a_call_is_approved_where_several_other_agents_have_different_tools_of_its_name(open_runtime, shop):
+    (waiting,) = paused(open_runtime(), shop)[1].pending
+    elsewhere = open_runtime()
+    tools = [replace(*operations_of(each), name="refund") for each in (ask, Bank().pay)]
+    _agents = [scripted(elsewhere, [each], name=f"other{number}") for number, each in enumerate(tools)]
+    assert elsewhere.approve(waiting.id, by="dana").status == "queued"
+
+
+def test_an_edit_is_not_described_by_an_object_that_another_agent_brought(open_runtime, shop):
+    (waiting,) = paused(open_runtime(), shop, call("refund", order="A", cents=1))[1].pending
+    elsewhere = open_runtime()
+    _agents = scripted(elsewhere, []), scripted(elsewhere, [Shop()], name="other")
+    edited = elsewhere.approve(waiting.id, by="dana", arguments={"order": "B", "cents": 2})
+    assert edited.summary == 'Call local.refund with order="B", cents=2'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sayso import Rule, ToolError, tool
+from sayso import Forbidden, OutcomeUnknown, Rule, ToolError, tool
 from sayso.runtime.replay import replay
 
 CAP = [Rule(source="local", operation="pay", limits=[{"max": 100, "sum": "args.cents", "per": "1d"}])]
@@ -77,3 +77,22 @@ def test_each_attempt_counts_as_a_call(open_runtime):
     rule = Rule(source="local", operation="pay", limits=[{"max": 1, "per": "1d"}])
     runtime = open_runtime(tools=[paying(LOST)], rules=[rule])
     assert [send(runtime).status, send(runtime).status] == ["failed", "limited"]
+
+
+def test_an_edited_retry_does_not_share_the_first_attempts_reservation(open_runtime):
+    runtime = open_runtime(tools=[paying(LOST, severity="destructive")], rules=CAP)
+    first = runtime.call("pay", {"cents": 100}, role="operator")
+    runtime.approve(first.id, by="dana")
+    runtime.resume(first.run_id)
+    retry = runtime.call("pay", {"cents": 100}, role="operator")
+    with pytest.raises(Forbidden, match="would pass the limit"):
+        runtime.approve(retry.id, by="dana", arguments={"cents": 99})
+
+
+def test_a_lost_call_that_now_needs_approval_keeps_its_place_in_a_limit(open_runtime):
+    pay, rule = paying(OutcomeUnknown()), {"source": "local", "operation": "pay", "limits": [{"max": 1, "per": "1d"}]}
+    lost = send(open_runtime(tools=[pay], rules=[Rule(**rule)]))
+    runtime = open_runtime(tools=[pay], rules=[Rule(**rule, requires_approval=True)])
+    assert runtime.resume(lost.run_id).calls[0].status == "pending"
+    runtime.approve(lost.id, by="dana")
+    assert runtime.resume(lost.run_id).calls[0].status == "ok"

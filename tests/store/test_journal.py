@@ -3,11 +3,13 @@
 import asyncio
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
 from sayso import Conflict, StoreError
 from sayso.core.conversation import Conversation
+from sayso.core.errors import DamagedRun
 from sayso.core.events import (
     CancelRequested,
     Decided,
@@ -25,6 +27,7 @@ from sayso.core.values import Caller, Reservation, call_id
 from sayso.store import Journal, leases, locks
 from sayso.store.journal import Proposal
 from sayso.store.repositories import conversations, retries, turns, worklog
+from sayso.store.repositories.damage import StoredRun
 from tests.kit import kinds, pass_time, whole_log
 from tests.store.repositories.test_writes import write
 
@@ -270,6 +273,7 @@ async def test_a_commit_locks_its_key_its_counters_and_its_equal_writes(store, c
 
 
 async def test_a_commit_that_is_made_again_after_a_lost_reply_stores_its_events_once(runtime, store, monkeypatch):
+    await runtime.admin.aset_secret("bank", "first-key")  # so that the configuration has a revision
     (journal, _), awrite = await with_call(store), store.awrite
     with monkeypatch.context() as patch:
         patch.setattr(store, "awrite", lambda work, locks: store.write(work, locks) and awrite(work, locks))
@@ -370,3 +374,70 @@ async def test_a_damaged_run_is_cancelled_by_a_named_person_and_its_watchers_are
     monkeypatch.setattr(store.notifier, "publish_change", told.append)
     await Journal.cancel_damaged(store, journal.state.id, "dana")
     assert journal.state.id in told and "dana" in whole_log(runtime)
+
+
+async def test_a_run_is_stored_with_the_hash_of_its_request(store):
+    await Journal.start(store, RunStarted(), key="k", request="hash").commit()
+    assert store.read(lambda tx: tx.execute("SELECT key, request FROM runs").fetchall()) == [("k", "hash")]
+
+
+@pytest.mark.parametrize(("error", "still_due"), [(DamagedRun, False), (MemoryError, True)])
+async def test_a_claim_that_fails_leaves_the_run_to_the_next_worker_unless_it_is_damaged(
+    store, monkeypatch, error, still_due
+):
+    journal, _ = await with_call(store, background=True)
+    await journal.commit(release=True)
+    if error is DamagedRun:
+        store.write(lambda tx: tx.execute("UPDATE events SET data = 'damaged' WHERE type = 'requested'") and None)
+    else:
+        monkeypatch.setattr(StoredRun, "fold", Mock(side_effect=error))
+    with pytest.raises(error):
+        await Journal.claim(store, journal.state.id)
+    assert store.read(partial(worklog.due, limit=5)) == ([journal.state.id] if still_due else [])
+
+
+async def test_a_run_that_has_ended_is_no_longer_due(store):
+    journal, _ = await with_call(store, "ok", background=True)
+    await (await Journal.open(store, journal.state.id)).propose(Noted())
+    journal.add(RunStatusChanged(status=RunStatus.COMPLETED))
+    await journal.commit(release=True)
+    assert store.read(partial(worklog.due, limit=5)) == []
+
+
+async def test_a_release_with_nothing_to_store_finds_an_outsiders_events(store):
+    journal, _ = await with_call(store)
+    await (await Journal.open(store, journal.state.id)).propose(Noted(topic="theirs"))
+    await journal.commit(release=True)
+    assert list(journal.state.notes) == ["theirs"]
+
+
+async def test_an_added_event_is_stored_although_a_proposal_would_be_refused(runtime, store):
+    journal, call = await with_call(store)
+    await (await Journal.open(store, journal.state.id)).propose(CancelRequested())
+    journal.add(moving(call, "running"))
+    await journal.commit()
+    assert kinds(runtime, journal.state.id)[-1] == "started"
+
+
+async def test_a_called_agents_commit_wakes_whoever_watches_the_outermost_run(store, monkeypatch):
+    (outermost, _), told = await with_call(store), []
+    called, _ = await with_call(store, root=outermost.state.id)
+    monkeypatch.setattr(store.notifier, "publish_change", told.append)
+    await called.propose(Noted())
+    assert outermost.state.id in told
+
+
+@pytest.mark.parametrize(("conversation", "event"), [("c", Noted()), (None, Tainted(untrusted="a page"))])
+async def test_only_a_taint_in_a_conversation_is_noted_there(store, monkeypatch, conversation, event):
+    journal, _ = await with_call(store, conversation_id=conversation)
+    monkeypatch.setattr(conversations, "note_seen", note_seen := Mock())
+    assert (await journal.propose(event)).taken and not note_seen.called
+
+
+async def test_of_two_starts_in_one_commit_only_the_first_gets_the_last_place_in_a_limit(store):
+    journal, first = await with_call(store)
+    journal.add(Requested(call=(second := call_id(journal.state.id, 2)), tool="local.pay"))
+    place = Reservation("calls", 1, 1, 60, summed=False, rule="", limit="")
+    starts = [journal.propose(moving(call, "running"), [place]) for call in (first, second)]
+    _, *proposals = await asyncio.gather(journal.commit(), *starts)
+    assert [each.taken for each in proposals] == [True, False]

@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 
@@ -364,3 +365,37 @@ def test_a_deadlock_is_not_shown_to_either_caller(two, race, postgres_cluster):
         done.result()
     assert a.store.read(lambda tx: meta.read(tx, "count")) == "2"
     assert any(cause in postgres_cluster.log[logged:] for cause in ("deadlock detected", "lock timeout"))
+
+
+def test_a_run_that_passes_the_turn_waits_for_its_conversation_before_it_locks_its_row(two, race, postgres_cluster):
+    """Whoever has the conversation's lock may update the run's row next, so the other order could deadlock."""
+    a, b = two()
+    leaving, logged = started(a, **IN_CHAT), len(postgres_cluster.log)
+
+    def update_runs(tx):
+        meta.read(tx, "count")
+        return tx.execute("SELECT id FROM runs FOR UPDATE NOWAIT").fetchall()
+
+    updating = partial(b.store.write, update_runs, [locks.conversation(CHAT)])
+    a.store.held_runs.clear()  # so that no renewal of the lease locks the row
+    first, second = race(after(meta, "read"), updating, partial(asyncio.run, leaving.commit(release=True)))
+    assert (first.result(), second.exception(), race.waited) == ([(leaving.state.id,)], None, True)
+    assert "could not obtain lock" not in postgres_cluster.log[logged:]
+
+
+def test_a_proposal_is_never_checked_against_the_revision_that_its_journal_last_saw(two, race):
+    a, b = two()
+    journal, seen = started(a), []
+    proposing = journal.propose(Noted(), precondition=lambda tx, revision: seen.append(revision) or True)
+    race(before_commit(b), denying(b), partial(asyncio.run, proposing))
+    assert (set(seen), race.waited) == ({b.store.read(b.catalog.read_config).revision}, True)
+
+
+def test_only_a_commit_that_could_recognize_its_own_events_assumes_the_head(two):
+    """Such a commit is sent again after a lost reply. A bare release would then take itself for a takeover."""
+    journal = started(two()[0])
+    with patch.object(worklog, "assume_head", wraps=worklog.assume_head) as assume_head:
+        noting(journal, "added")()
+        assert assume_head.call_count == 1
+        asyncio.run(journal.commit(release=True))
+        assert assume_head.call_count == 1

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Annotated
+from unittest.mock import AsyncMock
 
 import pytest
 from pydantic import AfterValidator, Field
@@ -523,3 +524,30 @@ def test_a_call_that_is_not_in_the_background_starts_while_a_worker_drains(open_
     runtime = open_runtime(tools=[shop])
     runtime.store.draining = True
     assert runtime.call("get_order", {"order": "A"}).status == "ok"
+
+
+def test_a_hint_gives_a_model_the_name_that_it_knows_the_tool_by(runtime, shop):
+    run = scripted(runtime, [shop], call("refnud"), "Done").run("Go")
+    assert "Did you mean 'refund'" in run.calls[0].content
+
+
+def test_the_refusal_of_an_expired_approval_names_the_rule_that_asked_for_it(open_runtime, shop, monkeypatch):
+    agent, run = paused(runtime := open_runtime(limits=Limits(approval_wait="1h")), shop)
+    runtime.approve((waiting := run.pending[0]).id, by="dana")
+    pass_time(monkeypatch, 3601)
+    agent.resume(run.id)
+    assert runtime.store.state(run.id).calls[waiting.id].ended.rule == waiting.rule != ""
+
+
+def test_a_call_is_judged_once_while_the_configuration_stays_the_same(open_runtime, shop):
+    shield = Meanwhile(AsyncMock())
+    shield.check = AsyncMock(return_value=None)
+    waiting = open_runtime(tools=[shop], shields=[shield]).call("refund", {"order": "A", "cents": 1}, role="operator")
+    assert (waiting.status, shield.check.call_count) == ("pending", 1)
+
+
+def test_a_tools_name_is_not_masked_where_it_holds_the_value_of_a_secret(open_runtime, shop):
+    runtime = open_runtime(tools=[shop])
+    runtime.admin.set_secret("weak", "get_order")
+    made = runtime.call("get_order", {"order": "A"})
+    assert runtime.store.state(made.run_id).calls[made.id].requested.name == "local.get_order"

@@ -1,11 +1,17 @@
 """Nobody is asked about, or approves, a call that would not run."""
 
+import asyncio
+
 import pytest
 
 from sayso import Conflict, Forbidden, Rule, tool
 from sayso.runtime.pipeline import precheck
 from sayso.testing import call
 from tests.kit import pass_time, scripted, statuses
+from tests.runtime.pipeline.test_deduplication import Bank
+from tests.runtime.pipeline.test_execution import listing
+from tests.runtime.test_unmatched_rules import Listed
+from tests.store.races import PATIENCE
 
 
 def refund(runtime, cents, order="A1", **options):
@@ -121,3 +127,31 @@ def test_a_call_is_approved_if_another_program_may_still_have_its_tool(open_runt
     waiting = refund(before, 1, agent=scripted(before, ["local.*"]), background=background)
     _has_no_tools = None if background else scripted(after, [])
     assert after.approve(waiting.id, by="dana").status == "queued"
+
+
+def remote_bank():
+    source = Listed()
+    source.tools = listing(Bank(severity="destructive"))
+    return source
+
+
+def test_a_call_to_a_sources_tool_is_approved_with_an_edit(open_runtime):
+    runtime = open_runtime(tools=[remote_bank()], rules=[Rule(source="bank", operation="pay", severity="destructive")])
+    waiting = runtime.call("bank.pay", {"cents": 9}, role="operator")
+    assert runtime.approve(waiting.id, by="dana", arguments={"cents": 5}).arguments["cents"] == 5
+
+
+async def test_an_approval_does_not_wait_for_a_source_that_never_lists_its_tools(open_runtime, monkeypatch):
+    source, may_answer = remote_bank(), asyncio.Event()
+    runtime = open_runtime(tools=[source], rules=[Rule(source="bank", operation="pay", severity="destructive")])
+    waiting = await runtime.acall("bank.pay", {"cents": 9}, role="operator")
+
+    async def list_late(*_):
+        await may_answer.wait()
+        return source.tools
+
+    monkeypatch.setattr(source, "operations", list_late)
+    monkeypatch.setattr(precheck, "LISTING_WAIT", 0)
+    async with asyncio.timeout(PATIENCE):
+        assert (await runtime.aapprove(waiting.id, by="dana")).status == "queued"
+    may_answer.set()

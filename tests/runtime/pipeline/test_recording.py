@@ -238,3 +238,10 @@ def test_a_remote_tool_is_given_its_settings(open_runtime):
     runtime.admin.set_secret("bank", "first-key")
     runtime.set_setting("bank.pay", "key", {"secret": "bank"})
     assert runtime.call("bank.pay", {"cents": 5}, role="operator").content == "Paid 5 EUR"
+
+
+def test_an_alarm_about_an_external_result_names_the_call(open_runtime):
+    runtime = open_runtime(tools=[Bank(external=True).pay], shields=[Objecting("flag")])
+    runtime.submit((made := pay(runtime)).id, "suspect")
+    runtime.resume(made.run_id)
+    assert [entry.event.call for entry in runtime.store.events(made.run_id) if entry.type == "flagged"] == [made.id]

@@ -18,7 +18,7 @@ import pytest
 
 from sayso import Conflict, Context, Runtime, StoreError, tool
 from sayso.core.errors import ModelUnavailable, Question
-from sayso.core.events import RunStarted
+from sayso.core.events import Noted, RunStarted
 from sayso.core.values import Caller, Tier
 from sayso.store import Journal
 from sayso.store.audit.export import export, public_keys, verify_export
@@ -360,3 +360,36 @@ def test_a_commit_that_is_written_down_late_does_not_hide_the_loss_of_a_newer_co
         committing.result()
     restore()
     assert_held(slow, shop)
+
+
+async def test_the_loss_of_a_commit_whose_reply_was_lost_is_noticed(start, back_up, monkeypatch):
+    store = start().store
+    journal, awrite = Journal.start(store, RunStarted()), store.awrite
+    await journal.commit()
+    restore = back_up()
+
+    def commit_twice(work, locks):
+        with monkeypatch.context() as unanswered:
+            unanswered.setattr(store.witness, "committed", lambda tx: None)
+            store.write(work, locks)
+        return awrite(work, locks)
+
+    journal.add(Noted())
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "awrite", commit_twice)
+        await journal.commit()
+    journal.drop()
+    assert not store.loss()
+    restore()
+    assert store.loss()
+
+
+async def test_the_loss_of_a_damaged_runs_cancellation_is_noticed(start, back_up):
+    store = (runtime := start()).store
+    waiting = await runtime.acall("refund", {"order": "A", "cents": 1}, role="operator")
+    store.write(lambda tx: tx.execute("UPDATE events SET data = 'damaged' WHERE type = 'requested'") and None)
+    restore = back_up()
+    await Journal.cancel_damaged(store, waiting.run_id, "dana")
+    assert not store.loss()
+    restore()
+    assert store.loss()

@@ -165,3 +165,12 @@ def test_a_success_is_swept_once_it_can_no_longer_be_repeated(sql):
     record(sql, write(FIRST), replace(OK, at=0))
     writes.sweep(sql, writes.REPEAT_MS)
     assert sql.execute("SELECT call FROM writes").fetchall() == []
+
+
+@pytest.mark.parametrize(("idempotent", "succeeded"), [(False, FIRST), (True, None)])
+def test_an_attempt_that_has_succeeded_holds_up_only_a_write_that_is_not_idempotent(
+    sql, monkeypatch, idempotent, succeeded
+):
+    monkeypatch.setattr(writes.retries, "succeeded", lambda *_: FIRST)
+    earlier, _ = writes.find_earlier(sql, write(idempotent=idempotent, attempts=(FIRST,)))
+    assert earlier.succeeded == succeeded
