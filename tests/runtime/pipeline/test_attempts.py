@@ -8,7 +8,9 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -21,7 +23,7 @@ from sayso.core.status import CallStatus
 from sayso.runtime.pipeline import attempts
 from sayso.testing import call
 from tests.core.test_transitions import CALL, WRITE, after
-from tests.kit import scripted, statuses
+from tests.kit import pass_time, scripted, statuses
 from tests.runtime.pipeline.test_deduplication import Bank
 from tests.runtime.pipeline.test_side_effects import child, ledger_tool
 
@@ -363,3 +365,114 @@ def test_a_write_that_still_runs_can_be_said_to_have_happened(open_runtime):
         assert runtime.resolve(lost.id, happened=True, by="dana").status == "ok"
     finally:
         release.set()
+
+
+@pytest.mark.parametrize("cancel", [True, False])
+async def test_the_late_end_of_a_write_is_not_reported_to_the_event_loop(cancel):
+    reports, release = [], asyncio.Event()
+    asyncio.get_running_loop().set_exception_handler(lambda _, report: reports.append(report))
+
+    async def write():
+        await release.wait()
+        raise OSError
+
+    attempt = attempts.Attempt(CALL, write())
+    await attempt.wait(0.001, cancel_at_timeout=cancel)
+    release.set()
+    await asyncio.wait([attempt.task])
+    task = weakref.ref(attempt.task)
+    del attempt
+    await asyncio.sleep(0)
+    gc.collect()
+    assert (task(), reports) == (None, [])
+
+
+async def test_a_write_that_ignores_its_cancellation_is_not_awaited_for_ever(monkeypatch):
+    monkeypatch.setattr(attempts, "UNWIND_SECONDS", 0.001)
+    attempt = attempts.Attempt(CALL, deaf(release := threading.Event())())
+    attempt.task.add_done_callback(partial(id))  # a callback need not have a name
+    waiting = asyncio.ensure_future(attempt.wait(0.001, cancel_at_timeout=True))
+    done, _ = await asyncio.wait([waiting], timeout=10)
+    stopped = attempt.stopped
+    release.set()
+    await asyncio.gather(waiting, attempt.task)
+    assert done and not stopped
+
+
+async def test_a_write_that_raises_after_its_thread_has_returned_has_not_returned():
+    begun, release = asyncio.Event(), threading.Event()
+
+    async def write():
+        begun.set()
+        await asyncio.to_thread(release.wait)
+        raise OSError
+
+    attempt = attempts.Attempt(CALL, write())
+    await begun.wait()
+    await attempt.wait(0.001, cancel_at_timeout=False)
+    release.set()
+    await asyncio.wait([attempt.task])
+    assert (attempt.stopped, attempt.returned) == (True, False)
+
+
+def test_a_write_has_stopped_once_its_event_loop_is_closed():
+    async def begin():
+        return attempts.Attempt(CALL, asyncio.Event().wait())
+
+    with closing(asyncio.new_event_loop()) as loop:
+        attempt = loop.run_until_complete(begin())
+        assert not attempt.stopped
+    assert attempt.stopped
+    attempt.task._log_destroy_pending = False
+
+
+async def test_a_cancel_before_a_write_times_out_is_not_lost():
+    attempt = attempts.Attempt(CALL, asyncio.Event().wait())
+    asyncio.get_running_loop().call_soon(
+        (waiting := asyncio.ensure_future(attempt.wait(0.01, cancel_at_timeout=True))).cancel
+    )
+    await waiting
+    assert attempt.timed_out and attempt.cancellation is not None
+
+
+@pytest.mark.parametrize("erased", [False, True])
+async def test_an_overdue_write_is_watched_at_intervals_and_its_end_noted_unless_erased(
+    open_runtime, monkeypatch, erased
+):
+    runtime, pauses = open_runtime(tools=[Bank().pay]), []
+    made = await runtime.acall("pay", {"cents": 1}, role="editor", user="mei")
+    if erased:
+        await asyncio.to_thread(runtime.erase, "mei")
+    attempt = attempts.Attempt(made.id, asyncio.sleep(0))
+    await attempt.task
+
+    async def pause(seconds):
+        pauses.append(seconds)
+        assert pauses == [attempts.LOOK_EVERY]
+
+    monkeypatch.setattr(attempts, "_overdue", {attempt})
+    monkeypatch.setattr(attempts, "asyncio", SimpleNamespace(sleep=pause))
+    await attempt._report_its_end(runtime.store)
+    query = "SELECT 1 FROM events WHERE type = 'noted'"
+    notes = runtime.store.db.read(lambda sql: sql.execute(query).fetchall())
+    assert (pauses, attempts._overdue) == ([attempts.LOOK_EVERY], set())
+    assert not notes if erased else list(runtime.store.state(made.run_id).notes) == [f"end of {made.id}"]
+
+
+async def test_the_record_of_an_overdue_write_expires_unless_it_is_renewed(runtime, monkeypatch):
+    attempt = attempts.Attempt(CALL, asyncio.sleep(0))
+    await attempt.task
+    await attempt._renew(runtime.store)
+    recorded = partial(attempts.OVERDUE.get, name=CALL)
+    assert await runtime.store.aread(recorded) == attempt.process
+    pass_time(monkeypatch, attempts.leases.LEASE_MS / 1000 + 1)
+    assert await runtime.store.aread(recorded) is None
+
+
+async def test_a_write_that_has_stopped_does_not_run_while_its_end_is_still_to_be_noted(runtime, monkeypatch):
+    attempt = attempts.Attempt(CALL, asyncio.sleep(0))
+    monkeypatch.setattr(attempts, "_overdue", {attempt})
+    lost = after(WRITE._replace(process=attempt.process)).calls[CALL]
+    assert await attempts.still_runs(runtime.store, lost)
+    await attempt.task
+    assert not await attempts.still_runs(runtime.store, lost)

@@ -1,11 +1,14 @@
 """Which calls are equal, and what an earlier write means for a later one."""
 
 import asyncio
+import copy
+import itertools
 import threading
 import time
 import uuid
 from datetime import datetime
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +16,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field
 
 from sayso import Agent, ConfigError, Conflict, Context, OutcomeUnknown, Rule, Runtime, ToolError, tool
+from sayso.core.values import run_id_of
 from sayso.runtime.pipeline import deduplication
 from sayso.runtime.replay import replay
 from sayso.store.audit.verify import verify
@@ -237,6 +241,7 @@ def test_a_models_repeat_is_not_run_unless_it_insists(runtime, turns, expected, 
     assert (statuses(run), len(bank.keys)) == (expected.split(), expected.count("ok"))
     for refused in (each for each in run.calls if each.status == "limited"):
         assert refused.repeat and runtime.get_call(refused.earlier_attempt).status == "ok"
+        assert refused.rule == "repeat"
         assert "later reply" in refused.content and refused.content.endswith("Paid 1")
 
 
@@ -393,3 +398,69 @@ def test_no_call_runs_unasked_while_an_equal_one_may_have_acted(open_runtime):
                 doubted[cents] = made.id
 
     check()
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """What each digest was made from."""
+    seen, digest = [], deduplication._digest
+    monkeypatch.setattr(deduplication, "_digest", lambda *given: seen.append(given) or digest(*given))
+    return seen
+
+
+def write_of(runtime, described, idempotent=False, **changes):
+    """Returns the latest write's description, had its call these fields."""
+    toolbox, operation, _, made, arguments = described[-1]
+    context = SimpleNamespace(state=runtime.store.state(run_id_of(made.id)))
+    resolved = SimpleNamespace(operation=operation, ruling=SimpleNamespace(idempotent=idempotent, allows_repeats=False))
+    made = copy.copy(made)
+    for name, value in changes.items():
+        setattr(made, name, value)
+    return deduplication.describe(context, toolbox, resolved, made, arguments)
+
+
+def test_a_write_is_its_own_earlier_attempt_once_it_has_started_or_been_decided(open_runtime, described):
+    made = pay(runtime := open_runtime(tools=[Bank().pay]))
+    for started, decided in itertools.product([None, object()], repeat=2):
+        write = write_of(runtime, described, started=started, decided=decided)
+        assert write.attempts == ((made.id,) if started or decided else ())
+        assert write.may_repeat is bool(started)
+    assert write_of(runtime, described, idempotent=True, started=None).may_repeat
+
+
+def test_a_programs_write_has_no_conversation_and_its_digest_covers_the_tool(open_runtime, described):
+    made = pay(runtime := open_runtime(tools=[Bank().pay]))
+    write = write_of(runtime, described)
+    assert (write.conversation, write.root) == (None, made.run_id)
+    assert write.digest != write_of(runtime, described, tool="local.refund").digest
+
+
+def test_a_write_keeps_its_digest_if_what_was_first_sent_is_no_longer_valid(open_runtime, described):
+    pay(runtime := open_runtime(tools=[Bank().pay]))
+    assert write_of(runtime, described).digest == write_of(runtime, described, first_sent={"cents": "x"}).digest
+
+
+@pytest.mark.parametrize("harm", ["erased", "damaged"])
+def test_no_digest_is_made_from_an_erased_or_damaged_run(open_runtime, described, harm):
+    made = pay(runtime := open_runtime(tools=[Bank().pay]))
+    state, digest = runtime.store.state(made.run_id), write_of(runtime, described).digest
+    toolbox, operation, *_ = described[-1]
+    assert deduplication._digest_from_log(toolbox, operation, state, made.id) == digest
+    setattr(state, harm, True)
+    assert deduplication._digest_from_log(toolbox, operation, state, made.id) is None
+
+
+def test_a_generated_list_that_changed_its_length_is_blanked_whole():
+    assert deduplication._blank_differences([1, 2, 3], [1, "a"], [1, "b"]) is None
+
+
+def test_a_value_may_be_written_with_keys_that_are_not_its_attributes():
+    assert deduplication._by_value({"alias": 1}, object()) == {"alias": 1}
+
+
+async def test_a_waiting_write_watches_the_run_of_the_equal_call(open_runtime, described, monkeypatch):
+    made = await (runtime := open_runtime(tools=[Bank().pay])).acall("pay", {"cents": 1}, role="editor")
+    watched, watch = [], runtime.store.notifier.watch
+    monkeypatch.setattr(runtime.store.notifier, "watch", lambda run_id: watched.append(run_id) or watch(run_id))
+    await deduplication.wait_for_outcome(runtime.store, write_of(runtime, described), made.id)
+    assert watched == [made.run_id]

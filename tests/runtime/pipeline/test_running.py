@@ -8,10 +8,15 @@ from dataclasses import replace
 import pytest
 
 from sayso import ConfigError, Context, Image, Limits, OutcomeUnknown, Result, Rule, StoreError, ToolError, tool
+from sayso.core.bounds import TooLarge
 from sayso.core.errors import RemoteError, SourceError
+from sayso.core.events import Tainted
 from sayso.core.shield import Alarm, Stage
+from sayso.core.threads import cut_off_writes
 from sayso.runtime.changes import AgentChange
+from sayso.runtime.pipeline.outcomes import as_result
 from sayso.runtime.pipeline.run_context import current_context
+from sayso.store import Journal
 from sayso.testing import call
 from sayso.tools import operations_of
 from tests.kit import scripted, statuses
@@ -401,3 +406,85 @@ def test_a_secret_in_a_long_error_is_masked_before_the_error_is_cut(open_runtime
     runtime.admin.set_secret("bank", "first-key-")
     made = runtime.call("act", role="editor")
     assert made.status == "failed" and not any(part in made.content for part in ("fir", "ey-"))
+
+
+@pytest.mark.parametrize(("background", "status"), [(True, "unknown"), (False, "ok")])
+def test_a_worker_that_shuts_down_cuts_off_only_the_writes_of_background_runs(open_runtime, background, status):
+    @tool(severity="mutating-recoverable")
+    async def transfer() -> None:
+        """Be under way as the grace period ends."""
+        cut_off_writes(runtime.store)
+        await asyncio.sleep(0)
+
+    runtime = open_runtime(tools=[transfer])
+    assert runtime.call("transfer", role="editor", background=background).status == status
+
+
+def test_a_lost_write_without_a_timeout_has_stopped(open_runtime, monkeypatch):
+    monkeypatch.setattr("sayso.runtime.pipeline.running.timeout_of", lambda *_: float("inf"))  # as for a called agent
+    made = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown()).pay]))
+    assert (made.status, runtime.store.state(made.run_id).calls[made.id].ended.stopped) == ("unknown", True)
+
+
+@pytest.mark.parametrize("reported", [True, False])
+def test_an_uncertain_failure_records_whether_the_tool_reported_it(open_runtime, reported):
+    made = pay(runtime := open_runtime(tools=[Bank(RemoteError("No.", reported=reported)).pay]))
+    assert (made.uncertain, runtime.store.state(made.run_id).calls[made.id].ended.reported) == (True, reported)
+
+
+def test_a_call_that_waits_for_its_agent_names_the_tiers_that_may_make_it(runtime):
+    helper = scripted(runtime, [Bank(severity="destructive").pay], call("pay", cents=1), name="helper")
+    run = scripted(runtime, [helper], call("helper", prompt="Pay")).run("Go")
+    assert "operator" in runtime.store.state(run.id).calls[run.calls[0].id].wait.grants
+
+
+def test_the_error_of_a_failed_direct_call_is_shortened_and_public(open_runtime):
+    runtime = open_runtime(tools=[Bank(ToolError("No. " * 100)).pay], limits=Limits(error_characters=200))
+    state = runtime.store.state((made := pay(runtime)).run_id)
+    assert state.error.startswith("The call is failed.") and made.content not in state.error
+    assert state.public_error == state.error
+
+
+def test_a_taint_from_an_earlier_turn_is_recorded_as_inherited(runtime, monkeypatch):
+    added, add = [], Journal.add
+    monkeypatch.setattr(Journal, "add", lambda self, *events: added.extend(events) or add(self, *events))
+    agent = scripted(runtime, [ending_in("A page", "read-only", untrusted=True)], call("act"), "Done", "Done")
+    for _ in range(2):
+        agent.run("Go", conversation="c")
+    assert [event.inherited for event in added if isinstance(event, Tainted)] == [False, True]
+
+
+@pytest.mark.parametrize("result", [Result("Fine"), Result("suspect", sources=["crm://1"])])
+def test_shields_are_not_asked_about_sources_that_are_absent_or_withheld(open_runtime, result):
+    seen, shield = [], Objecting("block")
+    shield.check = lambda content: seen.append(content.text) or Objecting.check(shield, content)
+    open_runtime(tools=[ending_in(result, "read-only")], shields=[shield]).call("act")
+    assert seen == [result.content]
+
+
+def test_an_unusable_result_is_not_said_to_come_from_the_cache(open_runtime):
+    made = (runtime := open_runtime(tools=[ending_in(object(), "read-only", cache_for=60)])).call("act")
+    assert "withheld" in made.content and not runtime.store.state(made.run_id).calls[made.id].ended.cached
+
+
+def test_a_value_that_has_not_been_read_is_read_up_to_the_limit():
+    limits = Limits(result_bytes=2000)
+    assert as_result(iter([1, 2]), limits).content == [1, 2]
+    assert as_result("x" * 2000, limits).content == "x" * 2000
+    with pytest.raises(TooLarge):
+        as_result(rows := iter(range(10_000)), limits)
+    assert next(rows) < 1000
+
+
+def test_a_tool_that_says_its_outcome_is_unknown_is_believed_even_if_nothing_seems_sent(open_runtime):
+    async def run(invocation):
+        invocation.delivery.hold()
+        raise OutcomeUnknown
+
+    source = Listed()
+    source.tools = [replace(*operations_of(ending_in(None)), source="bank", remote=True, origin=None, run=run)]
+    runtime = open_runtime(
+        tools=[source], rules=[Rule(source="bank", operation="act", severity="mutating-recoverable")]
+    )
+    runtime.admin.accept("bank")
+    assert runtime.call("bank.act", role="editor").status == "unknown"

@@ -1,13 +1,18 @@
 """An edited call's summary is the tool's own, and describes only what would run."""
 
+import asyncio
 import itertools
+from types import SimpleNamespace
 from typing import Annotated
 
 import pytest
 from pydantic import AfterValidator
 
 from sayso import Agent, Context, Rule, Settings, tool
+from sayso.runtime import listing_wait
+from sayso.runtime.pipeline import summaries
 from sayso.testing import ScriptedModel, call
+from tests.core.test_transitions import CALL, WRITE, after
 from tests.kit import scripted
 from tests.runtime.pipeline.test_deduplication import Bank
 
@@ -109,3 +114,38 @@ def test_an_agents_object_describes_only_the_calls_of_that_agent(open_runtime, i
     (waiting,) = agent.run("Pay").pending
     _latest = agent if is_the_runs_agent else clerk(runtime)
     assert (runtime.approve(waiting.id, by="dana", arguments={"cents": 7}).summary == "Pay 7") is is_the_runs_agent
+
+
+def test_an_edit_is_described_with_the_context_in_which_it_runs(open_runtime):
+    bank = Bank(OSError(), idempotent=True, requires_approval=True, describe_action=ids)
+    runtime = open_runtime(tools=[bank.pay])
+    first = runtime.call("pay", {"cents": 1}, role="operator")
+    runtime.approve(first.id, by="dana")
+    runtime.resume(first.run_id)
+    retry = runtime.call("pay", {"cents": 1}, role="operator")
+    assert retry.summary == f"{retry.id} {first.id}"
+    assert runtime.approve(retry.id, by="dana", arguments={"cents": 2}).summary == retry.summary
+
+
+def ids(ctx: Context):
+    return f"{ctx.call_id} {ctx.idempotency_key}"
+
+
+@pytest.mark.parametrize("scope", [{"owner": "acme"}, {"owner": "acme", "agent": "clerk"}])
+def test_an_edit_is_described_with_the_settings_of_its_owner_and_agent(runtime, scope):
+    agent = Agent(name="clerk", owner="acme", role="operator", tools=[pay], runtime=runtime)
+    runtime.set_setting("pay", "currency", "USD", **scope)
+    waiting = runtime.call("pay", {"cents": 5}, agent=agent, user="mei")
+    assert runtime.approve(waiting.id, by="dana", arguments={"cents": 7}).summary == "Pay 100 USD to mei"
+
+
+def test_a_catalog_that_fails_does_not_stop_the_edit_and_is_not_awaited_for_long():
+    waits = []
+
+    async def toolbox(profile):
+        waits.append(listing_wait._timeout.get())
+        raise OSError
+
+    state = after(WRITE)
+    describing = summaries.describe_edit(SimpleNamespace(toolbox=toolbox), None, "pay", state, state.calls[CALL], None)
+    assert (asyncio.run(describing), waits) == ("", [summaries.LISTING_WAIT])
