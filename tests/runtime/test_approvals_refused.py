@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Annotated
+from unittest.mock import AsyncMock
 
 import pytest
 from pydantic import AfterValidator
@@ -287,3 +288,11 @@ def test_an_edit_is_not_described_by_an_object_that_another_agent_brought(open_r
     _agents = scripted(elsewhere, []), scripted(elsewhere, [Shop()], name="other")
     edited = elsewhere.approve(waiting.id, by="dana", arguments={"order": "B", "cents": 2})
     assert edited.summary == 'Call local.refund with order="B", cents=2'
+
+
+def test_whoever_resolves_a_settled_call_is_told_so_although_its_attempt_still_runs(open_runtime, monkeypatch):
+    lost = pay(runtime := open_runtime(tools=[Bank(OutcomeUnknown()).pay]))
+    runtime.resolve(lost.id, happened=True, by="omar")
+    monkeypatch.setattr(approvals.attempts, "still_runs", AsyncMock(return_value=True))
+    with pytest.raises(Conflict, match="already resolved as happened by omar"):
+        runtime.resolve(lost.id, happened=False, by="dana")

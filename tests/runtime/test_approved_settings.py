@@ -13,7 +13,7 @@ from sayso.core.waits import ApprovalWait
 from sayso.runtime import settings
 from sayso.sources import BuiltinSource
 from sayso.store.keys import Key
-from tests.kit import whole_log
+from tests.kit import pass_time, whole_log
 
 
 class Payments(Settings):
@@ -87,3 +87,12 @@ def test_a_request_of_format_1_holds_until_a_setting_changes(runtime):
     request = ApprovalWait(at=now())
     runtime.set_setting("pay", "currency", "USD")
     assert not settings.are_as_approved(runtime.store, request, "hash")
+
+
+def test_a_call_whose_request_has_no_hash_of_its_settings_runs_once_approved(runtime, monkeypatch):
+    with monkeypatch.context() as format_1:
+        format_1.setattr(settings, "keyed_hash", lambda *_: "")
+        pass_time(monkeypatch, 1)  # so that the request is later than the settings
+        waiting = runtime.call("pay", {"cents": 5}, role="operator")
+    runtime.approve(waiting.id, by="dana")
+    assert runtime.resume(waiting.run_id).calls[0].status == "ok"

@@ -548,6 +548,6 @@ def test_a_call_is_judged_once_while_the_configuration_stays_the_same(open_runti
 
 def test_a_tools_name_is_not_masked_where_it_holds_the_value_of_a_secret(open_runtime, shop):
     runtime = open_runtime(tools=[shop])
-    runtime.admin.set_secret("weak", "get_order")
+    runtime.admin.set_secret("weak", "t_orde")
     made = runtime.call("get_order", {"order": "A"})
     assert runtime.store.state(made.run_id).calls[made.id].requested.name == "local.get_order"
