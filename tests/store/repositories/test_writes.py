@@ -36,6 +36,14 @@ def record(sql, begun, *events):
         writes.follow(sql, call, replace(event, call=begun.call))
 
 
+def test_a_retry_keeps_its_own_key_beside_an_equal_call_with_another(sql):
+    """An upgraded store can hold both, as the first release gave each call its own key."""
+    for call in (FIRST, SECOND):
+        record(sql, write(call, idempotent=True), UNKNOWN)
+    keys = [writes.find_earlier(sql, write(call, idempotent=True))[0].idempotency_key for call in (SECOND, THIRD)]
+    assert keys == [SECOND, FIRST]
+
+
 @pytest.fixture
 async def sql(runtime):
     """A transaction, in a store where this process holds the run."""

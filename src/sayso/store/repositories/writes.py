@@ -136,7 +136,8 @@ def find_earlier(tx: Transaction, write: Write) -> tuple[EarlierWrites, str | No
         elif not row.reported:
             others.append(row)
     if write.idempotent and equal:
-        return EarlierWrites(idempotency_key=equal[0].idempotency_key), running
+        source = next((row for row in equal if row.call == write.call), equal[0])  # a retry keeps its own key
+        return EarlierWrites(idempotency_key=source.idempotency_key), running
     ids = tuple(row.call for row in equal if row.call != write.call)
     attempts = {*ids, *write.attempts}
     succeeded = retries.succeeded(tx, write.call, attempts) if attempts and not write.idempotent else None
