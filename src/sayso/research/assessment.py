@@ -41,7 +41,7 @@ class Claim(BaseModel):
     quote: str | None = None
 
 
-class ResearchAnswer(BaseModel):
+class ResearchAnswer(BaseModel, title="Answer"):  # the model reads the title
     """What the research found."""
 
     summary: str
